@@ -1,0 +1,49 @@
+"""Today's code against what the last release computed and stored."""
+
+import shutil
+
+import numpy as np
+import pytest
+import record
+
+import detmpi
+
+# A search decides how many questions these steps take, and it amplifies rounding.
+SEARCHED = ("dcgd", "det-cgd", "det-cgd2")
+
+
+def assert_as_recorded(job, runs):
+    with np.load(record.FOLDER / f"{job}.npz") as stored:
+        recorded = dict(zip(stored["names"].tolist(), stored["table"], strict=True))
+    assert list(runs) == list(recorded)
+    for name, run in runs.items():
+        searched = name.partition(",")[0] in SEARCHED or job == "optimal"
+        rough = searched or "float32" in name or job in ("lowrank", "estimate", "mlp")
+        parts = np.split(recorded[name], np.cumsum([array.size for array in run.values()]))
+        assert not parts.pop().any(), name
+        for (path, ours), theirs in zip(run.items(), parts, strict=True):
+            where, tolerance = f"{name}: {path}", 1e-6 if rough else 1e-10
+            if "link" not in path:
+                np.testing.assert_allclose(ours.ravel(), theirs, tolerance, tolerance, True, where)
+            elif path.startswith("bytes") or not searched:
+                np.testing.assert_array_equal(ours.ravel(), theirs, where)
+
+
+@pytest.mark.parametrize("job", record.JOBS)
+def test_steps_iterates_and_bytes_are_the_releases(job, tmp_path):
+    runs = record.run_job(record.JOBS[job], tmp_path / "r.h5", record.RANKS.get(job, 1))
+    assert_as_recorded(job, runs)
+
+
+@pytest.mark.parametrize("job", record.CHECKPOINTS)
+def test_the_releases_checkpoints_resume(job, tmp_path):
+    out = shutil.copy(record.FOLDER / f"{job}.h5", tmp_path)
+    with detmpi.read(out) as result:
+        [stopped] = [run for run in result.runs.values() if run.status == "interrupted"]
+        assert 0 < stopped.rounds < 60
+    assert_as_recorded(job, record.run_job(record.CHECKPOINTS[job], out))
+
+
+def test_the_releases_prepared_file_trains_alike(tmp_path):
+    options = record.JOBS["partitions"] | {"data": record.FOLDER / "rows.detmpi"}
+    assert_as_recorded("partitions", record.run_job(options, tmp_path / "r.h5"))
