@@ -72,8 +72,8 @@ def unobserved() -> None:
     from detmpi.cli.main import main
     from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
-    from detmpi.runtime.meter import Meter
-    from detmpi.runtime.observer import Observer
+    from detmpi.engine.meter import Meter
+    from detmpi.engine.observer import Observer
 
     def skip(self: Observer, x: np.ndarray, _: np.ndarray) -> None:
         self._losses.append(0.0)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from detmpi.exchange.network import DRAWS_A_ROUND
 from detmpi.randomness import Purpose, child, stream, uniforms, words
-from detmpi.runtime.network import DRAWS_A_ROUND
 from detmpi.sketches.base import Draw
 from detmpi.sketches.rand import Rand
 

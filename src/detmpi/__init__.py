@@ -8,13 +8,13 @@ from detmpi.version import __version__
 
 if TYPE_CHECKING:
     from detmpi.config import Config
+    from detmpi.job.job import train
+    from detmpi.job.summary import Outcome, RunSummary
     from detmpi.methods.base import Method, Network
     from detmpi.problems.user import Client
-    from detmpi.runtime.conformance import conform
-    from detmpi.runtime.job import train
-    from detmpi.runtime.summary import Outcome, RunSummary
     from detmpi.sketches.base import Draw, Sketch
     from detmpi.store.reader import Result, Run, read
+    from detmpi.tools.conformance import conform
 
 __all__ = [
     "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Result", "Run",
@@ -25,11 +25,11 @@ __all__ = [
 _HOMES = {
     "Client": "problems.user",
     "Config": "config",
-    "conform": "runtime.conformance",
-    "train": "runtime.job",
+    "conform": "tools.conformance",
+    "train": "job.job",
     **dict.fromkeys(["Draw", "Sketch"], "sketches.base"),
     **dict.fromkeys(["Method", "Network"], "methods.base"),
-    **dict.fromkeys(["Outcome", "RunSummary"], "runtime.summary"),
+    **dict.fromkeys(["Outcome", "RunSummary"], "job.summary"),
     **dict.fromkeys(["Result", "Run", "read"], "store.reader"),
 }
 

@@ -33,8 +33,8 @@ def main(arguments: list[str]) -> int:
         parser.error("--largest must be at least 2048 bytes")
 
     def measure(group: Group) -> int:
-        from detmpi.runtime import system
-        from detmpi.runtime.calibrate import calibrate
+        from detmpi.job import system
+        from detmpi.tools.calibrate import calibrate
 
         with group.agreeing():
             if group.size < 2:

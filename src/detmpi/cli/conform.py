@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     chosen = parser.parse_args(arguments)
 
     def test(group: Group) -> int:
-        from detmpi.runtime.conformance import checks
+        from detmpi.tools.conformance import checks
 
         results = checks(group, chosen.method, chosen.sketch)
         if group.is_server:

@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
         return 0
 
     def check(group: Group) -> int:
-        from detmpi.runtime.doctor import examine
+        from detmpi.tools.doctor import examine
 
         found = examine(group, chosen.data, chosen.out)
         if group.is_server:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from detmpi.cli.options import add_options, config_from
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
+from detmpi.engine.signals import StopRequest
 from detmpi.formatting import size, table
-from detmpi.runtime.signals import StopRequest
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
-    from detmpi.runtime.summary import Outcome
+    from detmpi.job.summary import Outcome
 
 STOPPED = 75
 _EXAMPLES = """\
@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
 
     def run(group: Group) -> int:
         from detmpi.cli import progress
-        from detmpi.runtime.job import Job
+        from detmpi.job.job import Job
 
         config = group.on_server(lambda: config_from(config_file, flags))
         outcome = Job(config, group, progress.for_standard_error(), stop).run()

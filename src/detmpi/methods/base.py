@@ -33,7 +33,7 @@ class Method(ABC):
 
     needs_unbiased: ClassVar[bool] = True
     matrix_step: ClassVar[bool] = False
-    # γ from ℓ, ℓ̂, ω, n and p. The built-in methods have theirs in stepsizes/rules.py.
+    # γ from ℓ, ℓ̂, ω, n and p. The built-in methods have theirs in methods/rules.py.
     step_size: ClassVar[Callable[[float, float, float, int, float], float] | None] = None
 
     # Set before `start`.

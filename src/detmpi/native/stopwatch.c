@@ -1,4 +1,4 @@
-/* The compiled twin of runtime/meter.py's Stopwatch, which a round calls eight times. */
+/* The compiled twin of engine/meter.py's Stopwatch, which a round calls eight times. */
 #include "kernels.h"
 
 #include <time.h>

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from detmpi.config import Config
+from detmpi.job.continuity import continued_config
 from detmpi.report.export import write_text
-from detmpi.runtime.continuity import continued_config
 from detmpi.store.reader import read
 from detmpi.study.file import Job, Study
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from detmpi import operators
 from detmpi.arrays import Floats
+from detmpi.curvature.minima import minimise
+from detmpi.curvature.survey import Survey
 from detmpi.errors import InputError
 from detmpi.operators import Diagonal, Explicit, Operator, lanczos, top_of_product
-from detmpi.stepsizes.minima import minimise
-from detmpi.stepsizes.survey import Survey
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from math import floor, log10
 
 from detmpi import native
+from detmpi.job.plan import RunSpec
+from detmpi.job.steps import Step
 from detmpi.methods.catalogue import METHODS
-from detmpi.runtime.plan import RunSpec
-from detmpi.runtime.steps import Step
 
 _TUNE = "; consider --tune 12"
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from detmpi.config import DEFAULT_REG, Config
 from detmpi.errors import InputError
 from detmpi.methods.catalogue import Recipe, recipe
+from detmpi.methods.rules import RULES, WHITENED
 from detmpi.sketches import catalogue
 from detmpi.sketches.base import Sketch
-from detmpi.stepsizes.rules import RULES, WHITENED
 
 MOST_RUNS = 100_000
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from detmpi import operators
 from detmpi.arrays import Floats
+from detmpi.curvature.base import Curvature, Shape, nonzero, once, singular
 from detmpi.operators import Dense, Diagonal, LowRank, Operator, lanczos
 from detmpi.operators.base import Map
-from detmpi.stepsizes.curvature import Curvature, Shape, nonzero, once, singular
 
 
 class DenseCurvature(Curvature):

@@ -15,7 +15,7 @@ from detmpi.data.partition import partition
 from detmpi.data.prepared import PreparedRows
 from detmpi.data.shards import Shards
 from detmpi.errors import InputError
-from detmpi.runtime.plan import Split
+from detmpi.job.plan import Split
 
 
 class Data:

@@ -1,7 +1,7 @@
 import numpy as np
 
 from detmpi.cli.main import main
-from detmpi.runtime import tuning
+from detmpi.job import tuning
 
 
 def test_the_search_finds_each_layers_best_and_spends_its_budget():

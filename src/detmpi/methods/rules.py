@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmpi.curvature.base import Curvature, Shape, root
 from detmpi.errors import InputError
 from detmpi.methods.base import Method
 from detmpi.methods.catalogue import recipe
 from detmpi.operators import Explicit, Operator, sandwich
 from detmpi.sketches.base import Sketch
-from detmpi.stepsizes.curvature import Curvature, Shape, root
 
 
 class Rate(NamedTuple):

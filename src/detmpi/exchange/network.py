@@ -10,11 +10,11 @@ import numpy as np
 from detmpi import native
 from detmpi.arrays import Floats
 from detmpi.comm.channel import Channel
+from detmpi.engine.meter import Meter
+from detmpi.job.plan import RunSpec
 from detmpi.methods.catalogue import METHODS
 from detmpi.problems.base import Problem
 from detmpi.randomness import Purpose, child, stream
-from detmpi.runtime.meter import Meter
-from detmpi.runtime.plan import RunSpec
 from detmpi.sketches.base import Draw, Message, Sketch, Whole
 from detmpi.store.layout import COMPRESS, DOWNLINK, GRADIENT, SERVER, UPLINK
 

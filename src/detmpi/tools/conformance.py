@@ -10,10 +10,10 @@ import numpy as np
 from detmpi.arrays import Floats
 from detmpi.comm.group import Group
 from detmpi.config import Config
+from detmpi.engine.signals import StopRequest
+from detmpi.job.job import Job
+from detmpi.job.progress import Progress
 from detmpi.methods.catalogue import recipe
-from detmpi.runtime.job import Job
-from detmpi.runtime.progress import Progress
-from detmpi.runtime.signals import StopRequest
 from detmpi.sketches import catalogue
 from detmpi.sketches.conformance import check_sketch
 from detmpi.store.reader import read

@@ -12,7 +12,7 @@ USES_GAP = ("dcgd", "det-cgd", "det-cgd2")
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['data']}-{case['clients']}")
 def test_reference_values(case, train, monkeypatch):
-    from detmpi.stepsizes.curvature import Curvature
+    from detmpi.curvature.base import Curvature
 
     seen = {}
     gap = Curvature.gap

@@ -1,12 +1,12 @@
 """`--smoothness`: which model of L a job uses."""
 
 from detmpi.comm.channel import Channel
+from detmpi.curvature.base import Curvature
+from detmpi.curvature.models import DenseCurvature, LayerCurvature, LowRankCurvature
+from detmpi.curvature.survey import Survey
 from detmpi.errors import InputError
 from detmpi.formatting import size
 from detmpi.problems.base import Problem
-from detmpi.stepsizes.curvature import Curvature
-from detmpi.stepsizes.models import DenseCurvature, LayerCurvature, LowRankCurvature
-from detmpi.stepsizes.survey import Survey
 
 DEFAULT_RANK = 8
 MOST_DENSE_FEATURES = 10_000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmpi.runtime.plan import RunSpec
+from detmpi.job.plan import RunSpec
 from detmpi.store.layout import Node
 
 FIRST_STRIDE = 2.0  # in powers of two

@@ -12,16 +12,16 @@ from detmpi.arrays import Array
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.data.shards import Shards
-from detmpi.runtime import checkpoint
-from detmpi.runtime.arena import Arena
-from detmpi.runtime.history import History
-from detmpi.runtime.loop import Loop
-from detmpi.runtime.meter import Meter
-from detmpi.runtime.network import EXCHANGES
-from detmpi.runtime.observer import Block, Observer
-from detmpi.runtime.plan import RunSpec
-from detmpi.runtime.signals import StopRequest
-from detmpi.runtime.steps import Steps
+from detmpi.engine import checkpoint
+from detmpi.engine.history import History
+from detmpi.engine.loop import Loop
+from detmpi.engine.meter import Meter
+from detmpi.engine.observer import Block, Observer
+from detmpi.engine.signals import StopRequest
+from detmpi.exchange.network import EXCHANGES
+from detmpi.job.objectives import Arena
+from detmpi.job.plan import RunSpec
+from detmpi.job.steps import Steps
 from detmpi.store.layout import PHASES, Node
 from detmpi.store.spool import Series
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.comm.group import Group
+from detmpi.curvature.base import Curvature, Shape
+from detmpi.curvature.optimal import optimal_shape
 from detmpi.errors import InputError, PluginError
+from detmpi.exchange.network import Transforms
+from detmpi.job.plan import RunSpec
 from detmpi.methods.catalogue import METHODS
+from detmpi.methods.rules import Case, Rate, rule_for
 from detmpi.operators import Diagonal, Explicit
-from detmpi.runtime.network import Transforms
-from detmpi.runtime.plan import RunSpec
-from detmpi.stepsizes.curvature import Curvature, Shape
-from detmpi.stepsizes.optimal import optimal_shape
-from detmpi.stepsizes.rules import Case, Rate, rule_for
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import numpy as np
 
 from detmpi import operators
 from detmpi.arrays import Array, Floats
+from detmpi.curvature.ledger import Ledger
+from detmpi.curvature.minima import local_minimum
 from detmpi.operators import Dense, Operator, lanczos
 from detmpi.problems import estimate
 from detmpi.problems.base import Problem
-from detmpi.stepsizes.ledger import Ledger
-from detmpi.stepsizes.minima import local_minimum
 
 if TYPE_CHECKING:
     from detmpi.comm.channel import Channel

@@ -13,7 +13,7 @@ from support import OURS, assert_one_message, assert_same_runs, contents, rank_p
 
 import detmpi
 from detmpi.cli.main import main
-from detmpi.runtime.progress import Progress
+from detmpi.job.progress import Progress
 
 KILLS = 20
 

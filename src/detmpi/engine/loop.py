@@ -7,13 +7,13 @@ from time import perf_counter
 import numpy as np
 
 from detmpi.comm.group import Group
+from detmpi.engine.checkpoint import state_of
+from detmpi.engine.meter import Meter
+from detmpi.engine.observer import Block, Observer
+from detmpi.engine.signals import StopRequest
 from detmpi.errors import PluginError
+from detmpi.exchange.network import Gathering
 from detmpi.methods.base import Method
-from detmpi.runtime.checkpoint import state_of
-from detmpi.runtime.meter import Meter
-from detmpi.runtime.network import Gathering
-from detmpi.runtime.observer import Block, Observer
-from detmpi.runtime.signals import StopRequest
 
 BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
 

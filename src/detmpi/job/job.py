@@ -11,18 +11,18 @@ from detmpi import native
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.config import Config
+from detmpi.curvature import smoothness
+from detmpi.engine.observer import Block
+from detmpi.engine.runner import Runner
+from detmpi.engine.signals import StopRequest
+from detmpi.job import advice, continuity, limits, system, tuning
+from detmpi.job.distribute import Data
+from detmpi.job.objectives import arenas
+from detmpi.job.plan import RunSpec, Setting, plan, settings
+from detmpi.job.progress import Progress
+from detmpi.job.steps import Steps
+from detmpi.job.summary import Outcome, summarise
 from detmpi.problems.quadratic import minimiser
-from detmpi.runtime import advice, continuity, limits, system, tuning
-from detmpi.runtime.arena import arenas
-from detmpi.runtime.distribute import Data
-from detmpi.runtime.observer import Block
-from detmpi.runtime.plan import RunSpec, Setting, plan, settings
-from detmpi.runtime.progress import Progress
-from detmpi.runtime.runner import Runner
-from detmpi.runtime.signals import StopRequest
-from detmpi.runtime.steps import Steps
-from detmpi.runtime.summary import Outcome, summarise
-from detmpi.stepsizes import smoothness
 from detmpi.store.layout import Node, layer_multipliers, multipliers
 from detmpi.store.output import Output
 

@@ -11,7 +11,7 @@ from detmpi.comm import launch
 from detmpi.comm.group import Group
 from detmpi.data import known, prepared, synthetic
 from detmpi.errors import InputError
-from detmpi.runtime import system
+from detmpi.job import system
 from detmpi.store.destination import Destination
 from detmpi.store.layout import Node
 

@@ -13,14 +13,14 @@ from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.data.shards import Shards
 from detmpi.errors import InputError
+from detmpi.job import limits
+from detmpi.job.distribute import Data
+from detmpi.job.plan import Setting
 from detmpi.problems.base import Problem
 from detmpi.problems.linear import LeastSquares, Logistic
 from detmpi.problems.mlp import Mlp
 from detmpi.problems.quadratic import Quadratic
 from detmpi.problems.user import DISAGREEMENT, Client, UserProblem
-from detmpi.runtime import limits
-from detmpi.runtime.distribute import Data
-from detmpi.runtime.plan import Setting
 
 
 @dataclass(frozen=True)

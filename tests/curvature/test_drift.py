@@ -43,9 +43,9 @@ def channel():
 
 
 def top_drift(channel, method, shape, rule, seed, stretch=1.0):
-    from detmpi.stepsizes.models import DenseCurvature
-    from detmpi.stepsizes.rules import RULES, Case
-    from detmpi.stepsizes.survey import Survey
+    from detmpi.curvature.models import DenseCurvature
+    from detmpi.curvature.survey import Survey
+    from detmpi.methods.rules import RULES, Case
 
     problem, tau = Quadratics(seed), 1 + seed % 3
     curvature = DenseCurvature(Survey(problem, channel))
@@ -74,9 +74,9 @@ def test_the_check_catches_a_larger_step(channel, method):
 
 def solved(channel, seed, smoothness, shape, rule):
     """The problem, its sketches, and the step's γ, momentum and W."""
-    from detmpi.stepsizes.optimal import optimal_shape
-    from detmpi.stepsizes.rules import Case
-    from detmpi.stepsizes.smoothness import curvature_for
+    from detmpi.curvature.optimal import optimal_shape
+    from detmpi.curvature.smoothness import curvature_for
+    from detmpi.methods.rules import Case
 
     problem, tau = Quadratics(seed), 1 + seed % 3
     curvature = curvature_for(smoothness, problem, channel)
@@ -98,7 +98,7 @@ def solved(channel, seed, smoothness, shape, rule):
     ("shape", "whiten"), [("inverse", True), ("optimal", False), ("inverse", False)]
 )
 def test_whitened_optimal_and_matrix_free_steps_descend(channel, smoothness, method, shape, whiten):
-    from detmpi.stepsizes.rules import rule_for
+    from detmpi.methods.rules import rule_for
 
     tops = []
     for seed in range(9):
@@ -123,7 +123,7 @@ def test_whitened_optimal_and_matrix_free_steps_descend(channel, smoothness, met
 
 @pytest.mark.parametrize("method", ["diana", "ef21"])
 def test_the_baselines_steps_descend(channel, method):
-    from detmpi.stepsizes.rules import RULES
+    from detmpi.methods.rules import RULES
 
     tops = []
     for seed in range(18):

@@ -1,0 +1,1 @@
+"""One run: the round loop, its timers, observation and checkpoints."""

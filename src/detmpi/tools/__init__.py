@@ -1,0 +1,1 @@
+"""The commands that check a cluster, a network or a plug-in."""
