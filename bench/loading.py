@@ -18,8 +18,7 @@ def measure(reader: str, path: str) -> None:
     from detmpi.comm.group import Group
     from detmpi.config import Config
     from detmpi.data import load  # noqa: F401  (imports are part of the idle process)
-    from detmpi.job.distribute import Data
-    from detmpi.job.plan import Split
+    from detmpi.job.distribute import Data, Split
 
     if reader == "scikit-learn":
         from sklearn.datasets import load_svmlight_file

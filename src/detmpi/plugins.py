@@ -16,6 +16,10 @@ def is_reference(text: str) -> bool:
     return text in _given or bool(re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", text))
 
 
+def is_user_code(value: Any) -> bool:
+    return callable(value)
+
+
 def reference_to(thing: Any) -> str:
     """A name under which `load` finds an object passed from Python, even one it cannot import."""
     name = f"{thing.__module__}:{getattr(thing, '__qualname__', type(thing).__name__)}"

@@ -6,13 +6,14 @@ from typing import Any
 
 from detmpi.cli.options import add_options
 from detmpi.cli.parser import Parser
-from detmpi.config import DEFAULT_REG, OPTIONS, Config
+from detmpi.config import OPTIONS, Config
 from detmpi.data import known, prepared, synthetic
 from detmpi.data.describe import describe
 from detmpi.data.load import read
 from detmpi.data.rows import RowsInMemory
 from detmpi.errors import InputError
 from detmpi.formatting import table
+from detmpi.problems.catalogue import DEFAULT_REG
 
 
 def main(arguments: list[str]) -> int:

@@ -5,8 +5,9 @@ from collections.abc import Container
 from dataclasses import fields
 from typing import Any
 
-from detmpi.config import OPTIONS, Config, flag, option_name, read_toml
+from detmpi.config import OPTIONS, Config, option_name, read_toml
 from detmpi.errors import InputError
+from detmpi.options import flag
 
 
 def number(text: str) -> int | float:
@@ -27,7 +28,7 @@ def add_options(parser: argparse.ArgumentParser, names: Container[str] = OPTIONS
                 "help": option.help
                 + (f": {', '.join(option.choices)}" if option.choices else "")
                 + ("" if default is None else f" (default: {shown})"),
-                **({"nargs": "+", "action": "extend"} if option.many else {}),
+                **({"nargs": "+", "action": "extend"} if option.takes_several else {}),
             }
         parser.add_argument(flag(entry.name), default=argparse.SUPPRESS, **details)
 

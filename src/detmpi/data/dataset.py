@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from detmpi.arrays import Array, Floats
 from detmpi.data import labels, text
 from detmpi.data.rows import compact_csr
-from detmpi.data.shards import Shards
+from detmpi.data.shards import Shards, Targets
 from detmpi.data.source import Source
 
 MOST_CLASSES = 10_000
@@ -32,11 +32,11 @@ class Dataset:
 
     @classmethod
     def for_problem(
-        cls, problem: str, source: Source, positive: Sequence[str] | None, scale: str
+        cls, wanted: Targets, source: Source, positive: Sequence[str] | None, scale: str
     ) -> Dataset:
-        """Targets are ±1 for two classes, class numbers for a network, and else as in the file."""
+        """Two classes become ±1 even for a problem that wants numbers."""
         classes = source.rows.classes
-        if problem == "mlp":
+        if wanted == "classes":
             if positive is not None or len(classes) <= 2:
                 return cls(source, (labels.signs(source, positive) + 1) / 2, scale)
             if len(classes) > MOST_CLASSES:
@@ -48,7 +48,7 @@ class Dataset:
                 )
             return cls(source, np.arange(len(classes), dtype=float), scale)
         if (
-            problem == "logistic"
+            wanted == "signs"
             or positive is not None
             or len(classes) == 2
             or classes.dtype.kind != "f"

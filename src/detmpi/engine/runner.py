@@ -19,7 +19,7 @@ from detmpi.engine.meter import Meter
 from detmpi.engine.observer import Block, Observer
 from detmpi.engine.signals import StopRequest
 from detmpi.exchange.network import EXCHANGES
-from detmpi.job.objectives import Arena
+from detmpi.job.objectives import Objective
 from detmpi.job.plan import RunSpec
 from detmpi.job.steps import Steps
 from detmpi.store.layout import PHASES, Node
@@ -30,18 +30,18 @@ class Runner:
     def __init__(
         self,
         spec: RunSpec,
-        arena: Arena,
+        objective: Objective,
         steps: Steps,
         channels: tuple[Channel, Channel],
         group: Group,
         stop: StopRequest,
     ) -> None:
         """The channels are those of the rounds and of observation."""
-        self._spec, self._arena, self._steps, self._group = spec, arena, steps, group
+        self._spec, self._objective, self._steps, self._group = spec, objective, steps, group
         channel, self._observation = channels
         self._observed_before = self._observation.uplink
         transforms, self._setup = steps.install(spec)
-        meter, problem = Meter(channel), arena.problem
+        meter, problem = Meter(channel), objective.problem
         network = EXCHANGES[spec.exchange](spec, problem, transforms, channel, meter)
         observer = Observer(problem, self._observation, group.size, spec.clients)
         method = self._method = spec.recipe.recursion()
@@ -56,7 +56,7 @@ class Runner:
         """On the server. `earlier` is the record of an interrupted run, which owns the series."""
         self._earlier = earlier
         self._first, self._costs_before = len(series), series.cost_totals.copy()
-        score = partial(self._arena.problem.accuracy, test) if test else None
+        score = partial(self._objective.problem.accuracy, test) if test else None
         self.history = History(self._spec, self._steps.shape(self._spec), series, score, is_trial)
         if earlier:
             self.history.restore(earlier.arrays)
@@ -81,7 +81,7 @@ class Runner:
 
     def record(self, allocation: int) -> Node | None:
         """On the server, the run as it stands, with a checkpoint unless it has ended."""
-        group, clients = self._group, self._arena.problem.clients
+        group, clients = self._group, self._objective.problem.clients
         observed = self._observation.uplink - self._observed_before
         totals = group.collect([*self._setup, self._loop.seconds, observed])
         state = {} if self._ended else checkpoint.collect_state(self._method, clients, group)
@@ -90,7 +90,7 @@ class Runner:
         arrays = self._totals(np.array(totals)) | self.history.arrays() | state
         spans = self._earlier.arrays["allocations"].tolist() if self._earlier else []
         arrays["allocations"] = np.array([*spans, [allocation, group.size, self._first]])
-        arrays["rows_per_client"] = self._arena.rows_per_client
+        arrays["rows_per_client"] = self._objective.rows_per_client
         return Node(self._attributes(), arrays, self.history.series)
 
     def _totals(self, totals: Array) -> dict[str, Array]:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from detmpi.config import Config, flag
+from detmpi.config import OPTIONS, Config
 from detmpi.errors import InputError
+from detmpi.options import Affects, flag
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Result
 
-# Data is compared by content, so that it may move.
-_FREE_OPTIONS = ("out", "force", "resume", "checkpoint_every", "data", "test_data")
 _DATA_FACTS = {"sha256": "--data", "test_sha256": "--test-data", "shape": "the data's shape"}
 
 
@@ -33,7 +32,8 @@ def continued_config(config: Config, earlier: Result) -> Config:
         [
             f"{flag(name)} was {_shown(before[name])} and is now {_shown(now[name])}"
             for name in now
-            if name not in _FREE_OPTIONS and before[name] != now[name]
+            if OPTIONS[name].affects not in (Affects.SOURCE, Affects.NOTHING)
+            and before[name] != now[name]
         ],
     )
     return config

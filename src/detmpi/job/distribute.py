@@ -1,21 +1,28 @@
 """The server reads the data once and deals it out; each rank keeps only its clients' rows."""
 
-import hashlib
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmpi.arrays import Array
 from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
-from detmpi.config import NAMED_PROBLEMS, Config
+from detmpi.config import Config
 from detmpi.data.dataset import Dataset
 from detmpi.data.partition import partition
 from detmpi.data.prepared import PreparedRows
 from detmpi.data.shards import Shards
 from detmpi.errors import InputError
-from detmpi.job.plan import Split
+from detmpi.problems.catalogue import declaration
+
+
+class Split(NamedTuple):
+    """What decides the shards."""
+
+    clients: int
+    partition: str
+    seed: int
 
 
 class Data:
@@ -33,15 +40,16 @@ class Data:
         )
 
     def _load(self, config: Any) -> dict[str, Any]:
-        if config.problem == "quadratic":
-            return _generated(config)
+        problem = declaration(config.problem)
+        if not problem.targets:
+            return problem.generated_facts(config)
         from detmpi.data.load import read  # the other ranks need no parsers
 
         source = read(config.data, config.features, config.label_column)
-        self._dataset = Dataset.for_problem(config.problem, source, config.positive, config.scale)
+        self._dataset = Dataset.for_problem(problem.targets, source, config.positive, config.scale)
         self.hint = self._dataset.scaling_hint()
         facts = self._dataset.facts()
-        classifies = config.problem in NAMED_PROBLEMS and not self._dataset.keeps_labels
+        classifies = problem.scores_classes and not self._dataset.keeps_labels
         test = source.test if classifies else None
         if config.test_data is not None:
             if not classifies:
@@ -77,15 +85,3 @@ class Data:
         contents, sizes = group.deal(parcel)
         with group.agreeing():
             return contents if isinstance(contents, Shards) else contents(), sizes
-
-
-def _generated(config: Config) -> dict[str, Any]:
-    dimension = config.features or 100
-    settings = f"condition {config.condition:g}, heterogeneity {config.heterogeneity:g}"
-    digest = hashlib.sha256(f"{dimension} {config.condition} {config.heterogeneity}".encode())
-    return {
-        "name": f"synthetic quadratic ({settings})",
-        "source": "synthetic",
-        "sha256": digest.hexdigest(),
-        "shape": (0, dimension),
-    }

@@ -17,12 +17,12 @@ from detmpi.engine.runner import Runner
 from detmpi.engine.signals import StopRequest
 from detmpi.job import advice, continuity, limits, system, tuning
 from detmpi.job.distribute import Data
-from detmpi.job.objectives import arenas
-from detmpi.job.plan import RunSpec, Setting, plan, settings
+from detmpi.job.objectives import objectives
+from detmpi.job.plan import RunSpec, plan, settings
 from detmpi.job.progress import Progress
 from detmpi.job.steps import Steps
 from detmpi.job.summary import Outcome, summarise
-from detmpi.problems.quadratic import minimiser
+from detmpi.options import Values
 from detmpi.store.layout import Node, layer_multipliers, multipliers
 from detmpi.store.output import Output
 
@@ -52,11 +52,11 @@ class Job:
             wanted = settings(self.config, group.size)
         self.data = Data(self.config, group)
         self.done: set[str] = group.on_server(self._take_over)
-        counts = sorted({split.clients for split, _ in wanted})
+        counts = sorted({setting.clients for setting in wanted})
         self.channels = {count: Channel(group, "rounds", count) for count in counts}
         self.observation = Channel(group, "observation", group.size)
-        self.arenas = arenas(self.config, self.data, wanted, self.channels, group)
-        problem, memory = self.arenas[wanted[0]].problem, limits.memory_per_rank(group)
+        self.objectives = objectives(self.config, self.data, wanted, self.channels, group)
+        problem, memory = self.objectives[wanted[0]].problem, limits.memory_per_rank(group)
         with group.agreeing():
             limits.check_gather(max(counts), problem.dimension)
             limits.check_state(-(-max(counts) // group.size), problem.dimension, memory)
@@ -83,12 +83,12 @@ class Job:
         runs = self.output.runs
         return {name for name, run in runs.items() if run.attributes["status"] != "interrupted"}
 
-    def _find_steps(self, channels: dict[int, Channel]) -> dict[Setting, Steps]:
+    def _find_steps(self, channels: dict[int, Channel]) -> dict[Values, Steps]:
         found = {}
-        for setting, arena in self.arenas.items():
+        for setting, objective in self.objectives.items():
             if specs := [spec for spec in self.pending.values() if spec.setting == setting]:
-                channel = channels[setting[0].clients]
-                curvature = smoothness.curvature_for(self.smoothness, arena.problem, channel)
+                channel = channels[setting.clients]
+                curvature = smoothness.curvature_for(self.smoothness, objective.problem, channel)
                 found[setting] = Steps(curvature, self.group)
                 found[setting].find(specs)
         return found
@@ -103,7 +103,10 @@ class Job:
         warnings = [self.data.hint, *advice.on_job(self.smoothness, tuned)]
         for name, spec in self.pending.items():
             if spec.repeat == 0:
-                step, problem = self.steps[spec.setting].of(spec), self.arenas[spec.setting].problem
+                step, problem = (
+                    self.steps[spec.setting].of(spec),
+                    self.objectives[spec.setting].problem,
+                )
                 warnings += advice.on_run(name, spec, step, problem.dimension, tuned)
         for warning in filter(None, dict.fromkeys(warnings)):
             self.progress.warn(warning)
@@ -139,7 +142,12 @@ class Job:
             raise _Stopped
         group, channels = self.group, (self.channels[spec.clients], self.observation)
         runner = Runner(
-            spec, self.arenas[spec.setting], self.steps[spec.setting], channels, group, self.stop
+            spec,
+            self.objectives[spec.setting],
+            self.steps[spec.setting],
+            channels,
+            group,
+            self.stop,
         )
         if group.is_server:
             self.progress.begin_run(f"[{self._position}/{len(self.specs)}] {name}", spec.rounds)
@@ -173,7 +181,9 @@ class Job:
 
     def _tune(self, name: str, spec: RunSpec, budget: int) -> None:
         """Each trial is a run of its own, and the winner then takes the name."""
-        layers = len(self.arenas[spec.setting].problem.layers) if spec.shape == "layerwise" else 1
+        layers = (
+            len(self.objectives[spec.setting].problem.layers) if spec.shape == "layerwise" else 1
+        )
 
         def score(trial: int, point: tuning.Point) -> tuning.Score:
             trial_name = f"{name},trial={trial}"
@@ -208,9 +218,8 @@ class Job:
         if machine := system.describe(self.group):
             clients = self.config.clients or self.group.size
             config = replace(self.config, clients=clients, smoothness=self.smoothness)
-            arrays = {"rows_per_client": next(iter(self.arenas.values())).rows_per_client}
-            if config.problem == "quadratic":
-                arrays["minimiser"] = minimiser(self.data.dimension)
+            first = next(iter(self.objectives.values()))
+            arrays = {"rows_per_client": first.rows_per_client, **first.problem.known_arrays()}
             root, aimed_at = (
                 {"config": json.dumps(asdict(config)), "status": status},
                 self.output.path,

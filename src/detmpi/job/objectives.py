@@ -1,7 +1,6 @@
-"""The objectives of a job on this rank, one for each partition and λ."""
+"""Build this rank's share of each objective of a job."""
 
 import hashlib
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,63 +10,44 @@ from detmpi import plugins
 from detmpi.arrays import Array
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
-from detmpi.data.shards import Shards
 from detmpi.errors import InputError
 from detmpi.job import limits
-from detmpi.job.distribute import Data
-from detmpi.job.plan import Setting
-from detmpi.problems.base import Problem
-from detmpi.problems.linear import LeastSquares, Logistic
-from detmpi.problems.mlp import Mlp
-from detmpi.problems.quadratic import Quadratic
-from detmpi.problems.user import DISAGREEMENT, Client, UserProblem
+from detmpi.job.distribute import Data, Split
+from detmpi.options import Values
+from detmpi.problems.base import Problem, Task
+from detmpi.problems.catalogue import declaration
+from detmpi.problems.user import DISAGREEMENT
 
 
 @dataclass(frozen=True)
-class Arena:
-    """One objective, shared by all the runs on it."""
+class Objective:
+    """One f, shared by all the runs on it."""
 
     problem: Problem
     rows_per_client: Array
 
 
-def arenas(
-    config: Any, data: Data, settings: list[Setting], channels: dict[int, Channel], group: Group
-) -> dict[Setting, Arena]:
-    generated = config.problem == "quadratic"
-    dealt = {} if generated else data.deal(list(dict.fromkeys(split for split, _ in settings)))
+def objectives(
+    config: Any, data: Data, settings: list[Values], channels: dict[int, Channel], group: Group
+) -> dict[Values, Objective]:
+    """A setting holds one value of each swept option that affects the objective."""
+    kind = declaration(config.problem)
+    splits = {setting: Split(*(setting[name] for name in Split._fields)) for setting in settings}
+    dealt = data.deal(list(dict.fromkeys(splits.values()))) if kind.targets else {}
     built = {}
     with group.agreeing():
-        for split, reg in settings:
+        for setting, split in splits.items():
             channel = channels[split.clients]
             own = range(channel.first_client, channel.first_client + channel.local_clients)
-            if generated:
-                limits.check_gather(split.clients, data.dimension)
-                details = config.condition, config.heterogeneity, own, split.clients
-                arena = Arena(Quadratic(data.dimension, *details), np.zeros(split.clients, int))
-            else:
-                shards, sizes = dealt[split]
-                arena = Arena(_on_rows(config, data, shards, (split, reg), own), sizes)
-            built[split, reg] = arena
+            limits.check_gather(split.clients, 0 if kind.targets else data.dimension)
+            shards, sizes = dealt.get(split) or (None, np.zeros(split.clients, int))
+            options = Values(vars(config) | dict(setting))
+            built[setting] = Objective(
+                kind.build(Task(options, own, shards, sizes, data.facts)), sizes
+            )
     if plugins.is_reference(config.problem):
-        _check_agreement([arena.problem for arena in built.values()], group)
+        _check_agreement([objective.problem for objective in built.values()], group)
     return built
-
-
-def _on_rows(config: Any, data: Data, shards: Shards, setting: Setting, own: range) -> Problem:
-    split, reg = setting
-    if config.problem == "logistic":
-        return Logistic(shards, reg)
-    if config.problem == "least-squares":
-        return LeastSquares(shards, reg)
-    if config.problem == "mlp":
-        classes = 1 + max(json.loads(data.facts["label_mapping"]).values())
-        return Mlp(shards, reg, [*config.widths, classes], split.seed)
-    clients = [
-        Client(index, split.clients, shard.matrix.copy(), shard.labels.copy(), reg, split.seed)
-        for index, shard in zip(own, map(shards.of, range(len(own))), strict=True)
-    ]
-    return UserProblem(plugins.load(config.problem), clients)
 
 
 def _check_agreement(problems: list[Problem], group: Group) -> None:

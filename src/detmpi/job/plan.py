@@ -5,27 +5,19 @@ import math
 import re
 from dataclasses import dataclass, fields, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from detmpi.config import DEFAULT_REG, Config
+from detmpi.config import OPTIONS, Config
 from detmpi.errors import InputError
 from detmpi.methods.catalogue import Recipe, recipe
 from detmpi.methods.rules import RULES, WHITENED
+from detmpi.options import Affects, Values
+from detmpi.problems.catalogue import declaration
 from detmpi.sketches import catalogue
 from detmpi.sketches.base import Sketch
 
 MOST_RUNS = 100_000
-
-
-class Split(NamedTuple):
-    """What decides the shards."""
-
-    clients: int
-    partition: str
-    seed: int
-
-
-Setting = tuple[Split, float]  # with λ: what decides the objective
+_SETTING = [n for n, o in OPTIONS.items() if o.sweep and o.affects is Affects.OBJECTIVE]
 
 
 @dataclass(frozen=True)
@@ -57,8 +49,8 @@ class RunSpec:
         return recipe(self.method)
 
     @property
-    def setting(self) -> Setting:
-        return Split(self.clients, self.partition, self.seed), self.reg
+    def setting(self) -> Values:
+        return Values({name: getattr(self, name) for name in _SETTING})
 
     def build_sketch(self, dimension: int) -> Sketch:
         return catalogue.build(
@@ -72,9 +64,9 @@ def _axes(config: Config, ranks: int) -> dict[str, Any]:
     }
     axes["repeat"] = range(config.repeats)
     axes["clients"] = config.clients or [ranks]
-    axes["reg"] = config.reg or [0.0 if config.problem == "mlp" else DEFAULT_REG]
-    if config.problem == "quadratic":
-        axes["reg"], axes["partition"] = [0.0], ["none"]
+    problem = declaration(str(config.problem))
+    axes |= {name: getattr(config, name) or [value] for name, value in problem.defaults.items()}
+    axes |= {name: [value] for name, value in problem.fixed.items()}
     axes["layer_multipliers"] = [config.layer_multipliers]
     if min(axes["clients"]) < ranks:
         raise InputError(f"--clients {min(axes['clients'])} is fewer than the {ranks} ranks")
@@ -83,10 +75,10 @@ def _axes(config: Config, ranks: int) -> dict[str, Any]:
     return axes
 
 
-def settings(config: Config, ranks: int) -> list[Setting]:
+def settings(config: Config, ranks: int) -> list[Values]:
     axes = _axes(config, ranks)
-    splits = itertools.starmap(Split, itertools.product(*(axes[name] for name in Split._fields)))
-    return list(dict.fromkeys(itertools.product(splits, axes["reg"])))
+    combinations = dict.fromkeys(itertools.product(*(axes[name] for name in _SETTING)))
+    return [Values(dict(zip(_SETTING, values, strict=True))) for values in combinations]
 
 
 def plan(config: Config, layers: tuple[int, ...], ranks: int) -> dict[str, RunSpec]:

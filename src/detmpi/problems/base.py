@@ -3,21 +3,57 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from detmpi.arrays import Floats
-from detmpi.data.shards import Shards
+from detmpi.arrays import Array, Floats
+from detmpi.data.shards import Shards, Targets
 from detmpi.operators import Operator
+from detmpi.options import Values
+from detmpi.problems.catalogue import DEFAULT_REG
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a problem is built from, on one rank."""
+
+    options: Values  # the job's, with one value for each that affects the objective
+    own: range  # this rank's clients
+    shards: Any  # their `Shards`; None for a generated problem
+    rows_per_client: Array  # of all clients
+    facts: Mapping[str, Any]  # about the data, as the result's /data holds them
 
 
 class Problem(ABC):
     """The functions f_i of one rank's clients, handled as a batch."""
 
+    # The declaration, from which the rest of the package learns what this problem needs.
+    options: ClassVar[tuple[str, ...]] = ("reg",)  # the `ProblemOptions` that it reads
+    defaults: ClassVar[Mapping[str, Any]] = {"reg": DEFAULT_REG}  # for those that are not given
+    fixed: ClassVar[Mapping[str, Any]] = {}  # swept options that have no meaning for it
+    targets: ClassVar[Targets | None] = "numbers"  # what labels become; None if it reads no data
+    scores_classes: ClassVar[bool] = True  # whether `accuracy` applies
+
     dimension: int
     clients: int
     lower_bound = -np.inf
     has_smoothness = True
+
+    @classmethod
+    def build(cls, task: Task) -> Problem:
+        raise NotImplementedError(f"{cls.__name__} cannot be built from options")
+
+    @classmethod
+    def generated_facts(cls, config: Any) -> dict[str, Any]:
+        """What stands in the result's /data, for a problem that reads none."""
+        raise NotImplementedError(f"{cls.__name__} reads data")
+
+    def known_arrays(self) -> dict[str, Array]:
+        """What else the result's /data should hold."""
+        return {}
 
     @property
     def layers(self) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from detmpi.data.shards import Shards
 from detmpi.operators import Operator
 from detmpi.operators.gram import Gram
 from detmpi.problems import kernels
-from detmpi.problems.base import Problem
+from detmpi.problems.base import Problem, Task
 
 
 class Linear(Problem):
@@ -22,6 +22,10 @@ class Linear(Problem):
         self.dimension = shards.matrix.shape[1]
         self.clients = shards.clients
         self._kernel = kernels.fastest(shards, reg, self.link)
+
+    @classmethod
+    def build(cls, task: Task) -> Linear:
+        return cls(task.shards, task.options.reg)
 
     def gradients(self, x: Floats) -> Floats:
         out = np.empty((self.clients, self.dimension))
@@ -42,6 +46,7 @@ class Linear(Problem):
 class Logistic(Linear):
     """log(1 + exp(−b⟨a, x⟩))."""
 
+    targets = "signs"
     link = staticmethod(kernels.logistic_link)
     second_derivative = 0.25
 

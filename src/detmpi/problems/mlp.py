@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
+import json
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Problem
+from detmpi.problems.base import Problem, Task
 from detmpi.problems.kernels import penalty, penalty_gradient
 from detmpi.randomness import Purpose, stream, uniforms
 
@@ -20,6 +21,9 @@ DENSE_SHARE = 0.15  # products with matrices favour BLAS sooner than products wi
 class Mlp(Problem):
     """x holds the layers in order, each as its [inputs, outputs] weights and then its biases."""
 
+    options = ("reg", "widths")
+    defaults: ClassVar = {"reg": 0.0}
+    targets = "classes"
     lower_bound = 0.0
     has_smoothness = False
 
@@ -30,6 +34,13 @@ class Mlp(Problem):
         self.dimension = sum(self.layers)
         self._shards = [_inputs_and_classes(shards.of(i)) for i in range(shards.clients)]
         self._test: tuple[Any, Any] | None = None
+
+    @classmethod
+    def build(cls, task: Task) -> Mlp:
+        classes = 1 + max(json.loads(task.facts["label_mapping"]).values())
+        return cls(
+            task.shards, task.options.reg, [*task.options.widths, classes], task.options.seed
+        )
 
     @property
     def layers(self) -> tuple[int, ...]:

@@ -7,12 +7,14 @@ geometrically from 1/condition to 1, and the b_i add up to zero, so f(x*) = 0 is
 from __future__ import annotations
 
 import copy
+import hashlib
+from typing import Any, ClassVar
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.arrays import Array, Floats
 from detmpi.operators import Operator
-from detmpi.problems.base import Problem
+from detmpi.problems.base import Problem, Task
 from detmpi.randomness import Purpose, child, stream, uniforms
 
 
@@ -40,6 +42,10 @@ def minimiser(dimension: int) -> Floats:
 
 
 class Quadratic(Problem):
+    options = ("condition", "heterogeneity")
+    fixed: ClassVar = {"reg": 0.0, "partition": "none"}
+    targets = None
+
     def __init__(
         self, dimension: int, condition: float, heterogeneity: float, own: range, clients: int
     ) -> None:
@@ -51,6 +57,26 @@ class Quadratic(Problem):
         turns, spread = np.array(own)[:, None] / clients, heterogeneity * (clients > 1)
         self._values = values * (1 + spread * np.cos(2 * np.pi * (turns + phases[0])))
         self._slopes = values * spread * np.cos(2 * np.pi * (turns + phases[1]))
+
+    @classmethod
+    def generated_facts(cls, config: Any) -> dict[str, Any]:
+        dimension = config.features or 100
+        settings = f"condition {config.condition:g}, heterogeneity {config.heterogeneity:g}"
+        digest = hashlib.sha256(f"{dimension} {config.condition} {config.heterogeneity}".encode())
+        return {
+            "name": f"synthetic quadratic ({settings})",
+            "source": "synthetic",
+            "sha256": digest.hexdigest(),
+            "shape": (0, dimension),
+        }
+
+    @classmethod
+    def build(cls, task: Task) -> Quadratic:
+        given, dimension = task.options, task.facts["shape"][1]
+        return cls(dimension, given.condition, given.heterogeneity, task.own, given.clients)
+
+    def known_arrays(self) -> dict[str, Array]:
+        return {"minimiser": self._minimiser}
 
     def gradients(self, x: Floats) -> Floats:
         self._offset = _rotate(x - self._minimiser)

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from detmpi import plugins
 from detmpi.arrays import Floats
 from detmpi.errors import InputError, PluginError
 from detmpi.operators import Dense, Diagonal, Operator
-from detmpi.problems.base import Problem
+from detmpi.problems.base import Problem, Task
 
 RUNAWAY = 1e3  # times its first size: a loss beyond that is the step's fault, not the code's
 
@@ -32,6 +33,8 @@ class Client:
 
 
 class UserProblem(Problem):
+    scores_classes = False
+
     def __init__(self, factory: Callable[[Client], Any], clients: list[Client]) -> None:
         self.clients = len(clients)
         self._objectives = [(client.index, factory(client)) for client in clients]
@@ -48,6 +51,15 @@ class UserProblem(Problem):
                 raise InputError(f"client {index}: {DISAGREEMENT}")
         self._ceiling = np.inf
         self._loss = 0.0
+
+    @classmethod
+    def build(cls, task: Task) -> UserProblem:
+        given, shards = task.options, map(task.shards.of, range(len(task.own)))
+        clients = [
+            Client(i, given.clients, own.matrix.copy(), own.labels.copy(), given.reg, given.seed)
+            for i, own in zip(task.own, shards, strict=True)
+        ]
+        return cls(plugins.load(given.problem), clients)
 
     @property
     def layers(self) -> tuple[int, ...]:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from detmpi.arrays import Floats
+from detmpi.data.options import identity as data_identity
+from detmpi.problems import catalogue as problems
 from detmpi.report.track import COSTS, Track, thinned
 from detmpi.store.layout import multipliers
 from detmpi.store.reader import Result, Run
@@ -164,22 +166,19 @@ def _tells_apart(name: str, entry: Entry, kin: list[Entry]) -> bool:
 
 
 def objective_of(result: Result, run: Run) -> dict[str, Any]:
-    config, data = result.config, result.data
-    problem = config.get("problem", "logistic")
     return {
-        "sha256": data["sha256"],
-        "features": data["shape"][1],
-        "labels": data.get("label_mapping"),
-        "scale": data.get("scale", "none"),
-        "problem": problem + (" {}-{}".format(*config["widths"]) if problem == "mlp" else ""),
+        **data_identity(result.data, result.config),
+        **problems.identity(result.config),
         **{name: run.attributes.get(name) for name in ("reg", "clients", "partition")},
     }
 
 
 def _title(result: Result, objective: dict[str, Any]) -> str:
     parts = [result.data.get("name", result.data["source"]), f"{objective['clients']:,} clients"]
-    if objective["problem"] != "quadratic":
-        parts += [objective["problem"], f"λ = {objective['reg'] or 0:g}"]
+    if problems.declaration(objective["problem"]).targets:
+        own = list(problems.identity(result.config).values())
+        words = ("-".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in own)
+        parts += [" ".join(words), f"λ = {objective['reg'] or 0:g}"]
     if objective["partition"] not in ("shuffle", "none", None):
         parts.append(objective["partition"])
     if objective["scale"] != "none":

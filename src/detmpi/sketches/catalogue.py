@@ -14,6 +14,8 @@ from detmpi.sketches.quantise import Natural, Qsgd
 from detmpi.sketches.rand import rand
 from detmpi.sketches.top import Top
 
+SKETCHES = "rand, perm, top, natural, qsgd:LEVELS or MODULE:NAME"
+
 
 def is_sketch(name: str) -> bool:
     return bool(

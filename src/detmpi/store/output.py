@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detmpi.config import Config
 from detmpi.store.destination import Destination
 from detmpi.store.layout import Node
+from detmpi.store.options import OutputOptions
 from detmpi.store.spool import Spool
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Output:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: OutputOptions) -> None:
         from detmpi.store.reader import read  # spares the other ranks h5py
 
         self._destination = Destination(config.out, config.force or config.resume, " or --resume")

@@ -14,6 +14,7 @@ from detmpi.engine.signals import StopRequest
 from detmpi.job.job import Job
 from detmpi.job.progress import Progress
 from detmpi.methods.catalogue import recipe
+from detmpi.problems.catalogue import TEST_PROBLEM
 from detmpi.sketches import catalogue
 from detmpi.sketches.conformance import check_sketch
 from detmpi.store.reader import read
@@ -43,7 +44,7 @@ def conform(method: Any = None, sketch: Any = "rand", comm: Any = None) -> dict[
 def checks(group: Group, method: Any, sketch: Any) -> dict[str, bool]:
     with group.agreeing():
         config: Any = Config(
-            problem="quadratic", features=12, condition=5, tau=4, clients=group.size + 3,
+            **TEST_PROBLEM, tau=4, clients=group.size + 3,
             rounds=ROUNDS, sketch=sketch, method=method or "ef21", rule="sharp",
         )  # fmt: skip
         [sketch], [method] = config.sketch, config.method
