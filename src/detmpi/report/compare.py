@@ -5,7 +5,7 @@ from math import isclose, nan
 from detmpi.errors import InputError
 from detmpi.formatting import duration, size
 from detmpi.report.contests import DEFAULT_TARGET, objective_of
-from detmpi.report.tables import Table
+from detmpi.report.table import Table
 from detmpi.report.track import Track
 from detmpi.store.reader import Result
 
@@ -40,7 +40,7 @@ def _judge(old: Track, new: Track, slower: float, tolerance: float) -> list[str]
     sent = [
         t.curves["uplink_bytes"][-1] + t.curves["downlink_bytes"][-1] / t.ranks for t in (old, new)
     ]
-    times = [track.round_seconds[1] for track in (old, new)]
+    times = [track.timing.round_seconds[1] for track in (old, new)]
     close = isclose(losses[0], losses[1], rel_tol=tolerance, abs_tol=1e-15)
     faults = {
         f"now {new.status}": _WORSE.index(new.status) > _WORSE.index(old.status),

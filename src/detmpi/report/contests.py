@@ -205,20 +205,3 @@ def contests(results: Sequence[Result], target: float | None) -> list[Contest]:
         contest.name_entries()
         found.append(contest)
     return found
-
-
-def heat_map(contest: Contest, cells: int) -> dict[str, Any]:
-    """Compute time by rank and round, for the run that says most: slow ranks, ranks, rounds."""
-    entry, track = max(
-        ((entry, track) for entry in contest.entries for track in entry.tracks),
-        key=lambda pair: (bool(pair[1].slow_ranks()), pair[1].ranks, pair[1].rounds),
-    )
-    cuts = np.arange(0, len(track.bin_starts), -(-track.busy.size // max(cells, track.ranks)))
-    merged = np.add.reduceat(track.busy, cuts, axis=1) / np.diff(cuts, append=len(track.bin_starts))
-    return {
-        "title": f"{entry.label}, {track.result.path.name}",
-        "rounds": track.bin_starts[cuts],
-        "hosts": track.hosts,
-        "microseconds": np.round(1e6 * merged, 1),
-        "slow": [slow["rank"] for slow in track.slow_ranks()],
-    }

@@ -9,8 +9,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from detmpi.report.contests import AXES, MEASURES, Contest, Entry, heat_map
+from detmpi.report.contests import AXES, MEASURES, Contest, Entry
 from detmpi.report.findings import Findings
+from detmpi.report.timing_views import heat_map
 from detmpi.store.layout import PHASES
 
 _STYLE: Any = {

@@ -60,12 +60,16 @@ def _entry(entry: Entry) -> dict[str, Any]:
         "step_geomean": median(t.facts["step_geomean"] for t in tracks),
         "step_over_proven": median(t.facts.get("step_over_proven", np.nan) for t in tracks),
         "round_seconds": dict(
-            zip(("p10", "median", "p90"), median(t.round_seconds for t in tracks), strict=True)
+            zip(
+                ("p10", "median", "p90"),
+                median(t.timing.round_seconds for t in tracks),
+                strict=True,
+            )
         ),
         "phase_seconds": dict(
-            zip(PHASES, median(t.phases.mean(axis=0) for t in tracks), strict=True)
+            zip(PHASES, median(t.timing.phases.mean(axis=0) for t in tracks), strict=True)
         ),
-        "server_seconds_on_rank_0": median(t.phases[0, SERVER] for t in tracks),
+        "server_seconds_on_rank_0": median(t.timing.phases[0, SERVER] for t in tracks),
         "runs": [_run(track) for track in tracks],
     }
 
@@ -79,7 +83,7 @@ def _run(track: Track) -> dict[str, Any]:
         "status": track.status,
         "rounds": track.rounds,
         "to_target": track.to_target,
-        "slow_ranks": track.slow_ranks(),
+        "slow_ranks": track.timing.slow_ranks(),
     }
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.formatting import bit_rate
+from detmpi.formatting import bit_rate, duration
 from detmpi.report.contests import Contest, Entry
+from detmpi.report.table import Table
 from detmpi.report.track import Track
 from detmpi.store.calibration import Link
 
@@ -27,11 +28,11 @@ class Demand:
 
 def demands(track: Track, latency: float, clients: int | None) -> tuple[Demand, Demand] | None:
     """Of the rounds and of the set-up. Other `clients` get a rank and a shard of this size each."""
-    if (work := track.work) is None:
+    if (work := track.timing.work) is None:
         return None
     n, ranks = (clients, clients) if clients else (track.clients, track.ranks)
     hops, remote = (ranks - 1).bit_length(), n - -(-n // ranks)
-    exchange, dense = track.facts.get("exchange"), track.dense_bytes
+    exchange, dense = track.facts.get("exchange"), track.timing.dense_bytes
     up = sum(
         count * size * (hops if exchange == "reduce" and size == dense else remote)
         for size, count in work.messages.items()
@@ -79,3 +80,24 @@ def break_even(compressed: Demand, whole: Demand) -> str:
     if saved * lost <= 0:
         return "always" if saved > 0 or lost < 0 else "never"
     return f"{'below' if saved > 0 else 'above'} {bit_rate(saved / lost)}"
+
+
+def table(contest: dict[str, Any], network: dict[str, Any] | None) -> Table:
+    title = "Modelled, not measured: time to the target"
+    if network:
+        rates = dict.fromkeys(bit_rate(network[way]) for way in ("uplink", "downlink"))
+        title += f" at {' up and '.join(rates)} and {duration(network['latency'])} a hop"
+        title += f", with {network['clients']:,} clients" if network["clients"] else ""
+    rows = [
+        [
+            row["label"],
+            row["compression_pays"],
+            *(
+                duration(row[n]) if row[n] < np.inf else "not reached"
+                for n in ("seconds", "seconds_with_setup")
+            ),
+        ]
+        for row in contest["modelled"]
+    ]
+    note = "The rounds to the target are taken as measured."
+    return Table(title, ["method", "compression pays", "time", "with set-up"], rows, note, 2)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from plotly.offline import get_plotlyjs
 
-from detmpi.report import tables
-from detmpi.report.contests import AXES, MEASURES, Contest, heat_map
+from detmpi.report import model, scaling, tables, timing_views
+from detmpi.report.contests import AXES, MEASURES, Contest
 from detmpi.report.findings import Findings, plain
-from detmpi.report.tables import Table
+from detmpi.report.table import Table
+from detmpi.report.timing_views import heat_map
 from detmpi.report.track import COSTS
 
 # For the whole page, which then stays under 10 MB.
@@ -35,7 +36,7 @@ def page(found: Findings, contests: list[Contest], opening: list[Table] | None =
         *map(_table, opening or []),
         f"<nav><ul>{links}</ul></nav>" * (len(pairs) > 1),
         *(_contest(number, contest, found) for number, contest in pairs),
-        _section("Across files", _table(tables.scaling(found)), '<div id="scaling"></div>')
+        _section("Across files", _table(scaling.table(found)), '<div id="scaling"></div>')
         * bool(found["scaling"]),
         _section(
             "Machine and configuration",
@@ -66,7 +67,9 @@ def _charted(contest: Contest, points: int, cells: int) -> dict[str, Any]:
             "colour": entry.colour,
             "variant": entry.variant,
             "curves": entry.curves(points, lowest),
-            "phases": np.median([track.phases.mean(axis=0) for track in entry.tracks], axis=0),
+            "phases": np.median(
+                [track.timing.phases.mean(axis=0) for track in entry.tracks], axis=0
+            ),
         }
         for entry in contest.ranked()
     ]
@@ -90,10 +93,11 @@ def _contest(number: int, contest: dict[str, Any], found: Findings) -> str:
         '<h3>Convergence</h3><div class="controls"></div><div class="chart convergence"></div>',
         '<p class="note">Drag to zoom; click a name to hide it. Lines are medians and bands the '
         "range of the repeats. The bound on G takes the lowest loss seen for the minimum.</p>",
-        _table(tables.phases(contest)),
+        _table(timing_views.phases(contest)),
         '<div class="chart phases"></div><h3>Ranks by rounds</h3><div class="chart heat"></div>',
-        _table(tables.slow_ranks(contest)) or '<p class="note">No rank stands out as slow.</p>',
-        _table(tables.modelled(contest, found["network"])),
+        _table(timing_views.slow_ranks(contest))
+        or '<p class="note">No rank stands out as slow.</p>',
+        _table(model.table(contest, found["network"])),
         _table(tables.steps(contest)),
         identity=f"contest-{number}",
     )

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from detmpi.formatting import duration
 from detmpi.report.contests import Contest, Entry
+from detmpi.report.table import Table
 
 
 def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
@@ -34,7 +36,7 @@ def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
 def _curve(kind: str, detail: str, by_ranks: dict[int, Entry]) -> dict[str, Any]:
     ranks = np.array(sorted(by_ranks))
     entries = [by_ranks[count] for count in ranks]
-    seconds = np.array([np.median([t.round_seconds[1] for t in e.tracks]) for e in entries])
+    seconds = np.array([np.median([t.timing.round_seconds[1] for t in e.tracks]) for e in entries])
     ideal = seconds[0] * (ranks[0] / ranks if kind == "strong" else np.ones(len(ranks)))
     label = " ".join(part for part in entries[0].label.split() if not part.startswith("ranks="))
     return {
@@ -47,3 +49,24 @@ def _curve(kind: str, detail: str, by_ranks: dict[int, Entry]) -> dict[str, Any]
         "efficiency": ideal / seconds,
         "oversubscribed": [entry.tracks[0].oversubscribed for entry in entries],
     }
+
+
+def table(found: dict[str, Any]) -> Table:
+    rows = [
+        [
+            curve["kind"],
+            curve["label"],
+            "oversubscribed" * crowded,
+            str(ranks),
+            duration(seconds),
+            f"{share:.0%}",
+        ]
+        for curve in found["scaling"]
+        for ranks, seconds, share, crowded in zip(
+            *(curve[name] for name in ("ranks", "seconds", "efficiency", "oversubscribed")),
+            strict=True,
+        )
+    ]
+    return Table(
+        "Scaling", ["kind", "method", "marks", "ranks", "round", "of the ideal"], rows, "", 3
+    )

@@ -3,15 +3,15 @@
 import csv
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any
 
-from detmpi.formatting import bit_rate, duration, size, table
+from detmpi.formatting import duration, size
+from detmpi.report import model, scaling
 from detmpi.report.findings import Findings, plain
-from detmpi.store.layout import PHASES
+from detmpi.report.table import Table
+from detmpi.report.timing_views import phases, slow_ranks
 
-MOST_SLOW_RANKS = 8
 NOT_REACHED = "No method reached the target; try a looser --target."
 _COSTS: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "rounds": ("rounds", "Fewest rounds", lambda count: f"{count:,.0f}"),
@@ -22,20 +22,6 @@ _COSTS: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "seconds": ("time", "Least time in rounds", duration),
     "seconds_with_setup": ("with set-up", "Least time in all", duration),
 }
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    note: str = ""
-    text_columns: int = 1
-    keys: list[list[float]] | None = None  # for sorting: a number for each cell after the text
-
-    def text(self) -> str:
-        body = table(self.header, self.rows, self.text_columns)
-        return "\n".join(filter(None, [self.title, body, self.note])) if self.rows else ""
 
 
 def _cost(name: str, value: float) -> str:
@@ -91,33 +77,6 @@ def ranking(contest: dict[str, Any]) -> Table:
     )
 
 
-def phases(contest: dict[str, Any]) -> Table:
-    rows = [
-        [
-            e["label"],
-            *map(
-                duration,
-                [
-                    *e["round_seconds"].values(),
-                    *e["phase_seconds"].values(),
-                    e["server_seconds_on_rank_0"],
-                ],
-            ),
-        ]
-        for e in contest["entries"]
-    ]
-    note = (
-        "A round is its slowest rank's time, and a phase the mean over ranks. Warm-up is left out. "
-        "Uplink and downlink include waiting for other ranks."
-    )
-    return Table(
-        "Time of a round",
-        ["method", "10%", "median", "90%", *PHASES, "server on rank 0"],
-        rows,
-        note,
-    )
-
-
 def steps(contest: dict[str, Any]) -> Table:
     rows = [
         [
@@ -134,71 +93,6 @@ def steps(contest: dict[str, Any]) -> Table:
     ]
     header = ["method", "shape", "rule", "sketch", "multiplier", "tau", "p", "gm(D)", "over proven"]
     return Table("Step sizes", header, rows, text_columns=5)
-
-
-def slow_ranks(contest: dict[str, Any]) -> Table:
-    ratios: dict[tuple[str, str, int], list[float]] = {}
-    runs = [run for entry in contest["entries"] for run in entry["runs"]]
-    for run in runs:
-        for slow in run["slow_ranks"]:
-            ratios.setdefault((run["file"], slow["host"], slow["rank"]), []).append(
-                slow["times_usual"]
-            )
-    worst = sorted(ratios.items(), key=lambda item: (-len(item[1]), -max(item[1])))
-    rows = [
-        [
-            file,
-            host,
-            str(rank),
-            f"{max(times):.1f}",
-            f"{len(times)} of {sum(run['file'] == file for run in runs)}",
-        ]
-        for (file, host, rank), times in worst[:MOST_SLOW_RANKS]
-    ]
-    note = "By time in gradients and compression. A rank with more rows or clients shows here too."
-    note += f" {len(worst) - len(rows)} more are in --json." * (len(worst) > len(rows))
-    return Table(
-        "Slow ranks", ["file", "host", "rank", "times the usual", "in runs"], rows, note, 2
-    )
-
-
-def modelled(contest: dict[str, Any], network: dict[str, Any] | None) -> Table:
-    title = "Modelled, not measured: time to the target"
-    if network:
-        rates = dict.fromkeys(bit_rate(network[way]) for way in ("uplink", "downlink"))
-        title += f" at {' up and '.join(rates)} and {duration(network['latency'])} a hop"
-        title += f", with {network['clients']:,} clients" if network["clients"] else ""
-    rows = [
-        [
-            row["label"],
-            row["compression_pays"],
-            *(_cost(n, row[n]) for n in ("seconds", "seconds_with_setup")),
-        ]
-        for row in contest["modelled"]
-    ]
-    note = "The rounds to the target are taken as measured."
-    return Table(title, ["method", "compression pays", "time", "with set-up"], rows, note, 2)
-
-
-def scaling(found: Findings) -> Table:
-    rows = [
-        [
-            curve["kind"],
-            curve["label"],
-            "oversubscribed" * crowded,
-            str(ranks),
-            duration(seconds),
-            f"{share:.0%}",
-        ]
-        for curve in found["scaling"]
-        for ranks, seconds, share, crowded in zip(
-            *(curve[name] for name in ("ranks", "seconds", "efficiency", "oversubscribed")),
-            strict=True,
-        )
-    ]
-    return Table(
-        "Scaling", ["kind", "method", "marks", "ranks", "round", "of the ideal"], rows, "", 3
-    )
 
 
 def tuning(found: Findings) -> Table:
@@ -242,8 +136,8 @@ def terminal(found: Findings) -> str:
             yield "\n".join(lines) or NOT_REACHED
             for part in ranking(contest), phases(contest), slow_ranks(contest):
                 yield part.text()
-            yield modelled(contest, found["network"]).text()
-        yield from (part(found).text() for part in (scaling, tuning, files))
+            yield model.table(contest, found["network"]).text()
+        yield from (part(found).text() for part in (scaling.table, tuning, files))
 
     return "\n\n".join(filter(None, parts()))
 

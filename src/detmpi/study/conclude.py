@@ -3,11 +3,11 @@
 import json
 
 from detmpi.errors import InputError
-from detmpi.report import export, figures, tables
+from detmpi.report import export, figures, scaling, tables
 from detmpi.report.contests import contests
 from detmpi.report.findings import findings, plain
 from detmpi.report.page import page
-from detmpi.report.tables import Table
+from detmpi.report.table import Table
 from detmpi.store.reader import read
 from detmpi.study.file import Study
 from detmpi.study.state import state_of
@@ -58,6 +58,6 @@ def conclude(study: Study, kind: str) -> tuple[str, bool]:
     ]
     export.write_text(study.folder / "report.json", json.dumps(plain(found)))
     texts += [
-        part.text() for part in (tables.scaling(found), tables.tuning(found), verdicts, unfinished)
+        part.text() for part in (scaling.table(found), tables.tuning(found), verdicts, unfinished)
     ]
     return "\n\n".join(filter(None, [*texts, str(study.folder / "report.html")])), not open_jobs
