@@ -55,7 +55,7 @@ class History:
             self.first = values[0]
             self._sampled_next = block.iterates[0]
         kept = self._judge(values, start)
-        self.series.append(values[:kept], block.costs[:kept])
+        self.series.append(np.hstack([values, block.tallies])[:kept], block.costs[:kept])
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
         if self._score:

@@ -44,7 +44,9 @@ class Loop:
                 # Blocks grow with the run, so a short one is not much overrun.
                 count = min(affordable, self.observer.capacity, 8 * count, self.index // 2 + 8)
                 count = max(1, min(count, self.rounds + 1 - self.index))
-                block = self.observer.reduce(self.meter.take(), self.stop.made)
+                block = self.observer.reduce(
+                    self.network.take_tallies(), self.meter.take(), self.stop.made
+                )
                 count = self.group.share(count if block and goes_on(block) else 0)
         self.seconds += perf_counter() - loop_started
 

@@ -19,6 +19,7 @@ class Block:
     iterates: list[Floats]
     losses: Floats
     gradients: Floats
+    tallies: Floats  # [rounds, 2]: a client's bytes, and the rows read
     costs: Floats  # [rounds, ranks, 7]
     stop_requested: bool
 
@@ -44,7 +45,7 @@ class Observer:
         self._losses.append(self._problem.last_loss())
         self._iterates.append(x.copy())  # a method may change it in place
 
-    def reduce(self, costs: Floats, stop_requested: bool) -> Block | None:
+    def reduce(self, tallies: Floats, costs: Floats, stop_requested: bool) -> Block | None:
         count = len(self._losses)
         gradients = self._channel.reduce(self._sums[:count])
         totals = self._channel.reduce(np.array([*self._losses, stop_requested], dtype=float))
@@ -54,4 +55,6 @@ class Observer:
             return None
         by_round = all_costs.reshape(-1, *costs.shape).transpose(1, 0, 2)
         gradients /= self._clients
-        return Block(iterates, totals[:-1] / self._clients, gradients, by_round, totals[-1] > 0)
+        return Block(
+            iterates, totals[:-1] / self._clients, gradients, tallies, by_round, totals[-1] > 0
+        )

@@ -42,7 +42,9 @@ class Runner:
         self._observed_before = self._observation.uplink
         transforms, self._setup = steps.install(spec)
         meter, problem = Meter(channel), objective.problem
-        network = EXCHANGES[spec.exchange](spec, problem, transforms, channel, meter)
+        network = EXCHANGES[spec.exchange](
+            spec, problem, transforms, channel, meter, int(objective.rows_per_client.sum())
+        )
         observer = Observer(problem, self._observation, group.size, spec.clients)
         method = self._method = spec.recipe.recursion()
         method.x, method.p = problem.start(), spec.p or nan

@@ -41,7 +41,10 @@ class Gathering:
         transforms: Transforms,
         channel: Channel,
         meter: Meter,
+        rows: int,
     ) -> None:
+        self._rows = rows
+        self._tallies: list[list[float]] = []
         self._problem, self._channel, self._enter = problem, channel, meter.enter
         self._on_clients, self._on_server = transforms.clients, transforms.server
         self._sketch = spec.build_sketch(problem.dimension)
@@ -60,7 +63,13 @@ class Gathering:
 
     def begin_round(self, index: int) -> None:
         self._sketches = self._coins = index * DRAWS_A_ROUND
+        self._tally = [0.0, 0.0]
+        self._tallies.append(self._tally)
         self._enter(COMPRESS)
+
+    def take_tallies(self) -> Floats:
+        tallies, self._tallies = self._tallies, []
+        return np.array(tallies)
 
     def true_gradients(self, x: Floats) -> Floats:
         """For observation: the built-in methods have just evaluated them, and a user's may not."""
@@ -78,12 +87,14 @@ class Gathering:
             move[:] = g if self._on_server is None else self._on_server(g)
         self._enter(DOWNLINK)
         self._channel.broadcast(move)
+        self._tally[0] += move.nbytes
         return x - move
 
     def gradients(self, x: Floats) -> Floats:
         self._enter(GRADIENT)
         rows = self._last_gradients = self._problem.gradients(x)
         self._last_point = x
+        self._tally[1] += self._rows
         self._enter(COMPRESS)
         return rows if self._on_clients is None else self._on_clients(rows)
 
@@ -103,6 +114,7 @@ class Gathering:
 
     def average(self, message: Message) -> Floats:
         self._enter(UPLINK)
+        self._tally[0] += message.payload[0].nbytes
         messages = self._channel.gather(message.payload)
         self._enter(SERVER)
         # The server's first client is client 0, so its own draw is the draw of the whole batch.
@@ -122,6 +134,7 @@ class Reducing(Gathering):
             return super().average(message)
         own = np.add.reduce(message.payload)
         self._enter(UPLINK)
+        self._tally[0] += own.nbytes
         total = self._channel.reduce(own)
         self._enter(SERVER)
         return self._unknown if total is None else np.asarray(total, float) / self._channel.clients
@@ -140,12 +153,14 @@ class Relaying(Gathering):
             mean[:] = super().average(message)
             self._enter(DOWNLINK)
             channel.broadcast(mean)
+            self._tally[0] += mean.nbytes
             return mean.astype(float)
         self._enter(UPLINK)
         channel.gather(message.payload)
         self._enter(DOWNLINK)
         messages = channel.inbox(message.payload)
         channel.broadcast(messages)
+        self._tally[0] += message.payload[0].nbytes + messages.nbytes
         self._enter(SERVER)
         return message.sketch.mean(messages, Draw(message.draw.key, 0))
 

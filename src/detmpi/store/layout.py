@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from detmpi.store.spool import Series
 
 FORMAT_VERSION = 1
-VALUES = ("loss", "grad_norm2", "grad_norm2_d")
+OBSERVED = ("loss", "grad_norm2", "grad_norm2_d")
+TALLIES = ("client_bytes", "rows_read")  # of a round, and the same on any number of ranks
+VALUES = (*OBSERVED, *TALLIES)
 PHASES = ("gradient", "compress", "uplink", "server", "downlink")
 COSTS = (*(f"seconds/{phase}" for phase in PHASES), "bytes/uplink", "bytes/downlink")
 GRADIENT, COMPRESS, UPLINK, SERVER, DOWNLINK, BYTES_UP, BYTES_DOWN = range(len(COSTS))

@@ -14,11 +14,21 @@ import numpy as np
 
 from detmpi.arrays import Array, Floats
 from detmpi.errors import InputError
-from detmpi.store.layout import BYTES_UP, COSTS, FORMAT_VERSION, PHASES, VALUES, Node
+from detmpi.plugins import is_reference
+from detmpi.store.layout import (
+    BYTES_DOWN,
+    BYTES_UP,
+    COSTS,
+    FORMAT_VERSION,
+    OBSERVED,
+    PHASES,
+    VALUES,
+    Node,
+)
 
 SLAB_BYTES = 2**25
 _RUN_ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean")
-_RUN_ARRAYS = (*VALUES, *COSTS, "setup/seconds", "setup/uplink", "setup/downlink")
+_RUN_ARRAYS = (*OBSERVED, *COSTS, "setup/seconds", "setup/uplink", "setup/downlink")
 
 
 def read(path: str | os.PathLike[str]) -> Result:
@@ -153,29 +163,51 @@ class Run:
         return [(*row, stop) for row, stop in zip(rows, stops, strict=True)]
 
     def slabs(self) -> Iterator[tuple[slice, Floats, Floats]]:
-        """(rounds, [rounds, 3] values, [rounds, ranks, 7] costs), each within one allocation."""
+        """(rounds, [rounds, 5] values, [rounds, ranks, 7] costs), each within one allocation."""
         step = max(1, SLAB_BYTES // (8 * len(COSTS) * self.ranks))
         for _, ranks, first, stop in self.spans():
             for start in range(first, stop, step):
                 rounds = slice(start, min(start + step, stop))
                 with explained(self._path):
-                    values = np.array([self._group[path][rounds] for path in VALUES])
+                    stored = [self._group[path][rounds] for path in VALUES if path in self]
                     costs = np.array([self._group[path][:ranks, rounds] for path in COSTS], float)
-                yield rounds, values.T, costs.T
+                derived = [] if len(stored) == len(VALUES) else self._derived_tallies(costs)
+                yield rounds, np.array([*stored, *derived]).T, costs.T
+
+    def _derived_tallies(self, costs: Floats) -> list[Floats]:
+        """For a file without them. There, every client reads all its rows once a round."""
+        facts, uplink = self.attributes, costs[BYTES_UP].sum(axis=0)
+        whole = len(self["x"]) * np.dtype(facts.get("wire", "float64")).itemsize
+        added_up = (facts.get("exchange") == "reduce") & (uplink == costs.shape[1] * whole)
+        sent = np.where(added_up, whole, uplink / facts["clients"])
+        known = "rows_per_client" in self and not is_reference(facts["method"])
+        rows = self["rows_per_client"].sum() if known else np.nan
+        return [sent + costs[BYTES_DOWN, 0], np.full(len(sent), rows)]
+
+    def setup_client_bytes(self) -> float:
+        """What the step size cost a client, in both directions."""
+        if "setup/client_bytes" in self:
+            return float(self["setup/client_bytes"])
+        received = self["setup/downlink"][: self.spans()[0][1]].min()
+        return float(self["setup/uplink"].sum() / self.attributes["clients"] + received)
 
     def table(self) -> dict[str, Array]:
         """A row for each iterate: its values, and the seconds and bytes spent until then."""
         seconds, sent = np.empty(self.rounds + 1), np.empty((self.rounds + 1, 2))
+        tallies = np.empty((self.rounds + 1, 2))
         firsts = {first for _, _, first, _ in self.spans()}
-        for rounds, _, costs in self.slabs():
+        for rounds, row, costs in self.slabs():
+            tallies[rounds] = row[:, len(OBSERVED) :]
             if rounds.start in firsts:  # all ranks of an allocation start together
                 clocks = seconds[rounds.start - 1] if rounds.start else 0.0
             elapsed = clocks + np.cumsum(costs[:, :, : len(PHASES)].sum(axis=2), axis=0)
             seconds[rounds], clocks = elapsed.max(axis=1), elapsed[-1]
             sent[rounds] = costs[:, :, BYTES_UP:].sum(axis=1)
-        values = {path: self[path] for path in VALUES}
+        values = {path: self[path] for path in OBSERVED}
         rounds_done = np.arange(self.rounds + 1)
         g = np.append(np.nan, np.cumsum(values["grad_norm2_d"][:-1]) / rounds_done[1:])
         uplink, downlink = np.cumsum(sent.astype(np.int64), axis=0).T
         spent = {"seconds": seconds, "uplink_bytes": uplink, "downlink_bytes": downlink}
+        client_bytes, spent["rows_read"] = np.cumsum(tallies, axis=0).T
+        spent["client_bytes"] = client_bytes + self.setup_client_bytes()
         return {"round": rounds_done, **values, "g": g, **spent}

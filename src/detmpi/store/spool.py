@@ -46,7 +46,7 @@ class Series:
         return self._length
 
     def append(self, values: Floats, costs: Floats) -> None:
-        """Add [rounds, 3] values and [rounds, ranks, 7] costs; ranks beyond those get zeros."""
+        """Add [rounds, 5] values and [rounds, ranks, 7] costs; ranks beyond those get zeros."""
         if missing := self.ranks - costs.shape[1]:
             costs = np.pad(costs, ((0, 0), (0, missing), (0, 0)))
         try:
