@@ -28,12 +28,14 @@ typedef struct {
     int64_t *targets;        /* where each lane of `columns` goes in the output; -1: nowhere */
     double *signs, *weights; /* label and 1/m_i of each row, by lane */
     double *margins, *tails; /* z and exp(-|z|), kept for the loss */
+    int32_t *owners;         /* the client of each row, by lane */
 } Block;
 
 typedef struct Gradient Gradient;
 typedef struct {
     const char *name;
     void (*gradients)(Gradient *, double *);
+    void (*values)(Gradient *, double *);
     double (*loss)(Gradient *);
 } InstructionSet;
 
@@ -167,15 +169,37 @@ INLINE void compute_gradients(Gradient *g, double *restrict out)
     }
 }
 
-INLINE double compute_loss(Gradient *g)
+INLINE double compute_penalty(Gradient *g)
 {
-    double penalty = 0, total = 0;
+    double penalty = 0;
 #pragma omp simd reduction(+ : penalty)
     for (Py_ssize_t t = 0; t < g->d; t++) {
         double square = g->x[t] * g->x[t];
         square = square > 1e300 ? 1e300 : square;
         penalty += square / (1 + square);
     }
+    return g->reg * penalty;
+}
+
+INLINE void compute_values(Gradient *g, double *out)
+{
+    double penalty = compute_penalty(g), *losses = g->slopes;
+    for (Py_ssize_t c = 0; c < g->clients; c++)
+        out[c] = penalty;
+    for (Block *b = g->blocks; b < g->blocks + g->block_count; b++) {
+        const double *margins = b->margins, *tails = b->tails, *weights = b->weights;
+        Py_ssize_t lanes = row_lanes(b);
+#pragma omp simd
+        for (Py_ssize_t i = 0; i < lanes; i++)
+            losses[i] = weights[i] * ((margins[i] < 0 ? -margins[i] : 0) + log_one_plus(tails[i]));
+        for (Py_ssize_t i = 0; i < lanes; i++)
+            out[b->owners[i]] += losses[i];
+    }
+}
+
+INLINE double compute_loss(Gradient *g)
+{
+    double total = 0;
     for (Block *b = g->blocks; b < g->blocks + g->block_count; b++) {
         const double *margins = b->margins, *tails = b->tails, *weights = b->weights;
         Py_ssize_t lanes = row_lanes(b);
@@ -185,12 +209,13 @@ INLINE double compute_loss(Gradient *g)
             sum += weights[i] * ((margins[i] < 0 ? -margins[i] : 0) + log_one_plus(tails[i]));
         total += sum;
     }
-    return total + g->clients * g->reg * penalty;
+    return total + g->clients * compute_penalty(g);
 }
 
 /* Chosen at run time: a cluster's login and compute nodes differ. */
 #define DEFINE_SET(name, attribute)                                                              \
     attribute static void name##_gradients(Gradient *g, double *out) { compute_gradients(g, out); } \
+    attribute static void name##_values(Gradient *g, double *out) { compute_values(g, out); } \
     attribute static double name##_loss(Gradient *g) { return compute_loss(g); }
 DEFINE_SET(baseline, )
 #ifdef __x86_64__
@@ -199,10 +224,10 @@ DEFINE_SET(avx512, __attribute__((target("avx512f,avx2,fma"))))
 #endif
 
 static const InstructionSet sets[] = {
-    {"baseline", baseline_gradients, baseline_loss},
+    {"baseline", baseline_gradients, baseline_values, baseline_loss},
 #ifdef __x86_64__
-    {"avx2", avx2_gradients, avx2_loss},
-    {"avx512", avx512_gradients, avx512_loss},
+    {"avx2", avx2_gradients, avx2_values, avx2_loss},
+    {"avx512", avx512_gradients, avx512_values, avx512_loss},
 #endif
 };
 
@@ -250,7 +275,7 @@ static void destroy(Gradient *g)
     for (Block *b = g->blocks; b < g->blocks + g->block_count; b++) {
         void *owned[] = {b->rows.lengths, b->rows.indices, b->rows.values, b->columns.lengths,
                          b->columns.indices, b->columns.values, b->targets, b->signs, b->weights,
-                         b->margins, b->tails, b->members.lengths, b->members.indices};
+                         b->margins, b->tails, b->members.lengths, b->members.indices, b->owners};
         for (size_t i = 0; i < sizeof owned / sizeof *owned; i++)
             free(owned[i]);
     }
@@ -272,9 +297,9 @@ static void *copy(const Py_buffer *view, int *failed)
 
 static PyObject *add_block(Gradient *g, PyObject *args)
 {
-    Py_buffer v[12];
-    if (!PyArg_ParseTuple(args, "(y*y*y*)(y*y*y*)(y*y*y*)y*y*y*", v, v + 1, v + 2, v + 3, v + 4,
-                          v + 5, v + 6, v + 7, v + 8, v + 9, v + 10, v + 11))
+    Py_buffer v[13];
+    if (!PyArg_ParseTuple(args, "(y*y*y*)(y*y*y*)(y*y*y*)y*y*y*y*", v, v + 1, v + 2, v + 3, v + 4,
+                          v + 5, v + 6, v + 7, v + 8, v + 9, v + 10, v + 11, v + 12))
         return NULL;
     Block *blocks = realloc(g->blocks, (g->block_count + 1) * sizeof *blocks);
     int failed = !blocks;
@@ -285,10 +310,10 @@ static PyObject *add_block(Gradient *g, PyObject *args)
             {v[3].len / 4, copy(v + 3, &failed), copy(v + 4, &failed), copy(v + 5, &failed)},
             {v[6].len / 4, copy(v + 6, &failed), copy(v + 7, &failed), NULL},
             copy(v + 9, &failed), copy(v + 10, &failed), copy(v + 11, &failed),
-            copy(v + 11, &failed), copy(v + 11, &failed),
+            copy(v + 11, &failed), copy(v + 11, &failed), copy(v + 12, &failed),
         };
     }
-    for (int i = 0; i < 12; i++)
+    for (int i = 0; i < 13; i++)
         PyBuffer_Release(v + i);
     return failed ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
@@ -307,12 +332,23 @@ static PyObject *gradients(Gradient *g, PyObject *const *args, Py_ssize_t nargs)
     return Py_NewRef(Py_None);
 }
 
+static PyObject *values(Gradient *g, PyObject *array)
+{
+    Py_buffer out;
+    if (borrow_doubles(array, &out, g->clients, 1))
+        return NULL;
+    g->set->values(g, out.buf);
+    PyBuffer_Release(&out);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *loss(Gradient *g, PyObject *unused) { return PyFloat_FromDouble(g->set->loss(g)); }
 
 static PyMethodDef methods[] = {
     {"add_block", (PyCFunction)add_block, METH_VARARGS, "Take a copy of a layout.Block."},
     {"gradients", (PyCFunction)(void (*)(void))gradients, METH_FASTCALL,
      "gradients(x, out): one row for each client."},
+    {"values", (PyCFunction)values, METH_O, "values(out): each client's value at the last x."},
     {"loss", (PyCFunction)loss, METH_NOARGS, "The sum of the clients' values at the last x."},
     {NULL, NULL, 0, NULL},
 };

@@ -41,6 +41,8 @@ class Problem(ABC):
     clients: int
     lower_bound = -np.inf
     has_smoothness = True
+    takes_batches = False  # whether `sampled_gradients` takes `rows`
+    bounds_rows = False  # whether `row_top` exists
 
     @classmethod
     def build(cls, task: Task) -> Problem:
@@ -71,9 +73,35 @@ class Problem(ABC):
     def gradients(self, x: Floats) -> Floats:
         """A new array with ∇f_i(x) in row i."""
 
-    @abstractmethod
+    def last_values(self) -> Floats:
+        """Each f_i at the point of the last `gradients`, with the same bits on any rank.
+
+        Values have a call of their own because most methods never need them.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not tell each client's value")
+
     def last_loss(self) -> float:
-        """Σ f_i at the point of the last `gradients`. Apart, since it is only observed."""
+        """The sum of `last_values`, up to rounding."""
+        return float(self.last_values().sum())
+
+    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
+        """A new [k, d] array of gradients, for k ascending `clients`. `last_values` stay.
+
+        x is one point, or a point for each of them. `rows` is [k, B]: the numbers, within its
+        shard, of the rows that each client averages over. None stands for all rows.
+        """
+        if rows is not None:
+            raise NotImplementedError(f"{type(self).__name__} takes no batches")
+        out = np.empty((len(clients), self.dimension))
+        for client, point, gradient in zip(
+            clients, np.broadcast_to(x, out.shape), out, strict=True
+        ):
+            gradient[:] = self.of(int(client)).gradients(point)[0]
+        return out
+
+    def row_top(self, client: int, norm: Operator) -> float:
+        """ρ_i, if `bounds_rows`: the largest top(norm · H) that one row's Hessian H can have."""
+        raise NotImplementedError(f"{type(self).__name__} has no bound on a row's Hessian")
 
     def smoothness(self, client: int) -> Operator:
         """L_i, if `has_smoothness`."""
@@ -81,7 +109,7 @@ class Problem(ABC):
 
     @abstractmethod
     def of(self, client: int) -> Problem:
-        """One client by itself."""
+        """One client by itself. Evaluating it leaves this problem's `last_values` alone."""
 
     def accuracy(self, test: Shards, x: Floats) -> float:
         """The share of test rows that x classifies rightly; a margin of zero counts as −1."""

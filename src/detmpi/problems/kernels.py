@@ -5,12 +5,13 @@ from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
 from detmpi import native
-from detmpi.arrays import Floats
+from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
 from detmpi.problems import layout
+from detmpi.problems.patterns import positions
 
 # From ⟨a, x⟩ and the labels: each row's derivative, and a call that gives each row's loss.
 Link = Callable[[Floats, Floats], tuple[Floats, Callable[[], Floats]]]
@@ -20,6 +21,8 @@ FEWEST_DENSE_ENTRIES = 150_000  # a client; below that, the calls cost more than
 
 class Kernel(Protocol):
     def gradients(self, x: Floats, out: Floats) -> None: ...
+
+    def values(self, out: Floats) -> None: ...
 
     def loss(self) -> float: ...
 
@@ -62,6 +65,22 @@ def penalty_gradient(x: Floats) -> Floats:
     return x / spread / spread * 2
 
 
+def sampled_gradients(
+    shards: Shards, reg: float, link: Link, x: Floats, clients: Array, rows: Array | None
+) -> Floats:
+    sizes = np.diff(shards.offsets)[clients] if rows is None else np.full(len(rows), rows.shape[1])
+    owners, dimension = np.repeat(np.arange(len(clients)), sizes), shards.matrix.shape[1]
+    picked = shards.offsets[clients][owners] + (positions(sizes) if rows is None else rows.ravel())
+    matrix = shards.matrix[picked]
+    # Each client's rows in columns of its own: one product serves all points and all gradients.
+    columns = np.repeat(owners, np.diff(matrix.indptr)) * dimension + matrix.indices
+    apart = csr_array(
+        (matrix.data, columns, matrix.indptr), shape=(len(picked), len(clients) * dimension)
+    )
+    slopes, _ = link(matrix @ x if x.ndim == 1 else apart @ x.ravel(), shards.labels[picked])
+    return (apart.T @ (slopes / sizes[owners])).reshape(-1, dimension) + reg * penalty_gradient(x)
+
+
 class ScipyKernel:
     """The twin of the compiled kernel."""
 
@@ -88,6 +107,10 @@ class ScipyKernel:
         slopes, self.losses = self.link(self.rows @ x, self.shards.labels)
         self._combine(self.weights * slopes, out)
         out += self.reg * penalty_gradient(x)
+
+    def values(self, out: Floats) -> None:
+        misfits = np.add.reduceat(self.weights * self.losses(), self.shards.offsets[:-1])
+        out[:] = misfits + self.reg * penalty(self.x)
 
     def loss(self) -> float:
         misfit = self.weights @ self.losses()

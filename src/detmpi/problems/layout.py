@@ -33,6 +33,7 @@ class Block(NamedTuple):
     targets: Array
     signs: Floats
     weights: Floats
+    owners: Array
 
 
 def blocks(shards: Shards) -> Iterator[Block]:
@@ -106,7 +107,9 @@ def _block(
     signs, weights = np.zeros((2, LANES * len((members if factors else rows).lengths)))
     signs[lanes] = shards.labels[start:stop] * (1.0 if common is None else common)
     weights[lanes] = 1 / np.diff(shards.offsets)[owners]
-    return Block(rows, columns, members, targets, signs, weights)
+    lane_owners = np.full(len(signs), owners[0], np.int32)
+    lane_owners[lanes] = owners
+    return Block(rows, columns, members, targets, signs, weights, lane_owners)
 
 
 def _slice(

@@ -82,8 +82,11 @@ class Quadratic(Problem):
         self._offset = _rotate(x - self._minimiser)
         return _rotate(self._values * self._offset + self._slopes)
 
-    def last_loss(self) -> float:
-        return float(np.sum((self._values * self._offset / 2 + self._slopes) @ self._offset))
+    def last_values(self) -> Floats:
+        return np.sum((self._values * self._offset / 2 + self._slopes) * self._offset, axis=1)
+
+    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
+        return _rotate(self._values[clients] * _rotate(x - self._minimiser) + self._slopes[clients])
 
     def smoothness(self, client: int) -> Operator:
         return Rotated(self._values[client])
