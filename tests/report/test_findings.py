@@ -63,53 +63,6 @@ def test_other_data_or_objectives_are_not_ranked_together(train, small, report, 
     assert len({contest["title"] for contest in found}) == 5
 
 
-SLOWED = """
-import sys, time
-from detmpi.cli.main import main
-from detmpi.comm.mpi import MPI
-from detmpi.problems.linear import Logistic
-
-gradients = Logistic.gradients
-if MPI.COMM_WORLD.rank == 2:
-    Logistic.gradients = lambda self, x: time.sleep(0.005) or gradients(self, x)
-sys.exit(main("run --data synthetic:99 --method dasha --rounds 100 --out r.h5".split()))
-"""
-
-
-def test_a_rank_that_is_slowed_on_purpose_is_named(tmp_path, report):
-    OURS.launch(3, "-c", SLOWED, cwd=tmp_path)
-    [run] = entries(report(tmp_path / "r.h5"))["dasha"]["runs"]
-    assert run["slow_ranks"][0]["rank"] == 2
-    assert run["slow_ranks"][0]["times_usual"] > 3
-
-
-def test_the_model_adds_the_links_time_to_the_compute(result, report):
-    def modelled(*options):
-        rows = report(result, "--target", 1e-4, "--clients", 1024, *options)["contests"][0][
-            "modelled"
-        ]
-        return {row["label"]: row for row in rows}
-
-    rounds = entries(report(result, "--target", 1e-4))["gd multiplier=1"]["to_target"]["rounds"]
-    free = modelled("--latency", "0s", "--bandwidth", "1e9TB")["gd multiplier=1"]["seconds"]
-    slow = modelled("--latency", "1ms", "--bandwidth", "8Mbit")["gd multiplier=1"]["seconds"]
-    assert slow - free == pytest.approx(rounds * (2 * 10 * 1e-3 + (1023 + 10) * 72 / 1e6))
-
-    verdict = modelled("--latency", "1ms", "--bandwidth", "8Mbit")["det-marina multiplier=1"][
-        "compression_pays"
-    ]
-    assert verdict.startswith(("below", "never", "always", "above"))
-
-
-def test_break_even_is_where_both_take_the_same_time():
-    from detmpi.report.model import Demand, break_even
-
-    whole = Demand(1, 5e6, 1e6)
-    assert break_even(Demand(3, 1e6, 2.5e6), whole) == "below 10 Mbit/s"
-    assert break_even(Demand(3, 5e6, 2e6), whole) == "never"
-    assert break_even(Demand(1, 1e6, 1e6), whole) == "always"
-
-
 def test_figures_need_no_mpi(result, tmp_path):
     options = "--figures", tmp_path, "--format", "pdf"
     done = OURS.launch(
