@@ -52,16 +52,16 @@ def test_the_page_works_offline_and_keeps_names_as_text(browser, hostile, tmp_pa
     def find(selector):
         return browser.find_elements("css selector", selector)
 
-    measure, axis, _ = map(Select, find("select"))
+    measure, axis = map(Select, find("select"))
     for shown in "test_accuracy", "g":
         measure.select_by_value(shown)
         axis.select_by_value("seconds")
-    assert "its proven bound" in find(".convergence .legend")[0].text
-    find(".ranking th")[2].click()
+    assert "proven bound" in find(".convergence .legend")[0].text
+    find(".ranking th button")[0].click()
     assert find(".ranking td")[0].text == "gd multiplier=1"
     assert len(find(".js-plotly-plot")) == 3
     assert find("h2")[0].text.startswith(MARKUP)
-    assert MARKUP in find(".heat .ytick text")[0].get_attribute("textContent")
+    assert MARKUP in find(".ranks .ytick text")[0].get_attribute("textContent")
     assert (browser.title, find("body img")) == ("detmpi report", [])
     assert [line for line in browser.get_log("browser") if line["level"] == "SEVERE"] == []
     events = [json.loads(line["message"])["message"] for line in browser.get_log("performance")]

@@ -1,46 +1,49 @@
 """Everything that a report says, as plain data. `--json` prints it, and the rest draw it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import is_dataclass
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from detmpi.report import model
 from detmpi.report.contests import Contest, Entry
-from detmpi.report.scaling import scaling
+from detmpi.report.part import Facts, Part
+from detmpi.report.parts import PARTS
 from detmpi.report.track import Track
-from detmpi.store.calibration import Link
-from detmpi.store.layout import PHASES, SERVER, multipliers
+from detmpi.store.layout import multipliers
 from detmpi.store.reader import Result
 
 Findings = dict[str, Any]
 
 
 def findings(
-    results: Sequence[Result],
-    contests: list[Contest],
-    link: Link | None = None,
-    clients: int | None = None,
+    results: Sequence[Result], contests: list[Contest], parts: Sequence[Part] = ()
 ) -> Findings:
+    """`parts` have their default options unless they are given."""
+    parts = parts or [part() for part in PARTS]
     return {
-        "contests": [
-            {
-                "title": contest.title,
-                "target": contest.target,
-                "entries": [_entry(entry) for entry in contest.ranked()],
-                "modelled": model.what_if(contest, link, clients) if link else [],
-            }
-            for contest in contests
-        ],
-        "network": link and vars(link) | {"clients": clients},
-        "scaling": scaling(contests),
+        "contests": [_contest(contest, parts) for contest in contests],
+        **_joined(part.of_report(contests) for part in parts),
         "tuning": [row for result in results for row in _tuning(result)],
         "files": [_file(result) for result in results],
     }
 
 
-def _entry(entry: Entry) -> dict[str, Any]:
+def _joined(facts: Iterable[Facts]) -> Facts:
+    return {name: value for some in facts for name, value in some.items()}
+
+
+def _contest(contest: Contest, parts: Sequence[Part]) -> Facts:
+    return {
+        "title": contest.title,
+        "target": contest.target,
+        "entries": [_entry(entry, parts) for entry in contest.ranked()],
+        **_joined(part.of_contest(contest) for part in parts),
+    }
+
+
+def _entry(entry: Entry, parts: Sequence[Part]) -> dict[str, Any]:
     def median(values: Any) -> Any:
         return np.median(list(values), axis=0)
 
@@ -59,22 +62,12 @@ def _entry(entry: Entry) -> dict[str, Any]:
         "last": {name: median(t.curves[name][-1] for t in tracks) for name in last},
         "step_geomean": median(t.facts["step_geomean"] for t in tracks),
         "step_over_proven": median(t.facts.get("step_over_proven", np.nan) for t in tracks),
-        "round_seconds": dict(
-            zip(
-                ("p10", "median", "p90"),
-                median(t.timing.round_seconds for t in tracks),
-                strict=True,
-            )
-        ),
-        "phase_seconds": dict(
-            zip(PHASES, median(t.timing.phases.mean(axis=0) for t in tracks), strict=True)
-        ),
-        "server_seconds_on_rank_0": median(t.timing.phases[0, SERVER] for t in tracks),
-        "runs": [_run(track) for track in tracks],
+        **_joined(part.of_entry(entry) for part in parts),
+        "runs": [_run(track, parts) for track in tracks],
     }
 
 
-def _run(track: Track) -> dict[str, Any]:
+def _run(track: Track, parts: Sequence[Part]) -> dict[str, Any]:
     return {
         "file": str(track.result.path),
         "name": track.name,
@@ -83,7 +76,7 @@ def _run(track: Track) -> dict[str, Any]:
         "status": track.status,
         "rounds": track.rounds,
         "to_target": track.to_target,
-        "slow_ranks": track.timing.slow_ranks(),
+        **_joined(part.of_run(track) for part in parts),
     }
 
 
@@ -126,6 +119,8 @@ def _file(result: Result) -> dict[str, Any]:
 
 def plain(value: Any, digits: int = 17) -> Any:
     """For JSON, which has no infinity: what was not reached, or does not apply, is null."""
+    if is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         return {name: plain(item, digits) for name, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):

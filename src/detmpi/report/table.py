@@ -1,18 +1,76 @@
-"""A table of text, which the terminal and the page both show."""
+"""A table of text, which the terminal and the page both show, and how its columns are declared."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from math import inf, isfinite
+from typing import Any
 
 from detmpi.formatting import table
 
 
 @dataclass(frozen=True)
+class Column:
+    """Its values are text, or numbers if it has `show`. None and NaN are shown as a dash."""
+
+    heading: str
+    value: Callable[[Any], Any]
+    show: Callable[[Any], str] | None = None
+    meaning: str = ""  # the page explains the heading with it
+    best: Callable[..., float] | None = None  # min or max: the page marks that cell
+
+    def cell(self, row: Any) -> str:
+        value = self.value(row)
+        if self.show is None:
+            return str(value)
+        return "-" if value is None or value != value else self.show(value)
+
+    def keys(self, rows: Sequence[Any]) -> list[float]:
+        """For sorting, best first."""
+        sign = -1 if self.best is max else 1
+        values = map(self.value, rows)
+        return [sign * float(v) if v is not None and isfinite(v) else inf for v in values]
+
+
+@dataclass(frozen=True)
 class Table:
+    """A row whose first cell is an entry's label follows the page's selection."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
     note: str = ""
     text_columns: int = 1
-    keys: list[list[float]] | None = None  # for sorting: a number for each cell after the text
+    page_only: bool = False
+    columns: Sequence[Column] = ()
+    keys: Sequence[list[float] | None] = ()  # by column
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        columns: Sequence[Column],
+        rows: Iterable[Any],
+        note: str = "",
+        page_only: bool = False,
+    ) -> Table:
+        """The columns of text come first."""
+        rows = list(rows)
+        return cls(
+            title,
+            [column.heading for column in columns],
+            [[column.cell(row) for column in columns] for row in rows],
+            note,
+            sum(column.show is None for column in columns),
+            page_only,
+            columns,
+            [column.keys(rows) if column.show else None for column in columns],
+        )
+
+    def is_best(self, row: int, column: int) -> bool:
+        keys = self.keys[column]
+        return bool(keys and self.columns[column].best and keys[row] == min(keys) < inf)
 
     def text(self) -> str:
         body = table(self.header, self.rows, self.text_columns)

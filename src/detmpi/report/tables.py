@@ -2,15 +2,18 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from math import inf, isfinite
+from operator import itemgetter
 from typing import Any
 
 from detmpi.formatting import duration, size
-from detmpi.report import model, scaling
+from detmpi.report import parts
+from detmpi.report.contests import Contest
 from detmpi.report.findings import Findings, plain
-from detmpi.report.table import Table
-from detmpi.report.timing_views import phases, slow_ranks
+from detmpi.report.part import Note, View
+from detmpi.report.table import Column, Table
 
 NOT_REACHED = "No method reached the target; try a looser --target."
 _COSTS: dict[str, tuple[str, str, Callable[[float], str]]] = {
@@ -41,39 +44,33 @@ def answers(contest: dict[str, Any]) -> list[tuple[str, str, str]]:
 
 
 def ranking(contest: dict[str, Any]) -> Table:
-    entries = contest["entries"]
-    tested = any("test_accuracy" in entry["last"] for entry in entries)
-    rows, keys = [], []
-    for entry in entries:
-        costs, last = entry["to_target"], entry["last"]
-        cells = [_cost(name, costs[name]) for name in _COSTS]
-        cells[1:] = cells[1:] if isfinite(costs["rounds"]) else ["-"] * (len(cells) - 1)
-        accuracy = [f"{last['test_accuracy']:.1%}" if "test_accuracy" in last else ""] * tested
-        marks = ", ".join(entry["marks"])
-        rows.append(
-            [
-                entry["label"],
-                marks,
-                *cells,
-                f"{last['grad_norm2']:.1e}",
-                f"{last['loss']:.6g}",
-                *accuracy,
-            ]
+    def last(heading: str, name: str, form: str) -> Column:
+        return Column(heading, lambda entry: entry["last"].get(name), form.format)
+
+    def cost(name: str) -> Column:
+        return Column(
+            _COSTS[name][0], lambda e: e["to_target"][name], partial(_cost, name), best=min
         )
-        scores = [-last.get("test_accuracy", 0)] * tested
-        keys.append([*(costs[name] for name in _COSTS), last["grad_norm2"], last["loss"], *scores])
-    costs = [heading for heading, _, _ in _COSTS.values()]
+
+    entries = contest["entries"]
+    columns = [
+        Column("method", itemgetter("label")),
+        Column("marks", lambda entry: ", ".join(entry["marks"])),
+        *map(cost, _COSTS),
+        last("last |grad|^2", "grad_norm2", "{:.1e}"),
+        last("last loss", "loss", "{:.6g}"),
+    ]
+    if any("test_accuracy" in entry["last"] for entry in entries):
+        columns.append(last("test accuracy", "test_accuracy", "{:.1%}"))
     repeats = sorted({len(entry["runs"]) for entry in entries})
-    return Table(
+    return Table.of(
         f"Cost until the squared gradient norm is {contest['target']:g} of its first value",
-        ["method", "marks", *costs, "last |grad|^2", "last loss", *["test accuracy"] * tested],
-        rows,
+        columns,
+        entries,
         "Bytes are totals over all ranks."
         + f" Medians of {' or '.join(map(str, repeats))} repeats." * (repeats != [1])
         + " Oversubscribed: more ranks than cores, so times show the scheduler."
-        * any("oversubscribed" in row[1] for row in rows),
-        2,
-        keys,
+        * any("oversubscribed" in entry["marks"] for entry in entries),
     )
 
 
@@ -128,18 +125,15 @@ def files(found: Findings) -> Table:
     return Table("Files", header, rows, text_columns=5)
 
 
-def terminal(found: Findings) -> str:
-    def parts() -> Iterator[str]:
-        for contest in found["contests"]:
-            yield f"== {contest['title']} =="
-            lines = [f"{question}: {who} ({cost})" for question, who, cost in answers(contest)]
-            yield "\n".join(lines) or NOT_REACHED
-            for part in ranking(contest), phases(contest), slow_ranks(contest):
-                yield part.text()
-            yield model.table(contest, found["network"]).text()
-        yield from (part(found).text() for part in (scaling.table, tuning, files))
-
-    return "\n\n".join(filter(None, parts()))
+def terminal(found: Findings, contests: list[Contest]) -> str:
+    views: list[View] = []
+    for contest, facts in zip(contests, found["contests"], strict=True):
+        lines = [f"{question}: {who} ({cost})" for question, who, cost in answers(facts)]
+        views += [Note(f"== {facts['title']} =="), Note("\n".join(lines) or NOT_REACHED)]
+        views += [ranking(facts), *parts.contest_views(contest, facts, found)]
+    views += [*parts.report_views(found), tuning(found), files(found)]
+    shown = [view for view in views if isinstance(view, Table | Note) and not view.page_only]
+    return "\n\n".join(filter(None, (v.text() if isinstance(v, Table) else v.text for v in shown)))
 
 
 def spreadsheet(found: Findings) -> str:
