@@ -6,10 +6,15 @@ from hypothesis import strategies as st
 from detmpi.operators import Dense
 from detmpi.sketches import packing
 from detmpi.sketches.base import Draw
-from detmpi.sketches.catalogue import build, message_bytes
+from detmpi.sketches.catalogue import COMPRESSORS, build, message_bytes
 from detmpi.sketches.conformance import check_sketch
+from detmpi.sketches.dither import Dither
 
-NAMES = ["rand", "perm", "top", "natural", "qsgd:1", "qsgd:7", "qsgd:300"]
+NAMES = [
+    *(c.name for c in COMPRESSORS if not c.argument),
+    *(f"{c.name}:{number}" for c in COMPRESSORS for number in c.allowed[:15:7]),
+    "qsgd:300",
+]
 
 
 def received(sketch, vectors, key=0):
@@ -53,8 +58,9 @@ def test_extreme_values(name):
     for scale in 5e-324, 1e-310, 1e-200, 1e200, 1e308:
         back = received(sketch, scale * pattern)
         assert np.isfinite(back).all()
-        assert np.all(np.sign(back) * np.sign(pattern) >= 0)
-        assert back[0, 2] == 0
+        if not isinstance(sketch, Dither):  # whose noise falls on small values as on large
+            assert np.all(np.sign(back) * np.sign(pattern) >= 0)
+            assert back[0, 2] == 0
     with np.errstate(all="ignore"):
         for broken in np.nan, np.inf:
             assert not np.isfinite(received(sketch, pattern + broken)).all()

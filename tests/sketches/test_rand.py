@@ -4,19 +4,17 @@ from collections import Counter
 import drift
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from detmpi import native
 from detmpi.operators import Dense, Diagonal
 from detmpi.sketches.base import Draw
-from detmpi.sketches.rand import CompiledRand, Rand, rand
+from detmpi.sketches.catalogue import build
+from detmpi.sketches.rand import Rand
 
 
 @pytest.mark.parametrize(("d", "tau"), [(1, 1), (2, 1), (5, 1), (5, 2), (5, 5)])
 def test_unbiased_with_an_exact_variance_map(d, tau):
-    sketch, draw = rand(d, tau), Draw(3, 0)
+    sketch, draw = build("rand", d, tau, 1), Draw(3, 0)
     drawn = np.unique(sketch.decode(sketch.encode(np.ones((500, d)), draw), draw), axis=0)
     everything = drift.sketches(d, tau)
     assert {tuple(row) for row in drawn} == {tuple(np.diag(s)) for s in everything}
@@ -37,17 +35,3 @@ def test_subsets_are_uniform_and_independent_across_clients_and_rounds():
         counts = Counter(pairs)
         assert len(counts) == len(list(itertools.combinations(range(5), 2))) ** 2
         assert chisquare(list(counts.values())).pvalue > 1e-3
-
-
-@pytest.mark.skipif(not native.kernels, reason="installed without a compiler")
-@given(st.integers(1, 200), st.floats(0, 1), st.integers(0, 2**64 - 1), st.integers(0, 10**6))
-def test_compiled_sketch_equals_its_twin(d, share, key, first):
-    tau, draw = max(1, round(share * d)), Draw(key, first)
-    fast, twin = CompiledRand(d, tau), Rand(d, tau)
-    vectors = np.random.default_rng(d).normal(size=(3, d))
-    messages = fast.encode(vectors, draw)
-    np.testing.assert_array_equal(messages, twin.encode(vectors, draw))
-    rows = np.zeros((3, d))
-    fast.add(messages, draw, rows)
-    np.testing.assert_array_equal(rows, twin.decode(messages, draw))
-    np.testing.assert_allclose(fast.mean(messages, draw), twin.mean(messages, draw), atol=1e-12)

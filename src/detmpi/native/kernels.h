@@ -9,7 +9,7 @@
 int borrow_doubles(PyObject *array, Py_buffer *view, Py_ssize_t count, int writable);
 int expect_arguments(Py_ssize_t given, Py_ssize_t wanted);
 
-extern PyTypeObject GradientType, StopwatchType;
+extern PyTypeObject GradientType, QuantiserType, StopwatchType;
 PyObject *instruction_sets(PyObject *module, PyObject *unused);
 PyObject *child_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *scan_libsvm(PyObject *module, PyObject *args);

@@ -1,14 +1,5 @@
 /* Rand-tau without stored indices: sender and receiver both draw them from the round's key. */
-#include "kernels.h"
-
-/* randomness.child */
-static inline uint64_t child(uint64_t key, uint64_t counter)
-{
-    uint64_t z = key + (counter + 1) * 0x9E3779B97F4A7C15u;
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9u;
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EBu;
-    return z ^ (z >> 31);
-}
+#include "sketch.h"
 
 PyObject *child_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
 {

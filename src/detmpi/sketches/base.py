@@ -27,6 +27,7 @@ class Sketch(ABC):
 
     omega: float  # E‖S(v) − v‖² ≤ ω‖v‖²
     unbiased = True
+    independent = True  # whether each client's draw is, of the others'
     proven = True  # False if omega was only measured
 
     def __init__(self, dimension: int, tau: int, clients: int = 1) -> None:
@@ -52,7 +53,7 @@ class Sketch(ABC):
 
     def mean(self, messages: Array, draw: Draw) -> Floats:
         """Summed in client order, so that the bits do not depend on the ranks."""
-        return np.add.reduce(self.decode(messages, draw)) / len(messages)
+        return np.add.reduce(self.decode(messages, draw)) / max(len(messages), 1)
 
 
 class Whole(Sketch):

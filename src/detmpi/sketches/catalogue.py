@@ -1,101 +1,97 @@
-"""The named compressors, and users' own."""
+"""Each named compressor is declared here once. Its validation, help and tests follow from that."""
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from detmpi import plugins
-from detmpi.arrays import Array, Floats
+from detmpi import native, plugins
 from detmpi.errors import InputError, PluginError
 from detmpi.sketches.base import Draw, Sketch, Whole
+from detmpi.sketches.compiled import Quantiser
+from detmpi.sketches.dither import CompiledDither, Dither
 from detmpi.sketches.perm import Perm
-from detmpi.sketches.quantise import Natural, Qsgd
-from detmpi.sketches.rand import rand
+from detmpi.sketches.quantise import CompiledNatural, CompiledQsgd, Natural, Qsgd
+from detmpi.sketches.rand import CompiledRand, Rand
 from detmpi.sketches.top import Top
+from detmpi.sketches.user import Checked
 
-SKETCHES = "rand, perm, top, natural, qsgd:LEVELS or MODULE:NAME"
+
+@dataclass(frozen=True)
+class Compressor:
+    name: str
+    twin: Callable[..., Sketch]  # in NumPy
+    compiled: Callable[..., Sketch]
+    takes: tuple[str, ...] = ()  # of tau, clients, argument and wire: both take these after d
+    argument: str = ""  # what the number in NAME:NUMBER means
+    allowed: range = range(0)  # for that number
+
+    @property
+    def usage(self) -> str:
+        return f"{self.name}:{self.argument}" if self.argument else self.name
+
+    def accepts(self, text: str) -> bool:
+        number = re.fullmatch(rf"{self.name}:([1-9][0-9]{{0,17}})", text)
+        return int(number[1]) in self.allowed if number else text == self.name and not self.argument
+
+
+COMPRESSORS = (
+    Compressor("rand", Rand, CompiledRand, ("tau",)),
+    Compressor("perm", Perm, Perm, ("clients",)),
+    Compressor("top", Top, Top, ("tau", "wire")),
+    Compressor("natural", Natural, CompiledNatural),
+    Compressor("qsgd", Qsgd, CompiledQsgd, ("argument", "wire"), "LEVELS", range(1, 10**9)),
+    Compressor("dither", Dither, CompiledDither, ("argument",), "BITS", range(2, 17)),
+)
+_NONE = Compressor("none", Whole, Whole)  # not a choice of --sketch: methods have it or not
+
+SKETCHES = ", ".join(
+    f"{c.usage} ({c.allowed[0]} to {c.allowed[-1]:,})" if c.argument else c.usage
+    for c in COMPRESSORS
+) + " or MODULE:NAME"  # fmt: skip
+
+
+def _declared(name: str) -> Compressor | None:
+    return next((c for c in (*COMPRESSORS, _NONE) if c.accepts(name)), None)
 
 
 def is_sketch(name: str) -> bool:
-    return bool(
-        re.fullmatch(r"rand|perm|top|natural|qsgd:[1-9][0-9]{0,8}", name)
-    ) or plugins.is_reference(name)
+    return any(c.accepts(name) for c in COMPRESSORS) or plugins.is_reference(name)
 
 
 def takes_tau(name: str) -> bool:
-    return name in ("rand", "top") or plugins.is_reference(name)
+    declared = _declared(name)
+    return "tau" in declared.takes if declared else plugins.is_reference(name)
+
+
+def tau_of(name: str, sketch: Sketch) -> int | None:
+    """The τ to record: the values in a message, or None if it holds codes."""
+    return None if isinstance(sketch, Quantiser) else sketch.tau
 
 
 def build(name: str, dimension: int, tau: int, clients: int, wire: str = "float64") -> Sketch:
-    if plugins.is_reference(name):
-        try:
-            return Checked(name, plugins.load(name, Sketch)(dimension, tau, clients))
-        except PluginError as error:
-            raise InputError(error) from None  # every rank meets this one
-    kind, _, levels = name.partition(":")
-    makers: dict[str, Callable[[], Sketch]] = {
-        "none": lambda: Whole(dimension),
-        "rand": lambda: rand(dimension, tau),
-        "perm": lambda: Perm(dimension, clients),
-        "top": lambda: Top(dimension, tau, wire),
-        "natural": lambda: Natural(dimension, dimension),
-        "qsgd": lambda: Qsgd(dimension, int(levels), wire),
-    }
-    return makers[kind]()
+    if declared := _declared(name):
+        number = name.partition(":")[2]
+        settings = {"tau": tau, "clients": clients, "wire": wire, "argument": int(number or 0)}
+        make = declared.compiled if native.kernels else declared.twin
+        return make(dimension, *(settings[key] for key in declared.takes))
+    if not plugins.is_reference(name):
+        raise InputError(f"{name!r} is no compressor; choose {SKETCHES}")
+    try:
+        return Checked(name, _of_user(name, dimension, tau, clients))
+    except PluginError as error:
+        raise InputError(error) from None  # every rank meets this one
+
+
+def _of_user(name: str, dimension: int, tau: int, clients: int) -> Sketch:
+    """From a subclass of Sketch, a partial of one, or a ready instance."""
+    given = plugins.load(name, Sketch)
+    sketch = given if isinstance(given, Sketch) else given(dimension, tau, clients)
+    if sketch.dimension != dimension:
+        raise InputError(f"{name} is made for {sketch.dimension} coordinates, not {dimension}")
+    return sketch
 
 
 def message_bytes(sketch: Sketch) -> int:
     return sketch.encode(np.ones((1, sketch.dimension)), Draw(0, 0)).nbytes
-
-
-class Checked(Sketch):
-    """A user's compressor. MPI would cut or pad a message of the wrong size without a word."""
-
-    def __init__(self, name: str, inner: Sketch) -> None:
-        super().__init__(inner.dimension, inner.tau, inner.clients)
-        self._name, self._inner, self.unbiased = name, inner, inner.unbiased
-        self._form: tuple[int, np.dtype] | None = None
-        message_bytes(self)
-        self.proven = (stated := getattr(inner, "omega", None)) is not None
-        self.omega = self._measured_omega() if stated is None else float(stated)
-        if not 0 <= self.omega < (np.inf if self.unbiased else 1):
-            raise InputError(
-                f"{name}: omega is {self.omega:.3g}, but must be at least 0, and below 1 if the "
-                "compressor is biased"
-            )
-
-    def _measured_omega(self) -> float:
-        errors = []
-        for key in range(32):
-            vectors, draw = Draw(1000 + key, 0).uniforms(1, self.dimension) - 0.5, Draw(key, 0)
-            error = self.decode(self.encode(vectors, draw), draw) - vectors
-            errors.append(np.sum(error**2) / np.sum(vectors**2))
-        return float(np.mean(errors))
-
-    def encode(self, vectors: Floats, draw: Draw) -> Array:
-        messages = np.ascontiguousarray(self._inner.encode(vectors.copy(), draw))
-        if messages.ndim != 2 or len(messages) != len(vectors) or messages.dtype.kind not in "biuf":
-            raise PluginError(
-                f"{self._name}.encode returned {messages.dtype} of shape {messages.shape}, not "
-                f"numbers in a row for each of {len(vectors)} clients"
-            )
-        form = messages.shape[1], messages.dtype
-        self._form = self._form or form
-        if form != self._form:
-            raise PluginError(
-                f"{self._name}.encode returned {form[0]} × {form[1]} a client, after "
-                f"{self._form[0]} × {self._form[1]}; all messages must have one size"
-            )
-        # MPI has no half precision.
-        return messages.view(np.uint16) if messages.dtype == np.float16 else messages
-
-    def decode(self, messages: Array, draw: Draw) -> Floats:
-        if self._form and self._form[1] == np.float16:
-            messages = messages.view(np.float16)
-        vectors = np.array(self._inner.decode(messages, draw), dtype=float)
-        if vectors.shape != (wanted := (len(messages), self.dimension)):
-            raise PluginError(
-                f"{self._name}.decode returned the shape {vectors.shape}, not {wanted}"
-            )
-        return vectors

@@ -7,8 +7,10 @@ from detmpi.arrays import Array
 
 def pack(codes: Array, bits: int) -> Array:
     narrow = codes.astype(_holder(bits), order="C")
-    spelled = np.unpackbits(narrow.view(np.uint8), bitorder="little").reshape(*codes.shape, -1)
-    return np.packbits(spelled[..., :bits].reshape(len(codes), -1), axis=1, bitorder="little")
+    spelled = np.unpackbits(narrow.view(np.uint8), bitorder="little")
+    rows, count = codes.shape
+    kept = spelled.reshape(rows, count, 8 * narrow.itemsize)[..., :bits]
+    return np.packbits(kept.reshape(rows, count * bits), axis=1, bitorder="little")
 
 
 def unpack(packed: Array, bits: int, count: int) -> Array:

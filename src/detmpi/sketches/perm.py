@@ -16,6 +16,8 @@ class Perm(Sketch):
     That is n/(n − 1) times a single client's, and the rules hold as they stand.
     """
 
+    independent = False
+
     def __init__(self, dimension: int, clients: int) -> None:
         super().__init__(dimension, -(-dimension // clients), clients)
         d, n = dimension, clients
@@ -52,9 +54,8 @@ class Perm(Sketch):
 
     def mean(self, messages: Array, draw: Draw) -> Floats:
         indices, gains = self._shares(len(messages), draw)
-        return np.bincount(indices.ravel(), (gains * messages).ravel(), self.dimension) / len(
-            messages
-        )
+        total = np.bincount(indices.ravel(), (gains * messages).ravel(), self.dimension)
+        return total / max(len(messages), 1)
 
     def variance(self, norm: Operator) -> Operator:
         if self.omega == 0:

@@ -1,20 +1,24 @@
-"""Unbiased rounding of each coordinate by itself."""
+"""Unbiased rounding of each coordinate to one of its two neighbours on a grid."""
 
 import numpy as np
 
 from detmpi.arrays import Array, Floats
 from detmpi.operators import Diagonal, Operator
 from detmpi.sketches import packing
-from detmpi.sketches.base import Draw, Sketch
+from detmpi.sketches.base import Draw
+from detmpi.sketches.compiled import CompiledQuantiser, Quantiser
 
 _MANTISSA = 52
 _LARGEST_POWER = 2.0**1023
 
 
-class Natural(Sketch):
+class Natural(Quantiser):
     """To one of the two nearest powers of two. A message is a sign and 11 exponent bits each."""
 
     omega = 1 / 8
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__(dimension, levels=0, bits=12, header=0)
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
         # Beyond the largest power of two there is only one to round to.
@@ -23,10 +27,10 @@ class Natural(Sketch):
         )
         noise = (draw.uniforms(*vectors.shape) * 2.0**_MANTISSA).astype(np.uint64)
         # The mantissa carries into the exponent with just the right probability.
-        return packing.pack((bounded.view(np.uint64) + noise) >> _MANTISSA, 12)
+        return packing.pack((bounded.view(np.uint64) + noise) >> _MANTISSA, self.bits)
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
-        codes = packing.unpack(messages, 12, self.dimension)
+        codes = packing.unpack(messages, self.bits, self.dimension)
         return (codes.astype(np.uint64) << _MANTISSA).view(float)
 
     def variance(self, norm: Operator) -> Operator:
@@ -34,33 +38,55 @@ class Natural(Sketch):
         return Diagonal(self.omega * entries, self.dimension)
 
 
-class Qsgd(Sketch):
+class CompiledNatural(CompiledQuantiser, Natural):
+    kind = "natural"
+
+
+class Qsgd(Quantiser):
     """To a multiple of ‖v‖/s. A message is the norm, and one of 2s + 1 levels for each."""
 
     def __init__(self, dimension: int, levels: int, wire: str = "float64") -> None:
-        super().__init__(dimension, dimension)
-        self._levels, self._wire, self._bits = levels, np.dtype(wire), (2 * levels).bit_length()
+        self._wire = np.dtype(wire)
+        super().__init__(dimension, levels, (2 * levels).bit_length(), self._wire.itemsize)
         self.omega = self._bound(np.ones(dimension))
 
     def _bound(self, diagonal: Floats) -> float:
         """Coordinate t has a variance of at most min(1/(4s²), |v_t|/(s‖v‖))·‖v‖²."""
-        s = self._levels
+        s = self.levels
         return float(min(diagonal.sum() / (4 * s**2), np.linalg.norm(diagonal) / s))
 
-    def encode(self, vectors: Floats, draw: Draw) -> Array:
-        peaks = np.abs(vectors).max(axis=1, keepdims=True)
+    def _measure(self, vectors: Floats) -> tuple[Floats, Floats, Array]:
+        """(unit, gains, norms), where gains·unit is s·v/‖v‖."""
+        peaks = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))[:, None]
         peaks[peaks == 0] = 1
         unit = vectors / peaks  # so that squares neither overflow nor vanish
         lengths = np.sqrt(np.einsum("ct,ct->c", unit, unit))[:, None]
-        unit *= self._levels / np.maximum(lengths, 1)
-        codes = np.floor(unit + self._levels + draw.uniforms(*vectors.shape))
-        norms = (peaks * lengths).astype(self._wire)
-        return packing.join(norms, packing.pack(np.fmin(codes, 2 * self._levels), self._bits))
+        return unit, self.levels / np.maximum(lengths, 1), (peaks * lengths).astype(self._wire)
+
+    def encode(self, vectors: Floats, draw: Draw) -> Array:
+        unit, gains, norms = self._measure(vectors)
+        codes = np.floor(unit * gains + self.levels + draw.uniforms(*vectors.shape))
+        return packing.join(norms, packing.pack(np.fmin(codes, 2 * self.levels), self.bits))
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
         norms, packed = packing.part(messages, self._wire, 1)
-        codes = packing.unpack(packed, self._bits, self.dimension)
-        return (codes - float(self._levels)) / self._levels * norms
+        codes = packing.unpack(packed, self.bits, self.dimension)
+        return (codes - float(self.levels)) / self.levels * norms
 
     def variance(self, norm: Operator) -> Operator:
         return Diagonal(self._bound(norm.diagonal()), self.dimension)
+
+
+class CompiledQsgd(CompiledQuantiser, Qsgd):
+    """The norm is left to NumPy, since another order of summing would change its last bit."""
+
+    kind = "qsgd"
+
+    def encode(self, vectors: Floats, draw: Draw, factors: Floats | None = None) -> Array:
+        unit, gains, norms = self._measure(np.asarray(vectors, float))
+        messages = super().encode(unit, draw, gains)
+        messages[:, : self.header] = norms.view(np.uint8)
+        return messages
+
+    def _factors(self, messages: Array) -> Floats:
+        return packing.part(messages, self._wire, 1)[0]

@@ -72,9 +72,5 @@ class CompiledRand(Rand):
 
     def mean(self, messages: Array, draw: Draw) -> Floats:
         total = np.zeros(self.dimension)
-        self.add(messages, draw, total, 1 / len(messages))
+        self.add(messages, draw, total, 1 / max(len(messages), 1))
         return total
-
-
-def rand(dimension: int, tau: int) -> Rand:
-    return (CompiledRand if native.kernels else Rand)(dimension, tau)

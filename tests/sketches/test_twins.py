@@ -1,0 +1,47 @@
+"""Every declared compressor gives the same bits compiled as in NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detmpi import native
+from detmpi.sketches.base import Draw
+from detmpi.sketches.catalogue import COMPRESSORS
+
+pytestmark = pytest.mark.skipif(not native.kernels, reason="installed without a compiler")
+AWKWARD = [0.0, -0.0, 1.0, -1.0, 1e-300, 2.0**-126, 3.4e38, -1.7e308, np.inf, -np.inf, np.nan]
+
+
+@pytest.mark.parametrize("compressor", COMPRESSORS, ids=lambda c: c.name)
+@given(st.integers(0, 2**64 - 1), st.integers(0, 3), st.booleans())
+def test_compiled_equals_twin(compressor, key, rows, awkward):
+    rng = np.random.default_rng(key)
+    d, first = int(rng.choice([1, 2, 64, 128, *rng.integers(3, 400, 8)])), int(rng.integers(9))
+    allowed = compressor.allowed or [1]
+    settings = {
+        "tau": int(rng.integers(1, d + 1)),
+        "clients": first + rows + int(rng.integers(1, 4)),
+        "argument": allowed[int(len(allowed) ** rng.random()) - 1 if key % 5 else -1],
+        "wire": rng.choice(["float64", "float32"]),
+    }
+    arguments = d, *(settings[name] for name in compressor.takes)
+    vectors = rng.normal(size=(rows, d)) * 10.0 ** rng.integers(-60, 60, (rows, 1))
+    if awkward:
+        vectors = np.where(rng.random((rows, d)) < 0.02, rng.choice(AWKWARD, (rows, d)), vectors)
+    twin, draw = compressor.twin(*arguments), Draw(key, first)
+    for instructions in native.kernels.instruction_sets():
+        fast = compressor.compiled(*arguments)
+        fast.instructions = instructions
+        with np.errstate(all="ignore"):
+            messages = fast.encode(vectors, draw)
+            np.testing.assert_array_equal(messages, twin.encode(vectors, draw), strict=True)
+            decoded = twin.decode(messages, draw)
+            np.testing.assert_array_equal(fast.decode(messages, draw), decoded)
+            if np.all(abs(decoded) < 1e300):
+                rounding = 1e-15 * abs(decoded).max(initial=0)
+                mean, sums = fast.mean(messages, draw), np.zeros((rows, d))
+                np.testing.assert_allclose(mean, twin.mean(messages, draw), 0, rounding)
+                for _ in range(2):
+                    fast.add(messages, draw, sums, 0.3)
+                np.testing.assert_allclose(sums, 0.6 * decoded, 0, rounding)
