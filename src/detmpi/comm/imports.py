@@ -1,0 +1,91 @@
+"""Read Python modules once, on the server, and broadcast them.
+
+NumPy and SciPy are hundreds of files. If thousands of ranks each look them up, starting takes
+minutes on a shared file system, and slows it for everyone else.
+"""
+
+from __future__ import annotations
+
+import importlib
+import marshal
+import sys
+from contextlib import closing
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
+from types import CodeType
+
+from detmpi.comm.group import Group
+
+# For each module's name: its file, its folders if it is a package, and its marshalled code.
+Shipment = dict[str, tuple[str, list[str] | None, bytes]]
+
+
+def import_together(group: Group, *names: str) -> None:
+    """Import these on all ranks. Compiled extensions still come from the disk."""
+    before, shipment = set(sys.modules), {}
+    try:
+        if group.is_server:
+            _import(names)
+            shipment = _pack(sys.modules.keys() - before) if group.size > 1 else {}
+    finally:  # the others then meet the server's error by themselves, and do not hang
+        group.barrier()
+        installation, shipment = group.share((_installation(), shipment))
+    finder = _Finder(shipment if installation == _installation() else {})
+    sys.meta_path.insert(0, finder)
+    try:
+        _import(names)
+    finally:
+        sys.meta_path.remove(finder)
+
+
+def start_together(*names: str) -> None:
+    """The same, before a command has its group."""
+    with closing(Group()) as group:
+        import_together(group, *names)
+
+
+def _import(names: tuple[str, ...]) -> None:
+    for name in names:
+        importlib.import_module(name)
+
+
+def _installation() -> tuple[object, ...]:
+    """A rank with another Python or other paths keeps to its own files."""
+    return sys.version, sys.flags.optimize, sys.path, EXTENSION_SUFFIXES
+
+
+def _pack(names: set[str]) -> Shipment:
+    specs = (getattr(sys.modules[name], "__spec__", None) for name in names)
+    return {
+        spec.name: (
+            spec.origin,
+            spec.submodule_search_locations,
+            marshal.dumps(spec.loader.get_code(spec.name)),
+        )
+        for spec in specs
+        if spec and type(spec.loader) is SourceFileLoader
+    }
+
+
+class _Finder:
+    def __init__(self, shipment: Shipment) -> None:
+        self._shipment = shipment
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        if name not in self._shipment:
+            return None
+        path, folders, code = self._shipment.pop(name)
+        loader = _Loader(name, path)
+        loader.code = code
+        return spec_from_file_location(
+            name, path, loader=loader, submodule_search_locations=folders
+        )
+
+
+class _Loader(SourceFileLoader):
+    """Source lines and data files are still read from the disk, if anything asks for them."""
+
+    code: bytes
+
+    def get_code(self, fullname: str) -> CodeType:
+        return marshal.loads(vars(self).pop("code"))
