@@ -17,18 +17,26 @@ _SIZE_AND_RANK = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
+_PLUGINS = {"Open MPI": "pmix", "Cray": "cray_shasta"}
 
 
 def launched() -> tuple[int, int]:
     """How many processes the launcher started, and which one this is."""
-    for size, rank in _SIZE_AND_RANK:
+    if os.environ.get("DETMPI_ALONE"):
+        return 1, 0
+    for size, rank in _SIZE_AND_RANK[:-1] if _is_typed_in_a_step() else _SIZE_AND_RANK:
         if size in os.environ:
             return int(os.environ[size]), int(os.environ.get(rank, 0))
     return 1, 0
 
 
+def _is_typed_in_a_step() -> bool:
+    """In `srun --pty sh` the shells are the step's tasks, and only one of them starts us."""
+    return "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+
+
 def slurm_plugin(library: str) -> str:
-    return "pmix" if "Open MPI" in library else "pmi2"
+    return next((plugin for name, plugin in _PLUGINS.items() if name in library), "pmi2")
 
 
 def load_without_starting() -> None:
@@ -42,26 +50,41 @@ def refuse_singletons(world_size: int, library: str) -> None:
         raise InputError(
             f"the launcher started {started} processes, but each is alone in its own MPI world: "
             f"it does not match the MPI library ({library}). Use that library's own mpirun, "
-            f"or `srun --mpi={slurm_plugin(library)}`."
+            f"or `srun --mpi={slurm_plugin(library)}`. If they are meant to be separate jobs, set "
+            "DETMPI_ALONE=1."
         )
 
 
-def cpus() -> list[int]:
+def note_on_idle_tasks(world_size: int, library: str) -> str | None:
+    tasks = int(os.environ.get("SLURM_NTASKS") or 1)
+    if world_size > 1 or tasks == 1 or os.environ.get("DETMPI_ALONE"):
+        return None
+    return (
+        f"this is one rank in an allocation of {tasks} tasks, so the others are idle. To use "
+        f"them, start it with `srun --mpi={slurm_plugin(library)}`"
+    )
+
+
+def cpus(process: int = 0) -> list[int]:
     if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
+        return sorted(os.sched_getaffinity(process))
     return list(range(os.cpu_count() or 1))
 
 
 def yield_if_oversubscribed() -> None:
     """Open MPI spins while it waits, which is ruinous if ranks share a core unknown to it."""
-    local_ranks = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get(
-        "SLURM_STEP_TASKS_PER_NODE", "1"
-    )
-    most = max(int(entry.partition("(")[0]) for entry in local_ranks.split(","))
-    # A rank bound to one core cannot see the others' cores, so compare with the host's.
-    cores = len(cpus()) if len(cpus()) > 1 else os.cpu_count() or 1
-    if most > cores:
+    ranks, cores = _ranks_and_cores_on_this_host()
+    if ranks > cores:
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+
+
+def _ranks_and_cores_on_this_host() -> tuple[int, int]:
+    """A bound rank sees only its own cores, so the launcher must tell the job's."""
+    all_cores = os.cpu_count() or 1
+    if ranks := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return int(ranks), len({*cpus(), *cpus(os.getppid())})
+    tasks = os.environ.get("SLURM_GTIDS", "").split(",")
+    return len(tasks), min(int(os.environ.get("SLURM_CPUS_ON_NODE", all_cores)), all_cores)
 
 
 def default_to_one_thread() -> list[str]:
@@ -70,3 +93,11 @@ def default_to_one_thread() -> list[str]:
         return []
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     return list(THREAD_VARIABLES)
+
+
+def blas_threads() -> int:
+    if all(os.environ.get(name) == "1" for name in THREAD_VARIABLES):
+        return 1
+    from threadpoolctl import threadpool_info  # resolves the path of every loaded library
+
+    return max((pool["num_threads"] for pool in threadpool_info()), default=1)

@@ -1,9 +1,16 @@
 """Start MPI."""
 
+import re
+
+import mpi4py
+
 from detmpi.comm import launch
 from detmpi.errors import InputError
 
 launch.yield_if_oversubscribed()
+# One thread at a time calls MPI. mpi4py's default, "multiple", can cost Open MPI its UCX transport.
+if "thread_level" not in vars(mpi4py.rc):
+    mpi4py.rc.thread_level = "serialized"
 try:
     from mpi4py import MPI
 except (ImportError, RuntimeError) as error:
@@ -16,5 +23,8 @@ __all__ = ["MPI", "library"]
 
 
 def library() -> str:
+    # Cray's library also answers to the name of MPICH, from which it derives.
+    if cray := re.search(r"CRAY MPICH version (\S+)", MPI.Get_library_version()):
+        return f"Cray MPICH {cray[1]}"
     name, version = MPI.get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
