@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
+from scipy.sparse import csr_array
 
 from detmpi import operators
-from detmpi.operators import Dense, Diagonal, LowRank, lanczos
+from detmpi.operators import Dense, Diagonal, LowRank, Repeated, lanczos
+from detmpi.operators.woodbury import Woodbury
 from detmpi.problems.quadratic import Rotated
 
 D = 12
@@ -44,3 +46,33 @@ def test_lanczos_finds_a_lone_eigenvalue_above_a_million_others():
     values = np.ones(10**6) + np.linspace(0, 1e-3, 10**6)
     values[123] = 1.2
     assert 1.2 <= lanczos.top(lambda v: values * v, np.copy, np.ones(10**6), lanczos.LOOSE) < 1.203
+
+
+def test_woodbury_and_repeated_operators_behave_as_their_matrices():
+    rows = RNG.normal(size=(5, D)) * (RNG.random((5, D)) < 0.5)
+    rows[4] = rows[0]
+    wide = Woodbury.of(csr_array(rows), 0.3, 2.0).inverse()
+    inverse = np.linalg.inv(2 * (rows.T @ rows + 0.3 * np.eye(D)))
+    for operator, matrix in (wide, inverse), (Repeated(LOW, 3), np.kron(np.eye(3), MATRIX)):
+        (back, forth), eye = operator.halves(), np.eye(len(matrix))
+        for ours, expected in [
+            (operator.apply(eye[1]), matrix[1]),
+            (operator.diagonal(), matrix.diagonal()),
+            (operator.inverse().scaled(3).dense(), 3 * np.linalg.inv(matrix)),
+            (operator.log_det(), np.linalg.slogdet(matrix)[1]),
+            (forth(back(eye)), matrix),
+            (operator.blend(-0.1, 2).dense(), 2 * np.diag(matrix.diagonal()) - 0.1 * matrix),
+            (operators.sandwich(operator, operator).dense(), matrix @ matrix @ matrix),
+        ]:
+            np.testing.assert_allclose(ours, expected, atol=1e-10)
+        assert operator.top() == pytest.approx(np.linalg.eigvalsh(matrix)[-1], rel=3e-3)
+
+    total = operators.plus(wide.blend(1, 1), LOW)
+    sent = operators.unpack(*operators.kind_of(total), D)
+    np.testing.assert_allclose(sent.dense(), inverse + np.diag(inverse.diagonal()) + MATRIX)
+
+
+def test_a_folded_operator_lies_above_the_whole():
+    whole = operators.plus(Repeated(LOW, 2), Diagonal(RNG.random(2 * D), 2 * D))
+    excess = np.linalg.eigvalsh(Repeated(operators.fold(whole, 2), 2).dense() - whole.dense())
+    assert -1e-12 < excess[0] <= excess[-1] < 1

@@ -1,9 +1,15 @@
-"""Symmetric positive semidefinite operators on R^d: steps, shapes and smoothness matrices."""
+"""Symmetric positive semidefinite operators on R^d: steps, shapes and smoothness matrices.
 
-from detmpi.operators.algebra import kind_of, sandwich, top_of_product, unpack
+An `Operator` can be applied to vectors. An `Explicit` one can also be inverted, split into two
+halves and sent. top(A) is the largest eigenvalue of A.
+"""
+
+from detmpi.operators.algebra import plus, sandwich, top_of_product
 from detmpi.operators.base import Explicit, Operator
 from detmpi.operators.explicit import Dense, Diagonal, identity
 from detmpi.operators.lowrank import LowRank
+from detmpi.operators.repeated import Repeated, copies_in, fold, repeat
+from detmpi.operators.wire import kind_of, unpack
 
 __all__ = [
     "Dense",
@@ -11,8 +17,13 @@ __all__ = [
     "Explicit",
     "LowRank",
     "Operator",
+    "Repeated",
+    "copies_in",
+    "fold",
     "identity",
     "kind_of",
+    "plus",
+    "repeat",
     "sandwich",
     "top_of_product",
     "unpack",

@@ -1,14 +1,31 @@
-"""Products of operators, and their form on the wire."""
+"""Sums and products of operators."""
 
 from functools import cached_property
 
 import numpy as np
 
 from detmpi.arrays import Floats
+from detmpi.errors import InputError
 from detmpi.operators import lanczos
-from detmpi.operators.base import Blend, Explicit, Operator
+from detmpi.operators.base import Blend, Explicit, Operator, Sum
 from detmpi.operators.explicit import Dense, Diagonal
 from detmpi.operators.lowrank import LowRank
+from detmpi.operators.repeated import Repeated, copies_in, fold, repeat
+
+MOST_SPELLED_OUT = 2000  # the side of a square array that is made where no structure serves
+
+
+def plus(first: Operator, second: Operator) -> Operator:
+    """first + second, in the plainest form that holds it."""
+    if isinstance(first, Diagonal) and isinstance(second, Diagonal):
+        return Diagonal(first.entries + second.entries, first.dimension)
+    if isinstance(first, Dense) and isinstance(second, Dense | Diagonal):
+        return Dense(first.matrix + second.dense())
+    if isinstance(first, Repeated) and isinstance(second, Repeated):
+        return Repeated(plus(first.block, second.block), first.copies)
+    if isinstance(second, Blend) and second.inner is first:
+        return first.blend(1 + second.weights[0], second.weights[1])
+    return Sum(first, second)
 
 
 class Sandwich(Operator):
@@ -39,8 +56,16 @@ def sandwich(outer: Explicit, inner: Operator) -> Operator:
         return inner
     if isinstance(outer, Diagonal) and isinstance(inner, Diagonal):
         return Diagonal(outer.entries**2 * inner.entries, outer.dimension)
+    if (copies := copies_in(outer, inner)) > 1:
+        return repeat(sandwich(fold(outer, copies), fold(inner, copies)), copies)
     if not isinstance(outer, Dense) and not isinstance(inner, Dense):
-        return Sandwich(outer, inner)
+        if isinstance(outer, Diagonal | LowRank):
+            return Sandwich(outer, inner)
+        if outer.dimension > MOST_SPELLED_OUT:
+            raise InputError(
+                f"with this shape its rule needs a square array, which is limited to "
+                f"{MOST_SPELLED_OUT:,} features. Use --shape inverse or diag"
+            )
     product = outer.apply(outer.apply(inner.dense()).T)
     return Dense((product + product.T) / 2)
 
@@ -49,6 +74,8 @@ def top_of_product(left: Operator, right: Operator, tolerance: float = 0.0) -> f
     """top(left · right) = top(right^½ left right^½). A tolerance spares all d×d arrays."""
     if isinstance(left, Diagonal) and isinstance(right, Diagonal):
         return float(np.max(left.entries * right.entries))
+    if (copies := copies_in(left, right)) > 1:
+        return top_of_product(fold(left, copies), fold(right, copies), tolerance)
     if tolerance:
         return lanczos.top(right.apply, left.apply, left.diagonal(), tolerance)
     if isinstance(left, Diagonal):
@@ -56,21 +83,3 @@ def top_of_product(left: Operator, right: Operator, tolerance: float = 0.0) -> f
         return Dense(right.dense() * roots * roots[:, None]).top()
     factor = (left if isinstance(left, Dense) else Dense(left.dense())).factor
     return Dense(factor.T @ right.dense() @ factor).top()
-
-
-_KINDS = Diagonal, Dense, LowRank, Blend
-
-
-def kind_of(operator: Operator) -> tuple[int, Floats] | None:
-    """Its kind's number and its floats; None if it can only be applied where it is."""
-    if isinstance(operator, Blend) and isinstance(operator.inner, LowRank):
-        return _KINDS.index(Blend), np.append(operator.inner.pack(), operator.weights)
-    if isinstance(operator, Diagonal | Dense | LowRank):
-        return _KINDS.index(type(operator)), operator.pack()
-    return None
-
-
-def unpack(kind: int, packed: Floats, dimension: int) -> Operator:
-    if _KINDS[kind] is Blend:
-        return Blend(LowRank.unpack(packed[:-2], dimension), *packed[-2:])
-    return (Diagonal, Dense.from_triangle, LowRank.unpack)[kind](packed, dimension)

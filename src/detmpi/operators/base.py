@@ -39,9 +39,9 @@ class Explicit(Operator):
     @abstractmethod
     def scaled(self, factor: float) -> Explicit: ...
 
-    @abstractmethod
     def shifted(self, diagonal: Floats) -> Explicit:
-        """A + diag(diagonal)."""
+        """A + diag(diagonal), for the kinds that serve as a model of L."""
+        raise NotImplementedError(f"a shifted {type(self).__name__} has no closed form")
 
     @abstractmethod
     def inverse(self) -> Explicit: ...
@@ -63,6 +63,8 @@ class Explicit(Operator):
 
 
 class Blend(Operator):
+    """own·A + diagonal·diag(A)."""
+
     def __init__(self, inner: Operator, own: float, diagonal: float) -> None:
         self.inner, self.weights, self.dimension = inner, (own, diagonal), inner.dimension
         self._diagonal = inner.diagonal()
@@ -73,3 +75,14 @@ class Blend(Operator):
 
     def diagonal(self) -> Floats:
         return sum(self.weights) * self._diagonal
+
+
+class Sum(Operator):
+    def __init__(self, first: Operator, second: Operator) -> None:
+        self.first, self.second, self.dimension = first, second, first.dimension
+
+    def apply(self, vectors: Floats) -> Floats:
+        return self.first.apply(vectors) + self.second.apply(vectors)
+
+    def diagonal(self) -> Floats:
+        return self.first.diagonal() + self.second.diagonal()
