@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ class Channel:
     """`uplink` and `downlink` are the payload bytes that this rank has handed over and received.
 
     The server's own clients count like any other, though their bytes cross no wire.
+    `client_bytes` is what the mean client would have sent and received on a link of its own.
     """
 
     def __init__(self, group: Group, name: str, clients: int) -> None:
@@ -31,15 +33,21 @@ class Channel:
         self.local_clients = int(self._counts[group.rank])
         self.first_client = int(self._counts[: group.rank].sum())
         self.uplink = self.downlink = 0
+        self._by_each = self._by_one = 0  # bytes that every client moved, and that just one did
         self._comm = group.communicator(name)
         # The ranks that host one client more than the rest.
         self._fuller = clients % group.size
         self._fuller_comm = group.communicator(f"{name}-fuller", self._fuller)
         self._inbox: Array = np.empty((0, 0))
 
+    @property
+    def client_bytes(self) -> Fraction:
+        return self._by_each + Fraction(self._by_one, self.clients)
+
     def broadcast(self, buffer: Array) -> None:
         self._comm.Bcast(buffer)
         self.downlink += buffer.nbytes
+        self._by_each += buffer.nbytes
 
     def inbox(self, rows: Array) -> Array:
         """A reused buffer with a row like these for every client."""
@@ -58,6 +66,7 @@ class Channel:
         else:
             self._comm.Gather(rows, inbox)
         self.uplink += rows.nbytes
+        self._by_each += rows.nbytes // len(rows)
         return inbox
 
     def scatter(self, values: Floats | None) -> Floats:
@@ -65,6 +74,7 @@ class Channel:
         mine = np.empty(self.local_clients)
         self._comm.Scatterv([values, self._counts] if self.is_server else None, mine)
         self.downlink += mine.nbytes
+        self._by_each += mine.itemsize
         return mine
 
     def consult(
@@ -72,6 +82,7 @@ class Channel:
     ) -> Floats:
         """Send the server's vector to one client, and bring back `answer(its place, vector)`."""
         rank = int(np.searchsorted(np.cumsum(self._counts), client, side="right"))
+        self._by_one += 2 * vector.nbytes
         if rank == self._comm.rank:
             if rank:
                 self._comm.Recv(vector, 0)
@@ -101,6 +112,7 @@ class Channel:
             part = self._reduce(comm, np.ascontiguousarray(contribution))
             if self.is_server:
                 total += part
+        self._by_each += contribution.nbytes
         return total / self.clients
 
     def _reduce(self, comm: Any, buffer: Array) -> Any:

@@ -12,7 +12,11 @@ import numpy as np
 
 from detmpi import operators
 from detmpi.arrays import Floats
+from detmpi.curvature.local import local_shape
 from detmpi.curvature.minima import minimise
+from detmpi.curvature.scale import Variance, largest_step, top_with_noise
+from detmpi.curvature.scale import root as root
+from detmpi.curvature.singular import nonzero
 from detmpi.curvature.survey import Survey
 from detmpi.errors import InputError
 from detmpi.operators import Diagonal, Explicit, Operator, lanczos, top_of_product
@@ -42,10 +46,13 @@ class Shape:
 
 
 class Remote(Operator):
-    """mean w_i L_i, which stays with the clients: each product is a pass over the network."""
+    """mean w_i L_i, which stays with the clients: each product is a pass over the network.
+
+    Of a repeated L it is one block.
+    """
 
     def __init__(self, curvature: Curvature, weights: Floats | None) -> None:
-        self._curvature, self._weights, self.dimension = curvature, weights, curvature.dimension
+        self._curvature, self._weights, self.dimension = curvature, weights, curvature.survey.side
 
     def apply(self, vectors: Floats) -> Floats:
         if vectors.ndim > 1:
@@ -54,7 +61,7 @@ class Remote(Operator):
 
     def diagonal(self) -> Floats:
         if self._weights is None:
-            return self._curvature.diagonal()
+            return self._curvature.diagonal()[: self.dimension]
         return self._curvature.ask("mean_diagonal", None, self._weights)
 
 
@@ -64,9 +71,9 @@ class Curvature(ABC):
     tolerance = lanczos.TIGHT
     model_is_exact = True
 
-    def __init__(self, survey: Survey, estimated: bool = False) -> None:
-        self.survey, self.estimated = survey, estimated
-        self.dimension, self.layers = survey.dimension, survey.problem.layers
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.estimated, self.copies = survey, survey.estimated, survey.copies
+        self.dimension, self.layers = survey.problem.dimension, survey.problem.layers
         self.clients = survey.channel.clients
         self.identity = operators.identity(self.dimension)
 
@@ -79,7 +86,7 @@ class Curvature(ABC):
         return self.model()
 
     def weighted(self, weights: Floats | None) -> Operator:
-        return Remote(self, weights)
+        return operators.repeat(Remote(self, weights), self.copies)
 
     def ask(
         self, question: str, argument: Any = None, weights: Floats | None = None, number: int = 0
@@ -90,12 +97,14 @@ class Curvature(ABC):
 
     @once
     def diagonal(self) -> Floats:
-        return self.ask("mean_diagonal")
+        return np.tile(self.ask("mean_diagonal"), self.copies)
 
     @once
     def shape(self, name: str) -> Shape:
         if name == "identity":
             return Shape(name, self.identity)
+        if name == "local":
+            return Shape(name, local_shape(self.survey.smoothness(0)))
         if name == "inverse":
             return Shape(name, self.model().inverse(), model_reach=1.0)
         diagonal = self.diagonal() if name == "diag" else self._layer_tops()
@@ -115,9 +124,7 @@ class Curvature(ABC):
 
     @once
     def _reach(self, shape: Shape) -> float:
-        if (top := self._top(shape, None)) <= 0:
-            raise InputError("L is zero, so no step size is defined: the data has no features")
-        return 1 / top
+        return _reciprocal(self._top(shape, None))
 
     def _tolerance(self, shape: Shape) -> float:
         return lanczos.LOOSE if shape.is_trial else self.tolerance
@@ -148,7 +155,7 @@ class Curvature(ABC):
     def hold(self, shape: Shape) -> int:
         """Give W to every rank, once for all its uses, and tell where they keep it."""
         account = self.survey.ledger.account
-        self.ask("hold", shape.w, number=account)
+        self.survey.ask("hold", shape.w, number=account)
         return account
 
     def shape_tops(self, shape: Shape) -> Floats:
@@ -163,25 +170,48 @@ class Curvature(ABC):
         """mean ℓ_i · top(L⁻¹L_i)."""
         return float(np.mean(self.ells() * self.shape_tops(self.shape("inverse"))))
 
-    def scale(self, shape: Shape, weights: Floats) -> float:
-        """The largest γ with W⁻¹/γ ⪰ L + γM, where M = mean w_i L_i."""
-        if np.ptp(weights) == 0:
-            return root(weights[0], self.reach(shape))
-        if shape.name == "inverse" and self.model_is_exact:
-            return root(self._top(shape, weights), 1.0)
-        # φ(γ) = top(W(L + γM)) is nearly linear, so secants solve γφ(γ) = 1 in a few steps.
-        reach = shape.model_reach or self.reach(shape)
-        before, gamma = (0.0, 1 / reach), root(weights.mean(), reach)
-        for _ in range(30):
-            top = self._top(shape, 1 + gamma * weights)
-            # φ rises, so whichever of the two is smaller meets the condition.
-            safe = min(gamma, 1 / top)
-            if abs(gamma * top - 1) <= 3 * self._tolerance(shape):
-                break
-            slope = np.clip((top - before[1]) / (gamma - before[0]), 0, top / gamma)
-            level = top - slope * gamma
-            before, gamma = (gamma, top), 2 / (level + np.sqrt(level**2 + 4 * slope))
-        return float(safe)
+    def row_tops(self, norm: Operator) -> Floats:
+        """ρ_i = c·max aᵀAa over each client's rows a, where c bounds the loss's curvature."""
+        return self.ask("row_tops", norm)
+
+    def scale(
+        self,
+        shape: Shape,
+        weights: Floats,
+        downlink: Variance | None = None,
+        whitened: bool = False,
+    ) -> float:
+        """The largest γ with W⁻¹/γ ⪰ L + γM, where M = mean w_i L_i.
+
+        If the step is compressed with the variance map V = `downlink`, each matrix A on the right
+        becomes A + V(A), in whitened coordinates if `whitened`.
+        """
+        tolerance, even = self._tolerance(shape), np.ptp(weights) == 0
+        if downlink is None:
+            if even:
+                return root(weights[0], self.reach(shape))
+            if shape.name == "inverse" and self.model_is_exact:
+                return root(self._top(shape, weights), 1.0)
+            reach = shape.model_reach or self.reach(shape)
+            return largest_step(
+                lambda gamma: self._top(shape, 1 + gamma * weights),
+                reach,
+                weights.mean(),
+                tolerance,
+            )
+        bound = self._bound(shape, weights, whitened)
+
+        def top(gamma: float) -> float:
+            return top_with_noise(shape.w, bound(gamma), downlink, whitened, tolerance)
+
+        reach = _reciprocal(top(0.0))
+        if even:
+            return root(weights[0], reach)
+        return largest_step(top, reach, weights.mean(), tolerance)
+
+    def _bound(self, shape: Shape, weights: Floats, whitened: bool) -> Callable[[float], Operator]:
+        """γ ↦ L + γM."""
+        return lambda gamma: self.weighted(1 + gamma * weights if gamma else None)
 
     @once
     def minimum(self) -> float:
@@ -204,19 +234,7 @@ class Curvature(ABC):
         return self.minimum() - local
 
 
-def root(c: float, reach: float) -> float:
-    """The positive γ with γ + cγ² = reach."""
-    return float(2 * reach / (1 + np.sqrt(1 + 4 * c * reach)))
-
-
-def nonzero(diagonal: Floats) -> Floats:
-    if not diagonal.all():
-        raise singular(f"{np.sum(diagonal == 0)} features are zero in every row")
-    return diagonal
-
-
-def singular(detail: str) -> InputError:
-    return InputError(
-        f"L is singular ({detail}), and this step size needs its inverse. Use --reg above 0, "
-        "or a scalar method (gd, dcgd, marina, dasha)."
-    )
+def _reciprocal(top: float) -> float:
+    if top <= 0:
+        raise InputError("L is zero, so no step size is defined: the data has no features")
+    return 1 / top

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from fractions import Fraction
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ class Ledger:
 
     def __init__(self) -> None:
         self._costs: dict[int, Floats] = defaultdict(lambda: np.zeros(3))
+        self._trips: dict[int, int] = defaultdict(int)
+        self._client_bytes: dict[int, Fraction] = defaultdict(Fraction)
         self._known: dict[Hashable, tuple[Any, int]] = {}
         self._needs: list[set[int]] = [set()]
         self._open = [0]
@@ -28,6 +31,11 @@ class Ledger:
 
     def charge(self, account: int, seconds: float, uplink: int = 0, downlink: int = 0) -> None:
         self._costs[account] += seconds, uplink, downlink
+
+    def charge_trip(self, client_bytes: Fraction) -> None:
+        """On the server: one question and its answers, which cost the mean client that much."""
+        self._trips[self.account] += 1
+        self._client_bytes[self.account] += client_bytes
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._known:
@@ -48,7 +56,16 @@ class Ledger:
         """The accounts that a quantity drew on, its own included."""
         return frozenset(self._needs[self._known[key][1]])
 
+    def client_bytes(self, accounts: frozenset[int]) -> float:
+        """On the server: what the mean client would send and receive on a link of its own."""
+        return float(sum(self._client_bytes[account] for account in accounts))
+
+    def round_trips(self, accounts: frozenset[int]) -> int:
+        """On the server: how often it asked the clients, and waited."""
+        return sum(self._trips[account] for account in accounts)
+
     def cost(self, accounts: frozenset[int]) -> Floats:
+        """This rank's seconds, uplink bytes and downlink bytes."""
         return sum((self._costs[account] for account in accounts), np.zeros(3))
 
     def _charge_time(self) -> None:

@@ -1,27 +1,45 @@
 """The server's model of L: a dense matrix, diagonal plus low rank, or a number for each layer."""
 
-import warnings
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from detmpi import operators
 from detmpi.arrays import Floats
-from detmpi.curvature.base import Curvature, Shape, nonzero, once, singular
-from detmpi.operators import Dense, Diagonal, LowRank, Operator, lanczos
+from detmpi.curvature import eigenpairs
+from detmpi.curvature.base import Curvature, Shape, once
+from detmpi.curvature.singular import nonzero, singular
+from detmpi.operators import Dense, Diagonal, Explicit, Operator, fold, lanczos, repeat
 from detmpi.operators.base import Map
 
 
 class DenseCurvature(Curvature):
-    @once
-    def mean(self) -> Dense:
-        return Dense.from_triangle(self.ask("mean_matrix"), self.dimension)
+    """The server holds L itself."""
 
-    def model(self) -> Dense:
-        if (rank := self.mean().rank()) < self.dimension:
-            raise singular(f"rank {rank} of {self.dimension}")
-        return self.mean()
+    def _triangle(self, weights: Floats | None) -> Dense:
+        return Dense.from_triangle(self.ask("mean_matrix", None, weights), self.survey.side)
+
+    @once
+    def _block(self) -> Dense:
+        return self._triangle(None)
+
+    def mean(self) -> Operator:
+        return repeat(self._block(), self.copies)
+
+    def model(self) -> Explicit:
+        block = self._block()
+        if (rank := block.rank()) < block.dimension:
+            raise singular(f"rank {rank} of {block.dimension}")
+        return repeat(block, self.copies)
+
+    def _bound(self, shape: Shape, weights: Floats, whitened: bool) -> Callable[[float], Operator]:
+        if not (whitened or shape.model_reach) or shape.is_trial:
+            return super()._bound(shape, weights, whitened)
+        # L is here already, and one more triangle serves every γ.
+        mean = self._block().matrix
+        mixed = weights[0] * mean if np.ptp(weights) == 0 else self._triangle(weights).matrix
+        return lambda gamma: repeat(Dense(mean + gamma * mixed), self.copies)
 
 
 class LowRankCurvature(Curvature):
@@ -35,69 +53,42 @@ class LowRankCurvature(Curvature):
         return self.weighted(None)
 
     @once
-    def model(self) -> LowRank:
-        """The top r eigenpairs of L scaled to a unit diagonal, and the next eigenvalue."""
-        from scipy.sparse.linalg import eigsh
-
-        d, scales, mean = self.dimension, np.sqrt(nonzero(self.diagonal())), self.mean()
-        if d == 1:
-            return LowRank(scales, np.empty((0, 1)), np.empty(0), 1.0)
-        scaled = self._for_scipy(lambda v: mean.apply(v / scales) / scales)
-        count = min(self.rank + 1, d - 1)
-        # Any model keeps the guarantee, so rough eigenpairs will do.
-        values, vectors = eigsh(scaled, count, which="LA", v0=lanczos.start(d), tol=1e-2, rng=0)
-        if count == self.rank + 1:
-            rest, values, vectors = values[0], values[1:], vectors[:, 1:]
-        else:
-            rest = min(d - values.sum(), values[0])  # the trace is d
-        if rest <= 1e-12 * d:
-            raise singular(f"its rank is at most {self.rank}")
-        return LowRank(scales, np.ascontiguousarray(vectors.T), values, float(rest))
-
-    def _for_scipy(self, product: Map) -> Any:
-        from scipy.sparse.linalg import LinearOperator
-
-        return LinearOperator((self.dimension,) * 2, lambda v: product(v.ravel()), dtype=float)
+    def model(self) -> Explicit:
+        block = eigenpairs.low_rank_model(fold(self.mean(), self.copies), self.rank)
+        return repeat(block, self.copies)
 
     def _own_product(self, client: int, vector: Floats) -> Floats:
         return self.ask("own_product", vector, number=client)
 
-    def _each_client(self) -> list[Map]:
-        return [partial(self._own_product, client) for client in range(self.clients)]
+    def _each_client(self, solve: Callable[[Map], float]) -> Floats:
+        """A number for each client, which the server finds from products with its L_i."""
+        return np.array([solve(partial(self._own_product, i)) for i in range(self.clients)])
 
     def tops(self, norm: Operator) -> Floats:
-        if operators.kind_of(norm):
+        if operators.kind_of(block := fold(norm, self.copies)):
             return super().tops(norm)
-        diagonal = norm.diagonal()
-        return np.array(
-            [lanczos.top(own, norm.apply, diagonal, self.tolerance) for own in self._each_client()]
+        diagonal = block.diagonal()
+        return self._each_client(
+            lambda own: lanczos.top(own, block.apply, diagonal, self.tolerance)
         )
+
+    def _relative_top(self) -> Callable[[Map], tuple[float, float]]:
+        mean, w = fold(self.mean(), self.copies), fold(self.shape("inverse").w, self.copies)
+        return partial(eigenpairs.relative_top, mean=mean, w=w)
 
     @once
     def beta(self) -> float:
-        tops = [sum(self._relative_top(own)) for own in self._each_client()]
+        relative_top = self._relative_top()
+        with eigenpairs.quietly():
+            tops = self._each_client(lambda own: sum(relative_top(own)))
         # L ⪰ L_i/n.
         return float(np.mean(self.ells() * np.minimum(tops, self.clients)))
 
     @once
     def bottom(self) -> float:
         unit = 1 / self.shape("inverse").w.top()
-        return unit / self._relative_top(lambda v: unit * v)[0]
-
-    def _relative_top(self, product: Map) -> tuple[float, float]:
-        """top(L⁻¹A) from below, and its residual. Whitening by the model is the preconditioner."""
-        from scipy.sparse.linalg import cg, lobpcg
-
-        back, forth = self.shape("inverse").w.halves()
-        mean = self.mean()
-        a = self._for_scipy(lambda v: back(product(forth(v))))
-        b = self._for_scipy(lambda v: back(mean.apply(forth(v))))
-        with warnings.catch_warnings(action="ignore"):  # the residual below speaks for itself
-            start = lanczos.start(self.dimension)[:, None]
-            [value], vectors = lobpcg(a, start, b, tol=self.tolerance / 4, maxiter=200)
-        residual = a @ vectors[:, 0] - value * (b @ vectors[:, 0])
-        solved = cg(b, residual, rtol=0.1, maxiter=100)[0]
-        return float(value), float(2 * np.sqrt(abs(residual @ solved)))
+        with eigenpairs.quietly():
+            return unit / self._relative_top()(lambda v: unit * v)[0]
 
 
 class LayerCurvature(Curvature):

@@ -2,13 +2,13 @@
 
 from detmpi.comm.channel import Channel
 from detmpi.curvature.base import Curvature
+from detmpi.curvature.eigenpairs import DEFAULT_RANK
 from detmpi.curvature.models import DenseCurvature, LayerCurvature, LowRankCurvature
-from detmpi.curvature.survey import Survey
+from detmpi.curvature.survey import Survey, copies_of
 from detmpi.errors import InputError
 from detmpi.formatting import size
 from detmpi.problems.base import Problem
 
-DEFAULT_RANK = 8
 MOST_DENSE_FEATURES = 10_000
 _DENSE_MATRICES_A_RANK = 12  # L, W, their factors, one L_i and LAPACK's workspace
 _LOW_RANK_COPIES = 8  # of r + 10 vectors: the eigensolver's, the model's and a message's
@@ -18,7 +18,6 @@ _ALWAYS_DENSE = 128
 
 def choose(given: str | None, problem: Problem, clients: int, memory: int) -> str:
     """What was asked for, if it can work here; otherwise what suits the size and the problem."""
-    d = problem.dimension
     if not problem.has_smoothness and given not in (None, "estimate"):
         raise InputError(
             f"--smoothness {given} needs a closed form for L, and this problem has none; use "
@@ -26,6 +25,7 @@ def choose(given: str | None, problem: Problem, clients: int, memory: int) -> st
         )
     if given == "estimate" or not problem.has_smoothness:
         return "estimate"
+    d = problem.dimension // copies_of(problem)
     needed = _DENSE_MATRICES_A_RANK * 8 * d**2
     fits = d <= MOST_DENSE_FEATURES and needed <= memory
     if given is None:
@@ -60,9 +60,9 @@ def _rank(smoothness: str) -> int:
 def curvature_for(smoothness: str, problem: Problem, channel: Channel) -> Curvature:
     estimated = smoothness == "estimate"
     if estimated and len(problem.layers) > 1:
-        return LayerCurvature(Survey(problem, channel), estimated)
+        return LayerCurvature(Survey(problem, channel, estimated))
     if smoothness == "dense" or (estimated and _is_cheap(problem.dimension, channel.clients)):
-        return DenseCurvature(Survey(problem, channel), estimated)
-    curvature = LowRankCurvature(Survey(problem, channel, dense=False), estimated)
+        return DenseCurvature(Survey(problem, channel, estimated))
+    curvature = LowRankCurvature(Survey(problem, channel, estimated, dense=False))
     curvature.rank = _rank(smoothness) or DEFAULT_RANK
     return curvature

@@ -1,0 +1,58 @@
+"""The largest step that a matrix inequality allows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from detmpi import operators
+from detmpi.operators import Dense, Diagonal, Explicit, Operator, top_of_product
+
+Variance = Callable[[Operator], Operator]  # a compressor's V, with E‖C(v) − v‖²_A ≤ ‖v‖²_V(A)
+
+
+def root(c: float, reach: float) -> float:
+    """The positive γ with γ + cγ² = reach."""
+    return float(2 * reach / (1 + np.sqrt(1 + 4 * c * reach)))
+
+
+def largest_step(
+    top: Callable[[float], float], reach: float, slope: float, tolerance: float
+) -> float:
+    """The largest γ with γ·φ(γ) ≤ 1, for a rising φ = `top` near (1 + slope·γ)/reach.
+
+    φ is nearly linear, so secants need a few steps.
+    """
+    before, gamma = (0.0, 1 / reach), root(slope, reach)
+    for _ in range(30):
+        value = top(gamma)
+        # φ rises, so whichever of the two is smaller meets the condition.
+        safe = min(gamma, 1 / value)
+        if abs(gamma * value - 1) <= 3 * tolerance:
+            break
+        slope = np.clip((value - before[1]) / (gamma - before[0]), 0, value / gamma)
+        level = value - slope * gamma
+        before, gamma = (gamma, value), 2 / (level + np.sqrt(level**2 + 4 * slope))
+    return float(safe)
+
+
+def top_with_noise(
+    w: Explicit, bound: Operator, variance: Variance, whitened: bool, tolerance: float
+) -> float:
+    """top(W·Ã), where Ã = A + V(A) is what A = `bound` becomes when the step is compressed.
+
+    A whitened step is compressed in the coordinates where W = FFᵀ is I and A is FᵀAF.
+    """
+    if not whitened:
+        return top_of_product(w, operators.plus(bound, variance(bound)), tolerance)
+    copies = operators.copies_in(w, bound)
+    shape, block = operators.fold(w, copies), operators.fold(bound, copies)
+    seen: Operator
+    if isinstance(block, Dense):
+        back = shape.halves()[0]
+        seen = Dense(back(back(block.matrix).T))
+    elif isinstance(block, Diagonal) and isinstance(shape, Diagonal):
+        seen = Diagonal(block.entries * shape.entries, block.dimension)
+    else:  # the diagonal of FᵀAF would take d products; top(WA)·I lies above it
+        seen = Diagonal(top_of_product(shape, block, tolerance), block.dimension)
+    seen = operators.repeat(seen, copies)
+    return operators.fold(operators.plus(seen, variance(seen)), copies).top()
