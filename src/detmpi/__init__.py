@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from detmpi.config import Config
     from detmpi.job.job import train
     from detmpi.job.summary import Outcome, RunSummary
-    from detmpi.methods.base import Method, Network
+    from detmpi.methods.base import Method
+    from detmpi.methods.network import Network
     from detmpi.problems.user import Client
     from detmpi.sketches.base import Draw, Sketch
     from detmpi.store.reader import Result, Run, read
@@ -28,7 +29,8 @@ _HOMES = {
     "conform": "tools.conformance",
     "train": "job.job",
     **dict.fromkeys(["Draw", "Sketch"], "sketches.base"),
-    **dict.fromkeys(["Method", "Network"], "methods.base"),
+    "Method": "methods.base",
+    "Network": "methods.network",
     **dict.fromkeys(["Outcome", "RunSummary"], "job.summary"),
     **dict.fromkeys(["Result", "Run", "read"], "store.reader"),
 }

@@ -13,6 +13,7 @@ from detmpi.curvature.options import CurvatureOptions
 from detmpi.data.options import DataOptions
 from detmpi.data.sizes import MOST_FEATURES
 from detmpi.errors import InputError
+from detmpi.exchange import EXCHANGES
 from detmpi.methods.catalogue import METHODS
 from detmpi.options import (
     POSITIVE,
@@ -69,7 +70,7 @@ class RunOptions:
         valid=between(3, 1000))
     exchange: str | Sequence[str] = option(
         "gather", str, Affects.RUN, "how messages travel", sweep=True,
-        choices=("gather", "reduce", "relay"))
+        choices=tuple(EXCHANGES))
     wire: str | Sequence[str] = option(
         "float64", str, Affects.RUN, "the numbers in a round's messages", sweep=True,
         choices=("float64", "float32"))

@@ -12,7 +12,7 @@ from detmpi.engine.meter import Meter
 from detmpi.engine.observer import Block, Observer
 from detmpi.engine.signals import StopRequest
 from detmpi.errors import PluginError
-from detmpi.exchange.network import Gathering
+from detmpi.exchange.network import TimedNetwork
 from detmpi.methods.base import Method
 
 BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
@@ -21,11 +21,12 @@ BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
 @dataclass
 class Loop:
     method: Method
-    network: Gathering
+    network: TimedNetwork
     meter: Meter
     observer: Observer
     group: Group
     stop: StopRequest
+    trusted: bool  # not to change its gradients in place, so that observation may reuse them
     rounds: int
     index: int  # of the next iterate
     seconds: float = 0.0
@@ -44,9 +45,7 @@ class Loop:
                 # Blocks grow with the run, so a short one is not much overrun.
                 count = min(affordable, self.observer.capacity, 8 * count, self.index // 2 + 8)
                 count = max(1, min(count, self.rounds + 1 - self.index))
-                block = self.observer.reduce(
-                    self.network.take_tallies(), self.meter.take(), self.stop.made
-                )
+                block = self.observer.reduce(self.meter.take(), self.stop.made)
                 count = self.group.share(count if block and goes_on(block) else 0)
         self.seconds += perf_counter() - loop_started
 
@@ -63,7 +62,8 @@ class Loop:
                 end_round()
                 if k < 2:  # refuse now what would fail at the first checkpoint
                     state_of(method, self.observer.clients_here)
-                record(method.x, network.true_gradients(method.x))
+                known = self.trusted and method.x is network.last_point
+                record(method.x, network.last_gradients if known else None, network.tallies())
         except PluginError as error:
             raise PluginError(f"round {k}: {error}") from None
         self.index += count

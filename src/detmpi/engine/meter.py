@@ -7,7 +7,7 @@ import numpy as np
 
 from detmpi import native
 from detmpi.arrays import Floats
-from detmpi.comm.channel import Channel
+from detmpi.comm.rounds import Collectives
 from detmpi.store.layout import BYTES_UP, COSTS, PHASES
 
 _OBSERVE = len(PHASES)
@@ -36,7 +36,7 @@ class Stopwatch:
 
 
 class Meter:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Collectives) -> None:
         self._channel = channel
         self._bytes_before = channel.uplink, channel.downlink
         self._stopwatch = native.kernels.Stopwatch() if native.kernels else Stopwatch()

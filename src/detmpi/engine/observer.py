@@ -33,11 +33,15 @@ class Observer:
         self._sums = np.empty((self.capacity, problem.dimension))
         self.clients_here = problem.clients
         self._ones = np.ones(problem.clients)
+        self._tallies: list[tuple[float, int]] = []
         self._losses: list[float] = []
         self._iterates: list[Floats] = []
 
-    def record(self, x: Floats, gradients: Floats) -> None:
-        """`gradients` are the problem's last ones, at x."""
+    def record(self, x: Floats, gradients: Floats | None, tallies: tuple[float, int]) -> None:
+        """`gradients` are the problem's last ones, if they were taken at x."""
+        if gradients is None:
+            gradients = self._problem.gradients(x)
+        self._tallies.append(tallies)
         if len(gradients) == 1:
             self._sums[len(self._losses)] = gradients
         else:
@@ -45,12 +49,13 @@ class Observer:
         self._losses.append(self._problem.last_loss())
         self._iterates.append(x.copy())  # a method may change it in place
 
-    def reduce(self, tallies: Floats, costs: Floats, stop_requested: bool) -> Block | None:
+    def reduce(self, costs: Floats, stop_requested: bool) -> Block | None:
         count = len(self._losses)
         gradients = self._channel.reduce(self._sums[:count])
         totals = self._channel.reduce(np.array([*self._losses, stop_requested], dtype=float))
         all_costs = self._channel.gather(costs.reshape(1, -1))
         iterates, self._iterates, self._losses = self._iterates, [], []
+        tallies, self._tallies = np.array(self._tallies), []
         if not self._channel.is_server:
             return None
         by_round = all_costs.reshape(-1, *costs.shape).transpose(1, 0, 2)

@@ -11,6 +11,7 @@ import numpy as np
 from detmpi.arrays import Array
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
+from detmpi.comm.rounds import Collectives
 from detmpi.data.shards import Shards
 from detmpi.engine import checkpoint
 from detmpi.engine.history import History
@@ -18,10 +19,11 @@ from detmpi.engine.loop import Loop
 from detmpi.engine.meter import Meter
 from detmpi.engine.observer import Block, Observer
 from detmpi.engine.signals import StopRequest
-from detmpi.exchange.network import EXCHANGES
+from detmpi.exchange.network import TimedNetwork
 from detmpi.job.objectives import Objective
 from detmpi.job.plan import RunSpec
 from detmpi.job.steps import Steps
+from detmpi.methods.catalogue import METHODS
 from detmpi.store.layout import PHASES, Node
 from detmpi.store.spool import Series
 
@@ -32,7 +34,7 @@ class Runner:
         spec: RunSpec,
         objective: Objective,
         steps: Steps,
-        channels: tuple[Channel, Channel],
+        channels: tuple[Collectives, Channel],
         group: Group,
         stop: StopRequest,
     ) -> None:
@@ -42,15 +44,17 @@ class Runner:
         self._observed_before = self._observation.uplink
         transforms, self._setup = steps.install(spec)
         meter, problem = Meter(channel), objective.problem
-        network = EXCHANGES[spec.exchange](
-            spec, problem, transforms, channel, meter, int(objective.rows_per_client.sum())
+        network = TimedNetwork(
+            spec, problem, objective.rows_per_client, transforms, channel, meter.enter
         )
         observer = Observer(problem, self._observation, group.size, spec.clients)
         method = self._method = spec.recipe.recursion()
         method.x, method.p = problem.start(), spec.p or nan
         # NumPy multiplies by an array of no dimensions twice as fast as by a float.
         method.omega, method.momentum = network.omega, np.array(steps.of(spec).momentum)
-        self._loop = Loop(method, network, meter, observer, group, stop, spec.rounds, 0)
+        self._loop = Loop(
+            method, network, meter, observer, group, stop, spec.method in METHODS, spec.rounds, 0
+        )
 
     def open_history(
         self, series: Series, earlier: Node | None, test: Shards | None, is_trial: bool

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from detmpi import native
-from detmpi.arrays import Floats
-from detmpi.comm.channel import Channel
-from detmpi.engine.meter import Meter
-from detmpi.job.plan import RunSpec
-from detmpi.methods.catalogue import METHODS
+from detmpi.arrays import Array, Floats
+from detmpi.comm.channel import clients_per_rank
+from detmpi.comm.rounds import Collectives, Senders
+from detmpi.errors import PluginError
+from detmpi.exchange import EXCHANGES
+from detmpi.methods.network import Message
+from detmpi.operators.base import Map
 from detmpi.problems.base import Problem
 from detmpi.randomness import Purpose, child, stream
-from detmpi.sketches.base import Draw, Message, Sketch, Whole
-from detmpi.store.layout import COMPRESS, DOWNLINK, GRADIENT, SERVER, UPLINK
+from detmpi.sketches import catalogue
+from detmpi.sketches.base import Draw, Sketch
+from detmpi.store.layout import COMPRESS, GRADIENT, SERVER
 
 DRAWS_A_ROUND = 2**16
 _FLOAT64 = np.dtype(float)
@@ -25,144 +30,172 @@ _child = native.kernels.child if native.kernels else child
 
 @dataclass(frozen=True)
 class Transforms:
-    """The step D in two factors: what clients apply to gradients, and the server to its g."""
+    """The step D = γW in factors, each applied where it is named. None is the identity."""
 
-    clients: Callable[[Floats], Floats] | None
-    server: Callable[[Floats], Floats] | None
+    gamma: float
+    on_gradients: Map | None = None  # by the clients, before they compress
+    on_server: Map | None = None
 
 
-class Gathering:
-    """Implements methods.base.Network. A method's own arithmetic counts to the running phase."""
+class TimedNetwork:
+    """Implements methods.network.Network. A method's own arithmetic counts as computing."""
 
     def __init__(
         self,
-        spec: RunSpec,
+        spec: Any,
         problem: Problem,
+        rows_per_client: Array,
         transforms: Transforms,
-        channel: Channel,
-        meter: Meter,
-        rows: int,
+        collectives: Collectives,
+        enter: Callable[[int], None],
     ) -> None:
-        self._rows = rows
-        self._tallies: list[list[float]] = []
-        self._problem, self._channel, self._enter = problem, channel, meter.enter
-        self._on_clients, self._on_server = transforms.clients, transforms.server
-        self._sketch = spec.build_sketch(problem.dimension)
+        self._spec, self._problem, self._enter = spec, problem, enter
+        self._exchange = EXCHANGES[spec.exchange](collectives, enter, spec.clients, spec.wire)
+        self._sends_steps = not self._exchange.every_rank_serves
+        self.gamma, self.clients = transforms.gamma, spec.clients
+        self.is_server = self._exchange.is_server
+        self._on_gradients, self._on_server = transforms.on_gradients, transforms.on_server
+        counts = clients_per_rank(spec.clients, collectives.ranks)
+        self._everyone = Senders(counts, collectives.rank)
+        self._usual_shape = problem.clients, problem.dimension
+        self._sketches: dict[tuple[str, int], Sketch] = {}
+        self._sketch = self._sketch_for(spec.sketch, problem.dimension)
+        self._whole = self._sketch_for("none", problem.dimension)
         self.omega = self._sketch.omega
-        self._trusted = spec.method in METHODS  # not to change its gradients in place
-        self._whole = Whole(problem.dimension)
         self._wire = np.dtype(spec.wire)
         self._narrow = self._wire is not _FLOAT64
         self._move = np.empty(problem.dimension, self._wire)
         self._sketch_stream = stream(spec.seed, Purpose.SKETCH, spec.repeat)
         self._coin_stream = stream(spec.seed, Purpose.COIN, spec.repeat)
-        self._no_draw = Draw(0, channel.first_client)
-        self._unknown = np.zeros(problem.dimension)
-        self._sketches = self._coins = 0
-        self._last_point = self._last_gradients = np.empty(0)
+        self._draws = self._coins = 0
+        self._all_rows, self.rows_read = int(rows_per_client.sum()), 0
+        self.evaluated = False
+        self.last_point: Floats | None = None
+        self.last_gradients = np.empty(0)
 
     def begin_round(self, index: int) -> None:
-        self._sketches = self._coins = index * DRAWS_A_ROUND
-        self._tally = [0.0, 0.0]
-        self._tallies.append(self._tally)
+        self._draws = self._coins = index * DRAWS_A_ROUND
         self._enter(COMPRESS)
 
-    def take_tallies(self) -> Floats:
-        tallies, self._tallies = self._tallies, []
-        return np.array(tallies)
-
-    def true_gradients(self, x: Floats) -> Floats:
-        """For observation: the built-in methods have just evaluated them, and a user's may not."""
-        return (
-            self._last_gradients
-            if self._trusted and x is self._last_point
-            else self._problem.gradients(x)
-        )
-
-    def step(self, x: Floats, g: Floats) -> Floats:
-        # Sending the move, not the iterate, keeps x in full precision on a narrow wire.
-        move = self._move
-        if self._channel.is_server:
-            self._enter(SERVER)
-            move[:] = g if self._on_server is None else self._on_server(g)
-        self._enter(DOWNLINK)
-        self._channel.broadcast(move)
-        self._tally[0] += move.nbytes
-        return x - move
+    def tallies(self) -> tuple[float, int]:
+        """A client's bytes and the rows read, since the last call."""
+        exchange = self._exchange
+        tallies = exchange.client_bytes, self.rows_read
+        exchange.client_bytes = self.rows_read = 0
+        return tallies
 
     def gradients(self, x: Floats) -> Floats:
         self._enter(GRADIENT)
-        rows = self._last_gradients = self._problem.gradients(x)
-        self._last_point = x
-        self._tally[1] += self._rows
+        if x.shape == self._move.shape:
+            rows = self.last_gradients = self._problem.gradients(x)
+            self.last_point = x
+        else:
+            rows = self._problem.sampled_gradients(self._points(x), np.arange(len(x)), None)
+            self.last_point = None
+        self.rows_read += self._all_rows
+        self.evaluated = True
         self._enter(COMPRESS)
-        return rows if self._on_clients is None else self._on_clients(rows)
+        return rows if self._on_gradients is None else self._on_gradients(rows)
 
-    def compress(self, rows: Floats) -> Message:
-        draw = Draw(_child(self._sketch_stream, self._sketches), self._channel.first_client)
-        self._sketches += 1
-        return self._message(self._sketch, rows, draw)
+    def _points(self, x: Floats) -> Floats:
+        if x.shape != self._usual_shape:
+            raise PluginError(
+                f"net.gradients takes a point of shape {self._move.shape} or one for each client, "
+                f"{self._usual_shape}, not the shape {x.shape}"
+            )
+        return np.ascontiguousarray(x, float)
 
-    def whole(self, rows: Floats) -> Message:
-        return self._message(self._whole, rows, self._no_draw)
+    def values(self) -> Floats:
+        if self.last_point is None:
+            raise PluginError("net.values() must follow net.gradients(x) at one point for all")
+        self._enter(GRADIENT)
+        values = self._problem.last_values()
+        self._enter(COMPRESS)
+        return values
 
-    def _message(self, sketch: Sketch, rows: Floats, draw: Draw) -> Message:
+    def compress(self, rows: Floats, *, sketch: str | None = None) -> Message:
+        draw = Draw(_child(self._sketch_stream, self._draws), self._everyone.first)
+        self._draws += 1
+        if sketch is None and rows.shape == self._usual_shape:
+            return self._encoded(self._sketch, rows, draw, self._narrow)
+        return self._reshaped(sketch or self._spec.sketch, rows, draw, self._narrow)
+
+    def whole(self, rows: Floats, *, exact: bool = False) -> Message:
+        draw, narrow = Draw(0, self._everyone.first), self._narrow and not exact
+        if np.shape(rows) == self._usual_shape:
+            return self._encoded(self._whole, rows, draw, narrow)
+        return self._reshaped("none", np.asarray(rows), draw, narrow)
+
+    def _encoded(self, sketch: Sketch, rows: Floats, draw: Draw, narrow: bool) -> Message:
         payload = sketch.encode(rows, draw)
-        if self._narrow and payload.dtype is _FLOAT64:
+        if narrow and payload.dtype is _FLOAT64:
             payload = payload.astype(self._wire)
         return Message(sketch, payload, draw)
 
-    def average(self, message: Message) -> Floats:
-        self._enter(UPLINK)
-        self._tally[0] += message.payload[0].nbytes
-        messages = self._channel.gather(message.payload)
+    def _reshaped(self, name: str, rows: Floats, draw: Draw, narrow: bool) -> Message:
+        """A message whose part for a client is a number, or an array of any shape."""
+        count, length = self._everyone.own, prod(rows.shape[1:])
+        if rows.shape[:1] != (count,) or not length:
+            raise PluginError(
+                f"a message needs a row for each of this rank's {count} clients, not the shape "
+                f"{rows.shape}"
+            )
+        flat = np.ascontiguousarray(rows, float).reshape(count, length)
+        message = self._encoded(self._sketch_for(name, length), flat, draw, narrow)
+        message.shape = None if rows.ndim == 2 else rows.shape[1:]
+        return message
+
+    def _sketch_for(self, name: str, length: int) -> Sketch:
+        """A sparsifier keeps the same share of a message of any length."""
+        if (name, length) not in self._sketches:
+            spec, d = self._spec, self._problem.dimension
+            tau = -(-(spec.tau or d) * length // d)
+            self._sketches[name, length] = catalogue.build(
+                name, length, tau, spec.clients, spec.wire
+            )
+        return self._sketches[name, length]
+
+    def average(self, message: Message, *more: Message) -> Any:
+        if not more:
+            mean = self._exchange.up(message, self._everyone)
+            return mean if message.shape is None else mean.reshape(message.shape)[()]
+        messages = message, *more
+        means = self._exchange.up_together(messages, self._everyone)
+        return tuple(
+            mean if sent.shape is None else mean.reshape(sent.shape)[()]
+            for sent, mean in zip(messages, means, strict=True)
+        )
+
+    def direction(self, g: Floats) -> Floats:
         self._enter(SERVER)
-        # The server's first client is client 0, so its own draw is the draw of the whole batch.
-        return self._unknown if messages is None else message.sketch.mean(messages, message.draw)
+        return g if self._on_server is None else self._on_server(g)
+
+    def step(self, x: Floats, g: Floats) -> Floats:
+        if self.is_server:
+            self._enter(SERVER)
+            g = g if self._on_server is None else self._on_server(g)
+        return x - self._sent_down(g)
+
+    def move(self, x: Floats, move: Floats) -> Floats:
+        return x + self._sent_down(move)
+
+    def _sent_down(self, move: Floats) -> Floats:
+        # Sending the move, not the iterate, keeps x in full precision on a narrow wire.
+        if not self._sends_steps:
+            return move
+        if self.is_server:
+            self._move[:] = move
+        self._exchange.down(self._move)
+        return self._move
+
+    def broadcast(self, values: Array) -> Array:
+        given = np.asarray(values)
+        buffer = np.array(given, self._wire if given.dtype == _FLOAT64 else None, order="C")
+        if self._sends_steps:
+            self._exchange.down(buffer.reshape(-1).view(np.uint8))
+        return buffer.astype(given.dtype, copy=False)[()]
 
     def coin(self, p: float) -> bool:
         word = _child(self._coin_stream, self._coins)
         self._coins += 1
         return (word >> 11) * 2.0**-53 < p
-
-
-class Reducing(Gathering):
-    """Uncompressed messages are added up on their way, so the server receives one vector."""
-
-    def average(self, message: Message) -> Floats:
-        if not isinstance(message.sketch, Whole):
-            return super().average(message)
-        own = np.add.reduce(message.payload)
-        self._enter(UPLINK)
-        self._tally[0] += own.nbytes
-        total = self._channel.reduce(own)
-        self._enter(SERVER)
-        return self._unknown if total is None else np.asarray(total, float) / self._channel.clients
-
-
-class Relaying(Gathering):
-    """The server passes on the messages, or their mean if that is smaller. Every rank steps."""
-
-    def step(self, x: Floats, g: Floats) -> Floats:
-        self._enter(SERVER)
-        return x - (g if self._on_server is None else self._on_server(g))
-
-    def average(self, message: Message) -> Floats:
-        channel, mean = self._channel, self._move
-        if channel.clients * message.payload[0].nbytes >= mean.nbytes:
-            mean[:] = super().average(message)
-            self._enter(DOWNLINK)
-            channel.broadcast(mean)
-            self._tally[0] += mean.nbytes
-            return mean.astype(float)
-        self._enter(UPLINK)
-        channel.gather(message.payload)
-        self._enter(DOWNLINK)
-        messages = channel.inbox(message.payload)
-        channel.broadcast(messages)
-        self._tally[0] += message.payload[0].nbytes + messages.nbytes
-        self._enter(SERVER)
-        return message.sketch.mean(messages, Draw(message.draw.key, 0))
-
-
-EXCHANGES = {"gather": Gathering, "reduce": Reducing, "relay": Relaying}

@@ -10,6 +10,7 @@ from typing import Any
 from detmpi import native
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
+from detmpi.comm.rounds import Collectives
 from detmpi.config import Config
 from detmpi.curvature import smoothness
 from detmpi.engine.observer import Block
@@ -53,7 +54,8 @@ class Job:
         self.data = Data(self.config, group)
         self.done: set[str] = group.on_server(self._take_over)
         counts = sorted({setting.clients for setting in wanted})
-        self.channels = {count: Channel(group, "rounds", count) for count in counts}
+        self.channels = {count: Channel(group, "setup", count) for count in counts}
+        self.collectives = Collectives(group)
         self.observation = Channel(group, "observation", group.size)
         self.objectives = objectives(self.config, self.data, wanted, self.channels, group)
         problem, memory = self.objectives[wanted[0]].problem, limits.memory_per_rank(group)
@@ -65,7 +67,7 @@ class Job:
                 self.config.smoothness, problem, max(counts), memory
             )
         self.pending = {name: spec for name, spec in self.specs.items() if name not in self.done}
-        self.steps = self._find_steps({count: Channel(group, "setup", count) for count in counts})
+        self.steps = self._find_steps(self.channels)
         self._stopping, self._due = False, monotonic() + self.config.checkpoint_every
         if group.is_server:
             self._introduce()
@@ -140,7 +142,7 @@ class Job:
     def _run_one(self, name: str, spec: RunSpec, marks: dict[str, Any]) -> None:
         if self._stopping:
             raise _Stopped
-        group, channels = self.group, (self.channels[spec.clients], self.observation)
+        group, channels = self.group, (self.collectives, self.observation)
         runner = Runner(
             spec,
             self.objectives[spec.setting],

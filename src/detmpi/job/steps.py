@@ -12,6 +12,7 @@ from detmpi.comm.group import Group
 from detmpi.curvature.base import Curvature, Shape
 from detmpi.curvature.optimal import optimal_shape
 from detmpi.errors import InputError, PluginError
+from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
 from detmpi.job.plan import RunSpec
 from detmpi.methods.catalogue import METHODS
@@ -92,7 +93,11 @@ class Steps:
             rounds = spec.rounds if spec.recipe.needs_gap else None
             key = rule, spec.shape, spec.sketch, spec.tau, spec.p, spec.eps2, rounds
             shape, rate = ledger.once(key, solve)
-            everywhere = spec.whiten or spec.recipe.clients_apply_step or spec.exchange == "relay"
+            everywhere = (
+                spec.whiten
+                or spec.recipe.clients_apply_step
+                or EXCHANGES[spec.exchange].every_rank_serves
+            )
             return shape, rate, curvature.hold(shape) if everywhere else None
 
         try:
@@ -122,12 +127,12 @@ class Steps:
         gamma = step.gamma * spec.step_multiplier
         if spec.whiten:
             whiten, unwhiten = self.shape(spec).halves()
-            transforms = Transforms(whiten, lambda g: unwhiten(gamma * g))
+            transforms = Transforms(gamma, whiten, lambda g: unwhiten(gamma * g))
         elif spec.recipe.clients_apply_step:
-            transforms = Transforms(self.shape(spec).scaled(gamma).apply, None)
-        elif self._group.is_server or spec.exchange == "relay":
-            transforms = Transforms(None, self.shape(spec).scaled(gamma).apply)
+            transforms = Transforms(gamma, self.shape(spec).scaled(gamma).apply)
+        elif self._group.is_server or EXCHANGES[spec.exchange].every_rank_serves:
+            transforms = Transforms(gamma, None, self.shape(spec).scaled(gamma).apply)
         else:
-            transforms = Transforms(None, None)
+            transforms = Transforms(gamma)
         own = np.array([perf_counter() - started, 0, 0])
         return transforms, self._survey.ledger.cost(step.accounts) + own

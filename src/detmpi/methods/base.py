@@ -2,30 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from detmpi.arrays import Floats
-from detmpi.sketches.base import Message
-
-
-class Network(Protocol):
-    def step(self, x: Floats, g: Floats) -> Floats:
-        """x − Dg from the server's g, made known to every client."""
-
-    def gradients(self, x: Floats) -> Floats:
-        """∇f_i(x), a row for each client, times the clients' matrix if the method has one."""
-
-    def compress(self, rows: Floats) -> Message:
-        """S_i of each row, with a fresh draw."""
-
-    def whole(self, rows: Floats) -> Message:
-        """Each row uncompressed."""
-
-    def average(self, message: Message) -> Floats:
-        """Send the messages. Their mean is the server's: use it only to build the g of a step."""
-
-    def coin(self, p: float) -> bool:
-        """True with probability p, the same for all clients."""
+from detmpi.methods.network import Network
 
 
 class Method(ABC):

@@ -1,6 +1,7 @@
 import numpy as np
 
-from detmpi.methods.base import Method, Network
+from detmpi.methods.base import Method
+from detmpi.methods.network import Network
 
 
 class Dasha(Method):

@@ -1,4 +1,5 @@
-from detmpi.methods.base import Method, Network
+from detmpi.methods.base import Method
+from detmpi.methods.network import Network
 
 
 class Marina(Method):

@@ -1,0 +1,66 @@
+"""What a method sees of the world: its clients' gradients, and messages up and down."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from detmpi.arrays import Array, Floats
+from detmpi.sketches.base import Draw, Sketch
+
+
+class Message:
+    """What each of a rank's clients is about to send."""
+
+    __slots__ = ("draw", "payload", "shape", "sketch")
+
+    def __init__(self, sketch: Sketch, payload: Array, draw: Draw) -> None:
+        self.sketch, self.payload, self.draw = sketch, payload, draw
+        self.shape: tuple[int, ...] | None = None  # of a client's part, if that is no vector
+
+    def add_to(self, rows: Floats, weight: float | Floats = 1.0) -> None:
+        """Add to each client's row `weight` times what the server will decode from its message."""
+        if self.shape is None:
+            self.sketch.add(self.payload, self.draw, rows, float(weight))
+        else:
+            rows += weight * self.sketch.decode(self.payload, self.draw).reshape(-1, *self.shape)
+
+
+class Network(Protocol):
+    """Every rank runs the same method, and must make the same calls in the same order."""
+
+    gamma: float  # of the step D = γW, with any multiplier
+    clients: int  # n, on all ranks together
+    is_server: bool  # whether the results of `average` and `direction` are true here
+
+    def gradients(self, x: Floats) -> Floats:
+        """∇f_i(x), a row for each client, times the clients' matrix if the method has one.
+
+        `x` is one point, or a row for each client.
+        """
+
+    def values(self) -> Floats:
+        """f_i at the point of the last `gradients`, a number for each client."""
+
+    def compress(self, rows: Floats, *, sketch: str | None = None) -> Message:
+        """S_i of each row, with a fresh draw. `sketch` names another compressor than the run's."""
+
+    def whole(self, rows: Floats, *, exact: bool = False) -> Message:
+        """Each row uncompressed. An `exact` one is not narrowed by the run's wire."""
+
+    def average(self, message: Message, *more: Message) -> Any:
+        """Send the messages, and give their mean; of several, a tuple. Only the server has it."""
+
+    def direction(self, g: Floats) -> Floats:
+        """Dg, on the server."""
+
+    def step(self, x: Floats, g: Floats) -> Floats:
+        """x − Dg from the server's g, made known to every client."""
+
+    def move(self, x: Floats, move: Floats) -> Floats:
+        """x + the server's move, made known to every client."""
+
+    def broadcast(self, values: Array) -> Array:
+        """The server's array, on every rank. The others pass one of its shape and type."""
+
+    def coin(self, p: float) -> bool:
+        """True with probability p, the same for all clients."""
