@@ -85,6 +85,18 @@ def test_the_local_shape_is_client_zeros_and_costs_nothing_until_it_is_sent(d, m
     np.testing.assert_allclose(curvature.survey.held[held].dense(), expected, atol=1e-10)
 
 
+@pytest.mark.parametrize(("d", "m"), [(6, 20), (600, 30)])
+def test_the_scaled_local_shape_follows_a_change_of_units(d, m):
+    rows, units = grams(2, d, m)[0].rows, np.geomspace(1e-4, 1e4, d)
+    plain, stretched = (
+        curvature_of([Gram(csr_array(rows * unit), 0.1, 0)], "dense").shape("local-scaled").w
+        for unit in (1.0, units)
+    )
+    np.testing.assert_allclose(units[:, None] * stretched.dense() * units, plain.dense(), atol=1e-9)
+    signs = curvature_of([Gram(rows.sign(), 0.1, 0.02)], "dense")
+    np.testing.assert_allclose(*(signs.shape(name).w.dense() for name in ("local", "local-scaled")))
+
+
 def test_the_local_shape_inverts_a_singular_matrix():
     shape = curvature_of([Dense(np.diag([2.0, 0]))], "dense").shape("local")
     np.testing.assert_allclose(shape.w.diagonal(), 0.5)

@@ -51,14 +51,15 @@ def test_lanczos_finds_a_lone_eigenvalue_above_a_million_others():
 def test_woodbury_and_repeated_operators_behave_as_their_matrices():
     rows = RNG.normal(size=(5, D)) * (RNG.random((5, D)) < 0.5)
     rows[4] = rows[0]
-    wide = Woodbury.of(csr_array(rows), 0.3, 2.0).inverse()
-    inverse = np.linalg.inv(2 * (rows.T @ rows + 0.3 * np.eye(D)))
+    wide = Woodbury.of(csr_array(rows), SCALES).inverse()
+    inverse = np.linalg.inv(rows.T @ rows + np.diag(SCALES))
     for operator, matrix in (wide, inverse), (Repeated(LOW, 3), np.kron(np.eye(3), MATRIX)):
         (back, forth), eye = operator.halves(), np.eye(len(matrix))
         for ours, expected in [
             (operator.apply(eye[1]), matrix[1]),
             (operator.diagonal(), matrix.diagonal()),
             (operator.inverse().scaled(3).dense(), 3 * np.linalg.inv(matrix)),
+            (operator.inverse().diagonal(), np.linalg.inv(matrix).diagonal()),
             (operator.log_det(), np.linalg.slogdet(matrix)[1]),
             (forth(back(eye)), matrix),
             (operator.blend(-0.1, 2).dense(), 2 * np.diag(matrix.diagonal()) - 0.1 * matrix),

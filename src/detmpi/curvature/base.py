@@ -12,7 +12,7 @@ import numpy as np
 
 from detmpi import operators
 from detmpi.arrays import Floats
-from detmpi.curvature.local import local_shape
+from detmpi.curvature.local import local_shape, scaled_local_shape
 from detmpi.curvature.minima import minimise
 from detmpi.curvature.scale import Variance, largest_step, top_with_noise
 from detmpi.curvature.scale import root as root
@@ -105,6 +105,9 @@ class Curvature(ABC):
             return Shape(name, self.identity)
         if name == "local":
             return Shape(name, local_shape(self.survey.smoothness(0)))
+        if name == "local-scaled":
+            own = self.identity if self.estimated else self.survey.smoothness(0)
+            return Shape(name, scaled_local_shape(own))
         if name == "inverse":
             return Shape(name, self.model().inverse(), model_reach=1.0)
         diagonal = self.diagonal() if name == "diag" else self._layer_tops()

@@ -1,8 +1,10 @@
-"""The `local` shape: a matrix near L that the server has for nothing, since it hosts client 0."""
+"""Shapes that cost no traffic: the server hosts client 0, so it has a matrix near L for nothing."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from detmpi import operators
+from detmpi.arrays import Floats
 from detmpi.curvature.eigenpairs import DEFAULT_RANK, low_rank_model
 from detmpi.errors import InputError
 from detmpi.operators import Dense, Explicit, Operator
@@ -26,19 +28,38 @@ def local_shape(own: Operator) -> Explicit:
             "the local shape is made from client 0's smoothness, and that is zero. Use --reg above "
             "0, or another --shape"
         )
-    model = _of_rows(block) if isinstance(block, Gram) else _of_matrix(block)
+    ones = np.ones(block.dimension)
+    model = _of_rows(block, ones) if isinstance(block, Gram) else _of_matrix(block)
     return operators.repeat(model.inverse(), copies)
 
 
-def _of_rows(own: Gram) -> Explicit:
-    rows, weight, d = own.rows, own.weight, own.dimension
+def scaled_local_shape(own: Operator) -> Explicit:
+    """As `local_shape`, with μI taken in each column's own unit. Without rows, W = I."""
+    copies = operators.copies_in(own)
+    block = operators.fold(own, copies)
+    if not isinstance(block, Gram) or not block.rows.data.any():
+        return operators.identity(own.dimension)
+    return operators.repeat(_of_rows(block, _squared_units(block.rows)).inverse(), copies)
+
+
+def _squared_units(rows: csr_array) -> Floats:
+    """The mean square of each column's non-zero entries; their median where it has none."""
+    squares, d = rows.data**2, rows.shape[1]
+    counts = np.bincount(rows.indices, squares > 0, d)
+    units = np.bincount(rows.indices, squares, d) / np.maximum(counts, 1)
+    return np.where(counts > 0, units, np.median(units[counts > 0]))
+
+
+def _of_rows(own: Gram, squared_units: Floats) -> Explicit:
+    rows, weight, count = own.rows, own.weight, own.rows.shape[0]
+    trace = weight * np.sum(rows.data**2 / squared_units[rows.indices])
     if min(rows.shape) > MOST_SPELLED_OUT:  # too large both ways: take evenly spaced rows
-        weight *= rows.shape[0] / MOST_SPELLED_OUT
-        rows = rows[np.linspace(0, rows.shape[0] - 1, MOST_SPELLED_OUT).astype(int)]
-    shift = own.shift + weight * np.sum(rows.data**2) / (4 * rows.shape[0])
-    if d <= max(rows.shape[0], _ALWAYS_DENSE):
-        return Dense(Gram(rows, weight, shift).dense())
-    return Woodbury.of(rows, shift / weight, weight)
+        rows = rows[np.linspace(0, count - 1, MOST_SPELLED_OUT).astype(int)]
+        weight, count = weight * count / MOST_SPELLED_OUT, MOST_SPELLED_OUT
+    diagonal = own.shift + trace / (4 * count) * squared_units
+    if own.dimension <= max(count, _ALWAYS_DENSE):
+        return Dense(Gram(rows, weight, 0).dense()).shifted(diagonal)
+    return Woodbury.of(np.sqrt(weight) * rows, diagonal)
 
 
 def _of_matrix(own: Operator) -> Explicit:

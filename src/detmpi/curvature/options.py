@@ -12,7 +12,7 @@ class CurvatureOptions:
     # fmt: off
     shape: str | Sequence[str] = option(
         "inverse", str, Affects.STEP, "the matrix W of a det- method's step", sweep=True,
-        choices=("identity", "diag", "inverse", "optimal", "layerwise", "local"))
+        choices=("identity", "diag", "inverse", "optimal", "layerwise", "local", "local-scaled"))
     smoothness: str | None = option(
         None, str, Affects.STEP, "dense, lowrank:RANK or estimate (default: by size and problem)",
         valid=(re.compile("dense|estimate|lowrank:[1-9][0-9]{0,5}").fullmatch,

@@ -21,6 +21,11 @@ class Gram(Operator):
         squares = np.bincount(self.rows.indices, self.rows.data**2, self.dimension)
         return self.weight * squares + self.shift
 
+    def blend(self, own: float, diagonal: float) -> Operator:
+        if diagonal:
+            return super().blend(own, diagonal)
+        return Gram(self.rows, own * self.weight, own * self.shift)
+
     def dense(self) -> Floats:
         rows, d = self.rows, self.dimension
         if rows.nnz > rows.shape[0] * d / 20:  # BLAS beats a sparse product long before half full

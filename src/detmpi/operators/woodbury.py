@@ -1,4 +1,4 @@
-"""A function of AᵀA for a wide sparse A, through the small matrix AAᵀ."""
+"""A diagonal plus AᵀA, and its inverse, for a wide sparse A: through the small matrix AAᵀ."""
 
 from __future__ import annotations
 
@@ -12,89 +12,107 @@ from detmpi.arrays import Floats
 from detmpi.operators.base import Explicit, Map
 
 
-@dataclass(frozen=True, eq=False)
-class _Spectrum:
-    """AAᵀ = V·diag(λ)·Vᵀ, without the eigenvalues that are zero."""
+class _Rows:
+    """The powers of I + AᵀA, each of which is I + AᵀKA for some m×m core K."""
 
-    rows: csr_array
-    columns: csr_array  # Aᵀ
-    values: Floats
-    vectors: Floats
+    def __init__(self, matrix: csr_array) -> None:
+        self.matrix, self.columns = matrix, csr_array(matrix.T)
+        self._cores: dict[float, Floats] = {}
+
+    def _small(self) -> Floats:
+        """I + AAᵀ."""
+        return (self.matrix @ self.columns).toarray() + np.eye(self.matrix.shape[0])
+
+    @cached_property
+    def _factor(self) -> Floats:
+        return np.linalg.cholesky(self._small())
+
+    def log_det(self) -> float:
+        return float(2 * np.log(self._factor.diagonal()).sum())
+
+    def core(self, power: float) -> Floats:
+        if power not in self._cores:
+            self._cores[power] = np.asfortranarray(self._core(power))
+        return self._cores[power]
+
+    def _core(self, power: float) -> Floats:
+        from scipy.linalg.lapack import dpotri
+
+        if power == 1:
+            return np.eye(self.matrix.shape[0])
+        if power == -1:
+            lower = dpotri(self._factor, lower=True)[0]
+            return -(lower + np.tril(lower, -1).T)
+        values, vectors = np.linalg.eigh(self._small())
+        excess = np.maximum(values - 1, 1e-30)
+        return vectors * (np.expm1(power * np.log1p(excess)) / excess) @ vectors.T
+
+    def apply(self, vectors: Floats, power: float) -> Floats:
+        from scipy.linalg.blas import dsymv
+
+        core, seen = self.core(power), self.matrix @ vectors.T
+        # Reading one triangle halves the time.
+        mixed = dsymv(1.0, core, seen) if vectors.ndim == 1 else core @ seen
+        return vectors + (self.columns @ mixed).T
 
 
 @dataclass(eq=False)
 class Woodbury(Explicit):
-    """factor·(AᵀA + shift·I)^power, where A has m rows: O(nnz + m²) a product."""
+    """diag(s)·(I + AᵀA)^±1·diag(s), where A has m rows: O(nnz + m²) a product."""
 
-    spectrum: _Spectrum
-    shift: float
-    factor: float = 1.0
-    power: float = 1.0
+    scales: Floats
+    rows: _Rows
+    power: float
 
     def __post_init__(self) -> None:
-        self.dimension = self.spectrum.rows.shape[1]
+        self.dimension = len(self.scales)
 
     @classmethod
-    def of(cls, rows: csr_array, shift: float, factor: float = 1.0, power: float = 1.0) -> Woodbury:
-        values, vectors = np.linalg.eigh((rows @ rows.T).toarray())
-        kept = values > values[-1] * len(values) * np.finfo(float).eps
-        spectrum = _Spectrum(rows, csr_array(rows.T), values[kept], vectors[:, kept])
-        return cls(spectrum, shift, factor, power)
+    def of(cls, rows: csr_array, diagonal: Floats) -> Woodbury:
+        """rowsᵀ·rows + diag(diagonal)."""
+        scales = np.sqrt(diagonal)
+        return cls(scales, _Rows(csr_array(rows * (1 / scales))), 1)
+
+    def pack(self) -> Floats:
+        rows = self.rows.matrix
+        numbers = rows.shape[0], self.power
+        return np.concatenate([numbers, self.scales, rows.indptr, rows.indices, rows.data])
 
     @classmethod
     def unpack(cls, packed: Floats, dimension: int) -> Woodbury:
-        count, *numbers = packed[:4]
-        starts, rest = np.split(packed[4:], [int(count) + 1])
+        count, power = int(packed[0]), packed[1]
+        scales, starts, rest = np.split(packed[2:], [dimension, dimension + count + 1])
         indices, data = np.split(rest, 2)
         parts = data, indices.astype(int), starts.astype(int)
-        return cls.of(csr_array(parts, shape=(int(count), dimension)), *numbers)
-
-    def pack(self) -> Floats:
-        rows = self.spectrum.rows
-        numbers = rows.shape[0], self.shift, self.factor, self.power
-        return np.concatenate([numbers, rows.indptr, rows.indices, rows.data])
-
-    @property
-    def _rest(self) -> float:
-        """The eigenvalue of all directions that no row has."""
-        return float(self.factor * self.shift**self.power)
-
-    @cached_property
-    def _core(self) -> Floats:
-        """K, with this operator = rest·I + AᵀKA."""
-        values, vectors = self.spectrum.values, self.spectrum.vectors
-        gains = self._rest * np.expm1(self.power * np.log1p(values / self.shift)) / values
-        return vectors * gains @ vectors.T
+        return cls(scales, _Rows(csr_array(parts, shape=(count, dimension))), power)
 
     def apply(self, vectors: Floats) -> Floats:
-        rows, columns = self.spectrum.rows, self.spectrum.columns
-        return self._rest * vectors + (columns @ (self._core @ (rows @ vectors.T))).T
+        return self.scales * self.rows.apply(self.scales * vectors, self.power)
+
+    def halves(self) -> tuple[Map, Map]:
+        return (
+            lambda vectors: self.rows.apply(self.scales * vectors, self.power / 2),
+            lambda vectors: self.scales * self.rows.apply(vectors, self.power / 2),
+        )
 
     def diagonal(self) -> Floats:
         return self._diagonal
 
     @cached_property
     def _diagonal(self) -> Floats:
-        columns, step = self.spectrum.columns, max(1, 2**21 // len(self._core))
+        columns = self.rows.columns
+        if self.power == 1:
+            return self.scales**2 * (1 + (columns * columns).sum(axis=1))
+        core = self.rows.core(self.power).T
+        step = max(1, 2**21 // len(core))
         pieces = (columns[start : start + step] for start in range(0, self.dimension, step))
-        return self._rest + np.concatenate([(p * (p @ self._core)).sum(axis=1) for p in pieces])
-
-    def _eigenvalues(self) -> Floats:
-        values = np.pad(self.spectrum.values, (0, self.dimension - len(self.spectrum.values)))
-        return self.factor * (values + self.shift) ** self.power
-
-    def top(self) -> float:
-        return float(self._eigenvalues().max())
+        return self.scales**2 * (1 + np.concatenate([(p * (p @ core)).sum(axis=1) for p in pieces]))
 
     def log_det(self) -> float:
-        return float(np.log(self._eigenvalues()).sum())
+        return float(2 * np.log(self.scales).sum() + self.power * self.rows.log_det())
 
     def scaled(self, factor: float) -> Woodbury:
-        return replace(self, factor=factor * self.factor)
+        return replace(self, scales=np.sqrt(factor) * self.scales)
 
     def inverse(self) -> Woodbury:
-        return replace(self, factor=1 / self.factor, power=-self.power)
-
-    def halves(self) -> tuple[Map, Map]:
-        root = replace(self, factor=self.factor**0.5, power=self.power / 2)
-        return root.apply, root.apply
+        return replace(self, scales=1 / self.scales, power=-self.power)
