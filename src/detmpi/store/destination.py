@@ -4,80 +4,128 @@ import contextlib
 import glob
 import os
 import secrets
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 from detmpi.errors import InputError, WriteError
 
 ABANDONED_SECONDS = 3600
+PathName = str | os.PathLike[str]
 
 
 class Destination:
-    def __init__(self, out: str | os.PathLike[str] | None, replace: bool, advice: str = "") -> None:
-        """Refuse now a path that could not be written at the end."""
+    """`path` is the name as given, and `target` the file itself, behind any symbolic links."""
+
+    def __init__(
+        self, out: PathName | None, replace: bool, advice: str = "", inputs: Iterable[PathName] = ()
+    ) -> None:
+        """Refuse now a path that could not be written at the end, or that is one of the inputs."""
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.path = Path("results", f"{stamp}.h5") if out is None else Path(out).expanduser()
+        self.moves: list[str] = []  # why `path` is no longer the one that was asked for
         try:
-            if self.path.exists() and not self.path.is_file():
-                raise InputError(f"{self.path} is a folder or device; name a file")
-            if self.path.exists() and not replace:
-                raise InputError(
-                    f"{self.path} exists; choose another --out, or pass --force{advice}"
-                )
-            self._ours = _identity(self.path)
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            probe = self._draft(secrets.token_hex(4))
-            probe.touch()
-            probe.unlink()
+            self.target = Path(os.path.realpath(self.path))
+            self._ours = identity(self.target)
+            if self.path.exists():
+                self._refuse_to_lose(replace, advice, inputs)
+            _probe(self.target)
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from None
         self._drop_abandoned_drafts()
 
-    def _draft(self, token: str) -> Path:
-        return self.path.with_name(f".{self.path.name[:100]}.{token}.partial")
+    def _refuse_to_lose(self, replace: bool, advice: str, inputs: Iterable[PathName]) -> None:
+        if not self.path.is_file():
+            raise InputError(f"{self.path} is a folder or device; name a file")
+        for name in inputs:
+            with contextlib.suppress(OSError, RuntimeError):  # it may be a name, and no path
+                if self.path.samefile(Path(name).expanduser()):
+                    raise InputError(f"{self.path} is an input, and will not be overwritten")
+        if not replace:
+            raise InputError(f"{self.path} exists; choose another --out, or pass --force{advice}")
 
     def _drop_abandoned_drafts(self) -> None:
         """A job that is killed while it writes leaves one."""
-        for draft in self.path.parent.glob(f".{glob.escape(self.path.name[:100])}.*.partial"):
+        for draft in self.target.parent.glob(f".{glob.escape(_short(self.target))}.*.partial"):
             with contextlib.suppress(OSError):
                 if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
                     draft.unlink()
 
+    def secure_folder(self) -> None:
+        """Make the folder again if it has vanished. If that fails, move to one that works."""
+        if os.access(self.target.parent, os.W_OK | os.X_OK) and self.target.parent.is_dir():
+            return
+        for folder in self.target.parent, Path(), Path("~"), Path(tempfile.gettempdir()):
+            with contextlib.suppress(OSError, RuntimeError):
+                target = folder.expanduser().resolve() / self.target.name
+                _probe(target)
+                if target != self.target:
+                    self._move(_unique(target), f"the folder of {self.path} is gone or closed")
+                return
+
     def publish(self, write: Callable[[BinaryIO], object]) -> Path:
         """If another job has written the path meanwhile, both files are kept, and `path` moves."""
-        draft = self._draft(secrets.token_hex(4))
+        self.secure_folder()
+        draft = _draft(self.target)
         try:
             with draft.open("xb+") as file:
                 write(file)
                 file.flush()
                 os.fsync(file.fileno())
-            written = _identity(draft)
+            written = identity(draft)
             while not self._claim(draft):
-                self.path = self.path.with_stem(f"{self.path.stem}-{secrets.token_hex(4)}")
-                self._ours = None
+                self._move(_unique(self.target), f"another job wrote {self.path}")
             self._ours = written
         except OSError as error:
             raise WriteError(self.path, error) from None
         finally:
-            draft.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                draft.unlink()
         return self.path
 
     def _claim(self, draft: Path) -> bool:
         # A link fails if the name is taken, so two jobs that start together cannot both win.
         with contextlib.suppress(OSError):
-            self.path.hardlink_to(draft)
+            self.target.hardlink_to(draft)
             return True
-        if _identity(self.path) not in (None, self._ours):
+        if identity(self.target) not in (None, self._ours):
             return False
-        draft.replace(self.path)
+        draft.replace(self.target)
         return True
 
+    def _move(self, target: Path, reason: str) -> None:
+        self.path = self.target = target
+        self._ours = None
+        self.moves.append(f"{reason}; this one goes to {target}")
 
-def _identity(path: Path) -> tuple[int, int, int] | None:
+
+def identity(path: Path) -> tuple[int, int, int] | None:
+    """It changes when the file is replaced or edited."""
     try:
         found = path.stat()
     except FileNotFoundError:
         return None
     return found.st_ino, found.st_mtime_ns, found.st_size
+
+
+def _short(path: Path) -> str:
+    """Its name, with room for additions within a file system's 255 bytes."""
+    return os.fsencode(path.name)[:200].decode(errors="ignore")
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{_short(path)}.{secrets.token_hex(4)}.partial")
+
+
+def _unique(path: Path) -> Path:
+    short = path.with_name(_short(path))
+    return short.with_stem(f"{short.stem}-{secrets.token_hex(4)}")
+
+
+def _probe(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft(path)
+    draft.touch()
+    draft.unlink()
