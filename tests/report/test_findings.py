@@ -6,7 +6,6 @@ import pytest
 from support import OURS, contents
 
 from detmpi.cli.main import main
-from detmpi.store import reader
 from detmpi.store.layout import PHASES
 
 
@@ -15,7 +14,7 @@ def entries(found):
 
 
 def test_costs_to_the_target_are_those_in_the_file(result, report, monkeypatch):
-    monkeypatch.setattr(reader, "SLAB_BYTES", 900)
+    monkeypatch.setattr("detmpi.store.run.SLAB_BYTES", 900)
     found = entries(report(result, "--target", 1e-7))
     expected = []
     for name, run in contents(result).items():

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     from detmpi.store.spool import Series
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A file gets the lowest that can hold it
 OBSERVED = ("loss", "grad_norm2", "grad_norm2_d")
 TALLIES = ("client_bytes", "rows_read")  # of a round, and the same on any number of ranks
 VALUES = (*OBSERVED, *TALLIES)
 PHASES = ("gradient", "compress", "uplink", "server", "downlink")
 COSTS = (*(f"seconds/{phase}" for phase in PHASES), "bytes/uplink", "bytes/downlink")
 GRADIENT, COMPRESS, UPLINK, SERVER, DOWNLINK, BYTES_UP, BYTES_DOWN = range(len(COSTS))
+SECONDS = slice(len(PHASES))
+BUSY = slice(GRADIENT, COMPRESS + 1)  # a client's own work, with no waiting in it
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,11 @@ class Node:
     arrays: dict[str, Any]
     series: Series | None = None
 
+    @property
+    def nbytes(self) -> int:
+        arrays = sum(np.asarray(array).nbytes for array in self.arrays.values())
+        return arrays + (self.series.nbytes if self.series else 0)
+
 
 def unit(path: str) -> str:
     if "seconds" in path:
@@ -32,6 +42,21 @@ def unit(path: str) -> str:
     if path.endswith(("uplink", "downlink", "memory", "bytes")):
         return "B"
     return "1"
+
+
+def kind(path: str) -> type:
+    """Of a series."""
+    return np.int64 if "bytes/" in path or path.endswith("_rank") else np.float64
+
+
+def arrays_checksum(arrays: dict[str, Any]) -> int:
+    """Of the numbers that a run would go on from."""
+    checksum = 0
+    for path in sorted(arrays):
+        if (values := np.asarray(arrays[path])).dtype.kind in "biuf":
+            checksum = zlib.crc32(f"{path}{values.shape}".encode(), checksum)
+            checksum = zlib.crc32(values.ravel().data, checksum)
+    return checksum
 
 
 def layer_multipliers(run: dict[str, Any]) -> tuple[float, ...] | None:

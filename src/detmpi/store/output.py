@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detmpi.store.destination import Destination
-from detmpi.store.layout import Node
+from detmpi.errors import InputError
+from detmpi.store.destination import Destination, PathName
+from detmpi.store.layout import Node, arrays_checksum
 from detmpi.store.options import OutputOptions
+from detmpi.store.shelf import Shelf
 from detmpi.store.spool import Spool
 
 if TYPE_CHECKING:
-    from detmpi.store.reader import Result
+    from detmpi.store.reader import Result, Run
 
 
 class Output:
-    def __init__(self, config: OutputOptions) -> None:
+    def __init__(self, config: OutputOptions, inputs: Iterable[PathName] = ()) -> None:
         from detmpi.store.reader import read  # spares the other ranks h5py
 
-        self._destination = Destination(config.out, config.force or config.resume, " or --resume")
-        self.spool = Spool(self.path)
+        replace = config.force or config.resume
+        self._destination = Destination(config.out, replace, " or --resume", inputs)
+        self._shelf = Shelf(self._destination)
+        self.spool = Spool(self._destination.target)
         self.runs: dict[str, Node] = {}
         self.allocations: list[Node] = []
         self.earlier: Result | None = None
@@ -31,19 +36,48 @@ class Output:
     def path(self) -> Path:
         return self._destination.path
 
+    def take_moves(self) -> list[str]:
+        """Why `path` has changed since the last call, if it has."""
+        moves, self._destination.moves = self._destination.moves, []
+        return moves
+
     def take_over(self, earlier: Result, ranks: int) -> None:
         """Carry its runs over. The unfinished one goes last, with room for this many ranks."""
         self.allocations = earlier.allocations()
         for run in sorted(earlier.runs.values(), key=lambda run: run.status == "interrupted"):
-            series = self.spool.series(max(run.ranks, ranks * (run.status == "interrupted")))
-            for _, values, costs in run.slabs():
-                series.append(values, costs)
-            self.runs[run.name] = Node(run.attributes, run.small_arrays(), series)
+            series = self.spool.series(run.ranks, run.summarised, run.attributes["max_rounds"])
+            series.carry_over(run)
+            series.widen(ranks if run.status == "interrupted" else 0)
+            node = self.runs[run.name] = Node(run.attributes, _checked_arrays(run), series)
+            self._shelf.note(run.name, node, run.source.path)
         earlier.close()
 
     def publish(self, root: dict[str, Any], system: Node, data: Node) -> Path:
+        """A finished job is one file. An interrupted one may link to its finished runs."""
         from detmpi.store.writer import write_result
 
         groups = {"system": system, "data": data}
         groups |= {f"allocations/{i}": node for i, node in enumerate([*self.allocations, system])}
-        return self._destination.publish(partial(write_result, root, groups, self.runs))
+        ended = {
+            n: run for n, run in self.runs.items() if run.attributes["status"] != "interrupted"
+        }
+        self._destination.secure_folder()
+        aimed_at = self._destination.target
+        linked = self._shelf.set_aside(ended) if root["status"] == "interrupted" else {}
+        self._destination.publish(partial(write_result, root, groups, self.runs, elsewhere=linked))
+        if linked and self._destination.target != aimed_at:
+            return self.publish(root, system, data)  # with a folder of its own
+        self._shelf.keep_only(linked)
+        return self.path
+
+
+def _checked_arrays(run: Run) -> dict[str, Any]:
+    """An edit through HDF5 takes the file's seal away, so the state has a checksum of its own."""
+    arrays, damaged = run.small_arrays(), f"{run.source.path} is damaged: the run {run.name}"
+    if run.status == "interrupted":
+        for needed in "checkpoint/", "allocations":
+            if not any(path.startswith(needed) for path in arrays):
+                raise InputError(f"{damaged} has no {needed.rstrip('/')}")
+    if run.arrays_checksum not in (None, arrays_checksum(arrays)):
+        raise InputError(f"{damaged} is not as it was written")
+    return arrays

@@ -5,13 +5,20 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.arrays import Array, Floats
 from detmpi.errors import WriteError
-from detmpi.store.layout import COSTS, VALUES
+from detmpi.store import summary
+from detmpi.store.layout import COSTS, VALUES, kind
+from detmpi.store.summary import Clock, Profile
+
+if TYPE_CHECKING:
+    from detmpi.store.run import Run
 
 SLAB_BYTES = 2**22
 
@@ -20,24 +27,36 @@ class Spool:
     """A file without a name: a killed job leaves nothing behind."""
 
     def __init__(self, result: Path) -> None:
-        self.result = result
-        self.file = tempfile.TemporaryFile(dir=result.parent)  # noqa: SIM115
+        self._result = result
+        self._file = tempfile.TemporaryFile(dir=result.parent)  # noqa: SIM115
 
-    def series(self, ranks: int) -> Series:
-        """Start a series. Only the newest one may grow."""
-        return Series(self, ranks)
+    def series(self, ranks: int, summarised: bool = False, most_rounds: int = 0) -> Series:
+        return Summarised(self, ranks, most_rounds) if summarised else Series(self, ranks)
+
+    def write(self, rows: Floats) -> int:
+        """Tells where they start."""
+        try:
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(np.ascontiguousarray(rows).data)
+            self._file.flush()
+        except OSError as error:
+            raise WriteError(self._result, error) from None
+        return offset
+
+    def read(self, offset: int, count: int, width: int) -> Floats:
+        self._file.seek(offset)
+        return np.frombuffer(self._file.read(8 * count * width)).reshape(count, width)
 
 
 class Series:
     """One run's rounds: a row of values and of every rank's costs for each iterate."""
 
+    cost_paths: tuple[str, ...] = COSTS
+
     def __init__(self, spool: Spool, ranks: int) -> None:
-        self.ranks = ranks
-        self._file, self._result = spool.file, spool.result
-        self._offset = self._file.seek(0, os.SEEK_END)
+        self._spool = spool
+        self._extents: list[tuple[int, int, int]] = []  # offset, rows, width
         self._length = 0
-        self._width = len(VALUES) + ranks * len(COSTS)
-        self.slab_rounds = max(1, SLAB_BYTES // (8 * self._width))
         self.cost_totals = np.zeros((ranks, len(COSTS)))
         self.value_totals_before_last = np.zeros(len(VALUES))
         self.first_values = self.last_values = np.zeros(len(VALUES))
@@ -45,28 +64,115 @@ class Series:
     def __len__(self) -> int:
         return self._length
 
+    @property
+    def ranks(self) -> int:
+        """The most of any allocation."""
+        return len(self.cost_totals)
+
+    @property
+    def cost_shape(self) -> tuple[int, ...]:
+        """Of one of `cost_paths` in one round."""
+        return (self.ranks,)
+
+    @property
+    def slab_rounds(self) -> int:
+        return max(1, SLAB_BYTES // (8 * len(self.cost_paths) * prod(self.cost_shape)))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(8 * count * width for _, count, width in self._extents)
+
+    def widen(self, ranks: int) -> None:
+        """Make room for going on with this many ranks."""
+        self.cost_totals = np.pad(self.cost_totals, ((0, max(0, ranks - self.ranks)), (0, 0)))
+
     def append(self, values: Floats, costs: Floats) -> None:
-        """Add [rounds, 5] values and [rounds, ranks, 7] costs; ranks beyond those get zeros."""
-        if missing := self.ranks - costs.shape[1]:
-            costs = np.pad(costs, ((0, 0), (0, missing), (0, 0)))
-        try:
-            self._file.seek(0, os.SEEK_END)
-            self._file.write(np.hstack([values, costs.reshape(len(values), -1)]).tobytes())
-            self._file.flush()
-        except OSError as error:
-            raise WriteError(self._result, error) from None
-        if not self._length:
-            self.first_values = values[0]
+        """Add [rounds, VALUES] and [rounds, ranks, COSTS], of the ranks that there are now."""
+        self._store(values, self._rows_for(costs))
+        self.cost_totals[: costs.shape[1]] += costs.sum(axis=0)
+
+    def _rows_for(self, costs: Floats) -> Floats:
+        return costs.reshape(len(costs), -1)
+
+    def _store(self, values: Floats, rows: Floats) -> None:
+        count, width = len(values), len(VALUES) + rows.shape[1]
+        offset = self._spool.write(np.hstack([values, rows]))
+        if self._extents:
+            last_offset, last_count, last_width = self._extents[-1]
+            if (last_width, last_offset + 8 * last_count * width) == (width, offset):
+                offset, count = last_offset, last_count + count
+                self._extents.pop()
+        else:
+            self.first_values = values[0].copy()
+        self._extents.append((offset, count, width))
         self._length += len(values)
-        self.cost_totals += costs.sum(axis=0)
         self.value_totals_before_last += self.last_values + values[:-1].sum(axis=0)
-        self.last_values = values[-1]
+        self.last_values = values[-1].copy()
+
+    def carry_over(self, run: Run) -> None:
+        for _, values, costs in run.slabs():
+            self.append(values, costs)
+
+    def arrays(self) -> dict[str, Array]:
+        """What it stores beside its rows."""
+        return {}
 
     def slabs(self) -> Iterator[tuple[slice, Floats, Floats]]:
-        """What was appended, as (rounds, values, costs) in pieces of bounded size."""
-        self._file.seek(self._offset)
-        for start in range(0, self._length, self.slab_rounds):
-            count = min(self.slab_rounds, self._length - start)
-            rows = np.frombuffer(self._file.read(8 * count * self._width)).reshape(count, -1)
-            costs = rows[:, len(VALUES) :].reshape(count, self.ranks, len(COSTS))
-            yield slice(start, start + count), rows[:, : len(VALUES)], costs
+        """(which rounds, values, costs) in pieces of bounded size. Absent ranks have zeros."""
+        shape, rounds = (*self.cost_shape, len(self.cost_paths)), self.slab_rounds
+        for start in range(0, len(self), rounds):
+            slab = np.zeros((min(rounds, len(self) - start), len(VALUES) + prod(shape)))
+            first = -start  # of an extent, within the slab
+            for offset, count, width in self._extents:
+                low, high = max(first, 0), min(first + count, len(slab))
+                if low < high:
+                    skipped = 8 * width * (low - first)
+                    slab[low:high, :width] = self._spool.read(offset + skipped, high - low, width)
+                first += count
+            values, costs = np.hsplit(slab, [len(VALUES)])
+            yield slice(start, start + len(slab)), values, costs.reshape(-1, *shape)
+
+
+class Summarised(Series):
+    """Its rows hold summary.COLUMNS in place of every rank's costs."""
+
+    cost_paths = summary.COLUMNS
+
+    def __init__(self, spool: Spool, ranks: int, most_rounds: int) -> None:
+        super().__init__(spool, ranks)
+        self._most_rounds, self._clock = most_rounds, Clock()
+        self._profile: Profile | None = None
+        self._earlier: list[Profile] = []
+        self._warm_from = 0
+
+    @property
+    def cost_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def _rows_for(self, costs: Floats) -> Floats:
+        start, ranks = len(self), costs.shape[1]
+        if self._profile is None:
+            self._profile = Profile.empty(start, ranks)
+            self._warm_from = start + summary.warm_up(max(self._most_rounds + 1 - start, 1))
+        # Warm-up stays in the profile until a later round comes, since the run may end first.
+        if start <= self._warm_from < start + len(costs):
+            self._profile = Profile.empty(self._warm_from, ranks)
+        self._profile.add(costs[self._profile.stop - start :])
+        return self._clock.summarise(costs)
+
+    def carry_over(self, run: Run) -> None:
+        self._store(run.values(), np.column_stack([run[path] for path in summary.COLUMNS]))
+        self.cost_totals[: run.ranks] = run.cost_totals()
+        self._earlier = [run.profile()]
+
+    def arrays(self) -> dict[str, Any]:
+        longest = max([*self._earlier, *filter(None, [self._profile])], key=len)
+        totals: dict[str, Array] = {
+            f"totals/{path}": column.astype(kind(path))
+            for path, column in zip(COSTS, self.cost_totals.T, strict=True)
+        }
+        return totals | longest.arrays()
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + sum(array.nbytes for array in self.arrays().values())

@@ -1,31 +1,60 @@
 """Write a whole file."""
 
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from math import prod
 from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
-from detmpi.store.layout import COSTS, FORMAT_VERSION, VALUES, Node, unit
-from detmpi.store.spool import Series
+from detmpi.store import seal
+from detmpi.store.layout import VALUES, Node, arrays_checksum, kind, unit
+from detmpi.store.spool import Series, Summarised
 from detmpi.version import __version__
+
+COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
 
 
 def write_result(
-    root: dict[str, Any], groups: dict[str, Node], runs: dict[str, Node], target: BinaryIO
+    root: dict[str, Any],
+    groups: dict[str, Node],
+    runs: dict[str, Node],
+    target: BinaryIO,
+    elsewhere: Mapping[str, str] | None = None,
 ) -> None:
-    named = {f"runs/{name}": node for name, node in runs.items()}
-    write(root, {**groups, "runs": Node({}, {}), **named}, target)
+    """`elsewhere` names a file for each run that is only linked to."""
+    entries: dict[str, Node | h5py.ExternalLink] = {**groups, "runs": Node({}, {})}
+    for name, run in runs.items():
+        path = f"runs/{_text(name).replace('/', '%2F')}"
+        if elsewhere and name in elsewhere:
+            entries[path] = h5py.ExternalLink(os.fsencode(elsewhere[name]), path)
+            continue
+        marks: dict[str, Any] = {"arrays_crc32": arrays_checksum(run.arrays)}
+        if path != f"runs/{name}":
+            marks["name_json"] = json.dumps(name)
+        entries[path] = Node(run.attributes | marks, run.arrays, run.series)
+    version = 2 if any(isinstance(run.series, Summarised) for run in runs.values()) else 1
+    write({"format_version": version, **root}, entries, target)
 
 
-def write(root: dict[str, Any], groups: dict[str, Node], target: BinaryIO) -> None:
+def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) -> None:
     forgiving = _Forgiving(target)
     # Through a file object, HDF5 takes no lock: they often fail on Lustre and NFS.
-    with h5py.File(forgiving, "w") as file:
-        file.attrs.update(format_version=FORMAT_VERSION, detmpi_version=__version__, **root)
+    # The layout of HDF5 1.8 is the first that takes attributes of any size.
+    with h5py.File(forgiving, "w", libver=("v108", "v108")) as file:
+        _write_node(file, Node({"format_version": 1, "detmpi_version": __version__, **root}, {}))
         for name, node in groups.items():
-            _write_node(file.create_group(name, track_order=name == "runs"), node)
+            if isinstance(node, h5py.ExternalLink):
+                file[name] = node
+            else:
+                _write_node(file.create_group(name, track_order=name == "runs"), node)
     if forgiving.error:
         raise forgiving.error
+    seal.add(target)
 
 
 class _Forgiving:
@@ -46,27 +75,45 @@ class _Forgiving:
         return call
 
 
+def _text(text: str) -> str:
+    """HDF5 holds neither a NUL nor the bytes of a path that are not UTF-8, so they are escaped."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, str):
+        return _text(value)
+    if isinstance(value, list | tuple) and any(isinstance(item, str) for item in value):
+        return [_text(str(item)) for item in value]
+    return value
+
+
 def _write_node(group: h5py.Group, node: Node) -> None:
-    group.attrs.update(node.attributes)
+    group.attrs.update({name: _storable(value) for name, value in node.attributes.items()})
     for path, values in node.arrays.items():
-        group.create_dataset(path, data=values).attrs["unit"] = unit(path)
+        group.create_dataset(path, data=_storable(values)).attrs["unit"] = unit(path)
     if node.series is not None:
         _write_series(group, node.series)
 
 
 def _write_series(group: h5py.Group, series: Series) -> None:
-    length = len(series)
-    chunks = series.ranks, min(length, series.slab_rounds)
-    datasets = {path: group.create_dataset(path, (length,), float) for path in VALUES}
-    for path in COSTS:
-        # Byte counts repeat, and shrink a hundredfold; times do not.
-        form = {"dtype": np.int64, "compression": 1} if unit(path) == "B" else {"dtype": float}
-        shape = series.ranks, length
-        datasets[path] = group.create_dataset(path, shape, chunks=chunks, rdcc_nbytes=1, **form)
-    for path, dataset in datasets.items():
+    def create(path: str, shape: tuple[int, ...], dtype: Any, **how: Any) -> h5py.Dataset:
+        # Counts repeat, and shrink a hundredfold. Times shrink to about a third.
+        if np.dtype(dtype).kind == "i" or 8 * prod(shape) >= COMPRESSED_FROM:
+            how |= {"compression": 1, "shuffle": True}
+        dataset = group.create_dataset(path, shape, dtype, **how)
         dataset.attrs["unit"] = unit(path)
-    for rounds, values, costs in series.slabs():
-        for column, path in enumerate(VALUES):
-            datasets[path][rounds] = values[:, column]
-        for column, path in enumerate(COSTS):
-            datasets[path][:, rounds] = costs[:, :, column].T.astype(datasets[path].dtype)
+        return dataset
+
+    for path, array in series.arrays().items():
+        create(path, array.shape, array.dtype)[:] = array
+    length, shape = len(series), series.cost_shape
+    step = min(length, series.slab_rounds)
+    values = [create(path, (length,), float) for path in VALUES]
+    costs = [
+        create(path, (*shape, length), kind(path), chunks=(*shape, step), rdcc_nbytes=1)
+        for path in series.cost_paths
+    ]
+    for rounds, value_rows, cost_rows in series.slabs():
+        for dataset, column in zip([*values, *costs], [*value_rows.T, *cost_rows.T], strict=True):
+            dataset[..., rounds] = column.astype(dataset.dtype, order="C")

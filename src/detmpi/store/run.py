@@ -1,0 +1,166 @@
+"""One run of a result file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from detmpi.arrays import Array, Floats
+from detmpi.errors import InputError
+from detmpi.plugins import is_reference
+from detmpi.store import summary
+from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
+from detmpi.store.layout import BYTES_DOWN, BYTES_UP, COSTS, OBSERVED, TALLIES, VALUES
+from detmpi.store.summary import Clock, OverRanks, Profile
+
+SLAB_BYTES = 2**24
+_ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
+_SETUP = ("setup/seconds", "setup/uplink", "setup/downlink")
+
+
+class Run:
+    """`run[path]` is a dataset of the file as an array."""
+
+    def __init__(self, source: Source, group_name: str, config: dict[str, Any]) -> None:
+        self.source, self.config, self._group_name = source, config, f"runs/{group_name}"
+        with source.group(self._group_name) as group:
+            facts = self.attributes = attributes_of(group)
+            self.name: str = json.loads(facts.pop("name_json", "null")) or group_name
+            self.arrays_checksum: int | None = facts.pop("arrays_crc32", None)
+            self.status: str = facts["status"]
+            self.summarised: bool = "summary" in group
+            self.rounds: int = len(group["loss"]) - 1
+            self.ranks: int = len(group["totals/" * self.summarised + COSTS[0]])
+            self._spans = group["allocations"][()].tolist() if "allocations" in group else None
+            self._check(group)
+
+    def _check(self, group: Any) -> None:
+        length = self.rounds + 1
+        shapes = dict.fromkeys(OBSERVED, (length,)) | (
+            dict.fromkeys(summary.COLUMNS, (length,))
+            if self.summarised
+            else dict.fromkeys(COSTS, (self.ranks, length))
+        )
+        missing = [name for name in _ATTRIBUTES if name not in self.attributes]
+        if missing := missing + [path for path in (*shapes, *_SETUP, "x") if path not in group]:
+            raise ValueError(f"the run {self.name} has no {missing[0]}")
+        if any(group[path].shape != shape for path, shape in shapes.items()) or not all(
+            0 < ranks <= self.ranks and 0 <= first <= stop <= length
+            for _, ranks, first, stop in self.spans()
+        ):
+            raise ValueError(f"the series of the run {self.name} do not fit together")
+
+    def __contains__(self, path: str) -> bool:
+        with self.source.group(self._group_name) as group:
+            return path in group
+
+    def __getitem__(self, path: str) -> Array:
+        with self.source.group(self._group_name) as group:
+            if path in group:
+                return group[path][()]
+        why = (
+            "it holds summaries over ranks, and `--timings full` keeps every rank's series"
+            if self.summarised and path in COSTS
+            else "it is damaged, or never had one"
+        )
+        raise AbsentError(f"the run {self.name} of {self.source.path} has no {path!r}: {why}")
+
+    def small_arrays(self) -> dict[str, Any]:
+        """All but what a Series holds."""
+        with self.source.group(self._group_name) as group:
+            return arrays_of(group, (*VALUES, *COSTS, "summary", "totals", "profile"))
+
+    def spans(self) -> list[tuple[int, int, int, int]]:
+        """(allocation, its ranks, first index, stop) for each part of the series."""
+        rows = self._spans or [(0, self.ranks, 0)]
+        stops = [first for _, _, first in rows[1:]] + [self.rounds + 1]
+        return [(*row, stop) for row, stop in zip(rows, stops, strict=True)]
+
+    def _costs(self, ranks: int, first: int, stop: int) -> Iterator[tuple[slice, Floats]]:
+        if self.summarised:
+            raise InputError(f"the run {self.name} of {self.source.path} holds only summaries")
+        step = max(1, SLAB_BYTES // (8 * len(COSTS) * self.ranks))
+        for start in range(first, stop, step):
+            rounds = slice(start, min(start + step, stop))
+            with self.source.group(self._group_name) as group:
+                costs = np.array([group[path][:ranks, rounds] for path in COSTS], float)
+            yield rounds, costs.T
+
+    def slabs(self) -> Iterator[tuple[slice, Floats, Floats]]:
+        """(rounds, [rounds, VALUES], [rounds, ranks, COSTS]), each within one allocation."""
+        values = self.values()
+        for _, *span in self.spans():
+            for rounds, costs in self._costs(*span):
+                yield rounds, values[rounds], costs
+
+    def over_ranks(self) -> OverRanks:
+        """The costs of each round, whether the file has them for every rank or in summary."""
+        spans = self.spans()
+        ranks = np.repeat([span[1] for span in spans], [stop - first for *_, first, stop in spans])
+        if self.summarised:
+            return OverRanks.of(np.array([self[path] for path in summary.COLUMNS], float).T, ranks)
+        rows = np.empty((len(summary.COLUMNS), self.rounds + 1)).T
+        for _, *span in spans:
+            clock = Clock()  # all ranks of an allocation start together
+            for rounds, costs in self._costs(*span):
+                rows[rounds] = clock.summarise(costs)
+        return OverRanks.of(rows, ranks)
+
+    def profile(self) -> Profile:
+        """Each rank's times in the allocation that ran most of the rounds, after warm-up."""
+        if self.summarised:
+            return Profile.stored(self)
+        _, ranks, first, stop = max(self.spans(), key=lambda span: span[3] - span[2])
+        profile = Profile.empty(first + summary.warm_up(stop - first), ranks)
+        for _, costs in self._costs(ranks, profile.first, stop):
+            profile.add(costs)
+        return profile
+
+    def cost_totals(self) -> Floats:
+        """[ranks, COSTS]."""
+        if self.summarised:
+            return np.column_stack([self[f"totals/{path}"] for path in COSTS])
+        slabs = self._costs(self.ranks, 0, self.rounds + 1)
+        return np.sum([costs.sum(axis=0) for _, costs in slabs], axis=0)
+
+    def values(self) -> Floats:
+        """[rounds + 1, VALUES]."""
+        tallies = map(self.__getitem__, TALLIES) if TALLIES[0] in self else self._derived_tallies()
+        return np.column_stack([*map(self.__getitem__, OBSERVED), *tallies])
+
+    def _derived_tallies(self) -> list[Floats]:
+        """For a file without them. There, every client reads all its rows once a round."""
+        facts, costs = self.attributes, self.over_ranks()
+        uplink = costs.total[:, BYTES_UP]
+        whole = len(self["x"]) * np.dtype(facts.get("wire", "float64")).itemsize
+        added_up = (facts.get("exchange") == "reduce") & (uplink == costs.ranks * whole)
+        sent = np.where(added_up, whole, uplink / facts["clients"])
+        known = "rows_per_client" in self and not is_reference(facts["method"])
+        rows = self["rows_per_client"].sum() if known else np.nan
+        return [sent + costs.server[:, BYTES_DOWN], np.full(len(sent), rows)]
+
+    def setup_client_bytes(self) -> float:
+        """What the step size cost a client, in both directions."""
+        if "setup/client_bytes" in self:
+            return float(self["setup/client_bytes"])
+        received = self["setup/downlink"][: self.spans()[0][1]].min()
+        return float(self["setup/uplink"].sum() / self.attributes["clients"] + received)
+
+    def table(self) -> dict[str, Array]:
+        """A row for each iterate: its values, and the seconds and bytes spent until then."""
+        values, costs = dict(zip(VALUES, self.values().T, strict=True)), self.over_ranks()
+        rounds = np.arange(self.rounds + 1)
+        uplink, downlink = np.cumsum(costs.total[:, BYTES_UP:].astype(np.int64), axis=0).T
+        return {
+            "round": rounds,
+            **{path: values[path] for path in OBSERVED},
+            "g": np.append(np.nan, np.cumsum(values["grad_norm2_d"][:-1]) / rounds[1:]),
+            "seconds": np.cumsum(costs.seconds),
+            "uplink_bytes": uplink,
+            "downlink_bytes": downlink,
+            "rows_read": np.cumsum(values["rows_read"]),
+            "client_bytes": np.cumsum(values["client_bytes"]) + self.setup_client_bytes(),
+        }

@@ -1,0 +1,40 @@
+"""A checksum of a whole HDF5 file, in bytes after its end, where HDF5 does not look.
+
+It is checked before HDF5 parses anything, since some damage makes that library loop or crash.
+A program that edits the file through HDF5 cuts those bytes off, so an edit is not taken for damage.
+"""
+
+import os
+import zlib
+from typing import BinaryIO
+
+_MARK = b"detmpi crc32 "
+_LENGTH = len(_MARK) + 8
+_PIECE = 2**22
+
+
+def add(file: BinaryIO) -> None:
+    file.write(_seal_of(file, file.seek(0, os.SEEK_END)))
+
+
+def is_broken(file: BinaryIO) -> bool:
+    """False also for a file that has no seal."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - _LENGTH))
+    found = file.read()
+    sealed = found.startswith(_MARK) or size == _end_of_hdf5(file) + _LENGTH
+    return sealed and found != _seal_of(file, size - _LENGTH)
+
+
+def _seal_of(file: BinaryIO, size: int) -> bytes:
+    file.seek(0)
+    checksum = 0
+    for start in range(0, size, _PIECE):
+        checksum = zlib.crc32(file.read(min(_PIECE, size - start)), checksum)
+    return _MARK + b"%08x" % checksum
+
+
+def _end_of_hdf5(file: BinaryIO) -> int:
+    """The end-of-file address in the superblock that we write, which is of version 2."""
+    file.seek(28)
+    return int.from_bytes(file.read(8), "little")

@@ -1,0 +1,80 @@
+"""Finished runs, set aside in the folder NAME.runs so that a checkpoint need only link to them."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from detmpi.errors import InputError, WriteError
+from detmpi.store.destination import Destination
+from detmpi.store.layout import Node
+
+# Below this, a checkpoint is written in a moment, and is better off as one file.
+SHELVED_FROM, RUN_OVERHEAD = 2**24, 2**16
+
+
+@dataclass(frozen=True)
+class _Place:
+    part: Path
+    run: Node
+    attributes: str  # a winner of tuning gains some afterwards
+
+
+class Shelf:
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._places: dict[str, _Place] = {}
+        self._first_folder = self._folder
+        self._inherited = set(self._folder.glob("[0-9a-f]" * 16 + ".h5"))
+        self._written: set[Path] = set()
+
+    @property
+    def _folder(self) -> Path:
+        target = self._destination.target
+        return target.with_name(f"{target.name}.runs")
+
+    def note(self, name: str, run: Node, part: Path) -> None:
+        """That file holds the run as it is now."""
+        self._places[name] = _Place(part, run, repr(run.attributes))
+
+    def set_aside(self, finished: dict[str, Node]) -> dict[str, str]:
+        """Write those that are not there yet. Tells each one's file, as seen from the result."""
+        from detmpi.store.writer import write_result
+
+        if sum(RUN_OVERHEAD + run.nbytes for run in finished.values()) < SHELVED_FROM:
+            return {}
+        if fresh := {name: run for name, run in finished.items() if not self._holds(name, run)}:
+            part = self._folder / f"{secrets.token_hex(8)}.h5"
+            try:
+                Destination(part, replace=False).publish(partial(write_result, {}, {}, fresh))
+            except (InputError, WriteError):
+                return {}  # then the checkpoint holds them, or says what is wrong
+            self._written.add(part)
+            for name, run in fresh.items():
+                self.note(name, run, part)
+        return {name: f"{self._folder.name}/{self._places[name].part.name}" for name in finished}
+
+    def _holds(self, name: str, run: Node) -> bool:
+        place = self._places.get(name)
+        return (
+            place is not None
+            and place.run is run
+            and place.attributes == repr(run.attributes)
+            and place.part.parent == self._folder
+            and place.part.exists()
+        )
+
+    def keep_only(self, linked: dict[str, str]) -> None:
+        """Remove the files that the publication no longer needs."""
+        needed = {self._folder.parent / name for name in linked.values()}
+        # After a move, the files that were there at the start may be another job's.
+        ours = self._written | (self._inherited if self._folder == self._first_folder else set())
+        for part in ours - needed:
+            with contextlib.suppress(OSError):
+                part.unlink()
+                part.parent.rmdir()
+        self._written &= needed
+        self._inherited &= needed
