@@ -1,65 +1,61 @@
 """What timings add to a report."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 import numpy as np
 
-from detmpi.report import timing_views
-from detmpi.report.chart import Axis, Bars, Heat, Layer
+from detmpi.arrays import Floats
+from detmpi.report import timing_views as views
 from detmpi.report.contests import Contest, Entry
 from detmpi.report.part import Facts, Note, Part, View
 from detmpi.report.track import Track
 from detmpi.store.layout import PHASES, SERVER
 
-_PHASE_COLOURS = "#2f6f4f", "#8fc7a3", "#d8b365", "#5e4fa2", "#c9c9c9"
-
 
 class Timings(Part):
     def of_run(self, track: Track) -> Facts:
-        return {"slow_ranks": track.timing.slow_ranks()}
+        timing = track.timing
+        return {
+            "timed_seconds": timing.timed_seconds,
+            "wall_seconds": timing.wall_seconds,
+            "slow_ranks": timing.slow_ranks,
+            "imbalance": timing.imbalance,
+        }
 
     def of_entry(self, entry: Entry) -> Facts:
+        """Over repeats, means are averaged, so that phases still add up to the round."""
         timings = [track.timing for track in entry.tracks]
-        rounds = np.median([timing.round_seconds for timing in timings], axis=0)
-        phases = np.median([timing.phases.mean(axis=0) for timing in timings], axis=0)
+        p10, median, p90 = np.median([timing.round_seconds for timing in timings], axis=0)
+        mean = fmean(timing.mean_round for timing in timings)
+        rounds = _spread(mean, np.array([timing.round_extremes for timing in timings]))
+        phases = np.mean([timing.phases.mean(axis=0) for timing in timings], axis=0)
+        extremes = np.array([timing.phase_extremes for timing in timings])
         return {
-            "round_seconds": dict(zip(("p10", "median", "p90"), rounds, strict=True)),
+            "round_seconds": {"p10": p10, "median": median, "p90": p90, **rounds},
             "phase_seconds": dict(zip(PHASES, phases, strict=True)),
-            "server_seconds_on_rank_0": np.median([timing.phases[0, SERVER] for timing in timings]),
+            "phase_spread": {
+                phase: _spread(phases[i], extremes[:, :, i]) for i, phase in enumerate(PHASES)
+            },
+            "server_seconds_on_rank_0": np.mean([timing.phases[0, SERVER] for timing in timings]),
+            "timed_seconds": np.median([timing.timed_seconds for timing in timings]),
+            "wall_seconds": np.median([timing.wall_seconds for timing in timings]),
         }
 
     @staticmethod
     def contest_views(contest: Contest, facts: Facts, found: Facts) -> Iterator[View]:
-        yield timing_views.phases(facts)
-        yield _phase_bars(facts["entries"])
-        yield _heat(contest)
-        slow = timing_views.slow_ranks(facts)
+        entries = facts["entries"]
+        yield views.rounds(entries)
+        yield views.phases(entries)
+        yield views.phase_bars(entries)
+        yield views.spread(entries)
+        yield views.imbalance(entries)
+        yield from views.heat_maps(contest)
+        slow = views.slow_ranks(entries)
         yield slow if slow.rows else Note("No rank stands out as slow.", page_only=True)
 
 
-def _phase_bars(entries: list[Facts]) -> Bars:
-    layers = [
-        Layer(phase, colour, [entry["phase_seconds"][phase] for entry in entries])
-        for phase, colour in zip(PHASES, _PHASE_COLOURS, strict=True)
-    ]
-    axis = Axis("time of a round, waiting included", unit="s")
-    return Bars("phases", "Phases of a round", axis, [e["label"] for e in entries], layers)
-
-
-def _heat(contest: Contest) -> Heat:
-    heat = timing_views.heat_map(contest, 10**6)
-    cells, slow = heat["microseconds"], heat["slow"][:8]
-    names = [f"rank {rank}, {host}" for rank, host in enumerate(heat["hosts"])]
-    spaced = range(0, len(names), -(-len(names) // 8))
-    clear = [r for r in spaced if all(abs(r - other) > len(names) / 24 for other in slow)]
-    return Heat(
-        "ranks",
-        f"Ranks by rounds: {heat['title']}",
-        Axis("round"),
-        heat["rounds"],
-        names,
-        cells,
-        "µs in gradients and compression",
-        max(2 * np.median(cells), np.percentile(cells, 99)),  # one stall must not wash out the rest
-        {rank: names[rank] for rank in clear} | {rank: f"slow: {names[rank]}" for rank in slow},
-    )
+def _spread(mean: float, extremes: Floats) -> Facts:
+    """`extremes` has a minimum, a 99th percentile and a maximum for each repeat."""
+    least, p99, most = extremes.T
+    return {"min": least.min(), "mean": mean, "p99": np.median(p99), "max": most.max()}

@@ -1,47 +1,114 @@
 """Where the time went, as tables and charts."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
 from detmpi.formatting import duration
+from detmpi.report.chart import Axis, Bars, Heat, Layer
 from detmpi.report.contests import Contest
-from detmpi.report.table import Table
-from detmpi.store.layout import PHASES
+from detmpi.report.imbalance import NOTABLE_SHARE
+from detmpi.report.part import Facts
+from detmpi.report.table import Column, Table
+from detmpi.report.track import Track
 
 MOST_SLOW_RANKS = 8
+_PHASES = {
+    "gradient": ("#2f6f4f", "the clients' gradients"),
+    "compress": ("#8fc7a3", "compression, and the method's own arithmetic"),
+    "uplink": ("#d8b365", "in the collective towards the server"),
+    "server": ("#5e4fa2", "decoding, averaging and the step"),
+    "downlink": ("#c9c9c9", "in the collective from the server"),
+}
+_METHOD = Column("method", lambda row: row["label"])
 
 
-def phases(contest: dict[str, Any]) -> Table:
+def _time(heading: str, *keys: str, meaning: str = "") -> Column:
+    return Column(heading, lambda row: reduce(dict.__getitem__, keys, row), duration, meaning)
+
+
+def rounds(entries: list[Facts]) -> Table:
+    columns = [
+        _METHOD,
+        *(_time(name, "round_seconds", name) for name in ("min", "median", "mean", "p99", "max")),
+        _time("all rounds", "timed_seconds", meaning="the timed seconds of the whole run"),
+        _time("wall time", "wall_seconds", meaning="those, and observation"),
+    ]
+    note = "Rounds are timed on one clock, and add up to the run. Min to max leave out warm-up."
+    return Table.of("Time of a round", columns, entries, note)
+
+
+def phases(entries: list[Facts]) -> Table:
+    columns = [
+        _METHOD,
+        _time("round", "round_seconds", "mean"),
+        *(_time(name, "phase_seconds", name, meaning=_PHASES[name][1]) for name in _PHASES),
+        _time("server on rank 0", "server_seconds_on_rank_0"),
+    ]
+    note = "Means over ranks and rounds. Uplink and downlink include waiting for other ranks."
+    return Table.of("Phases of the mean round", columns, entries, note)
+
+
+def phase_bars(entries: list[Facts]) -> Bars:
+    layers = [
+        Layer(phase, colour, [entry["phase_seconds"][phase] for entry in entries])
+        for phase, (colour, _) in _PHASES.items()
+    ]
+    axis = Axis("time of a round, waiting included", unit="s")
+    return Bars("phases", "Phases of a round", axis, [e["label"] for e in entries], layers)
+
+
+def spread(entries: list[Facts]) -> Table:
     rows = [
-        [
-            e["label"],
-            *map(
-                duration,
-                [
-                    *e["round_seconds"].values(),
-                    *e["phase_seconds"].values(),
-                    e["server_seconds_on_rank_0"],
-                ],
-            ),
-        ]
-        for e in contest["entries"]
+        {"label": entry["label"], "phase": phase, **times}
+        for entry in entries
+        for phase, times in entry["phase_spread"].items()
+        if times["max"]
+    ]
+    columns = [
+        _METHOD,
+        Column("phase", lambda row: row["phase"]),
+        *(_time(name, name) for name in ("min", "mean", "p99", "max")),
+    ]
+    return Table.of("Phases over all ranks and rounds", columns, rows, page_only=True)
+
+
+def imbalance(entries: list[Facts]) -> Table:
+    def ranks(row: Facts) -> str:
+        return ", ".join(
+            f"{rank['rank']} on {rank['host']} ({rank['seconds'] / row['seconds']:.0%})"
+            for rank in row["ranks"][:2]
+            if rank["seconds"] > row["ranks"][0]["seconds"] / 10
+        )
+
+    def worst_rounds(row: Facts) -> str:
+        return ", ".join(f"{k['round']} ({duration(k['seconds'])})" for k in row["rounds"][:3])
+
+    worst = [
+        {"label": entry["label"]}
+        | max((run["imbalance"] for run in entry["runs"]), key=lambda lost: lost["share"])
+        for entry in entries
+    ]
+    columns = [
+        _METHOD,
+        Column("cause", lambda row: row["pattern"]),
+        Column("ranks to blame", ranks),
+        Column("worst rounds", worst_rounds),
+        _time("lost", "seconds"),
+        Column("of the run", lambda row: row["share"], "{:.0%}".format),
     ]
     note = (
-        "A round is its slowest rank's time, and a phase the mean over ranks. Warm-up is left out. "
-        "Uplink and downlink include waiting for other ranks."
+        "A round loses what its slowest rank computes beyond the mean of the others. Listed: each "
+        f"method's worst run, from {NOTABLE_SHARE:.0%} lost."
     )
-    return Table(
-        "Time of a round",
-        ["method", "10%", "median", "90%", *PHASES, "server on rank 0"],
-        rows,
-        note,
-    )
+    notable = [row for row in worst if row["pattern"] != "none"]
+    return Table.of("Time lost to imbalance", columns, notable, note)
 
 
-def slow_ranks(contest: dict[str, Any]) -> Table:
+def slow_ranks(entries: list[Facts]) -> Table:
     ratios: dict[tuple[str, str, int], list[float]] = {}
-    runs = [run for entry in contest["entries"] for run in entry["runs"]]
+    runs = [run for entry in entries for run in entry["runs"]]
     for run in runs:
         for slow in run["slow_ranks"]:
             ratios.setdefault((run["file"], slow["host"], slow["rank"]), []).append(
@@ -53,7 +120,7 @@ def slow_ranks(contest: dict[str, Any]) -> Table:
             file,
             host,
             str(rank),
-            f"{max(times):.1f}",
+            f"{max(times):.2f}",
             f"{len(times)} of {sum(run['file'] == file for run in runs)}",
         ]
         for (file, host, rank), times in worst[:MOST_SLOW_RANKS]
@@ -65,22 +132,34 @@ def slow_ranks(contest: dict[str, Any]) -> Table:
     )
 
 
-def heat_map(contest: Contest, cells: int) -> dict[str, Any]:
-    """Compute time by rank and round, for the run that says most: slow ranks, ranks, rounds."""
-    entry, track = max(
-        ((entry, track) for entry in contest.entries for track in entry.tracks),
-        key=lambda pair: (bool(pair[1].timing.slow_ranks()), pair[1].ranks, pair[1].rounds),
+def heat_maps(contest: Contest) -> Iterator[Heat]:
+    """Compute time by rank and round: one for each entry, and first the one that says most."""
+
+    def interest(track: Track) -> tuple[bool, bool, int, int]:
+        uneven = track.timing.imbalance["pattern"] != "none"
+        return bool(track.timing.slow_ranks), uneven, track.ranks, track.rounds
+
+    chosen = {entry.label: max(entry.tracks, key=interest) for entry in contest.entries}
+    for label in sorted(chosen, key=lambda label: interest(chosen[label]), reverse=True):
+        yield _heat(label, chosen[label])
+
+
+def _heat(label: str, track: Track) -> Heat:
+    timing = track.timing
+    cells = np.round(1e6 * timing.busy.astype(float), 1)
+    slow = [found["rank"] for found in timing.slow_ranks[:MOST_SLOW_RANKS]]
+    names = [f"rank {rank}, {host}" for rank, host in enumerate(timing.hosts)]
+    spaced = range(0, len(names), -(-len(names) // 8))
+    clear = [r for r in spaced if all(abs(r - other) > len(names) / 24 for other in slow)]
+    return Heat(
+        "ranks",
+        f"Ranks by rounds: {label}, {track.result.path.name}",
+        Axis("round"),
+        timing.bin_starts,
+        names,
+        cells,
+        "µs in gradients and compression",
+        max(2 * np.median(cells), np.percentile(cells, 99)),  # one stall must not wash out the rest
+        {rank: names[rank] for rank in clear} | {rank: f"slow: {names[rank]}" for rank in slow},
+        label,
     )
-    cuts = np.arange(
-        0, len(track.timing.bin_starts), -(-track.timing.busy.size // max(cells, track.ranks))
-    )
-    merged = np.add.reduceat(track.timing.busy, cuts, axis=1) / np.diff(
-        cuts, append=len(track.timing.bin_starts)
-    )
-    return {
-        "title": f"{entry.label}, {track.result.path.name}",
-        "rounds": track.timing.bin_starts[cuts],
-        "hosts": track.timing.hosts,
-        "microseconds": np.round(1e6 * merged, 1),
-        "slow": [slow["rank"] for slow in track.timing.slow_ranks()],
-    }

@@ -1,0 +1,44 @@
+"""Made-up costs of many ranks, written as a real job would write them."""
+
+import json
+
+import numpy as np
+
+import detmpi
+from detmpi.store.layout import COSTS, GRADIENT, SECONDS, VALUES, Node
+from detmpi.store.options import OutputOptions
+from detmpi.store.output import Output
+
+
+def lockstep(busy):
+    """Costs for `busy` [rounds, ranks] seconds, where ranks wait for the slowest a round later."""
+    costs = np.zeros((*busy.shape, len(COSTS)))
+    costs[:, :, GRADIENT] = busy
+    waits = busy.max(axis=1, keepdims=True) - busy
+    costs[1:, :, COSTS.index("seconds/uplink")] = waits[:-1]
+    costs[-1, :, COSTS.index("seconds/uplink")] += waits[-1]
+    costs[:, :, SECONDS.stop :] = 72
+    return costs
+
+
+def write(path, template, costs, summarised=False, block=17):
+    """The first run of the result `template`, with these costs."""
+    rounds, ranks = costs.shape[0] - 1, costs.shape[1]
+    output = Output(OutputOptions(out=path))
+    series = output.spool.series(ranks, summarised, rounds)
+    for start in range(0, len(costs), block):
+        piece = costs[start : start + block]
+        series.append(np.ones((len(piece), len(VALUES))), piece)
+    with detmpi.read(template) as result:
+        name, run = next(iter(result.runs.items()))
+        arrays = {path: run[path] for path in ("x", "x_sampled", "rows_per_client")}
+    arrays |= {f"setup/{way}": np.zeros(ranks) for way in ("seconds", "uplink", "downlink")}
+    arrays["loop_seconds"] = 1.25 * costs[:, :, SECONDS].sum(axis=(0, 2))
+    facts = run.attributes | {"rounds": rounds, "max_rounds": rounds, "status": "finished"}
+    output.runs[name] = Node(facts, arrays, series)
+    system = Node(
+        result.allocations()[0].attributes, {"host": [f"n{r // 2}" for r in range(ranks)]}
+    )
+    data = {name: value for name, value in result.data.items() if np.ndim(value) < 2}
+    root = {"status": "finished", "config": json.dumps(result.config)}
+    return output.publish(root, system, Node(data, {}))
