@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from detmpi.config import Config
     from detmpi.job.job import train
     from detmpi.job.summary import Outcome, RunSummary
-    from detmpi.methods.base import Method
+    from detmpi.methods.base import Method, Parameter, State
     from detmpi.methods.network import Network
     from detmpi.problems.user import Client
     from detmpi.sketches.base import Draw, Sketch
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from detmpi.tools.conformance import conform
 
 __all__ = [
-    "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Result", "Run",
-    "RunSummary", "Sketch", "__version__", "conform", "read", "train",
+    "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Parameter", "Result",
+    "Run", "RunSummary", "Sketch", "State", "__version__", "conform", "read", "train",
 ]  # fmt: skip
 
 # Loaded on first use: importing detmpi must start neither MPI nor BLAS threads.
@@ -29,7 +29,7 @@ _HOMES = {
     "conform": "tools.conformance",
     "train": "job.job",
     **dict.fromkeys(["Draw", "Sketch"], "sketches.base"),
-    "Method": "methods.base",
+    **dict.fromkeys(["Method", "Parameter", "State"], "methods.base"),
     "Network": "methods.network",
     **dict.fromkeys(["Outcome", "RunSummary"], "job.summary"),
     **dict.fromkeys(["Result", "Run", "read"], "store.reader"),

@@ -9,6 +9,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from detmpi import plugins
 from detmpi.curvature.options import CurvatureOptions
 from detmpi.data.options import DataOptions
 from detmpi.data.sizes import MOST_FEATURES
@@ -32,24 +35,28 @@ from detmpi.sketches.catalogue import SKETCHES, is_sketch
 from detmpi.store.options import OutputOptions
 
 _DEFAULT_METHODS = ("gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha")
+_is_method, _ANY_METHOD = named_or_plugin(METHODS)
+_COMPRESSOR = (lambda name: name == "none" or is_sketch(name)), f"none, {SKETCHES}"
+_WHITENED = [name for name, method in METHODS.items() if "whitened" in method.rules]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     # fmt: off
-    method: str | type | Sequence[str | type] = option(
+    method: Any = option(
         _DEFAULT_METHODS, Plugin, Affects.STEP,
-        f"each is one run: {', '.join(METHODS)} or MODULE:NAME", sweep=True,
-        valid=named_or_plugin(METHODS))
+        f"each is one run: {', '.join(METHODS)} or MODULE:NAME. NAME,key=value,... gives "
+        "options or parameters to that method alone", sweep=True,
+        valid=(lambda entry: _is_method(entry.partition(",")[0]), _ANY_METHOD))
     rule: str | Sequence[str] = option(
         "theorem", str, Affects.STEP, "how the step size is found", sweep=True,
         choices=("theorem", "sharp", "printed"))
     whiten: bool | Sequence[bool] = option(
         False, bool, Affects.STEP,
-        "whitened sketches for det-marina and det-dasha (implies sharp)", sweep=True)
+        f"whitened sketches for {' and '.join(_WHITENED)} (implies sharp)", sweep=True)
     sketch: str | type | Sequence[str | type] = option(
-        "rand", Plugin, Affects.STEP, f"the compressor: {SKETCHES}", sweep=True,
-        valid=(is_sketch, SKETCHES))
+        "rand", Plugin, Affects.STEP, f"the compressor: none, {SKETCHES}", sweep=True,
+        valid=_COMPRESSOR)
     tau: int | Sequence[int] | None = option(
         None, int, Affects.STEP, "values in a compressed message (default: d/10, rounded up)",
         "TAU", sweep=True, valid=between(1, MOST_FEATURES))
@@ -114,15 +121,23 @@ def _conflicts(config: Any) -> list[str]:
         and config.force,
         "--whiten implies --rule sharp, not printed": all(config.whiten)
         and "printed" in config.rule,
-        "--whiten is for det-marina and det-dasha": any(config.whiten)
-        and not {"det-marina", "det-dasha"} & set(config.method),
+        f"--whiten is for {' and '.join(_WHITENED)}": any(config.whiten)
+        and not any(entry.partition(",")[0] in _WHITENED for entry in config.method),
         "--layer-multipliers needs --shape layerwise": config.layer_multipliers
-        and "layerwise" not in config.shape,
+        and "layerwise" not in " ".join(config.shape + config.method),
     }
     return [message for message, failed in checks.items() if failed]
 
 
 OPTIONS: dict[str, Option] = {entry.name: entry.metadata["option"] for entry in fields(Config)}
+
+
+def name_plugins_as(agreed: Config, own: Config) -> None:
+    """Let the names that all ranks agreed on stand for the objects in this rank's config."""
+    for name in (name for name, declared in OPTIONS.items() if declared.kind is Plugin):
+        theirs, ours = (np.atleast_1d(getattr(config, name) or ()) for config in (agreed, own))
+        for reference, mine in zip(theirs.tolist(), ours.tolist(), strict=False):
+            plugins.alias(reference, mine)
 
 
 def option_name(key: str) -> str:

@@ -4,7 +4,10 @@ import drift
 import numpy as np
 import pytest
 
+from detmpi.methods.catalogue import METHODS
+from detmpi.methods.rule import Case
 from detmpi.operators import Dense
+from detmpi.options import Values
 from detmpi.problems.base import Problem
 from detmpi.sketches.rand import Rand
 
@@ -42,15 +45,19 @@ def channel():
     return Channel(Group(), "test", N)
 
 
+def found(rule, case):
+    rate = rule.find(case)
+    return rate.gamma, rate.constants.get("momentum")
+
+
 def top_drift(channel, method, shape, rule, seed, stretch=1.0):
     from detmpi.curvature.models import DenseCurvature
     from detmpi.curvature.survey import Survey
-    from detmpi.methods.rules import RULES, Case
 
     problem, tau = Quadratics(seed), 1 + seed % 3
     curvature = DenseCurvature(Survey(problem, channel))
-    case = Case(curvature, curvature.shape(shape), Rand(D, tau), P, 1, 1.0)
-    gamma, a = RULES[method][rule](case)
+    case = Case(curvature, curvature.shape(shape), Rand(D, tau), Values({"p": P}))
+    gamma, a = found(METHODS[method].rules[rule], case)
     step, choices = stretch * gamma * case.w.dense(), drift.sketches(D, tau)
     if "dasha" not in method:
         return drift.marina(problem.hessians, step, choices, P, swapped=method == "det-cgd2-vr")
@@ -76,16 +83,15 @@ def solved(channel, seed, smoothness, shape, rule):
     """The problem, its sketches, and the step's γ, momentum and W."""
     from detmpi.curvature.optimal import optimal_shape
     from detmpi.curvature.smoothness import curvature_for
-    from detmpi.methods.rules import Case
 
     problem, tau = Quadratics(seed), 1 + seed % 3
     curvature = curvature_for(smoothness, problem, channel)
 
     def rate(w):
-        return rule(Case(curvature, w, Rand(D, tau), P, 1, 1.0))
+        return found(rule, Case(curvature, w, Rand(D, tau), Values({"p": P})))
 
     w = (
-        optimal_shape(curvature, lambda w: rate(w).gamma)
+        optimal_shape(curvature, lambda w: rate(w)[0])
         if shape == "optimal"
         else curvature.shape(shape)
     )
@@ -98,12 +104,15 @@ def solved(channel, seed, smoothness, shape, rule):
     ("shape", "whiten"), [("inverse", True), ("optimal", False), ("inverse", False)]
 )
 def test_whitened_optimal_and_matrix_free_steps_descend(channel, smoothness, method, shape, whiten):
-    from detmpi.methods.rules import rule_for
 
     tops = []
     for seed in range(9):
         problem, choices, omega, gamma, a, w = solved(
-            channel, seed, smoothness, shape, rule_for(method, "sharp", whiten)
+            channel,
+            seed,
+            smoothness,
+            shape,
+            METHODS[method].rules["whitened" if whiten else "sharp"],
         )
         hessians, step = problem.hessians, gamma * w.dense()
         if whiten:
@@ -123,11 +132,10 @@ def test_whitened_optimal_and_matrix_free_steps_descend(channel, smoothness, met
 
 @pytest.mark.parametrize("method", ["diana", "ef21"])
 def test_the_baselines_steps_descend(channel, method):
-    from detmpi.methods.rules import RULES
 
     tops = []
     for seed in range(18):
-        rule = RULES[method]["sharp" if method == "diana" else "theorem"]
+        rule = METHODS[method].rules["sharp" if method == "diana" else "theorem"]
         problem, choices, omega, gamma, a, _ = solved(channel, seed, "dense", "identity", rule)
         theta = 1 - np.sqrt(1 - a)
         for step in gamma, 4 * gamma:

@@ -7,9 +7,9 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.engine.observer import Block
-from detmpi.job.plan import RunSpec
 from detmpi.operators import Explicit
 from detmpi.randomness import Purpose, stream, uniforms
+from detmpi.spec import RunSpec
 from detmpi.store.spool import Series
 
 # Of the loss, in units of max(|f(x⁰)|, 1). A trial that rises that far will not win.

@@ -7,7 +7,8 @@ from time import perf_counter
 import numpy as np
 
 from detmpi.comm.group import Group
-from detmpi.engine.checkpoint import state_of
+from detmpi.engine.audit import Audit
+from detmpi.engine.checkpoint import MethodState
 from detmpi.engine.meter import Meter
 from detmpi.engine.observer import Block, Observer
 from detmpi.engine.signals import StopRequest
@@ -21,14 +22,15 @@ BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
 @dataclass
 class Loop:
     method: Method
+    state: MethodState
     network: TimedNetwork
     meter: Meter
     observer: Observer
+    audit: Audit | None  # for a user's method
     group: Group
     stop: StopRequest
-    trusted: bool  # not to change its gradients in place, so that observation may reuse them
     rounds: int
-    index: int  # of the next iterate
+    index: int = 0  # of the next iterate
     seconds: float = 0.0
 
     def run(self, goes_on: Callable[[Block], bool]) -> None:
@@ -46,12 +48,16 @@ class Loop:
                 count = min(affordable, self.observer.capacity, 8 * count, self.index // 2 + 8)
                 count = max(1, min(count, self.rounds + 1 - self.index))
                 block = self.observer.reduce(self.meter.take(), self.stop.made)
+                if self.audit:
+                    self.audit()
                 count = self.group.share(count if block and goes_on(block) else 0)
         self.seconds += perf_counter() - loop_started
 
     def _block(self, count: int) -> None:
         method, network = self.method, self.network
         end_round, record = self.meter.end_round, self.observer.record
+        # A user's method may have changed its gradients in place, so they are taken anew.
+        reuses = self.audit is None
         try:
             for k in range(self.index, self.index + count):
                 network.begin_round(k)
@@ -61,8 +67,8 @@ class Loop:
                     method.start(network)
                 end_round()
                 if k < 2:  # refuse now what would fail at the first checkpoint
-                    state_of(method, self.observer.clients_here)
-                known = self.trusted and method.x is network.last_point
+                    self.state.here()
+                known = reuses and method.x is network.last_point
                 record(method.x, network.last_gradients if known else None, network.tallies())
         except PluginError as error:
             raise PluginError(f"round {k}: {error}") from None

@@ -31,7 +31,6 @@ class Observer:
         round_bytes = 8 * max(problem.dimension + 1, ranks)
         self.capacity = max(1, min(MOST_ROUNDS_A_BLOCK, BLOCK_BYTES // round_bytes))
         self._sums = np.empty((self.capacity, problem.dimension))
-        self.clients_here = problem.clients
         self._ones = np.ones(problem.clients)
         self._tallies: list[tuple[float, int]] = []
         self._losses: list[float] = []

@@ -20,6 +20,7 @@ class Exchange(ABC):
     """When a collective returns, the clock goes back to computing."""
 
     every_rank_serves: ClassVar[bool] = False  # all learn the mean, so no step is sent
+    adds_on_the_way: ClassVar[bool] = False  # uncompressed messages are never gathered
 
     def __init__(
         self, collectives: Collectives, enter: Callable[[int], None], clients: int, wire: str

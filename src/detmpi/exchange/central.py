@@ -51,6 +51,7 @@ class Gather(Exchange):
 class Reduce(Gather):
     """Uncompressed messages are added up on their way, so the server receives one vector."""
 
+    adds_on_the_way = True
     up_together = Exchange.up_together
 
     def up(self, message: Message, senders: Senders) -> Floats:

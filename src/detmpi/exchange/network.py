@@ -16,7 +16,7 @@ from detmpi.comm.rounds import Collectives, Senders
 from detmpi.errors import PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.methods.network import Message
-from detmpi.operators.base import Map
+from detmpi.operators.base import Explicit, Map
 from detmpi.problems.base import Problem
 from detmpi.randomness import Purpose, child, stream
 from detmpi.sketches import catalogue
@@ -33,6 +33,7 @@ class Transforms:
     """The step D = γW in factors, each applied where it is named. None is the identity."""
 
     gamma: float
+    shape: Explicit | None = None  # W, where a rank has it
     on_gradients: Map | None = None  # by the clients, before they compress
     on_server: Map | None = None
 
@@ -49,10 +50,11 @@ class TimedNetwork:
         collectives: Collectives,
         enter: Callable[[int], None],
     ) -> None:
-        self._spec, self._problem, self._enter = spec, problem, enter
+        self._problem, self._enter = problem, enter
         self._exchange = EXCHANGES[spec.exchange](collectives, enter, spec.clients, spec.wire)
         self._sends_steps = not self._exchange.every_rank_serves
         self.gamma, self.clients = transforms.gamma, spec.clients
+        self.options, self.shape = spec, transforms.shape
         self.is_server = self._exchange.is_server
         self._on_gradients, self._on_server = transforms.on_gradients, transforms.on_server
         counts = clients_per_rank(spec.clients, collectives.ranks)
@@ -69,12 +71,14 @@ class TimedNetwork:
         self._coin_stream = stream(spec.seed, Purpose.COIN, spec.repeat)
         self._draws = self._coins = 0
         self._all_rows, self.rows_read = int(rows_per_client.sum()), 0
-        self.evaluated = False
+        self.evaluated = self.from_start = False
         self.last_point: Floats | None = None
         self.last_gradients = np.empty(0)
 
     def begin_round(self, index: int) -> None:
         self._draws = self._coins = index * DRAWS_A_ROUND
+        self.from_start |= index == 0
+        self.last_point = None
         self._enter(COMPRESS)
 
     def tallies(self) -> tuple[float, int]:
@@ -107,7 +111,7 @@ class TimedNetwork:
 
     def values(self) -> Floats:
         if self.last_point is None:
-            raise PluginError("net.values() must follow net.gradients(x) at one point for all")
+            raise PluginError("net.values() must follow this round's net.gradients(x) at one point")
         self._enter(GRADIENT)
         values = self._problem.last_values()
         self._enter(COMPRESS)
@@ -118,7 +122,7 @@ class TimedNetwork:
         self._draws += 1
         if sketch is None and rows.shape == self._usual_shape:
             return self._encoded(self._sketch, rows, draw, self._narrow)
-        return self._reshaped(sketch or self._spec.sketch, rows, draw, self._narrow)
+        return self._reshaped(sketch or self.options.sketch, rows, draw, self._narrow)
 
     def whole(self, rows: Floats, *, exact: bool = False) -> Message:
         draw, narrow = Draw(0, self._everyone.first), self._narrow and not exact
@@ -148,7 +152,7 @@ class TimedNetwork:
     def _sketch_for(self, name: str, length: int) -> Sketch:
         """A sparsifier keeps the same share of a message of any length."""
         if (name, length) not in self._sketches:
-            spec, d = self._spec, self._problem.dimension
+            spec, d = self.options, self._problem.dimension
             tau = -(-(spec.tau or d) * length // d)
             self._sketches[name, length] = catalogue.build(
                 name, length, tau, spec.clients, spec.wire

@@ -1,36 +1,57 @@
 """What a user should know before the first run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import floor, log10
 
 from detmpi import native
-from detmpi.job.plan import RunSpec
-from detmpi.job.steps import Step
-from detmpi.methods.catalogue import METHODS
+from detmpi.job.preparation import Preparation
+from detmpi.job.progress import Progress
+from detmpi.spec import RunSpec
 
 _TUNE = "; consider --tune 12"
 
 
-def on_job(smoothness: str, tuned: bool) -> Iterator[str]:
+def introduce(
+    job: Preparation, pending: Mapping[str, RunSpec], ranks: int, progress: Progress
+) -> None:
+    done = len(job.specs) - len(pending)
+    progress.say(
+        f"{job.data.headline}; {len(job.specs)} runs{f' ({done} done)' if done else ''} on "
+        f"{ranks} ranks; smoothness: {job.config.smoothness}; kernel: {native.describe()}"
+    )
+    for note in job.plan.notes:
+        progress.say(note)
+    warnings = [job.data.hint, *_on_kernel()]
+    for name, spec in pending.items():
+        if spec.repeat == 0:
+            warnings += _on_run(name, spec, job)
+    for warning in filter(None, dict.fromkeys(warnings)):
+        progress.warn(warning)
+
+
+def _on_kernel() -> Iterator[str]:
     if not native.kernels:
         yield (
             "running on the SciPy twin of the compiled kernel, which is several times "
             "slower; install with a C compiler on PATH for timings that show the network"
         )
-    if smoothness == "estimate" and not tuned:
-        yield f"L is estimated from gradients at the start, so no step has a guarantee{_TUNE}"
 
 
-def on_run(name: str, spec: RunSpec, step: Step, dimension: int, tuned: bool) -> Iterator[str]:
-    if step.over_proven > 1 + 1e-9:
-        digits = max(2, 1 - floor(log10(step.over_proven - 1)))
+def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
+    method, over_proven = spec.recipe, job.steps(spec).of(spec).over_proven
+    if over_proven > 1 + 1e-9:
+        digits = max(2, 1 - floor(log10(over_proven - 1)))
         yield (
-            f"{name}: the printed step is {step.over_proven:.{digits}f} times what its theorem "
+            f"{name}: the printed step is {over_proven:.{digits}f} times what its theorem "
             "allows, so it has no guarantee"
         )
-    if tuned:
+    if method.own("omega") is not None:
+        yield f"{method.name} keeps its own `omega`; the compressor's is net.omega"
+    if job.config.tune is not None or not method.declares.smoothness:
         return
-    if spec.method not in METHODS and spec.recipe.recursion.step_size is None:
-        yield f"{spec.method} has no step_size, so no proven step exists for it{_TUNE}"
-    if not spec.build_sketch(dimension).proven:
+    if spec.smoothness == "estimate":
+        yield f"L is estimated from gradients at the start, so no step has a guarantee{_TUNE}"
+    if method.states_no_step:
+        yield f"{method.name} has no step_size, so no proven step exists for it{_TUNE}"
+    if not spec.build_sketch(spec.sketch, job.first.problem.dimension).proven:
         yield f"{spec.sketch} states no omega, so no proven step exists with it{_TUNE}"

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from detmpi import plugins
 from detmpi.config import OPTIONS, Config
 from detmpi.errors import InputError
-from detmpi.options import Affects, flag
+from detmpi.options import Affects, Plugin, flag
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Result
@@ -26,6 +29,7 @@ def continued_config(config: Config, earlier: Result) -> Config:
         clients=config.clients or stored.clients,
         smoothness=config.smoothness or stored.smoothness,
     )
+    config = replace(config, **_older_names(stored, config))
     before, now = asdict(stored), asdict(config)
     _refuse(
         earlier,
@@ -37,6 +41,19 @@ def continued_config(config: Config, earlier: Result) -> Config:
         ],
     )
     return config
+
+
+def _older_names(stored: Config, config: Config) -> dict[str, Any]:
+    """Plug-ins that the file names without their settings keep those names."""
+    renamed = {}
+    for name in (name for name, declared in OPTIONS.items() if declared.kind is Plugin):
+        before, now = (np.atleast_1d(getattr(one, name) or ()).tolist() for one in (stored, config))
+        if len(before) == len(now) and all(
+            old == new or plugins.is_older_name(old, new)
+            for old, new in zip(before, now, strict=True)
+        ):
+            renamed[name] = getattr(stored, name)
+    return renamed
 
 
 def check_same_data(facts: dict[str, Any], earlier: Result) -> None:

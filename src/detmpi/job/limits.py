@@ -5,7 +5,10 @@ import os
 from detmpi.comm.channel import LARGEST_MESSAGE
 from detmpi.comm.group import Group
 from detmpi.errors import InputError
+from detmpi.exchange import EXCHANGES
 from detmpi.formatting import size
+from detmpi.sketches.catalogue import message_bytes
+from detmpi.spec import RunSpec
 
 _VECTORS_A_CLIENT = 6  # a method's state, and what a round makes of it
 
@@ -33,6 +36,14 @@ def check_state(clients_a_rank: int, dimension: int, memory: int) -> None:
 def check_gather(clients: int, dimension: int) -> None:
     if (needed := 8 * clients * dimension) > LARGEST_MESSAGE:
         raise InputError(
-            f"an uncompressed round of {clients:,} clients in {dimension:,} dimensions gathers "
-            f"{size(needed)}, over the 2 GiB limit of a message; use fewer clients"
+            f"a round of {clients:,} clients gathers {size(needed)}, over the 2 GiB limit of a "
+            "message; use fewer clients, or --exchange reduce with shorter messages"
         )
+
+
+def check_messages(spec: RunSpec, dimension: int) -> None:
+    if not EXCHANGES[spec.exchange].adds_on_the_way:
+        check_gather(spec.clients, dimension)
+    elif spec.sketch != "none":
+        message = message_bytes(spec.build_sketch(spec.sketch, dimension))
+        check_gather(spec.clients, -(-message // 8))

@@ -3,140 +3,131 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from detmpi.config import OPTIONS, Config
 from detmpi.errors import InputError
-from detmpi.methods.catalogue import Recipe, recipe
-from detmpi.methods.rules import RULES, WHITENED
-from detmpi.options import Affects, Values
+from detmpi.options import Values, flag
 from detmpi.problems.catalogue import declaration
 from detmpi.sketches import catalogue
-from detmpi.sketches.base import Sketch
+from detmpi.spec import OF_OBJECTIVE, PER_RUN, Entry, RunSpec, entries
 
 MOST_RUNS = 100_000
-_SETTING = [n for n, o in OPTIONS.items() if o.sweep and o.affects is Affects.OBJECTIVE]
+Axes = dict[str, Any]  # the values that each option takes
 
 
-@dataclass(frozen=True)
-class RunSpec:
-    """One run. Options that its method ignores have one fixed value, so that it is run once."""
-
-    clients: int
-    partition: str
-    seed: int
-    reg: float
-    method: str
-    shape: str
-    rule: str
-    whiten: bool
-    sketch: str
+class Compression(NamedTuple):
     tau: int | None
-    p: float | None
-    eps2: float | None
-    step_multiplier: float
-    layer_multipliers: tuple[float, ...] | None
-    exchange: str
-    wire: str
-    rounds: int
-    target: float | None
-    repeat: int
+    share: float  # of a whole vector's bytes
+    unbiased: bool
 
-    @property
-    def recipe(self) -> Recipe:
-        return recipe(self.method)
 
-    @property
-    def setting(self) -> Values:
-        return Values({name: getattr(self, name) for name in _SETTING})
+class Plan:
+    """Made before the objectives are built, which need its `settings`, and completed by `runs`."""
 
-    def build_sketch(self, dimension: int) -> Sketch:
-        return catalogue.build(
-            self.sketch, dimension, self.tau or dimension, self.clients, self.wire
+    def __init__(self, config: Config, ranks: int) -> None:
+        self.notes: list[str] = []
+        self._entries = [(entry, self._axes(config, entry, ranks)) for entry in entries(config)]
+        count = sum(math.prod(map(len, axes.values())) for _, axes in self._entries)
+        if (count := count * (config.tune or 1)) > MOST_RUNS:
+            raise InputError(f"the sweep has {count:,} runs; the limit is {MOST_RUNS:,} a job")
+        settings = (
+            Values(values)
+            for _, axes in self._entries
+            for values in _combinations({name: axes[name] for name in OF_OBJECTIVE})
         )
+        self.settings = list(dict.fromkeys(settings))
+        self._compression = cache(_compression)
 
+    def _axes(self, config: Config, entry: Entry, ranks: int) -> Axes:
+        """The entry's value wins, then the job's, then the method's or the problem's default."""
+        problem = declaration(str(config.problem))
+        axes = {name: _listed(name, getattr(config, name)) for name in PER_RUN}
+        defaults = {"clients": ranks, **problem.defaults, **entry.recipe.declares.defaults}
+        for name, value in defaults.items():
+            if name not in OPTIONS:
+                raise InputError(f"{entry.recipe.name} has a default for {name!r}, no option")
+            if name in axes and axes[name] == _listed(name, getattr(Config, name)):
+                axes[name] = _listed(name, OPTIONS[name].clean(value))
+        axes |= {name: [value] for name, value in (entry.options | dict(problem.fixed)).items()}
+        if min(axes["clients"]) < ranks:
+            raise InputError(f"--clients {min(axes['clients'])} is fewer than the {ranks} ranks")
+        if own := entry.recipe.declares.defaults.keys() - entry.options.keys():
+            chosen = (f"{flag(name)} {' '.join(map(str, axes[name]))}" for name in sorted(own))
+            self.notes.append(f"{entry.text} runs with {', '.join(chosen)}")
+        parameters = Values(entry.recipe.usual_parameters() | entry.parameters)
+        rest = {"method": [entry.recipe.name], "parameters": [parameters]}
+        return axes | rest | {"repeat": range(config.repeats)}
 
-def _axes(config: Config, ranks: int) -> dict[str, Any]:
-    axes: dict[str, Any] = {
-        entry.name: getattr(config, entry.name, None) or [None] for entry in fields(RunSpec)
-    }
-    axes["repeat"] = range(config.repeats)
-    axes["clients"] = config.clients or [ranks]
-    problem = declaration(str(config.problem))
-    axes |= {name: getattr(config, name) or [value] for name, value in problem.defaults.items()}
-    axes |= {name: [value] for name, value in problem.fixed.items()}
-    axes["layer_multipliers"] = [config.layer_multipliers]
-    if min(axes["clients"]) < ranks:
-        raise InputError(f"--clients {min(axes['clients'])} is fewer than the {ranks} ranks")
-    if (count := math.prod(map(len, axes.values())) * (config.tune or 1)) > MOST_RUNS:
-        raise InputError(f"the sweep has {count:,} runs; the limit is {MOST_RUNS:,} a job")
-    return axes
+    def runs(self, layers: tuple[int, ...]) -> dict[str, RunSpec]:
+        """By name, those on one objective together."""
+        named = [pair for entry, axes in self._entries for pair in self._of(entry, axes, layers)]
+        position = {setting: index for index, setting in enumerate(self.settings)}
+        return dict(sorted(named, key=lambda pair: position[pair[1].setting]))
 
+    def _of(
+        self, entry: Entry, axes: Axes, layers: tuple[int, ...]
+    ) -> Iterator[tuple[str, RunSpec]]:
+        """A name holds the entry, and each swept option that makes a difference to it."""
+        given = (RunSpec(values, entry.recipe) for values in _combinations(axes))
+        specs = dict.fromkeys(self._settled(spec, layers) for spec in given)
+        for name, value in entry.options.items():
+            if name != "rule" and all(spec[name] != value for spec in specs):
+                raise InputError(f"--method {entry.text}: this run has no use for {flag(name)}")
+        swept = [
+            name
+            for name, values in axes.items()
+            if len(values) > 1 and len({spec[name] for spec in specs}) > 1
+        ]
+        for spec in specs:
+            parts = [f"{flag(name)[2:]}={spec[name]}" for name in swept if spec[name] is not None]
+            yield re.sub("[/ ]", "-", ",".join([entry.text, *parts])), spec
 
-def settings(config: Config, ranks: int) -> list[Values]:
-    axes = _axes(config, ranks)
-    combinations = dict.fromkeys(itertools.product(*(axes[name] for name in _SETTING)))
-    return [Values(dict(zip(_SETTING, values, strict=True))) for values in combinations]
-
-
-def plan(config: Config, layers: tuple[int, ...], ranks: int) -> dict[str, RunSpec]:
-    """The runs by name, in order. A name holds the method and each swept option that it uses."""
-    axes, dimension = _axes(config, ranks), sum(layers)
-    axes["tau"] = config.tau or [math.ceil(dimension / 10)]
-    if max(axes["tau"]) > dimension:
-        raise InputError(f"--tau {max(axes['tau'])} exceeds the dimension, {dimension}")
-    if len(config.layer_multipliers or layers) != len(layers):
-        raise InputError(f"--layer-multipliers needs a value for each of the {len(layers)} layers")
-
-    traits = cache(
-        lambda name, tau, clients: _traits(catalogue.build(name, dimension, tau, clients))
-    )
-
-    def settle(spec: RunSpec) -> RunSpec:
-        method = spec.recipe
-        sketch = spec.sketch if method.compressed else "none"
-        tau, share, unbiased = traits(sketch, spec.tau, spec.clients)
-        if method.recursion.needs_unbiased and not unbiased:
+    def _settled(self, spec: RunSpec, layers: tuple[int, ...]) -> RunSpec:
+        """Fill in defaults, refuse what cannot work, and fix what the method ignores."""
+        method, dimension = spec.recipe, sum(layers)
+        tau = spec.tau or math.ceil(dimension / 10)
+        if tau > dimension:
+            raise InputError(f"--tau {tau} exceeds the dimension, {dimension}")
+        if len(spec.layer_multipliers or layers) != len(layers):
+            raise InputError(
+                f"--layer-multipliers needs a value for each of the {len(layers)} layers"
+            )
+        sketch = spec.sketch if method.declares.compressed else "none"
+        up = self._compression(sketch, dimension, tau, spec.clients)
+        if method.needs_unbiased and not up.unbiased:
             raise InputError(
                 f"{spec.method} needs an unbiased compressor, and {sketch} is biased: its error "
                 "would not average out. Use --method ef21, which feeds the error back"
             )
-        whiten = spec.whiten and spec.method in WHITENED
+        whiten = spec.whiten and "whitened" in method.rules
+        rule = "sharp" if whiten else spec.rule if spec.rule in method.rules else "theorem"
         shape = spec.shape if method.matrix_step else "identity"
-        rule = spec.rule if spec.rule in RULES.get(spec.method, ()) else "theorem"
-        return replace(
-            spec,
+        own_p = method.own("p")  # a method that has one keeps it, unless --p is given
+        p = spec.p or (min(up.share, 1) if own_p is None else None)
+        return spec.replace(
             shape=shape,
-            rule="sharp" if whiten else rule,
+            rule=rule,
             whiten=whiten,
             sketch=sketch,
-            tau=tau if catalogue.takes_tau(sketch) or sketch in ("perm", "none") else None,
-            p=(spec.p or min(share, 1)) if method.takes_p else None,
-            eps2=spec.eps2 if method.needs_gap else None,
+            tau=up.tau,
+            p=p if method.declares.tosses_coin and "p" not in method.parameters else None,
+            eps2=spec.eps2 if method.rules[rule].needs_horizon else None,
             layer_multipliers=spec.layer_multipliers if shape == "layerwise" else None,
         )
 
-    specs = dict.fromkeys(settle(RunSpec(*values)) for values in itertools.product(*axes.values()))
-    swept = [name for name, values in axes.items() if len(values) > 1 and name != "method"]
-    named_by = {
-        method: [
-            name
-            for name in swept
-            if len({getattr(spec, name) for spec in specs if spec.method == method}) > 1
-        ]
-        for method in axes["method"]
-    }
-    return {_name(spec, named_by[spec.method]): spec for spec in specs}
+
+def _listed(name: str, value: Any) -> list[Any]:
+    return list(value) if OPTIONS[name].sweep and isinstance(value, tuple) else [value]
 
 
-def _traits(sketch: Sketch) -> tuple[int, float, bool]:
-    """Its τ, its messages' share of a whole vector's bytes, and whether it is unbiased."""
-    return sketch.tau, catalogue.message_bytes(sketch) / (8 * sketch.dimension), sketch.unbiased
+def _combinations(axes: Axes) -> Iterator[dict[str, Any]]:
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
-def _name(spec: RunSpec, options: list[str]) -> str:
-    values = {name.replace("_", "-"): getattr(spec, name) for name in options}
-    parts = [f"{name}={value}" for name, value in values.items() if value is not None]
-    return re.sub("[/ ]", "-", ",".join([spec.method, *parts]))
+def _compression(name: str, dimension: int, tau: int, clients: int) -> Compression:
+    sketch = catalogue.build(name, dimension, tau, clients)
+    share = catalogue.message_bytes(sketch) / (8 * dimension)
+    return Compression(catalogue.tau_of(name, sketch), share, sketch.unbiased)

@@ -14,42 +14,49 @@ from detmpi.curvature.optimal import optimal_shape
 from detmpi.errors import InputError, PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
-from detmpi.job.plan import RunSpec
-from detmpi.methods.catalogue import METHODS
-from detmpi.methods.rules import Case, Rate, rule_for
+from detmpi.methods.rule import Case, Guarantee, Rate
 from detmpi.operators import Diagonal, Explicit
+from detmpi.options import Values
+from detmpi.spec import RunSpec
+
+_Key = tuple[Values, bool]  # the options that decide the step, and whether every rank needs W
 
 
 @dataclass(frozen=True)
 class Step:
-    """The rule's D = γW, before any multiplier."""
+    """The rule's D = γW, before any multiplier, and what finding it cost."""
 
     gamma: float
-    momentum: float
+    constants: dict[str, float]
     over_proven: float  # γ over the largest γ that a theorem allows; NaN if none does
+    bounded: bool  # whether that theorem is the bound on G
     held_as: int | None  # where every rank keeps W, if the run needs it there
-    accounts: frozenset[int]
+    accounts: frozenset[int]  # in the ledger of curvature/
+    client_bytes: float
+    round_trips: int
 
 
-def _unscaled(spec: RunSpec) -> RunSpec:
-    return replace(spec, step_multiplier=1.0, layer_multipliers=None, repeat=0)
+def _key(spec: RunSpec) -> _Key:
+    on_clients = spec.whiten or spec.recipe.declares.clients_apply_step
+    return spec.step_options, on_clients or EXCHANGES[spec.exchange].every_rank_serves
 
 
 class Steps:
-    """The steps of all runs on one problem."""
+    """The steps of all runs on one objective, with one model of L."""
 
     def __init__(self, curvature: Curvature, group: Group) -> None:
         self._curvature, self._survey, self._group = curvature, curvature.survey, group
-        self._steps: dict[RunSpec, Step] = {}
-        self._shapes: dict[RunSpec, Shape] = {}
+        self._steps: dict[_Key, Step] = {}
+        self._shapes: dict[_Key, Shape] = {}  # on the server
 
     def of(self, spec: RunSpec) -> Step:
-        return self._steps[_unscaled(spec)]
+        return self._steps[_key(spec)]
 
     def find(self, specs: list[RunSpec]) -> None:
         group = self._group
         # An import is no cost of the step size.
-        if any(s.recipe.needs_gap or (s.shape == "optimal" and group.is_server) for s in specs):
+        searches = any(spec.shape == "optimal" for spec in specs) and group.is_server
+        if searches or any(spec.step_rule.needs_horizon for spec in specs):
             importlib.import_module("scipy.optimize")
         if group.is_server and not self._curvature.model_is_exact:
             importlib.import_module("scipy.sparse.linalg")
@@ -59,9 +66,8 @@ class Steps:
                 self._survey.serve()
             else:
                 try:
-                    self._steps = {
-                        spec: self._step(spec) for spec in dict.fromkeys(map(_unscaled, specs))
-                    }
+                    distinct = {_key(spec): spec for spec in specs}
+                    self._steps = {key: self._step(spec) for key, spec in distinct.items()}
                 except PluginError:
                     raise  # in the middle of a question
                 except InputError:
@@ -71,51 +77,56 @@ class Steps:
         self._steps = group.share(self._steps)
 
     def _step(self, spec: RunSpec) -> Step:
-        curvature, ledger = self._curvature, self._survey.ledger
+        curvature, ledger, rule = self._curvature, self._survey.ledger, spec.step_rule
+        options, everywhere = key = _key(spec)
         case = Case(
             curvature,
             curvature.shape("identity"),
-            spec.build_sketch(curvature.dimension),
-            spec.p or nan,
-            spec.rounds,
-            spec.eps2 or nan,
+            spec.build_sketch(spec.sketch, curvature.dimension),
+            options,
+            spec.recipe.create(spec.parameters),
         )
-        rule = rule_for(spec.method, spec.rule, spec.whiten)
 
         def solve() -> tuple[Shape, Rate]:
             if spec.shape == "optimal":
-                shape = optimal_shape(curvature, lambda w: rule(replace(case, shape=w)).gamma)
+                shape = optimal_shape(curvature, lambda w: rule.find(replace(case, shape=w)).gamma)
             else:
                 shape = curvature.shape(spec.shape)
-            return shape, rule(replace(case, shape=shape))
+            return shape, rule.find(replace(case, shape=shape))
 
         def hand_out() -> tuple[Shape, Rate, int | None]:
-            rounds = spec.rounds if spec.recipe.needs_gap else None
-            key = rule, spec.shape, spec.sketch, spec.tau, spec.p, spec.eps2, rounds
-            shape, rate = ledger.once(key, solve)
-            everywhere = (
-                spec.whiten
-                or spec.recipe.clients_apply_step
-                or EXCHANGES[spec.exchange].every_rank_serves
-            )
+            shape, rate = ledger.once(options, solve)
             return shape, rate, curvature.hold(shape) if everywhere else None
 
         try:
-            shape, (gamma, momentum), held_as = ledger.once(spec, hand_out)
-            proven = gamma
-            if spec.rule == "printed":
-                proven = rule_for(spec.method, "theorem", False)(replace(case, shape=shape)).gamma
+            shape, rate, held_as = ledger.once(key, hand_out)
+            proven, guarantee = rate.gamma, rule.guarantee
+            if guarantee is Guarantee.UP_TO_THEOREM:
+                theorem = spec.recipe.rules["theorem"]
+                proven, guarantee = (
+                    theorem.find(replace(case, shape=shape)).gamma,
+                    theorem.guarantee,
+                )
         except InputError as error:
             raise type(error)(f"{spec.method}: {error}") from None
-        if curvature.estimated or not case.sketch.proven or spec.method not in METHODS:
-            proven = nan
-        self._shapes[spec] = shape
-        return Step(float(gamma), float(momentum), gamma / proven, held_as, ledger.needs(spec))
+        if guarantee is Guarantee.NONE or curvature.estimated or not case.sketch.proven:
+            proven, guarantee = nan, Guarantee.NONE
+        self._shapes[key], accounts = shape, ledger.needs(key)
+        return Step(
+            rate.gamma,
+            rate.constants,
+            rate.gamma / proven,
+            guarantee is Guarantee.BOUND,
+            held_as,
+            accounts,
+            ledger.client_bytes(accounts),
+            ledger.round_trips(accounts),
+        )
 
     def shape(self, spec: RunSpec) -> Explicit:
         """W with the layers' multipliers: on the server, and on all ranks that hold it."""
         held_as = self.of(spec).held_as
-        w = self._shapes[_unscaled(spec)].w if held_as is None else self._survey.held[held_as]
+        w = self._shapes[_key(spec)].w if held_as is None else self._survey.held[held_as]
         if spec.layer_multipliers:
             stretch = np.repeat(spec.layer_multipliers, self._curvature.layers)
             return Diagonal(w.diagonal() * stretch, w.dimension)
@@ -125,14 +136,14 @@ class Steps:
         """Put D where the run applies it. Also gives this rank's whole cost of the step size."""
         step, started = self.of(spec), perf_counter()
         gamma = step.gamma * spec.step_multiplier
-        if spec.whiten:
-            whiten, unwhiten = self.shape(spec).halves()
-            transforms = Transforms(gamma, whiten, lambda g: unwhiten(gamma * g))
-        elif spec.recipe.clients_apply_step:
-            transforms = Transforms(gamma, self.shape(spec).scaled(gamma).apply)
-        elif self._group.is_server or EXCHANGES[spec.exchange].every_rank_serves:
-            transforms = Transforms(gamma, None, self.shape(spec).scaled(gamma).apply)
-        else:
+        if not (self._group.is_server or step.held_as is not None):
             transforms = Transforms(gamma)
+        elif spec.whiten:
+            whiten, unwhiten = (w := self.shape(spec)).halves()
+            transforms = Transforms(gamma, w, whiten, lambda g: unwhiten(gamma * g))
+        elif spec.recipe.declares.clients_apply_step:
+            transforms = Transforms(gamma, w := self.shape(spec), w.scaled(gamma).apply)
+        else:
+            transforms = Transforms(gamma, w := self.shape(spec), None, w.scaled(gamma).apply)
         own = np.array([perf_counter() - started, 0, 0])
         return transforms, self._survey.ledger.cost(step.accounts) + own

@@ -1,13 +1,13 @@
 """Search for step multipliers, with the same number of trials for every method."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmpi.job.plan import RunSpec
-from detmpi.store.layout import Node
+from detmpi.job.progress import Progress
+from detmpi.spec import RunSpec
+from detmpi.store.layout import Node, layer_multipliers, multipliers
 
 FIRST_STRIDE = 2.0  # in powers of two
 Point = tuple[float, ...]  # log₂ of each layer's multiplier
@@ -30,6 +30,7 @@ def score_of(trial: Node, point: Point) -> Score:
 
 class Winner(NamedTuple):
     trial: int
+    trials: int  # fewer than the budget, if the search could go no finer
     at_edge: bool
 
 
@@ -61,11 +62,28 @@ def search(score: Callable[[int, Point], Score], layers: int, budget: int) -> Wi
         stride /= 2
     points = np.array(list(tried))
     at_edge = (points.max(axis=0) == best) | (points.min(axis=0) == best)
-    return Winner(list(tried).index(best), bool(at_edge.any()))
+    return Winner(list(tried).index(best), len(tried), bool(at_edge.any()))
 
 
 def scaled(spec: RunSpec, point: Point) -> RunSpec:
     if len(point) == 1:
-        return replace(spec, step_multiplier=spec.step_multiplier * 2 ** point[0])
+        return spec.replace(step_multiplier=spec.step_multiplier * 2 ** point[0])
     pairs = zip(spec.layer_multipliers or [1.0] * len(point), point, strict=True)
-    return replace(spec, layer_multipliers=tuple(start * 2**power for start, power in pairs))
+    return spec.replace(layer_multipliers=tuple(start * 2**power for start, power in pairs))
+
+
+def crown(winner: Winner, name: str, runs: dict[str, Node], progress: Progress) -> None:
+    """Give the winning trial the run's own name."""
+    run = runs[name] = runs.pop(f"{name},trial={winner.trial}")
+    run.attributes.update(tuning="winner", tuning_at_edge=winner.at_edge)
+    scales = multipliers(run.attributes)
+    progress.say(f"{name}: the best of {winner.trials} trials scales the step by {scales}")
+    if winner.at_edge:
+        progress.warn(f"{name}: the winner lies at the edge of what was tried; raise --tune")
+
+
+def as_winner(spec: RunSpec, won: dict[str, Any]) -> RunSpec:
+    """A further repeat of the run with these attributes."""
+    return spec.replace(
+        step_multiplier=won["step_multiplier"], layer_multipliers=layer_multipliers(won)
+    )

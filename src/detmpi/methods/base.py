@@ -1,26 +1,95 @@
-"""What a method sees: its clients' arrays and a network. Never ranks, clocks or counters."""
+"""How a method is written and declared. It never sees ranks, clocks or counters."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from detmpi.arrays import Floats
+from detmpi.errors import InputError
 from detmpi.methods.network import Network
+from detmpi.options import Affects, Option
+
+if TYPE_CHECKING:
+    from detmpi.methods.rule import Rule
+
+Owner = Literal["server", "shared", "client"]
+
+
+class Parameter:
+    """A setting of a method, of the default's type: `beta = Parameter(0.9, low=0, high=1)`."""
+
+    def __init__(self, default: float | str, *, low: float = -inf, high: float = inf) -> None:
+        self.default, self.low, self.high = default, low, high
+        bounds = [f"at least {low:g}"] * (low > -inf) + [f"at most {high:g}"] * (high < inf)
+        within = (lambda value: low <= value <= high), " and ".join(bounds)
+        kind = next((kind for kind in (bool, int, str) if isinstance(default, kind)), float)
+        self.option = Option(kind, Affects.STEP, "", valid=within if bounds else None)
+
+    def __get__(self, method: Method | None, _: type) -> Any:
+        return self if method is None else self.default
+
+
+class State:
+    """Says whose an attribute is, so that a checkpoint keeps it and any ranks can resume it.
+
+    The `server`'s is true on the server alone. A `shared` one is the same on every rank. A
+    `client` one has a row or an item for each client of the rank.
+    """
+
+    def __init__(self, owner: Owner) -> None:
+        if owner not in get_args(Owner):
+            raise InputError(f"state is one of {', '.join(get_args(Owner))}, not {owner!r}")
+        self.owner = owner
+
+    if TYPE_CHECKING:
+
+        def __get__(self, method: Method | None, _: type) -> Any: ...
+
+        def __set__(self, method: Method, value: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The keywords of a method's class statement. A subclass inherits them."""
+
+    compressed: bool = True  # it calls net.compress, so --sketch and --tau apply
+    smoothness: bool = True  # its γ needs L. If not, γ is the multiplier and costs no set-up
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the options' own
+    # For built-in methods:
+    name: str = ""
+    rules: Mapping[str, Rule] = field(default_factory=dict)  # by --rule, and "whitened"
+    tosses_coin: bool = True  # --p applies
+    clients_apply_step: bool = False  # they multiply by D before they compress
 
 
 class Method(ABC):
-    """State lives in attributes: vectors are the server's, matrices have a row for each client."""
+    """Declarations are class keywords, `Parameter`s and `State`s, so any attribute name is free."""
 
     needs_unbiased: ClassVar[bool] = True
     matrix_step: ClassVar[bool] = False
-    # γ from ℓ, ℓ̂, ω, n and p. The built-in methods have theirs in methods/rules.py.
+    # γ from ℓ, ℓ̂, ω, n and p, for a method without `rules`.
     step_size: ClassVar[Callable[[float, float, float, int, float], float] | None] = None
+    __declared = Declaration()
 
     # Set before `start`.
     x: Floats
     p: float
     omega: float
-    momentum: Floats
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        ours = {key: keywords.pop(key) for key in vars(Method.__declared) if key in keywords}
+        cls.__declared = replace(cls.__declared, name=ours.pop("name", ""), **ours)
+        super().__init_subclass__(**keywords)
+
+    def __init__(self, **parameters: Any) -> None:
+        if unknown := parameters.keys() - declared(type(self), Parameter).keys():
+            raise InputError(f"{type(self).__name__} declares no parameter {min(unknown)!r}")
+        vars(self).update(parameters)
+        super().__init__()
 
     @abstractmethod
     def start(self, net: Network) -> None:
@@ -29,3 +98,13 @@ class Method(ABC):
     @abstractmethod
     def round(self, net: Network) -> None:
         """Move `self.x` to the next iterate."""
+
+
+def declaration_of(method: type[Method]) -> Declaration:
+    return method._Method__declared  # type: ignore[attr-defined]
+
+
+def declared(method: type[Method], kind: type) -> dict[str, Any]:
+    """Its `Parameter`s or its `State`s, by name."""
+    members = {name: item for base in reversed(method.__mro__) for name, item in vars(base).items()}
+    return {name: item for name, item in members.items() if isinstance(item, kind)}

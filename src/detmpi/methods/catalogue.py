@@ -1,51 +1,111 @@
-"""The named methods."""
+"""The named methods, and the recipe of any method."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import copy
+import importlib
+from collections.abc import Mapping
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
 
 from detmpi import plugins
-from detmpi.methods.base import Method
-from detmpi.methods.cgd import Cgd
-from detmpi.methods.dasha import Dasha
-from detmpi.methods.diana import Diana
-from detmpi.methods.ef21 import Ef21
-from detmpi.methods.marina import Marina
+from detmpi.errors import InputError
+from detmpi.methods.base import Method, Parameter, State, declaration_of, declared
+from detmpi.methods.rule import Case, Guarantee, Rate, Rule, rule
+
+# A line for each file. Every class in it that has a `name` is a method.
+_FAMILIES = (
+    "cgd",
+    "marina",
+    "dasha",
+    "diana",
+    "ef21",
+)
 
 
-@dataclass(frozen=True)
+@rule(Guarantee.NONE)
+def _unit(c: Case) -> Rate:
+    """γ = 1, for a method that finds its own scale."""
+    return Rate(1.0)
+
+
+@rule(Guarantee.NONE)
+def _cautious(c: Case) -> Rate:
+    """γ = reach/(1 + ω), for a method that states no step."""
+    return Rate(c.reach / (1 + c.omega))
+
+
+@rule(Guarantee.NONE)
+def _stated(c: Case) -> Rate:
+    """The method's own `step_size`, of top(WL) and the root mean square of the top(WL_i)."""
+    ell_hat = float(np.sqrt(np.mean(c.curvature.shape_tops(c.shape) ** 2)))
+    p = c.options.p or getattr(c.method, "p", np.nan)
+    gamma = c.method.step_size(1 / c.reach, ell_hat, c.omega, c.n, p)
+    if not (isinstance(gamma, Real) and 0 < float(gamma) < np.inf):
+        raise InputError(f"step_size returned {gamma!r}, not a number above 0")
+    return Rate(float(gamma))
+
+
+def is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and np.isnan(value))
+
+
 class Recipe:
-    recursion: type[Method]
-    matrix_step: bool = False
-    compressed: bool = True
-    clients_apply_step: bool = False
+    """All that a method declares. `source` is its class, or an instance that each run copies."""
+
+    def __init__(self, name: str, source: Any, built_in: bool = False) -> None:
+        self._source = source() if isinstance(source, partial) else source
+        cls = self._source if isinstance(self._source, type) else type(self._source)
+        self.name, self.built_in, self.declares = name, built_in, declaration_of(cls)
+        self.family = cls.__module__.rpartition(".")[2] if built_in else name
+        self.matrix_step: bool = self._source.matrix_step
+        self.needs_unbiased: bool = self._source.needs_unbiased
+        self.parameters: dict[str, Parameter] = declared(cls, Parameter)
+        self.owners = {name: state.owner for name, state in declared(cls, State).items()}
+        self.rules = self._rules()
+
+    def _rules(self) -> dict[str, Rule]:
+        if self.declares.rules and self.built_in:
+            return dict(self.declares.rules)
+        if not self.declares.smoothness:
+            return {"theorem": _unit}
+        return {"theorem": _cautious if self._source.step_size is None else _stated}
 
     @property
-    def needs_gap(self) -> bool:
-        """Without variance reduction, the step depends on the rounds, ε² and Δ*."""
-        return self.recursion is Cgd and self.compressed
+    def states_no_step(self) -> bool:
+        return self.rules["theorem"] is _cautious
 
-    @property
-    def takes_p(self) -> bool:
-        return self.recursion not in (Cgd, Dasha, Diana, Ef21)
+    def usual_parameters(self) -> dict[str, Any]:
+        given = {} if isinstance(self._source, type) else vars(self._source)
+        return {name: given.get(name, own.default) for name, own in self.parameters.items()}
+
+    def own(self, attribute: str) -> Any:
+        """The value that the method itself gives to an attribute which is otherwise set for it."""
+        value = getattr(self._example, attribute, None)
+        return None if is_unset(value) else value
+
+    @cached_property
+    def _example(self) -> Method:
+        return self.create({})
+
+    def create(self, parameters: Mapping[str, Any]) -> Method:
+        source = self._source
+        method: Method = source() if isinstance(source, type) else copy.deepcopy(source)
+        vars(method).update(parameters)
+        return method
 
 
-METHODS = {
-    "gd": Recipe(Cgd, compressed=False),
-    "det-gd": Recipe(Cgd, matrix_step=True, compressed=False),
-    "dcgd": Recipe(Cgd),
-    "det-cgd": Recipe(Cgd, matrix_step=True),
-    "det-cgd2": Recipe(Cgd, matrix_step=True, clients_apply_step=True),
-    "marina": Recipe(Marina),
-    "det-marina": Recipe(Marina, matrix_step=True),
-    "det-cgd2-vr": Recipe(Marina, matrix_step=True, clients_apply_step=True),
-    "dasha": Recipe(Dasha),
-    "det-dasha": Recipe(Dasha, matrix_step=True),
-    "diana": Recipe(Diana),
-    "ef21": Recipe(Ef21),
+METHODS: dict[str, Recipe] = {
+    name: Recipe(name, member, built_in=True)
+    for family in _FAMILIES
+    for member in vars(importlib.import_module(f"detmpi.methods.{family}")).values()
+    if isinstance(member, type) and issubclass(member, Method)
+    if (name := declaration_of(member).name)
 }
 
 
 def recipe(name: str) -> Recipe:
-    if name in METHODS:
-        return METHODS[name]
-    method = plugins.load(name, Method)
-    return Recipe(method, matrix_step=method.matrix_step)
+    return METHODS.get(name) or Recipe(name, plugins.load(name, Method))

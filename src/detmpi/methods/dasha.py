@@ -1,19 +1,40 @@
+"""DASHA: every message after the first is compressed, and momentum works off the error.
+
+Theorem numbers are those of arXiv 2310.04614. Each rule also sets the momentum a.
+"""
+
+from math import sqrt
+
 import numpy as np
 
-from detmpi.methods.base import Method
+from detmpi.arrays import Floats
+from detmpi.curvature.base import root
+from detmpi.methods.base import Method, State
 from detmpi.methods.network import Network
+from detmpi.methods.rule import Case, Guarantee, Rate, rule
 
 
-class Dasha(Method):
-    """x⁺ = x − Dg; m_i = S_i(h_i⁺ − h_i − a(g_i − h_i)); g_i ← g_i + m_i; g ← g + mean m_i."""
+def first_message(net: Network, gradient_i: Floats) -> tuple[Floats, Floats]:
+    """Send the gradients whole. Gives each as it arrives, rounded by the wire, and their mean."""
+    m_i, arrived_i = net.whole(gradient_i), np.zeros_like(gradient_i)
+    m_i.add_to(arrived_i)
+    return arrived_i, net.average(m_i)
+
+
+class DashaRecursion(Method, tosses_coin=False):
+    """x⁺ = x − Dg; m_i = S_i(h_i⁺ − h_i − a(g_i − h_i)); g_i ← g_i + m_i; g ← g + mean m_i.
+
+    h_i is client i's gradient, and g_i what the server believes it to be.
+    """
+
+    momentum: float
+    g = State("server")
+    g_i = State("client")
+    h_i = State("client")
 
     def start(self, net: Network) -> None:
         self.h_i = net.gradients(self.x)
-        m_i = net.whole(self.h_i)
-        # g stays the mean of the g_i even if the wire rounds the first message.
-        self.g_i = np.zeros_like(self.h_i)
-        m_i.add_to(self.g_i)
-        self.g = net.average(m_i)
+        self.g_i, self.g = first_message(net, self.h_i)
 
     def round(self, net: Network) -> None:
         self.x = net.step(self.x, self.g)
@@ -22,3 +43,74 @@ class Dasha(Method):
         m_i.add_to(self.g_i)
         self.h_i = h_i
         self.g += net.average(m_i)
+
+
+def _scalar(c: Case, ell_hat: float) -> Rate:
+    gamma = 1 / (1 / c.reach + ell_hat * sqrt(16 * c.omega * (2 * c.omega + 1) / c.n))
+    return Rate(gamma, momentum=1 / (2 * c.omega + 1))
+
+
+@rule(Guarantee.BOUND)
+def scalar(c: Case) -> Rate:
+    """γ = 1/(ℓ + ℓ̂√(16ω(2ω + 1)/n)) and a = 1/(2ω + 1): Tyurin and Richtárik, Theorem 6.1."""
+    return _scalar(c, c.ell_hat())
+
+
+@rule(Guarantee.UP_TO_THEOREM)
+def scalar_printed(c: Case) -> Rate:
+    """As `scalar`, but section K.8 takes ℓ for ℓ̂, which fails on uneven clients."""
+    return _scalar(c, 1 / c.reach)
+
+
+def _constants(c: Case) -> tuple[float, float]:
+    """C = top(W)·ω_W(4ω_W + 1)/n and a = 1/(2ω_W + 1), where ω_W = top(W⁻¹)·top V(W)."""
+    omega_w = c.w.inverse().top() * c.variance(c.w).top()
+    return c.w.top() * omega_w * (4 * omega_w + 1) / c.n, 1 / (2 * omega_w + 1)
+
+
+@rule(Guarantee.BOUND)
+def matrix(c: Case) -> Rate:
+    """W⁻¹/γ ⪰ L + 4γC·mean ℓ_i L_i: Theorem 5.1, with the sign that its proof has."""
+    constant, momentum = _constants(c)
+    return Rate(c.scale_mix(4 * constant, c.curvature.identity), momentum=momentum)
+
+
+@rule(Guarantee.UP_TO_THEOREM)
+def matrix_printed(c: Case) -> Rate:
+    """γ + 4C·λ_min(L)·γ² = reach: Corollary 5.3, with λ_min(L)·L for mean ℓ_i L_i."""
+    constant, momentum = _constants(c)
+    noise = constant and 4 * constant * c.curvature.bottom()
+    return Rate(root(noise, c.printed_reach), momentum=momentum)
+
+
+@rule(Guarantee.BOUND)
+def sharp(c: Case) -> Rate:
+    """W⁻¹/γ ⪰ L + γ·2(2ω + 1)/n·mean top(L_i^½ Q L_i^½)·L_i and a = 1/(2ω + 1).
+
+    Theorem 5.1's proof, with the clients' errors measured in a diagonal norm Q ⪰ V(W).
+    """
+    weight = 2 * c.omega + 1
+    return Rate(c.scale_mix(2 * weight / c.n, c.diagonal_variance()), momentum=1 / weight)
+
+
+@rule(Guarantee.BOUND)
+def whitened(c: Case) -> Rate:
+    """W⁻¹/γ ⪰ L + γ·2ω(2ω + 1)/n·mean top(WL_i)·L_i: `sharp` in coordinates in which W is I."""
+    weight = 2 * c.omega + 1
+    return Rate(c.scale_whitened(2 * weight / c.n * c.omega), momentum=1 / weight)
+
+
+class Dasha(
+    DashaRecursion,
+    name="dasha",
+    rules={"theorem": scalar, "sharp": sharp, "printed": scalar_printed},
+):
+    """With a scalar step."""
+
+
+class DetDasha(
+    DashaRecursion,
+    name="det-dasha",
+    rules={"theorem": matrix, "sharp": sharp, "printed": matrix_printed, "whitened": whitened},
+):
+    matrix_step = True

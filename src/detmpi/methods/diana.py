@@ -1,18 +1,40 @@
-import numpy as np
+"""DIANA: each client compresses its gradient's distance from a shift that it slowly learns."""
 
-from detmpi.methods.base import Method
+from math import sqrt
+
+from detmpi.curvature.base import root
+from detmpi.methods.base import Method, State
+from detmpi.methods.dasha import first_message
 from detmpi.methods.network import Network
+from detmpi.methods.rule import Case, Guarantee, Rate, rule
 
 
-class Diana(Method):
+@rule(Guarantee.OTHER)
+def theorem(c: Case) -> Rate:
+    """γ = 1/(10·max ℓ_i·√(1 + ω/n)·(ω + 2)) and a = 1/(1 + ω): Theorem 4 of arXiv 1904.05115."""
+    slowdown = 10 * sqrt(1 + c.omega / c.n) * (c.omega + 2)
+    return Rate(1 / (slowdown * c.curvature.ells().max()), momentum=1 / (1 + c.omega))
+
+
+@rule(Guarantee.BOUND)
+def sharp(c: Case) -> Rate:
+    """γ + ωℓ̂²/(nθ²ℓ)·γ² = 1/ℓ with θ = 1 − √(1 − a). docs/methods.md has the proof."""
+    theta = 1 - sqrt(c.omega / (1 + c.omega))
+    noise = c.omega * c.ell_hat() ** 2 / (c.n * theta**2)
+    return Rate(root(noise * c.reach, c.reach), momentum=1 / (1 + c.omega))
+
+
+class Diana(Method, name="diana", rules={"theorem": theorem, "sharp": sharp}, tosses_coin=False):
     """m_i = C_i(∇f_i(x) − h_i); x ← x − γ(h + mean m_i); h_i ← h_i + a·m_i; h ← h + a·mean m_i."""
+
+    momentum: float
+    h = State("server")
+    h_i = State("client")
+    gradient_i = State("client")
 
     def start(self, net: Network) -> None:
         self.gradient_i = net.gradients(self.x)
-        m_i = net.whole(self.gradient_i)
-        self.h_i = np.zeros_like(self.gradient_i)
-        m_i.add_to(self.h_i)
-        self.h = net.average(m_i)
+        self.h_i, self.h = first_message(net, self.gradient_i)
 
     def round(self, net: Network) -> None:
         m_i = net.compress(self.gradient_i - self.h_i)

@@ -29,8 +29,12 @@ class Network(Protocol):
     """Every rank runs the same method, and must make the same calls in the same order."""
 
     gamma: float  # of the step D = γW, with any multiplier
+    omega: float  # of the run's compressor
     clients: int  # n, on all ranks together
     is_server: bool  # whether the results of `average` and `direction` are true here
+    # For built-in methods: the run's options, and W on the server.
+    options: Any
+    shape: Any
 
     def gradients(self, x: Floats) -> Floats:
         """∇f_i(x), a row for each client, times the clients' matrix if the method has one.

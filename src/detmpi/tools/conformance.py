@@ -13,10 +13,10 @@ from detmpi.config import Config
 from detmpi.engine.signals import StopRequest
 from detmpi.job.job import Job
 from detmpi.job.progress import Progress
-from detmpi.methods.catalogue import recipe
 from detmpi.problems.catalogue import TEST_PROBLEM
 from detmpi.sketches import catalogue
 from detmpi.sketches.conformance import check_sketch
+from detmpi.spec import entries
 from detmpi.store.reader import read
 
 ROUNDS = 150
@@ -49,7 +49,7 @@ def checks(group: Group, method: Any, sketch: Any) -> dict[str, bool]:
         )  # fmt: skip
         [sketch], [method] = config.sketch, config.method
         catalogue.build(sketch, 12, 4, 1)
-        recipe(method)
+        entries(config)
     results = {f"{sketch} {check}": passed for check, passed in check_sketch(sketch).items()}
     with tempfile.TemporaryDirectory() as folder:
 

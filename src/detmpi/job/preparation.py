@@ -1,0 +1,73 @@
+"""All that comes before the first run, so that every refusal does too."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from detmpi.comm.channel import Channel
+from detmpi.comm.group import Group
+from detmpi.config import Config
+from detmpi.curvature import smoothness
+from detmpi.job import limits
+from detmpi.job.distribute import Data
+from detmpi.job.objectives import Objective, objectives
+from detmpi.job.plan import Plan
+from detmpi.job.steps import Steps
+from detmpi.options import Values
+from detmpi.spec import RunSpec
+from detmpi.store.layout import Node
+
+
+class Preparation:
+    """The objectives and the runs of a job, and then their steps. On all ranks."""
+
+    def __init__(self, config: Config, data: Data, group: Group) -> None:
+        self.data, self._group = data, group
+        with group.agreeing():
+            self.plan = Plan(config, group.size)
+        settings = self.plan.settings
+        counts = sorted({setting.clients for setting in settings})
+        self._channels = {count: Channel(group, "setup", count) for count in counts}
+        self._objectives = objectives(config, data, settings, self._channels, group)
+        self.first = self._objectives[settings[0]]
+        problem, memory = self.first.problem, limits.memory_per_rank(group)
+
+        def model_of_l(given: str | None) -> str:
+            return smoothness.choose(given, problem, counts[-1], memory)
+
+        with group.agreeing():
+            limits.check_state(-(-counts[-1] // group.size), problem.dimension, memory)
+            self.specs = {
+                name: spec.replace(smoothness=model_of_l(spec.smoothness))
+                for name, spec in self.plan.runs(problem.layers).items()
+            }
+            for spec in self.specs.values():
+                limits.check_messages(spec, problem.dimension)
+            # What was left to the ranks and the machine is stored, so that a resume keeps it.
+            self.config = replace(
+                config,
+                clients=config.clients or group.size,
+                smoothness=model_of_l(config.smoothness),
+            )
+        self._steps: dict[tuple[Values, str], Steps] = {}
+
+    def find_steps(self, specs: list[RunSpec]) -> None:
+        alike: dict[tuple[Values, str], list[RunSpec]] = defaultdict(list)
+        for spec in specs:
+            alike[spec.setting, spec.smoothness].append(spec)
+        for (setting, model), runs in alike.items():
+            problem, channel = self._objectives[setting].problem, self._channels[setting.clients]
+            steps = Steps(smoothness.curvature_for(model, problem, channel), self._group)
+            steps.find(runs)
+            self._steps[setting, model] = steps
+
+    def objective(self, spec: RunSpec) -> Objective:
+        return self._objectives[spec.setting]
+
+    def steps(self, spec: RunSpec) -> Steps:
+        return self._steps[spec.setting, spec.smoothness]
+
+    def data_node(self) -> Node:
+        """The result's /data."""
+        arrays: dict[str, Any] = {"rows_per_client": self.first.rows_per_client}
+        return Node(self.data.facts, arrays | self.first.problem.known_arrays())

@@ -1,0 +1,103 @@
+"""What a step-size rule is given and what it returns. docs/methods.md has the notation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from detmpi.curvature.base import Curvature, Shape
+from detmpi.operators import Explicit, Operator
+from detmpi.options import Values
+from detmpi.sketches.base import Sketch
+
+
+class Rate:
+    """γ, and the constants that become attributes of the method."""
+
+    def __init__(self, gamma: float, **constants: float) -> None:
+        self.gamma = float(gamma)
+        self.constants = {name: float(value) for name, value in constants.items()}
+
+
+class Guarantee(Enum):
+    BOUND = auto()  # E[G_K] ≤ 2(f(x⁰) − f*)/(gm(D)·K)
+    OTHER = auto()  # what its own theorem says
+    UP_TO_THEOREM = auto()  # the `theorem` rule's, where its step is no larger
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class Rule:
+    find: Callable[[Case], Rate]
+    guarantee: Guarantee
+    needs_horizon: bool  # it is made for K rounds and an accuracy ε²
+
+
+def rule(
+    guarantee: Guarantee, needs_horizon: bool = False
+) -> Callable[[Callable[[Case], Rate]], Rule]:
+    return lambda find: Rule(find, guarantee, needs_horizon)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One run as a rule sees it."""
+
+    curvature: Curvature
+    shape: Shape
+    sketch: Sketch
+    # Only those that affect the step. They are also its cache key, so a rule that reads any
+    # other option fails rather than reuse a wrong step.
+    options: Values
+    method: Any = None
+
+    @property
+    def n(self) -> int:
+        return self.curvature.clients
+
+    @property
+    def w(self) -> Explicit:
+        return self.shape.w
+
+    @property
+    def omega(self) -> float:
+        """ω, with E‖S(v) − v‖² ≤ ω‖v‖²."""
+        return self.sketch.omega
+
+    def variance(self, norm: Operator) -> Operator:
+        """V(A), with E‖S(v) − v‖²_A ≤ ‖v‖²_V(A)."""
+        return self.sketch.variance(norm)
+
+    def diagonal_variance(self) -> Operator:
+        """Q, a diagonal matrix above V(W) with V(Q) ⪯ ωQ."""
+        return self.sketch.diagonal_variance(self.w)
+
+    @property
+    def reach(self) -> float:
+        """1/top(W^½ L W^½): the step of gradient descent. It is 1/ℓ for W = I."""
+        return self.curvature.reach(self.shape)
+
+    @property
+    def printed_reach(self) -> float:
+        """The paper's experiments take it for 1 when W = diag(L)⁻¹."""
+        return 1.0 if self.shape.name == "diag" else self.reach
+
+    def ell_hat(self) -> float:
+        """ℓ̂, the root mean square of the top(L_i)."""
+        return float(np.sqrt(np.mean(self.curvature.ells() ** 2)))
+
+    def scale_mix(self, factor: float, norm: Operator) -> float:
+        """The largest γ with W⁻¹/γ ⪰ L + γ·factor·mean top(L_i^½ A L_i^½)·L_i."""
+        if factor == 0:
+            return self.reach
+        return self.curvature.scale(self.shape, factor * self.curvature.tops(norm))
+
+    def scale_whitened(self, factor: float) -> float:
+        """`scale_mix` with A = I on the whitened L_i, whose top eigenvalues are those of WL_i."""
+        if factor == 0:
+            return self.reach
+        return self.curvature.scale(self.shape, factor * self.curvature.shape_tops(self.shape))
