@@ -23,6 +23,7 @@ _FAMILIES = (
     "dasha",
     "diana",
     "ef21",
+    "nesterov",
 )
 
 
