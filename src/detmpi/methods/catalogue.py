@@ -110,3 +110,11 @@ METHODS: dict[str, Recipe] = {
 
 def recipe(name: str) -> Recipe:
     return METHODS.get(name) or Recipe(name, plugins.load(name, Method))
+
+
+def is_bounded(method: str, rule: str) -> bool:
+    """Whether a stored run's rule, at its theorem's step or below, proves the bound on G."""
+    rules = METHODS[method].rules if method in METHODS else {}
+    if rule in rules and rules[rule].guarantee is Guarantee.UP_TO_THEOREM:
+        rule = "theorem"
+    return rule in rules and rules[rule].guarantee is Guarantee.BOUND
