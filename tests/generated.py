@@ -36,9 +36,20 @@ def write(path, template, costs, summarised=False, block=17):
     arrays["loop_seconds"] = 1.25 * costs[:, :, SECONDS].sum(axis=(0, 2))
     facts = run.attributes | {"rounds": rounds, "max_rounds": rounds, "status": "finished"}
     output.runs[name] = Node(facts, arrays, series)
-    system = Node(
-        result.allocations()[0].attributes, {"host": [f"n{r // 2}" for r in range(ranks)]}
+    hosts = [f"n{rank // 2}" for rank in range(ranks)]
+    return _publish(output, result, "finished", {"host": hosts})
+
+
+def republish(source, path, meanwhile=lambda: None):
+    """What a job that took over `source` would publish at once."""
+    output, result = Output(OutputOptions(out=path, force=True)), detmpi.read(source)
+    output.take_over(result, 1)
+    meanwhile()
+    return _publish(output, result, result.status, result.allocations()[0].arrays)
+
+
+def _publish(output, like, status, by_rank):
+    root = {"status": status, "config": json.dumps(like.config)}
+    return output.publish(
+        root, Node(like.allocations()[0].attributes, by_rank), Node(like.data, {})
     )
-    data = {name: value for name, value in result.data.items() if np.ndim(value) < 2}
-    root = {"status": "finished", "config": json.dumps(result.config)}
-    return output.publish(root, system, Node(data, {}))

@@ -14,7 +14,7 @@ from detmpi.report.table import Column, Table
 from detmpi.report.track import Track
 
 MOST_SLOW_RANKS = 8
-_PHASES = {
+PHASE_LOOKS = {
     "gradient": ("#2f6f4f", "the clients' gradients"),
     "compress": ("#8fc7a3", "compression, and the method's own arithmetic"),
     "uplink": ("#d8b365", "in the collective towards the server"),
@@ -43,7 +43,7 @@ def phases(entries: list[Facts]) -> Table:
     columns = [
         _METHOD,
         _time("round", "round_seconds", "mean"),
-        *(_time(name, "phase_seconds", name, meaning=_PHASES[name][1]) for name in _PHASES),
+        *(_time(name, "phase_seconds", name, meaning=PHASE_LOOKS[name][1]) for name in PHASE_LOOKS),
         _time("server on rank 0", "server_seconds_on_rank_0"),
     ]
     note = "Means over ranks and rounds. Uplink and downlink include waiting for other ranks."
@@ -53,7 +53,7 @@ def phases(entries: list[Facts]) -> Table:
 def phase_bars(entries: list[Facts]) -> Bars:
     layers = [
         Layer(phase, colour, [entry["phase_seconds"][phase] for entry in entries])
-        for phase, (colour, _) in _PHASES.items()
+        for phase, (colour, _) in PHASE_LOOKS.items()
     ]
     axis = Axis("time of a round, waiting included", unit="s")
     return Bars("phases", "Phases of a round", axis, [e["label"] for e in entries], layers)

@@ -48,7 +48,7 @@ class Destination:
 
     def _drop_abandoned_drafts(self) -> None:
         """A job that is killed while it writes leaves one."""
-        for draft in self.target.parent.glob(f".{glob.escape(_short(self.target))}.*.partial"):
+        for draft in self.target.parent.glob(f".{glob.escape(short_name(self.target))}.*.partial"):
             with contextlib.suppress(OSError):
                 if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
                     draft.unlink()
@@ -110,17 +110,17 @@ def identity(path: Path) -> tuple[int, int, int] | None:
     return found.st_ino, found.st_mtime_ns, found.st_size
 
 
-def _short(path: Path) -> str:
+def short_name(path: Path) -> str:
     """Its name, with room for additions within a file system's 255 bytes."""
     return os.fsencode(path.name)[:200].decode(errors="ignore")
 
 
 def _draft(path: Path) -> Path:
-    return path.with_name(f".{_short(path)}.{secrets.token_hex(4)}.partial")
+    return path.with_name(f".{short_name(path)}.{secrets.token_hex(4)}.partial")
 
 
 def _unique(path: Path) -> Path:
-    short = path.with_name(_short(path))
+    short = path.with_name(short_name(path))
     return short.with_stem(f"{short.stem}-{secrets.token_hex(4)}")
 
 

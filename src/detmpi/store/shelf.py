@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from detmpi.errors import InputError, WriteError
-from detmpi.store.destination import Destination
+from detmpi.store.destination import Destination, short_name
 from detmpi.store.layout import Node
 
 # Below this, a checkpoint is written in a moment, and is better off as one file.
@@ -34,7 +34,7 @@ class Shelf:
     @property
     def _folder(self) -> Path:
         target = self._destination.target
-        return target.with_name(f"{target.name}.runs")
+        return target.with_name(f"{short_name(target)}.runs")
 
     def note(self, name: str, run: Node, part: Path) -> None:
         """That file holds the run as it is now."""

@@ -1,0 +1,106 @@
+"""Finished training is not lost to an odd name or a vanished folder, and no input is lost to it."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import OURS
+
+import detmpi
+from detmpi import InputError
+from detmpi.store import files
+from detmpi.store.destination import Destination
+from detmpi.store.layout import Node
+from detmpi.store.options import OutputOptions
+from detmpi.store.output import Output
+
+
+def test_paths_need_not_be_utf_8(train, small, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    data, out = shutil.copy(small[0], folder / os.fsdecode(b"\xff.svm")), folder / ("é" * 126)
+    train(data=data, method="gd", rounds=3, out=out)
+    with detmpi.read(out) as result:
+        assert (result.config["data"], result.data["name"]) == (str(data), "\\udcff.svm")
+    assert list(train(data=data, method="gd", rounds=3, out=out, resume=True)) == ["gd"]
+
+
+def test_any_text_is_stored(finished, tmp_path):
+    name, output = "a/b\0\udcff", Output(OutputOptions(out=tmp_path / "r.h5"))
+    with detmpi.read(finished) as result:
+        output.take_over(result, 1)
+    output.runs = {name: output.runs["gd"]}
+    texts = {"nul": "a\0b", "columns": [f"größe {i}" for i in range(9000)]}
+    data = Node({"sha256": "", "shape": [1, 1], **texts}, {"names": ["\udce9"]})
+    output.publish({"status": "finished", "config": "{}"}, result.allocations()[0], data)
+    with detmpi.read(output.path) as stored:
+        assert list(stored.runs) == [name]
+        assert [stored.data[key] for key in texts] == ["a\\x00b", texts["columns"]]
+
+
+def test_a_vanished_folder_is_made_again(tmp_path):
+    destination = Destination(tmp_path / "a/b/r.h5", replace=False)
+    shutil.rmtree(tmp_path / "a")
+    assert destination.publish(lambda file: file.write(b"kept")) == tmp_path / "a/b/r.h5"
+    assert (destination.path.read_bytes(), destination.moves) == (b"kept", [])
+
+
+def test_a_result_goes_elsewhere_if_its_folder_cannot_be_made_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    destination = Destination("a/r.h5", replace=False)
+    Path("a").rmdir()
+    Path("a").touch()
+    saved = destination.publish(lambda file: file.write(b"kept"))
+    assert (saved.parent, saved.read_bytes()) == (tmp_path, b"kept")
+    assert destination.moves == [
+        f"the folder of a/r.h5 is gone or closed; this one goes to {saved}"
+    ]
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_link_is_written_through(train, small, tmp_path, exists):
+    link, target = tmp_path / "link.h5", tmp_path / "scratch/r.h5"
+    target.parent.mkdir()
+    link.symlink_to("scratch/r.h5")
+    if exists:
+        target.write_text("stale")
+    train(data=small[0], method="gd", rounds=3, out=link, force=exists)
+    assert link.is_symlink()
+    assert list(detmpi.read(target).runs) == ["gd"]
+
+
+def test_an_input_is_spared_under_any_of_its_names(tmp_path):
+    (tmp_path / "data").write_text("precious")
+    (tmp_path / "soft").symlink_to("data")
+    (tmp_path / "hard").hardlink_to(tmp_path / "data")
+    for name in "data", "soft", "hard":
+        with pytest.raises(InputError, match="is an input"):
+            Destination(tmp_path / name, replace=True, inputs=["a1a", tmp_path / "data"])
+
+
+@pytest.fixture(scope="module")
+def finished(small, tmp_path_factory):
+    out = tmp_path_factory.mktemp("paths") / "r.h5"
+    return detmpi.train(detmpi.Config(data=small[0], method="gd", rounds=3, out=out)).path
+
+
+def test_files_are_opened_again_on_demand_unless_they_were_replaced(
+    finished, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(files, "MOST_OPEN_FILES", 2)
+    results = [detmpi.read(shutil.copy(finished, tmp_path / f"{i}.h5")) for i in range(4)]
+    assert len(results[0].runs["gd"]["loss"]) == 4
+    shutil.copy(finished, tmp_path / "new.h5").replace(results[1].path)
+    with pytest.raises(InputError, match="replaced while"):
+        results[1].table()
+
+
+@pytest.mark.slow
+def test_a_report_takes_more_files_than_may_be_open(finished, tmp_path):
+    copies = [shutil.copy(finished, tmp_path / f"{i}.h5") for i in range(70)]
+    program = (
+        "import resource, sys; from detmpi.cli.main import main; "
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)); sys.exit(main())"
+    )
+    assert "69.h5" in OURS.launch(0, "-c", program, "report", "--json", *copies).stdout

@@ -1,0 +1,59 @@
+"""A large job's checkpoints link to its finished runs."""
+
+import shutil
+
+import generated
+import pytest
+from support import TESTS, assert_same_runs, contents
+
+import detmpi
+from detmpi.store import shelf
+
+OLD = TESTS / "fixtures/format-1.h5"
+
+
+@pytest.fixture
+def checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "SHELVED_FROM", 1)
+    (tmp_path / "job").mkdir()
+    return generated.republish(OLD, tmp_path / "job/r.h5")
+
+
+def parts(path):
+    return {part: part.stat().st_mtime_ns for part in path.parent.glob("r.h5.runs/*")}
+
+
+def test_a_finished_run_is_written_once_even_across_allocations(checkpoint):
+    before = parts(checkpoint)
+    generated.republish(checkpoint, checkpoint)
+    assert len(before) == 1
+    assert parts(checkpoint) == before
+    assert contents(checkpoint).keys() == contents(OLD).keys()  # h5py follows the link
+    assert (detmpi.read(checkpoint).table()["loss"] == detmpi.read(OLD).table()["loss"]).all()
+
+
+def test_the_finished_result_is_one_file_even_after_a_move(checkpoint, train, tmp_path):
+    moved = checkpoint.parent.rename(tmp_path / "moved") / "r.h5"
+    options = detmpi.read(OLD).config | {"resume": True}
+    resumed = train(**options | {"out": moved})
+    assert list(moved.parent.iterdir()) == [moved]
+    assert_same_runs(resumed, train(**options | {"out": shutil.copy(OLD, tmp_path)}))
+
+
+def test_finishing_a_copy_leaves_the_original_whole(checkpoint, train):
+    copy = shutil.copy(checkpoint, checkpoint.with_name("copy.h5"))
+    train(**detmpi.read(OLD).config | {"resume": True, "out": copy})
+    assert len(detmpi.read(checkpoint).runs) == 2
+
+
+def test_a_checkpoint_without_its_folder_says_so(checkpoint, tmp_path):
+    with pytest.raises(detmpi.InputError, match="moved together with that folder"):
+        detmpi.read(shutil.copy(checkpoint, tmp_path))
+
+
+def test_a_running_job_writes_a_lost_part_again(checkpoint):
+    def lose_parts():
+        shutil.rmtree(checkpoint.with_name("r.h5.runs"))
+
+    generated.republish(checkpoint, checkpoint, meanwhile=lose_parts)
+    assert len(detmpi.read(checkpoint).runs) == 2
