@@ -68,6 +68,7 @@ class Option:
     many: bool = False  # several values belong together
     choices: Sequence[str] = ()
     valid: Check | None = None
+    alone: str | None = None  # the value of its flag when none follows
 
     @property
     def takes_several(self) -> bool:

@@ -30,6 +30,8 @@ def add_options(parser: argparse.ArgumentParser, names: Container[str] = OPTIONS
                 + ("" if default is None else f" (default: {shown})"),
                 **({"nargs": "+", "action": "extend"} if option.takes_several else {}),
             }
+            if option.alone:
+                details |= {"nargs": "*"} if option.many else {"nargs": "?", "const": option.alone}
         parser.add_argument(flag(entry.name), default=argparse.SUPPRESS, **details)
 
 
