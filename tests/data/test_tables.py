@@ -58,7 +58,7 @@ def test_a_named_label_column(tmp_path, column):
         (GERMAN + "1;1.234;5\n", "line 5: .* mix decimal commas and points"),
         ("1;1,234\n0;7\n", "line 1: is '1,234' a decimal or a number in the thousands"),
         ("1;1.234\n0;7\n", "line 1: is '1.234' a decimal"),
-        ("0,1,2,3\n1,5,6,7\n", "line 1: numbered columns or data"),
+        ("0,1,2,3\n1,5,6,7\n", "line 1: .*numbered columns or data.* --header"),
         ("1\n0\n", "no columns"),
         ("y,a\n", "no row of numbers"),
         ("", "empty"),

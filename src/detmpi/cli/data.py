@@ -1,6 +1,7 @@
 """`detmpi data`."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ from detmpi.cli.parser import Parser
 from detmpi.config import OPTIONS, Config
 from detmpi.data import known, prepared, synthetic
 from detmpi.data.describe import describe
-from detmpi.data.load import read
+from detmpi.data.load import read_with_test
+from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory
 from detmpi.errors import InputError
 from detmpi.formatting import table
 from detmpi.problems.catalogue import DEFAULT_REG
+
+_READING = [entry.name for entry in fields(Reading)]
 
 
 def main(arguments: list[str]) -> int:
@@ -30,14 +34,14 @@ def main(arguments: list[str]) -> int:
 
     show = actions.add_parser("describe", help="shape, sparsity, classes and conditioning")
     show.add_argument("data", metavar="NAME|PATH")
-    add_options(show, ("features", "label_column", "scale", "reg"))
+    add_options(show, (*_READING, "scale", "reg"))
     show.set_defaults(act=_describe)
 
     prepare = actions.add_parser("prepare", help="make a binary copy that ranks read in parallel")
     prepare.add_argument("data", metavar="NAME|PATH")
     prepare.add_argument("--out", metavar="FILE", help="default: the name, ending in .detmpi")
     prepare.add_argument("--force", action="store_true", help="overwrite an existing file")
-    add_options(prepare, ("features", "label_column"))
+    add_options(prepare, _READING)
     prepare.set_defaults(act=_prepare)
 
     chosen = parser.parse_args(arguments)
@@ -68,9 +72,9 @@ def _describe(chosen: argparse.Namespace) -> None:
     config = _config(chosen)
     if len(config.reg or ()) > 1:
         raise InputError("describe takes one --reg")
-    source = read(config.data, config.features, config.label_column)
+    source = read_with_test(config.data, None, Reading.of(config))
     for name, fact in describe(source, config.scale, (config.reg or [DEFAULT_REG])[0]).items():
-        print(f"{name + ':':23}{fact}")
+        print(f"{name + ':':23}" + fact.replace("\n", "\n" + " " * 23))
 
 
 def _prepare(chosen: argparse.Namespace) -> None:
@@ -78,7 +82,7 @@ def _prepare(chosen: argparse.Namespace) -> None:
     out = Path(config.out or f"{Path(config.data).name}.detmpi")
     if out.exists() and not config.force:
         raise InputError(f"{out} exists; choose another --out, or pass --force")
-    source = read(config.data, config.features, config.label_column)
+    source = read_with_test(config.data, None, Reading.of(config))
     if not isinstance(source.rows, RowsInMemory):
         raise InputError(f"{source.path} is in a binary form already")
     if out.exists() and source.path.exists() and out.samefile(source.path):

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.arrays import Array, Floats
-from detmpi.data import labels, text
+from detmpi.data import labels, matching, text
 from detmpi.data.rows import compact_csr
 from detmpi.data.shards import Shards, Targets
 from detmpi.data.source import Source
@@ -81,35 +81,24 @@ class Dataset:
             matrix.data /= np.repeat(norms, lengths[lengths > 0])
         return compact_csr(matrix.data, matrix.indices, matrix.indptr, self.shape[1])
 
-    def held_out(self, test: Source) -> Shards:
+    def held_out(self, test: Source, base_is_given: bool = False) -> Shards:
         """Test rows in the training set's columns, labels and scaling."""
-        ours, theirs = self.source.rows, test.rows
+        matrix = matching.in_training_columns(self.source, test, base_is_given)
+        targets = self._targets_of(test)[test.rows.codes(slice(None))]
+        return Shards(self._finish(matrix), targets, np.array([0, len(targets)]))
+
+    def _targets_of(self, test: Source) -> Floats:
+        """Of each of its classes."""
+        if self.keeps_labels and test.rows.classes.dtype.kind == "f":
+            return test.rows.classes
         target_of = dict(zip(labels.names(self.source), self.targets, strict=True))
-        for label, line in zip(labels.names(test), theirs.first_lines, strict=True):
+        for label, line in zip(labels.names(test), test.rows.first_lines, strict=True):
             if label not in target_of:
                 cause = (
                     f"the label {label} is not in the training data ({labels.listing(self.source)})"
                 )
                 raise text.at(test.path, line, cause)
-        if ours.column_names and theirs.column_names and ours.column_names != theirs.column_names:
-            raise text.at(
-                test.path, 0, "its columns differ in name or order from the training data's"
-            )
-        if ours.index_base is theirs.index_base is None and ours.shape[1] != theirs.shape[1]:
-            cause = f"it has {theirs.shape[1]} features, and the training data {ours.shape[1]}"
-            raise text.at(test.path, 0, cause)
-        rows = np.arange(theirs.shape[0])
-        entries = theirs.take(rows).tocoo()
-        columns = entries.col
-        if ours.index_base is not None and theirs.index_base is not None:
-            columns = columns + theirs.index_base - ours.index_base
-        # A column that training never saw has weight zero.
-        kept = (columns >= 0) & (columns < self.shape[1])
-        matrix = csr_array(
-            (entries.data[kept], (entries.row[kept], columns[kept])), (len(rows), self.shape[1])
-        )
-        targets = np.array([target_of[label] for label in labels.names(test)])
-        return Shards(self._finish(matrix), targets[theirs.codes(rows)], np.array([0, len(rows)]))
+        return np.array([target_of[label] for label in labels.names(test)])
 
     def scaling_hint(self) -> str | None:
         peaks = self.source.rows.peaks()
@@ -133,13 +122,11 @@ class Dataset:
         )
         return {
             "name": source.name,
-            "source": "synthetic"
-            if str(source.path) == "synthetic"
-            else str(source.path.absolute()),
+            "source": source.origin,
             "sha256": source.sha256,
             "shape": self.shape,
             "nonzeros": source.rows.nonzeros,
             "index_base": source.rows.index_base or 0,
             "label_mapping": json.dumps(mapping),
             "scale": self.scale,
-        }
+        } | (source.rows.layout.facts() if source.rows.layout else {})

@@ -7,6 +7,7 @@ from detmpi.data.dataset import Dataset
 from detmpi.data.source import Source
 from detmpi.operators import Dense
 from detmpi.operators.gram import Gram
+from detmpi.randomness import Purpose, stream, uniforms
 
 MOST_FEATURES_FOR_SPECTRUM = 4000
 
@@ -18,7 +19,8 @@ def describe(source: Source, scale: str, reg: float) -> dict[str, str]:
     classes = zip(map(labels.name, rows.classes[:20].tolist()), rows.class_sizes, strict=False)
     facts = {
         "name": source.name,
-        "file": "none: generated" if source.path.name == "synthetic" else str(source.path),
+        "file": source.origin if source.is_on_disk else "none: generated",
+        "format": source.format,
         "sha256": source.sha256,
         "shape": f"{count:,} rows, {width:,} features",
         "nonzeros": f"{rows.nonzeros:,} ({rows.nonzeros / count / width:.3%} of the entries)",
@@ -28,10 +30,12 @@ def describe(source: Source, scale: str, reg: float) -> dict[str, str]:
         + (", ..." if len(rows.classes) > 20 else ""),
         "condition number of L": f"{_condition(dataset, reg)} (logistic, --reg {reg:g})",
     }
+    if rows.layout:
+        facts["table"] = str(rows.layout)
     if rows.index_base is not None:
         facts["first index"] = str(rows.index_base)
-    if hint := dataset.scaling_hint():
-        facts["hint"] = hint
+    if hints := [*source.warnings, *filter(None, [dataset.scaling_hint()])]:
+        facts["hint"] = "\n".join(hints)
     return facts
 
 
@@ -48,6 +52,7 @@ def _condition(dataset: Dataset, reg: float) -> str:
         return "infinite" if count < width else "not computed at this size"
     from scipy.sparse.linalg import svds
 
-    top = svds(matrix, 1, return_singular_vectors=False, rng=0)[0] if count > 1 else np.inf
+    start = uniforms(stream(0, Purpose.PROBE), min(count, width))
+    top = svds(matrix, 1, v0=start, return_singular_vectors=False)[0] if count > 1 else np.inf
     # With fewer rows than features, the smallest eigenvalue is exactly 2λ.
     return f"{'' if 1 < count < width else 'at most '}{1 + top**2 / (8 * count * reg):.4g}"

@@ -7,6 +7,7 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.source import Source
+from detmpi.data.tables.layout import column
 
 
 def name(label: object) -> str:
@@ -34,15 +35,16 @@ def _spelled_as(classes: Array, label: str) -> str:
 def signs(source: Source, positive: Sequence[str] | None) -> Floats:
     """±1 for each class."""
     rows, path = source.rows, source.path
+    where = f" in {column(rows.layout.names, rows.layout.label)}" if rows.layout else ""
     if len(rows.classes) == 1:
-        raise text.at(path, 0, f"only one class: every row has the label {listing(source)}")
+        raise text.at(path, 0, f"only one class{where}: every row has the label {listing(source)}")
     if positive is None:
         if len(rows.classes) > 2:
             raise text.at(
                 path,
                 int(np.sort(rows.first_lines)[2]),
-                f"more than two classes ({len(rows.classes):,}: {listing(source)}); name the "
-                "positive ones with --positive, or a table's labels with --label-column",
+                f"more than two classes{where} ({len(rows.classes):,}: {listing(source)}); name "
+                "the positive ones with --positive" + ", or another --label-column" * bool(where),
             )
         return np.array([-1.0, 1.0])
     wanted, present = [_spelled_as(rows.classes, label) for label in positive], names(source)

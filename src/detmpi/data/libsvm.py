@@ -1,7 +1,10 @@
 """LIBSVM and svmlight files: `label [qid:n] index:value …`."""
 
+import re
+import warnings
 from array import array
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -12,11 +15,12 @@ from detmpi.data.rows import RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE, MOST_FEATURES
 
 _PAIR = np.dtype([("index", np.int64), ("value", float)])
+_COUNTS = re.compile(r"\d+( \d+){1,2}\s*")
 _ZERO_BASED = "# Column indices are zero-based"  # scikit-learn's words
 
 
-def read(path: Path, features: int | None = None) -> RowsInMemory:
-    """The index base is 0 if the file has an index 0 or says so, and 1 otherwise."""
+def read(path: Path, features: int | None = None, base: int | None = None) -> RowsInMemory:
+    """Unless given, the index base is 0 if the file has an index 0 or says so, and else 1."""
     # These grow in place, so the file never takes twice its size.
     labels, indices, values, lengths, numbers = parts = [array(code) for code in "didqq"]
     said_zero_based = False
@@ -32,12 +36,18 @@ def read(path: Path, features: int | None = None) -> RowsInMemory:
         raise text.at(path, 0, "no row has a feature")
 
     columns, pointers = np.asarray(indices), np.concatenate([[0], np.cumsum(lengths)])
-    base = 0 if said_zero_based or columns.min() == 0 else 1
+    if base is None:
+        base = 0 if said_zero_based or columns.min() == 0 else 1
     columns -= base
-    if features is not None and columns.max() >= features:
-        entry = int(np.argmax(columns >= features))
+
+    def refuse(entry: np.intp, fault: str) -> NoReturn:
         number = numbers[int(np.searchsorted(pointers, entry, side="right")) - 1]
-        raise text.at(path, number, f"index {columns[entry] + base} is past --features {features}")
+        raise text.at(path, number, f"index {columns[entry] + base} {fault}")
+
+    if columns.min() < 0:
+        refuse(columns.argmin(), "is below --index-base 1")
+    if features is not None and columns.max() >= features:
+        refuse(np.argmax(columns >= features), f"is past --features {features}")
     matrix = compact_csr(np.asarray(values), columns, pointers, int(columns.max()) + 1)
     return RowsInMemory(matrix, np.asarray(labels), np.asarray(numbers), base)
 
@@ -66,7 +76,10 @@ def _table(tokens: list[str], dtype: np.dtype) -> Array:
     """NumPy's compiled parser, with each token as a line."""
     if not tokens:
         return np.empty(0, dtype)
-    return np.loadtxt(tokens, dtype=dtype, delimiter=":", comments=None, ndmin=1)
+    with warnings.catch_warnings():
+        # Before 2.3, NumPy cuts the index of 2.9:1 to 2 and only warns. This makes it a ValueError.
+        warnings.simplefilter("error", DeprecationWarning)
+        return np.loadtxt(tokens, dtype=dtype, delimiter=":", comments=None, ndmin=1)
 
 
 def _parse(label_tokens: list[str], pair_tokens: list[str], lengths: Array) -> list[Array]:
@@ -89,6 +102,13 @@ def _parse(label_tokens: list[str], pair_tokens: list[str], lengths: Array) -> l
 def _explain(path: Path, first: int, lines: list[str]) -> None:
     """The slow way, token by token, to name the first fault of a batch."""
     for number, line in enumerate(lines, first):
+        if number == 1 and _COUNTS.fullmatch(line) and any(":" in row for row in lines[1:9]):
+            raise text.at(
+                path,
+                1,
+                "this counts rows, features and labels, as the Extreme Classification Repository's "
+                "files do. With one label a row, the rest is LIBSVM: tail -n +2 FILE > rows.svm",
+            ) from None
         tokens = line.partition("#")[0].split()
         if tokens and (cause := _label_fault(tokens[0]) or _pairs_fault(tokens[1:])):
             raise text.at(path, number, cause) from None
@@ -102,7 +122,7 @@ def _label_fault(token: str) -> str | None:
         if ":" in token:
             fault += "; each row must start with its label"
         elif "," in token or ";" in token:
-            fault += "; a row has one label, and a table's name must end in .csv or .tsv"
+            fault += "; a row has one label. If this is a table, pass --format csv"
     return fault and f"the label {text.quoted(token)} {fault}"
 
 
@@ -115,7 +135,7 @@ def _pairs_fault(tokens: list[str]) -> str | None:
         try:
             index, value = _table([token], _PAIR)[0]
         except ValueError:
-            hint = "" if ":" in token else " (a table's name must end in .csv or .tsv)"
+            hint = "" if ":" in token else ". If this is a table, pass --format csv"
             return f"broken token {text.quoted(token)}: expected index:value, as in 3:0.5{hint}"
         if not 0 <= index <= MOST_FEATURES:
             return f"index {index} is not between 0 and the limit, {MOST_FEATURES:,}"

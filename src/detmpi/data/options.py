@@ -3,13 +3,29 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from detmpi.data.partition import is_partition
+from detmpi.data.reading import FORMATS
 from detmpi.data.sizes import MOST_FEATURES
-from detmpi.options import Affects, Label, between, option
+from detmpi.options import Affects, Label, Option, between, option
+
+_HEADER = re.compile("yes|none|[1-9][0-9]*")
+
+
+class _Header(Option):
+    def clean(self, given: Any) -> Any:
+        spellings = {"true": "yes", "false": "none", "no": "none", "none": "none"}
+        return super().clean(spellings.get(str(given).lower(), given))
+
+
+class _OneHot(Option):
+    def clean(self, given: Any) -> Any:
+        is_alone = given is True or (isinstance(given, list) and not given)
+        return None if given is False else super().clean(self.alone if is_alone else given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +41,27 @@ class DataOptions:
     positive: str | float | Sequence[str | float] | None = option(
         None, Label, Affects.DATA, "labels of the positive class (default: the larger of two)",
         "LABEL", many=True)
+    format: str | None = option(
+        None, str, Affects.DATA, "the file's format (default: by its name and content)",
+        choices=tuple(FORMATS))
+    index_base: int | None = option(
+        None, int, Affects.DATA, "a LIBSVM file's first index (default: 0 if it has one, else 1)",
+        "0|1", valid=between(0, 1))
+    header: bool | int | str | None = option(
+        None, Label, Affects.DATA,
+        "the table has a header, on this line if one is given; or none (default: by its content)",
+        "LINE|none", declared_as=_Header, alone="yes",
+        valid=(_HEADER.fullmatch, "yes, none or a line from 1"))
     label_column: str | int | None = option(
         None, Label, Affects.DATA,
-        "a table's column of labels, by name or number from 1 (default: the first)", "COLUMN")
+        "a table's labels, by name, number from 1, or last (default: the one column headed label, "
+        "target, class or y, else the first)", "COLUMN")
+    drop_column: str | int | Sequence[str | int] | None = option(
+        None, Label, Affects.DATA, "a table's columns to leave out", "COLUMN", many=True)
+    one_hot: bool | str | int | Sequence[str | int] | None = option(
+        None, Label, Affects.DATA,
+        "a table's columns of categories; text, or no value, stands for all that hold words",
+        "COLUMN", many=True, declared_as=_OneHot, alone="text")
     scale: str = option(
         "none", str, Affects.DATA, "rows to length 1, or columns to a largest size of 1",
         choices=("none", "rows", "columns"))

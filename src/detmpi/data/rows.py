@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.arrays import Array, Floats
+from detmpi.data.tables.layout import Layout
 
 
 class Rows(ABC):
@@ -18,6 +19,7 @@ class Rows(ABC):
     classes: Array  # the distinct labels, ascending: numbers or text
     class_sizes: Array
     first_lines: Array  # where each class first occurs; 0 if the file has no lines
+    layout: Layout | None = None  # if they come from a table
 
     @abstractmethod
     def take(self, rows: Array) -> csr_array: ...
@@ -38,6 +40,7 @@ class RowsInMemory(Rows):
     lines: Array | None = None
     index_base: int | None = None
     column_names: tuple[str, ...] = ()
+    layout: Layout | None = None
 
     def __post_init__(self) -> None:
         self.matrix.eliminate_zeros()

@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from detmpi.data import text
 from detmpi.data.rows import Rows
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    path: Path
+    path: Path  # for data without a file, the word that messages call it by
+    format: str
     sha256: str
     rows: Rows
     width: int  # may exceed the rows' own
-    test: Source | None = None  # if the data set brings one
+    test: Source | None = None
+    warnings: Sequence[str] = ()
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self.format != "synthetic"
+
+    @property
+    def origin(self) -> str:
+        return text.storable(str(self.path.absolute() if self.is_on_disk else self.path))
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{self.name}: {self.rows.layout}"] if self.rows.layout else []

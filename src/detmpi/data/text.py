@@ -3,8 +3,11 @@
 import bz2
 import gzip
 import lzma
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +26,22 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
+def listed(items: Sequence[str], most: int = 12) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+
+
+def storable(text: str) -> str:
+    """A path need not be UTF-8, but what HDF5 stores must be, without NUL."""
+    return (
+        text.encode(errors="surrogateescape").decode(errors="backslashreplace").replace("\0", "\\0")
+    )
+
+
+def natural_order(text: str) -> tuple[str, str]:
+    """A key that puts site2 before site10."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(30), text), text
+
+
 def value_fault(value: float) -> str | None:
     if abs(value) <= LARGEST_VALUE:
         return None
@@ -35,21 +54,35 @@ def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The lines in batches, each with the number of its first line."""
     number = 1
     opener = OPENERS.get(path.suffix.lower(), open)
+    # Bytes that are not UTF-8 do no harm in comments and headings, and break any number.
+    with (
+        unpacking(path),
+        opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file,
+    ):
+        while text := file.read(_BATCH_CHARACTERS):
+            if number == 1:
+                _check_start(path, text)
+            rest = file.readline(MOST_LINE_CHARACTERS)
+            lines = (text + rest).removesuffix("\n").split("\n")
+            if len(rest) == MOST_LINE_CHARACTERS:
+                cause = f"a line may have at most {MOST_LINE_CHARACTERS:,} characters"
+                raise at(path, number + len(lines) - 1, cause)
+            yield number, lines
+            number += len(lines)
+
+
+def first_lines(path: Path, count: int) -> list[str]:
+    """Of those that are not blank."""
+    stripped = (line.strip() for _, lines in batches(path) for line in lines)
+    return list(islice(filter(None, stripped), count))
+
+
+@contextmanager
+def unpacking(path: Path) -> Iterator[None]:
     try:
-        # Bytes that are not UTF-8 do no harm in comments and headings, and break any number.
-        with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file:
-            while text := file.read(_BATCH_CHARACTERS):
-                if number == 1:
-                    _check_start(path, text)
-                rest = file.readline(MOST_LINE_CHARACTERS)
-                lines = (text + rest).removesuffix("\n").split("\n")
-                if len(rest) == MOST_LINE_CHARACTERS:
-                    cause = f"a line may have at most {MOST_LINE_CHARACTERS:,} characters"
-                    raise at(path, number + len(lines) - 1, cause)
-                yield number, lines
-                number += len(lines)
+        yield
     except EOFError:
-        raise at(path, number, "the archive is truncated; copy or download it again") from None
+        raise at(path, 0, "the archive is truncated; copy or download it again") from None
     except (OSError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or f"not a sound {path.suffix} archive ({error})"
         raise at(path, 0, cause) from None

@@ -12,6 +12,7 @@ from detmpi.config import Config
 from detmpi.data.dataset import Dataset
 from detmpi.data.partition import partition
 from detmpi.data.prepared import PreparedRows
+from detmpi.data.reading import Reading
 from detmpi.data.shards import Shards
 from detmpi.errors import InputError
 from detmpi.problems.catalogue import declaration
@@ -30,7 +31,8 @@ class Data:
         self._group = group
         self._dataset: Dataset
         self.test: Shards | None = None
-        self.hint: str | None = None
+        self.notes: list[str] = []  # these two on the server alone
+        self.warnings: list[str] = []
         self.facts: dict[str, Any] = group.on_server(partial(self._load, config))
         rows, self.dimension = self.facts["shape"]
         self.headline = (
@@ -43,24 +45,28 @@ class Data:
         problem = declaration(config.problem)
         if not problem.targets:
             return problem.generated_facts(config)
-        from detmpi.data.load import read  # the other ranks need no parsers
+        from detmpi.data.load import read_with_test  # the other ranks need no parsers
 
-        source = read(config.data, config.features, config.label_column)
+        source = read_with_test(config.data, config.test_data, Reading.of(config))
         self._dataset = Dataset.for_problem(problem.targets, source, config.positive, config.scale)
-        self.hint = self._dataset.scaling_hint()
         facts = self._dataset.facts()
         classifies = problem.scores_classes and not self._dataset.keeps_labels
-        test = source.test if classifies else None
-        if config.test_data is not None:
-            if not classifies:
-                raise InputError(
-                    "--test-data scores accuracy, so it needs a built-in problem on classes"
-                )
-            test = read(config.test_data, None, config.label_column)
-        if test:
-            self.test = self._dataset.held_out(test)
-            facts |= {"test_source": str(test.path.absolute()), "test_sha256": test.sha256}
+        if config.test_data is not None and not classifies:
+            raise InputError(
+                "--test-data scores accuracy, so it needs a built-in problem on classes"
+            )
+        self.notes += source.notes
+        self.warnings += [*source.warnings, *filter(None, [self._dataset.scaling_hint()])]
+        if classifies and (test := source.test):
+            self.test = self._dataset.held_out(test, config.index_base is not None)
+            facts |= {"test_source": test.origin, "test_sha256": test.sha256}
+            self.notes += test.notes
+            self.warnings += test.warnings
         return facts
+
+    @property
+    def hint(self) -> str | None:
+        return "\n".join([*self.notes, *self.warnings]) or None
 
     def deal(self, splits: list[Split]) -> dict[Split, tuple[Shards, Array]]:
         """This rank's shards and every client's size, for each split. The whole set is dropped."""

@@ -1,0 +1,71 @@
+"""Rows from arrays in memory."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from detmpi.arrays import Array
+from detmpi.data import text
+from detmpi.data.rows import RowsInMemory, compact_csr
+from detmpi.data.sizes import LARGEST_VALUE, MOST_FEATURES
+
+
+def rows(path: Path, matrix: Any, labels: Any) -> RowsInMemory:
+    """Checked copies: the arrays that were given stay as they are. `path` is for messages."""
+    try:
+        matrix = _sparse(matrix)
+        labels = label_vector(labels, matrix.shape[0])
+    except (ValueError, TypeError) as error:
+        raise text.at(path, 0, str(error)) from None
+    count, width = matrix.shape
+    if not count or not 0 < width <= MOST_FEATURES:
+        raise text.at(path, 0, f"the matrix is empty, or past {MOST_FEATURES:,} columns")
+    if labels.dtype.kind == "f":
+        _check_values(path, "label", labels, np.arange(count + 1))
+    _check_values(path, "value", matrix.data, matrix.indptr)
+    return RowsInMemory(compact_csr(matrix.data, matrix.indices, matrix.indptr, width), labels)
+
+
+def label_vector(given: Any, count: int) -> Array:
+    """Numbers or text, one for each of that many rows."""
+    labels = _unmasked(given)
+    if labels.shape not in ((count,), (count, 1)):
+        raise ValueError(f"{count:,} rows, but labels of shape {labels.shape}")
+    labels = labels.ravel()
+    if labels.dtype.kind in "OT":  # as pandas keeps text, with None or NaN for a gap
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise ValueError("the labels mix text with numbers or missing values")
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind not in "biufSU":
+        raise ValueError(f"the labels are {labels.dtype}, not real numbers or text")
+    return labels.astype(str if labels.dtype.kind in "SU" else float)
+
+
+def _unmasked(given: Any) -> Array:
+    if np.ma.is_masked(given) and isinstance(given, np.ma.MaskedArray):
+        raise ValueError("some values are masked; fill them in, or leave their rows out")
+    return np.asarray(given)
+
+
+def _sparse(given: Any) -> csr_array:
+    matrix = given if issparse(given) else _unmasked(given)
+    if matrix.ndim != 2:
+        raise ValueError(f"the matrix has shape {matrix.shape}; it needs one row a sample")
+    if matrix.dtype.kind not in "biufSUO":
+        raise ValueError(f"the matrix holds {matrix.dtype}, not real numbers")
+    if not issparse(matrix):
+        return csr_array(matrix.astype(float, copy=False))
+    matrix = given.astype(float, copy=True)
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()
+    matrix = csr_array(matrix)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _check_values(path: Path, what: str, values: Array, pointers: Array) -> None:
+    if len(bad := np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))):
+        row = np.searchsorted(pointers, bad[0], side="right")
+        raise text.at(path, 0, f"a {what} in row {row} {text.value_fault(values[bad[0]])}")

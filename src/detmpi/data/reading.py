@@ -1,0 +1,48 @@
+"""How a file is to be read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from detmpi.errors import InputError
+from detmpi.options import flag
+
+_COLUMNS = ("label_column", "drop_column", "one_hot")
+# Each format, and the options that only some formats take.
+FORMATS = {
+    "libsvm": ("index_base",),
+    "csv": (*_COLUMNS, "header"),
+    "npz": (),
+    "parquet": _COLUMNS,
+    "arff": _COLUMNS,
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of these names, as Config keeps them."""
+
+    features: int | None = None
+    format: str | None = None
+    index_base: int | None = None
+    header: str | None = None
+    label_column: str | None = None
+    drop_column: Sequence[str] | None = None
+    one_hot: Sequence[str] | None = None
+
+    @classmethod
+    def of(cls, config: Any) -> Reading:
+        return cls(**{entry.name: getattr(config, entry.name) for entry in fields(cls)})
+
+    def refuse_unused(self, name: str, *formats: str) -> None:
+        """`formats` are those of the data called `name` and of its test data."""
+        for option in dict.fromkeys(option for taken in FORMATS.values() for option in taken):
+            takers = [kind for kind, taken in FORMATS.items() if option in taken]
+            if getattr(self, option) is not None and not set(takers) & set(formats):
+                advice = "; give it to `detmpi data prepare`" * (formats[0] == "prepared")
+                raise InputError(
+                    f"{flag(option)} is for {' or '.join(takers)} files, and {name} is read as "
+                    f"{formats[0]} data{advice}"
+                )
