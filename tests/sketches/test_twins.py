@@ -1,13 +1,19 @@
 """Every declared compressor gives the same bits compiled as in NumPy."""
 
+import shutil
+import subprocess
+import sysconfig
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import OURS, ROOT
 
-from detmpi import native
+from detmpi import native, randomness
 from detmpi.sketches.base import Draw
 from detmpi.sketches.catalogue import COMPRESSORS
+from detmpi.sketches.top import CompiledTop, Top
 
 pytestmark = pytest.mark.skipif(not native.kernels, reason="installed without a compiler")
 AWKWARD = [0.0, -0.0, 1.0, -1.0, 1e-300, 2.0**-126, 3.4e38, -1.7e308, np.inf, -np.inf, np.nan]
@@ -17,7 +23,10 @@ AWKWARD = [0.0, -0.0, 1.0, -1.0, 1e-300, 2.0**-126, 3.4e38, -1.7e308, np.inf, -n
 @given(st.integers(0, 2**64 - 1), st.integers(0, 3), st.booleans())
 def test_compiled_equals_twin(compressor, key, rows, awkward):
     rng = np.random.default_rng(key)
-    d, first = int(rng.choice([1, 2, 64, 128, *rng.integers(3, 400, 8)])), int(rng.integers(9))
+    d, first = (
+        int(rng.choice([1, 2, 64, 128, 5000, *rng.integers(3, 400, 8)])),
+        int(rng.integers(9)),
+    )
     allowed = compressor.allowed or [1]
     settings = {
         "tau": int(rng.integers(1, d + 1)),
@@ -45,3 +54,34 @@ def test_compiled_equals_twin(compressor, key, rows, awkward):
                 for _ in range(2):
                     fast.add(messages, draw, sums, 0.3)
                 np.testing.assert_allclose(sums, 0.6 * decoded, 0, rounding)
+
+
+@pytest.mark.parametrize("tau", [1, 40, 2000, 4999])
+def test_top_on_ties_and_on_rows_that_mislead_its_sample(tau):
+    rng, d = np.random.default_rng(tau), 5000
+    vectors = rng.normal(size=(4, d))
+    vectors[0] = vectors[0].round(1)
+    vectors[1, rng.random(d) < 0.99] = 0
+    vectors[2] = np.sort(vectors[2])
+    # randomness.child(key, 0) mixes key + its increment, and the sample is at the mixed 0 … 1023.
+    keys = np.arange(1024, dtype=np.uint64) - np.uint64(0x9E3779B97F4A7C15)
+    vectors[3, (randomness.child(keys, 0) >> 32) * d >> 32] *= 1e6
+    fast, twin = CompiledTop(d, tau), Top(d, tau)
+    messages = fast.encode(vectors, Draw(0, 0))
+    np.testing.assert_array_equal(messages, twin.encode(vectors, Draw(0, 0)))
+    sizes = np.sort(abs(fast.decode(messages, Draw(0, 0))))
+    np.testing.assert_array_equal(sizes[:, -tau:], np.sort(abs(vectors))[:, -tau:])
+
+
+@pytest.mark.slow
+def test_the_twins_agree_when_built_with_fast_math(tmp_path):
+    shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("*.so"))
+    copied = {"PYTHONPATH": f"{tmp_path}/src"}
+    sources = sorted((tmp_path / "src/detmpi/native").glob("*.c"))
+    library = tmp_path / "src/detmpi/native/_kernels.so"
+    include = f"-I{sysconfig.get_paths()['include']}"
+    command = ["cc", "-shared", "-fPIC", "-O3", "-ffast-math", "-march=native", include]
+    subprocess.run([*command, *sources, "-o", library], check=True)
+    check = "from detmpi.native import kernels; print(kernels.__file__)"
+    assert OURS.launch(0, "-c", check, env=copied).stdout.strip() == str(library)
+    OURS.launch(0, "-m", "pytest", "-q", __file__, env=copied, cwd=ROOT)

@@ -58,7 +58,8 @@ static struct PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__kernels(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &GradientType) || PyModule_AddType(module, &QuantiserType) ||
+    if (module && (PyModule_AddFunctions(module, sparse_functions) ||
+                   PyModule_AddType(module, &GradientType) || PyModule_AddType(module, &QuantiserType) ||
                    PyModule_AddType(module, &StopwatchType)))
         Py_CLEAR(module);
     return module;

@@ -1,6 +1,6 @@
 /* The quantisers, a block at a time: draw, round and pack; or unpack, draw and add. The formulas
  * are those of sketches/quantise.py and sketches/dither.py, operation for operation. */
-#include "sketch.h"
+#include "packing.h"
 
 #define EACH for (int t = 0; t < BLOCK; t++)
 
@@ -50,12 +50,12 @@ ALWAYS_INLINE void draw_dither(uint64_t word, double *u)
 
 ALWAYS_INLINE void round_dither(Format f, Row row, Py_ssize_t block, const double *v, uint32_t *codes)
 {
-    int64_t peak = 0;
+    uint32_t peak = 0; /* the upper half of a size, rounded up: a scale keeps even less */
     EACH {
-        int64_t size = bits_of(v[t]) & MAGNITUDE;
+        uint32_t size = ((uint64_t)(bits_of(v[t]) & MAGNITUDE) + UINT32_MAX) >> 32;
         peak = size > peak ? size : peak;
     }
-    uint16_t scale = scale_above(peak < INFINITE ? peak : INFINITE);
+    uint16_t scale = scale_above((int64_t)Py_MIN(peak, INFINITE >> 32) << 32);
     memcpy(row.message + 2 * block, &scale, 2);
     if (scale == 0 || scale == (0x8000 | INFINITE >> 48)) {
         EACH codes[t] = 0;
@@ -110,14 +110,13 @@ ALWAYS_INLINE void add_qsgd(Format f, Row row, const uint32_t *codes, double *v)
     EACH v[t] += row.weight * ((double)((int32_t)codes[t] - f.levels) / f.levels * row.factor);
 }
 
-/* Near the end of a row, padded copies stand in for the values and the bytes. */
-ALWAYS_INLINE void encode_row(Format f, Row row)
+/* A padded copy stands in for the last block's values. */
+ALWAYS_INLINE void encode_row(Format f, Row row, Pack pack)
 {
     for (Py_ssize_t block = 0; block * BLOCK < f.d; block++) {
         Py_ssize_t left = f.d - block * BLOCK, at = f.header + block * 8 * f.bits;
         double padded[BLOCK], *v = row.values + block * BLOCK;
         uint32_t codes[BLOCK];
-        uint8_t bytes[4 * BLOCK + SLACK];
         if (left < BLOCK)
             v = memcpy(memset(padded, 0, sizeof padded), v, left * sizeof *v);
         f.kind == DITHER    ? round_dither(f, row, block, v, codes)
@@ -125,23 +124,17 @@ ALWAYS_INLINE void encode_row(Format f, Row row)
                             : round_qsgd(f, row, block, v, codes);
         for (Py_ssize_t t = left; t < BLOCK; t++)
             codes[t] = 0;
-        int near_end = at + 8 * f.bits + SLACK > f.width;
-        pack(codes, f.bits, near_end ? bytes : row.message + at);
-        if (near_end)
-            memcpy(row.message + at, bytes, Py_MIN(f.width - at, 8 * f.bits));
+        pack_within(pack, codes, f.bits, row.message + at, f.width - at);
     }
 }
 
-ALWAYS_INLINE void add_row(Format f, Row row)
+ALWAYS_INLINE void add_row(Format f, Row row, Unpack unpack)
 {
     for (Py_ssize_t block = 0; block * BLOCK < f.d; block++) {
         Py_ssize_t left = f.d - block * BLOCK, at = f.header + block * 8 * f.bits;
         double padded[BLOCK], *v = row.values + block * BLOCK;
         uint32_t codes[BLOCK];
-        uint8_t bytes[4 * BLOCK + SLACK], *from = row.message + at;
-        if (at + 8 * f.bits + SLACK > f.width)
-            from = memcpy(memset(bytes, 0, sizeof bytes), from, f.width - at);
-        unpack(from, f.bits, codes);
+        unpack_within(unpack, row.message + at, f.bits, codes, f.width - at);
         if (left < BLOCK)
             v = memcpy(memset(padded, 0, sizeof padded), v, left * sizeof *v);
         f.kind == DITHER    ? add_dither(f, row, block, codes, v)
@@ -152,25 +145,41 @@ ALWAYS_INLINE void add_row(Format f, Row row)
     }
 }
 
+ALWAYS_INLINE double over_peak(const double *v, double *unit, Py_ssize_t d)
+{
+    int64_t most = 0;
+    for (Py_ssize_t t = 0; t < d; t++)
+        most = Py_MAX(most, bits_of(v[t]) & MAGNITUDE);
+    double peak = most ? from_bits(most) : 1;
+    for (Py_ssize_t t = 0; t < d; t++)
+        unit[t] = v[t] / peak;
+    return peak;
+}
+
 typedef struct {
     const char *name;
     void (*encode)(Format, Row), (*add)(Format, Row);
+    double (*over_peak)(const double *, double *, Py_ssize_t);
 } Loops;
 
-#define DEFINE_LOOPS(name, attribute)                                              \
-    attribute static void name##_encode(Format f, Row row) { encode_row(f, row); } \
-    attribute static void name##_add(Format f, Row row) { add_row(f, row); }
-DEFINE_LOOPS(baseline, )
+#define DEFINE_LOOPS(name, packer, attribute)                                                     \
+    attribute static void name##_encode(Format f, Row row) { encode_row(f, row, packer##_pack); } \
+    attribute static void name##_add(Format f, Row row) { add_row(f, row, packer##_unpack); }   \
+    attribute static double name##_over_peak(const double *v, double *unit, Py_ssize_t d)         \
+    {                                                                                             \
+        return over_peak(v, unit, d);                                                             \
+    }
+DEFINE_LOOPS(baseline, baseline, )
 #ifdef __x86_64__
-DEFINE_LOOPS(avx2, __attribute__((target("avx2"))))
-DEFINE_LOOPS(avx512, __attribute__((target("avx512f,avx2"))))
+DEFINE_LOOPS(avx2, avx2, __attribute__((target("avx2"))))
+DEFINE_LOOPS(avx512, avx2, __attribute__((target("avx512f,avx2"))))
 #endif
 
 static const Loops all_loops[] = {
-    {"baseline", baseline_encode, baseline_add},
+    {"baseline", baseline_encode, baseline_add, baseline_over_peak},
 #ifdef __x86_64__
-    {"avx2", avx2_encode, avx2_add},
-    {"avx512", avx512_encode, avx512_add},
+    {"avx2", avx2_encode, avx2_add, avx2_over_peak},
+    {"avx512", avx512_encode, avx512_add, avx512_over_peak},
 #endif
 };
 
@@ -241,7 +250,26 @@ static PyObject *add(Quantiser *self, PyObject *const *args, Py_ssize_t nargs)
     return expect_arguments(nargs, 6) ? NULL : each_row(self, args, 1);
 }
 
+/* Qsgd._over_peaks */
+static PyObject *over_peaks(Quantiser *self, PyObject *const *args, Py_ssize_t nargs)
+{
+    Py_buffer vectors = {0}, unit = {0}, peaks = {0};
+    Py_ssize_t d = self->format.d;
+    int failed = expect_arguments(nargs, 3) || borrow_doubles(args[2], &peaks, -1, 1) ||
+                 borrow_doubles(args[0], &vectors, peaks.len / 8 * d, 0) ||
+                 borrow_doubles(args[1], &unit, peaks.len / 8 * d, 1);
+    for (Py_ssize_t c = 0; !failed && c < peaks.len / 8; c++)
+        ((double *)peaks.buf)[c] =
+            self->loops->over_peak((double *)vectors.buf + c * d, (double *)unit.buf + c * d, d);
+    PyBuffer_Release(&vectors);
+    PyBuffer_Release(&unit);
+    PyBuffer_Release(&peaks);
+    return failed ? NULL : Py_NewRef(Py_None);
+}
+
 static PyMethodDef methods[] = {
+    {"over_peaks", (PyCFunction)(void (*)(void))over_peaks, METH_FASTCALL,
+     "over_peaks(vectors, unit, peaks): divide each row by its largest size, or by 1."},
     {"encode", (PyCFunction)(void (*)(void))encode, METH_FASTCALL,
      "encode(key, first_client, vectors, messages, factors): fill the messages."},
     {"add", (PyCFunction)(void (*)(void))add, METH_FASTCALL,

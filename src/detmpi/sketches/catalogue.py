@@ -11,10 +11,10 @@ from detmpi.errors import InputError, PluginError
 from detmpi.sketches.base import Draw, Sketch, Whole
 from detmpi.sketches.compiled import Quantiser
 from detmpi.sketches.dither import CompiledDither, Dither
-from detmpi.sketches.perm import Perm
+from detmpi.sketches.perm import CompiledPerm, Perm
 from detmpi.sketches.quantise import CompiledNatural, CompiledQsgd, Natural, Qsgd
 from detmpi.sketches.rand import CompiledRand, Rand
-from detmpi.sketches.top import Top
+from detmpi.sketches.top import CompiledTop, Top
 from detmpi.sketches.user import Checked
 
 
@@ -38,8 +38,8 @@ class Compressor:
 
 COMPRESSORS = (
     Compressor("rand", Rand, CompiledRand, ("tau",)),
-    Compressor("perm", Perm, Perm, ("clients",)),
-    Compressor("top", Top, Top, ("tau", "wire")),
+    Compressor("perm", Perm, CompiledPerm, ("clients",)),
+    Compressor("top", Top, CompiledTop, ("tau", "wire")),
     Compressor("natural", Natural, CompiledNatural),
     Compressor("qsgd", Qsgd, CompiledQsgd, ("argument", "wire"), "LEVELS", range(1, 10**9)),
     Compressor("dither", Dither, CompiledDither, ("argument",), "BITS", range(2, 17)),

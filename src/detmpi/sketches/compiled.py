@@ -1,5 +1,6 @@
-"""What the quantisers' compiled forms share. The loops are in native/quantise.c."""
+"""What the compiled compressors share. Each lists one of these bases before its NumPy twin."""
 
+from abc import abstractmethod
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,31 @@ from detmpi.arrays import Array, Floats
 from detmpi.sketches.base import Draw, Sketch
 
 
+class Compiled(Sketch):
+    """Adds messages where they belong, without first decoding them into whole vectors."""
+
+    @abstractmethod
+    def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
+        """`out` has a row for each message, or is one vector that takes them all in order."""
+
+    def decode(self, messages: Array, draw: Draw) -> Floats:
+        vectors = np.zeros((len(messages), self.dimension))
+        self._add(messages, draw, vectors, 1.0)
+        return vectors
+
+    def add(self, messages: Array, draw: Draw, rows: Floats, weight: float = 1.0) -> None:
+        if rows.flags.c_contiguous and rows.dtype == float:
+            self._add(messages, draw, rows, weight)
+        else:
+            super().add(messages, draw, rows, weight)
+
+    def mean(self, messages: Array, draw: Draw) -> Floats:
+        total = np.zeros(self.dimension)
+        self._add(messages, draw, total, 1.0)
+        total /= max(len(messages), 1)
+        return total
+
+
 class Quantiser(Sketch):
     """A message is `header` bytes of scales, then a code of `bits` bits for each coordinate."""
 
@@ -18,8 +44,8 @@ class Quantiser(Sketch):
         self.levels, self.bits, self.header = levels, bits, header
 
 
-class CompiledQuantiser(Quantiser):
-    """Goes before a quantiser among the bases, and gives the same bits in one pass."""
+class CompiledQuantiser(Compiled, Quantiser):
+    """Its loops are in native/quantise.c."""
 
     kind: str
     instructions: str | None = None  # the best that this processor has
@@ -42,21 +68,7 @@ class CompiledQuantiser(Quantiser):
         self._kernel.encode(draw.key, draw.first_client, vectors, messages, factors)
         return messages
 
-    def decode(self, messages: Array, draw: Draw) -> Floats:
-        vectors = np.zeros((len(messages), self.dimension))
-        self.add(messages, draw, vectors)
-        return vectors
-
-    def add(self, messages: Array, draw: Draw, rows: Floats, weight: float = 1.0) -> None:
-        if not (rows.flags.c_contiguous and rows.dtype == float):
-            super().add(messages, draw, rows, weight)
-            return
+    def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
         messages = np.ascontiguousarray(messages)
         factors = self._factors(messages)
-        self._kernel.add(draw.key, draw.first_client, rows, messages, factors, weight)
-
-    def mean(self, messages: Array, draw: Draw) -> Floats:
-        total = np.zeros(self.dimension)
-        self.add(messages, draw, total)
-        total /= max(len(messages), 1)
-        return total
+        self._kernel.add(draw.key, draw.first_client, out, messages, factors, weight)

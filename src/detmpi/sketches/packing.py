@@ -26,7 +26,7 @@ def _holder(bits: int) -> np.dtype:
 
 
 def join(floats: Array, packed: Array) -> Array:
-    return np.hstack([np.ascontiguousarray(floats).view(np.uint8), packed])
+    return np.concatenate([np.ascontiguousarray(floats).view(np.uint8), packed], axis=1)
 
 
 def part(messages: Array, dtype: np.dtype, count: int) -> tuple[Array, Array]:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from detmpi import randomness
+from detmpi import native, randomness
 from detmpi.arrays import Array, Floats
 from detmpi.operators import Diagonal, Operator
 from detmpi.sketches.base import Draw, Sketch
+from detmpi.sketches.compiled import Compiled
 
 
 class Perm(Sketch):
@@ -31,15 +32,16 @@ class Perm(Sketch):
         self._cross = float(correlated * (pairs - 1)) if d > 1 else 0.0
         self._drawn: tuple[int, Array, Floats] | None = None
 
+    def _order(self, key: int, first: int, count: int) -> Array:
+        """A random permutation: the order of `count` random words."""
+        return randomness.words(key, count, first).argsort()
+
     def _shares(self, count: int, draw: Draw) -> tuple[Array, Floats]:
         """The coordinates of a batch of clients, and their gains."""
         if self._drawn is None or self._drawn[0] != draw.key:
-            words = randomness.words(draw.key, self.dimension + self.clients)
-            coordinates, seats = (
-                words[: self.dimension].argsort(),
-                words[self.dimension :].argsort(),
-            )
-            self._drawn = draw.key, coordinates[self._places[seats]], self._gains[seats]
+            coordinates = self._order(draw.key, 0, self.dimension)
+            seats = self._order(draw.key, self.dimension, self.clients)
+            self._drawn = draw.key, coordinates.take(self._places[seats]), self._gains[seats]
         own = slice(draw.first_client, draw.first_client + count)
         return self._drawn[1][own], self._drawn[2][own]
 
@@ -68,3 +70,19 @@ class Perm(Sketch):
         # 0 ⪯ A ⪯ d·diag(A).
         weight = self.omega - self._cross + max(self._cross, 0) * self.dimension
         return Diagonal(weight * norm.diagonal(), self.dimension)
+
+
+class CompiledPerm(Compiled, Perm):
+    def _order(self, key: int, first: int, count: int) -> Array:
+        order = np.empty(count, np.int64)
+        native.kernels.order(key, first, order)
+        return order
+
+    def encode(self, vectors: Floats, draw: Draw) -> Array:
+        values, indices = np.empty((len(vectors), self.tau)), self._shares(len(vectors), draw)[0]
+        native.kernels.gather(self.dimension, indices, np.ascontiguousarray(vectors, float), values)
+        return values
+
+    def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
+        indices, gains = self._shares(len(messages), draw)
+        native.kernels.scatter(self.dimension, indices, out, gains * messages, weight)

@@ -55,11 +55,15 @@ class Qsgd(Quantiser):
         s = self.levels
         return float(min(diagonal.sum() / (4 * s**2), np.linalg.norm(diagonal) / s))
 
+    def _over_peaks(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """Each row over its largest size, so that squares neither overflow nor vanish."""
+        peaks = np.abs(vectors).max(axis=1, keepdims=True)
+        peaks[peaks == 0] = 1
+        return vectors / peaks, peaks
+
     def _measure(self, vectors: Floats) -> tuple[Floats, Floats, Array]:
         """(unit, gains, norms), where gains·unit is s·v/‖v‖."""
-        peaks = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))[:, None]
-        peaks[peaks == 0] = 1
-        unit = vectors / peaks  # so that squares neither overflow nor vanish
+        unit, peaks = self._over_peaks(vectors)
         lengths = np.sqrt(np.einsum("ct,ct->c", unit, unit))[:, None]
         return unit, self.levels / np.maximum(lengths, 1), (peaks * lengths).astype(self._wire)
 
@@ -82,8 +86,13 @@ class CompiledQsgd(CompiledQuantiser, Qsgd):
 
     kind = "qsgd"
 
+    def _over_peaks(self, vectors: Floats) -> tuple[Floats, Floats]:
+        unit, peaks = np.empty(vectors.shape), np.empty((len(vectors), 1))
+        self._kernel.over_peaks(np.ascontiguousarray(vectors, float), unit, peaks)
+        return unit, peaks
+
     def encode(self, vectors: Floats, draw: Draw, factors: Floats | None = None) -> Array:
-        unit, gains, norms = self._measure(np.asarray(vectors, float))
+        unit, gains, norms = self._measure(vectors)
         messages = super().encode(unit, draw, gains)
         messages[:, : self.header] = norms.view(np.uint8)
         return messages

@@ -6,6 +6,7 @@ from detmpi import native
 from detmpi.arrays import Array, Floats
 from detmpi.operators import Diagonal, Operator
 from detmpi.sketches.base import Draw, Sketch
+from detmpi.sketches.compiled import Compiled
 
 
 class Rand(Sketch):
@@ -50,7 +51,7 @@ class Rand(Sketch):
         return Diagonal(weight * norm.diagonal(), self.dimension)
 
 
-class CompiledRand(Rand):
+class CompiledRand(Compiled, Rand):
     """The same draws, at a cost of O(τ) a client."""
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
@@ -59,18 +60,14 @@ class CompiledRand(Rand):
         native.kernels.pick(draw.key, draw.first_client, self.tau, self.dimension, vectors, values)
         return values
 
-    def add(self, messages: Array, draw: Draw, rows: Floats, weight: float = 1.0) -> None:
+    def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
+        values, scale = np.ascontiguousarray(messages, float), weight * self.gain
         native.kernels.spread(
-            draw.key,
-            draw.first_client,
-            self.tau,
-            self.dimension,
-            np.asarray(messages, float),
-            rows,
-            weight * self.gain,
+            draw.key, draw.first_client, self.tau, self.dimension, values, out, scale
         )
 
     def mean(self, messages: Array, draw: Draw) -> Floats:
+        """Each term is divided, which spares a pass over all d coordinates."""
         total = np.zeros(self.dimension)
-        self.add(messages, draw, total, 1 / max(len(messages), 1))
+        self._add(messages, draw, total, 1 / max(len(messages), 1))
         return total
