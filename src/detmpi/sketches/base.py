@@ -69,16 +69,3 @@ class Whole(Sketch):
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
         return np.asarray(messages, dtype=float)
-
-
-class Message:
-    """What each of a rank's clients is about to send."""
-
-    __slots__ = ("draw", "payload", "sketch")
-
-    def __init__(self, sketch: Sketch, payload: Array, draw: Draw) -> None:
-        self.sketch, self.payload, self.draw = sketch, payload, draw
-
-    def add_to(self, rows: Floats, weight: float | Floats = 1.0) -> None:
-        """Add to each client's row `weight` times what the server will decode from its message."""
-        self.sketch.add(self.payload, self.draw, rows, float(weight))
