@@ -123,7 +123,7 @@ class Bowl:
     def value_and_gradient(self, x):
         self.calls += 1
         good = np.sum((x - 1) ** 2) / 2, x - 1
-        return self.spoil(*good) if self.index == 2 and self.calls > 4 else good
+        return self.spoil(*good) if self.index == 2 and self.calls > 8 else good
 
 class Nan(Bowl):
     spoil = staticmethod(lambda value, gradient: (value, gradient * np.nan))

@@ -36,6 +36,7 @@ class Problem(ABC):
     fixed: ClassVar[Mapping[str, Any]] = {}  # swept options that have no meaning for it
     targets: ClassVar[Targets | None] = "numbers"  # what labels become; None if it reads no data
     scores_classes: ClassVar[bool] = True  # whether `accuracy` applies
+    scores_itself: ClassVar[bool] = False  # whether it has test metrics of its own, for any labels
 
     dimension: int
     clients: int
@@ -43,6 +44,8 @@ class Problem(ABC):
     has_smoothness = True
     takes_batches = False  # whether `sampled_gradients` takes `rows`
     bounds_rows = False  # whether `row_top` exists
+    reads_data = True  # False for a user's objective that never looked at its rows or labels
+    row_counts: Array | None = None  # of its clients, if they are not those of the shards
 
     @classmethod
     def build(cls, task: Task) -> Problem:
@@ -114,3 +117,7 @@ class Problem(ABC):
     def accuracy(self, test: Shards, x: Floats) -> float:
         """The share of test rows that x classifies rightly; a margin of zero counts as −1."""
         return float(np.mean((test.matrix @ x > 0) == (test.labels > 0)))
+
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        """What the result records as test_NAME. The names never change; there may be none."""
+        return {} if test is None else {"accuracy": self.accuracy(test, x)}

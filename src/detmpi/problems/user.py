@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,18 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi import plugins
-from detmpi.arrays import Floats
-from detmpi.errors import InputError, PluginError
-from detmpi.operators import Dense, Diagonal, Operator
+from detmpi.arrays import Array, Floats
+from detmpi.data.shards import Shards
+from detmpi.errors import InputError
+from detmpi.operators import Operator
 from detmpi.problems.base import Problem, Task
+from detmpi.problems.user_objective import Objective
 
 RUNAWAY = 1e3  # times its first size: a loss beyond that is the step's fault, not the code's
+DISAGREEMENT = (
+    "all clients must have the same dimension, start and layers, and all or none a smoothness. "
+    "A PyTorch model starts alike on all ranks if --model is its class, or a function that makes it"
+)
 
 
 @dataclass(frozen=True)
@@ -32,134 +37,107 @@ class Client:
     seed: int
 
 
-class UserProblem(Problem):
-    scores_classes = False
+class WatchedClient(Client):
+    """Notes whether its shard is looked at. An objective may load data of its own instead."""
 
-    def __init__(self, factory: Callable[[Client], Any], clients: list[Client]) -> None:
-        self.clients = len(clients)
-        self._objectives = [(client.index, factory(client)) for client in clients]
-        described = [_describe(*pair) for pair in self._objectives]
-        self._start, self._layers, _ = described[0]
-        self._matrices = [matrix for _, _, matrix in described]
-        self.dimension, self.has_smoothness = len(self._start), self._matrices[0] is not None
-        self.lower_bound = float(getattr(self._objectives[0][1], "lower_bound", -np.inf))
-        for (index, _), (start, layers, matrix) in zip(self._objectives, described, strict=True):
-            if not np.array_equal(start, self._start) or (layers, matrix is not None) != (
-                self._layers,
-                self.has_smoothness,
-            ):
-                raise InputError(f"client {index}: {DISAGREEMENT}")
-        self._ceiling = np.inf
-        self._loss = 0.0
+    was_read = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("rows", "labels", "__dict__", "__reduce_ex__"):  # the last two copy it
+            object.__setattr__(self, "was_read", True)
+        return object.__getattribute__(self, name)
+
+
+class UserProblem(Problem):
+    scores_classes, scores_itself = False, True
+
+    def __init__(self, objectives: list[Objective]) -> None:
+        self._objectives, first = objectives, objectives[0]
+        self.clients, self.dimension = len(objectives), len(first.start)
+        self.has_smoothness, self.lower_bound = first.smoothness is not None, first.lower_bound
+        for other in objectives:
+            if not other.agrees_with(first):
+                raise InputError(f"client {other.index}: {DISAGREEMENT}")
+        self.start()
 
     @classmethod
     def build(cls, task: Task) -> UserProblem:
         given, shards = task.options, map(task.shards.of, range(len(task.own)))
         clients = [
-            Client(i, given.clients, own.matrix.copy(), own.labels.copy(), given.reg, given.seed)
+            WatchedClient(
+                i, given.clients, own.matrix.copy(), own.labels.copy(), given.reg, given.seed
+            )
             for i, own in zip(task.own, shards, strict=True)
         ]
-        return cls(plugins.load(given.problem), clients)
+        factory = plugins.load(given.problem)
+        objectives = [Objective(client.index, factory(client)) for client in clients]
+        problem = cls(objectives)
+        for objective in objectives:
+            objective.refuse_if_random()
+        if given.test_data and not objectives[0].scores_rows:
+            raise InputError(
+                f"--test-data needs a method test_metrics(x, rows, labels) in {given.problem}"
+            )
+        problem.reads_data = any(client.was_read for client in clients)
+        if all(objective.row_count for objective in objectives):
+            problem.row_counts = np.array([objective.row_count for objective in objectives])
+        problem.takes_batches = all(objective.takes_batches for objective in objectives)
+        if problem.takes_batches and not problem.reads_data and problem.row_counts is None:
+            raise InputError(
+                f"{given.problem} has a batch_gradient and data of its own, so it needs a "
+                "`row_count` from which batches are drawn"
+            )
+        return problem
 
     @property
     def layers(self) -> tuple[int, ...]:
-        return self._layers
+        return self._objectives[0].layers
 
     def start(self) -> Floats:
-        self._ceiling, self._loss = np.inf, 0.0
-        return self._start.copy()
+        self._ceiling, self._values = np.inf, np.zeros(self.clients)
+        return self._objectives[0].start.copy()
+
+    def _forgiving(self, x: Floats) -> AbstractContextManager[Any]:
+        """A run that has diverged goes on to its block's end; what it meets there is no error."""
+        sound = abs(self.last_loss()) <= self._ceiling and np.abs(x).max(initial=0) < 1e100
+        return nullcontext() if sound else suppress(Exception)
 
     def gradients(self, x: Floats) -> Floats:
-        out, view = np.full((self.clients, self.dimension), np.nan), x.view()
-        view.flags.writeable = False
-        # A run that has diverged goes on to its block's end; what it meets there is no error.
-        ran_away = not (abs(self._loss) <= self._ceiling and np.abs(x).max() < 1e100)
-        self._loss = np.nan
-        with suppress(Exception) if ran_away else nullcontext():
-            pairs = zip(self._objectives, out, strict=True) if np.isfinite(x).all() else []
-            self._loss = sum([_evaluate(*pair, view, row) for pair, row in pairs] or [np.nan])
+        out, values = np.full((self.clients, self.dimension), np.nan), np.full(self.clients, np.nan)
+        with self._forgiving(x):
+            for i, objective in enumerate(self._objectives if np.isfinite(x).all() else []):
+                values[i], out[i] = objective.value_and_gradient(x)
+        self._values = values
         if np.isinf(self._ceiling):
-            self._ceiling = RUNAWAY * max(abs(self._loss), self.clients)
+            self._ceiling = RUNAWAY * max(abs(self.last_loss()), self.clients)
         return out
 
-    def last_loss(self) -> float:
-        return self._loss
+    def last_values(self) -> Floats:
+        return self._values
+
+    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
+        out = np.full((len(clients), self.dimension), np.nan)
+        points = np.broadcast_to(x, out.shape)
+        with self._forgiving(x):
+            for k, client in enumerate(clients if np.isfinite(x).all() else []):
+                out[k] = self._objectives[client].gradient(
+                    points[k], None if rows is None else rows[k]
+                )
+        return out
 
     def smoothness(self, client: int) -> Operator:
-        return self._matrices[client] or super().smoothness(client)
+        return self._objectives[client].smoothness or super().smoothness(client)
 
     def of(self, client: int) -> UserProblem:
         alone = copy.copy(self)
         alone.clients, alone._objectives = 1, [self._objectives[client]]
-        alone.lower_bound = float(getattr(alone._objectives[0][1], "lower_bound", -np.inf))
+        alone.lower_bound = self._objectives[client].lower_bound
         return alone
 
-
-DISAGREEMENT = (
-    "all clients must have the same dimension, start and layers, and all or none a smoothness"
-)
-
-
-def _evaluate(index: int, objective: Any, x: Floats, out: Floats) -> float:
-    try:
-        answer = objective.value_and_gradient(x)
-    except Exception as error:
-        error.add_note(f"in the objective of client {index}")
-        raise
-    where = f"client {index}: value_and_gradient returned"
-    try:
-        value, gradient = (np.asarray(part, dtype=float) for part in answer)
-    except (TypeError, ValueError):
-        raise PluginError(f"{where} {type(answer).__name__}, not a number and a vector") from None
-    if value.ndim or gradient.shape != x.shape:
-        raise PluginError(
-            f"{where} the shapes {value.shape} and {gradient.shape}, not () and {x.shape}"
-        )
-    if np.isnan(value) or np.isnan(gradient).any():
-        part = "value" if np.isnan(value) else "gradient"
-        raise PluginError(
-            f"{where} NaN in its {part}, at an x with entries up to {np.abs(x).max():.3g}"
-        )
-    out[:] = gradient
-    return float(value)
-
-
-def _describe(index: int, objective: Any) -> tuple[Floats, tuple[int, ...], Operator | None]:
-    """Its start, layers and smoothness."""
-
-    def require(condition: Any, need: str) -> None:
-        if not condition:
-            raise InputError(f"client {index}: the objective needs {need}")
-
-    require(
-        callable(getattr(objective, "value_and_gradient", None)), "a method value_and_gradient(x)"
-    )
-    d: Any = getattr(objective, "dimension", None)
-    require(isinstance(d, int | np.integer) and d > 0, "a `dimension`, a whole number above 0")
-    start = _numbers(getattr(objective, "start", np.zeros(d)))
-    require(start.shape == (d,) and np.isfinite(start).all(), f"a finite `start` of shape ({d},)")
-    layers = _numbers(getattr(objective, "layers", [d]))
-    whole = layers.ndim == 1 and np.all((layers >= 1) & (layers % 1 == 0))
-    require(whole and layers.sum() == d, f"`layers` that list sizes which add up to {d}")
-    sizes = tuple(map(int, layers))
-    if getattr(objective, "smoothness", None) is None:
-        return start, sizes, None
-    bound = _numbers(objective.smoothness)
-    require(
-        bound.shape in ((), (d,), (d, d)) and np.isfinite(bound).all(),
-        f"a finite `smoothness` that is a number, or has the shape ({d},) or ({d}, {d})",
-    )
-    values = np.linalg.eigvalsh(bound) if bound.ndim == 2 else bound
-    slack = 1e-10 * np.abs(values).max()
-    require(
-        values.min() >= -slack and np.abs(bound - bound.T).max() <= slack,
-        "a symmetric positive semidefinite `smoothness`",
-    )
-    return start, sizes, Dense(bound) if bound.ndim == 2 else Diagonal(np.maximum(bound, 0), d)
-
-
-def _numbers(given: Any) -> Floats:
-    try:
-        return np.array(given, dtype=float)
-    except (TypeError, ValueError):
-        return np.array(np.nan)
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        """The server's first client speaks for all."""
+        objective = self._objectives[0]
+        with self._forgiving(x):
+            if np.isfinite(x).all():
+                return objective.test_metrics(x, test)
+        return dict.fromkeys(objective.metric_names or (), np.nan)
