@@ -8,6 +8,9 @@ from support import ALL_METHODS, real_data
 import detmpi
 from detmpi.data.load import read
 from detmpi.data.shards import Shards
+from detmpi.options import Values
+from detmpi.problems import estimate
+from detmpi.problems.base import Task
 from detmpi.problems.linear import LeastSquares
 from detmpi.problems.mlp import Mlp
 from detmpi.problems.quadratic import Quadratic
@@ -20,11 +23,16 @@ def shards(density):
     return Shards(csr_array(rows), RNG.integers(0, 3, 21).astype(float), np.array([0, 9, 21]))
 
 
+def mlp(shards, **options):
+    given = Values(vars(detmpi.Config(problem="mlp", widths=[4, 5])) | {"seed": 0} | options)
+    return Mlp.build(Task(given, range(2), shards, [9, 12], {"label_mapping": '{"c": 2}'}))
+
+
 @pytest.mark.parametrize(
     "problem",
     [
-        Mlp(shards(1), 0.01, [4, 5, 3], 0),
-        Mlp(shards(0.08), 0, [4, 5, 3], 0),
+        mlp(shards(1), reg=0.01),
+        mlp(shards(0.08), reg=0),
         LeastSquares(shards(0.5), 0.1),
         Quadratic(7, 100, 0.9, range(1, 3), 5),
     ],
@@ -41,6 +49,42 @@ def test_gradients_match_finite_differences(problem):
         own = problem.of(i)
         slopes = [(value(own, x + h) - value(own, x - h)) / 2e-6 for h in 1e-6 * np.eye(len(x))]
         np.testing.assert_allclose(gradient, slopes, atol=1e-7)
+
+
+@pytest.mark.parametrize("density", [1, 0.08])
+def test_a_batch_of_the_network_is_a_shard_of_those_rows(density):
+    whole, rows = shards(density), np.array([[0, 3, 3, 8], [11, 1, 2, 5]])
+    picked = (rows + whole.offsets[:2, None]).ravel()
+    problem = mlp(whole, reg=0.01)
+    batches = mlp(Shards(whole.matrix[picked], whole.labels[picked], np.array([0, 4, 8])), reg=0.01)
+    points = RNG.normal(size=(2, problem.dimension))
+    full, values = problem.gradients(points[0]), problem.last_values()
+    np.testing.assert_allclose(
+        problem.sampled_gradients(points, np.arange(2), rows),
+        [batches.gradients(point)[i] for i, point in enumerate(points)],
+    )
+    np.testing.assert_array_equal(problem.sampled_gradients(points[0], np.array([1])), full[1:])
+    np.testing.assert_array_equal(problem.last_values(), values)
+    assert problem.sampled_gradients(points[0], np.arange(0)).shape == (0, problem.dimension)
+
+
+@pytest.mark.parametrize("density", [1, 0.08])
+def test_float32_rounds_the_gradients_of_the_network_and_no_more(density):
+    rows = shards(density)
+    exact, narrow = (mlp(rows, reg=0.01, precision=name) for name in ("float64", "float32"))
+    error = narrow.gradients(exact.start()) - exact.gradients(exact.start())
+    assert 1e-10 < abs(error).max() < 1e-6
+    np.testing.assert_allclose(narrow.last_values(), exact.last_values(), rtol=1e-6)
+
+
+def test_the_estimate_may_use_fewer_rows():
+    rows = shards(1)
+    every, enough, few = (
+        estimate.smoothness(mlp(rows, reg=0, estimate_rows=count).of(1), 2).diagonal()
+        for count in (None, 12, 6)
+    )
+    np.testing.assert_array_equal(enough, every)
+    assert np.all((few != every) & (few > every / 4) & (few < every * 4))
 
 
 def test_the_quadratic_has_the_condition_that_was_asked_for():

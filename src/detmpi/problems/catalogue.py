@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
+from detmpi import plugins
 from detmpi.options import Affects, Plugin, between, named_or_plugin, option
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ PROBLEMS = {
     "least-squares": "linear:LeastSquares",
     "quadratic": "quadratic:Quadratic",
     "mlp": "mlp:Mlp",
+    "torch": "pytorch:TorchClassifier",
+    "torch-regression": "pytorch:TorchRegressor",
 }
 DEFAULT_REG = 0.1
 # Small, and needs no data.
@@ -40,6 +43,21 @@ class ProblemOptions:
     widths: Sequence[int] = option(
         (32, 32), int, Affects.OBJECTIVE, "of the two hidden layers of mlp", "W", many=True,
         valid=between(1, 100_000))
+    model: str | Callable[..., Any] | None = option(
+        None, Plugin, Affects.OBJECTIVE, "the PyTorch module of torch, or what makes it",
+        "MODULE:NAME", valid=(plugins.is_reference, "MODULE:NAME"))
+    loss: str | Callable[..., Any] | None = option(
+        None, Plugin, Affects.OBJECTIVE,
+        "its loss(outputs, targets) (default: cross-entropy; squared error for torch-regression)",
+        "MODULE:NAME", valid=(plugins.is_reference, "MODULE:NAME"))
+    device: str = option(
+        "cpu", str, Affects.RUN, "where PyTorch computes, such as cuda", "NAME")
+    precision: str = option(
+        "float64", str, Affects.OBJECTIVE, "of the gradients of mlp and torch",
+        choices=("float64", "float32"))
+    estimate_rows: int | None = option(
+        None, int, Affects.STEP, "rows of a client from which mlp and torch estimate L "
+        "(default: all)", "N", valid=between(1, 10**9))
     condition: float = option(
         1000.0, float, Affects.OBJECTIVE, "the condition number of quadratic", "C",
         valid=(lambda value: 1 <= value <= 1e12, "between 1 and 1e12"))
@@ -48,8 +66,8 @@ class ProblemOptions:
         valid=(lambda value: 0 <= value < 1, "at least 0 and below 1"))
     reg: float | Sequence[float] | None = option(
         None, float, Affects.OBJECTIVE,
-        f"weight λ of the regulariser (default: {DEFAULT_REG}; 0 for mlp)", "LAMBDA", sweep=True,
-        valid=(lambda value: 0 <= value <= 1e100, "between 0 and 1e100"))
+        f"weight λ of the regulariser (default: {DEFAULT_REG}; 0 for networks)", "LAMBDA",
+        sweep=True, valid=(lambda value: 0 <= value <= 1e100, "between 0 and 1e100"))
     # fmt: on
 
 
@@ -58,6 +76,8 @@ def conflicts(config: Any) -> dict[str, Any]:
     has_files = config.data != "synthetic" or config.test_data
     return {
         "--widths takes two values, one for each hidden layer": len(config.widths) != 2,
+        f"--problem {config.problem} needs --model MODULE:NAME": config.model is None
+        and "model" in declaration(config.problem).options,
         f"--problem {config.problem} is generated, and takes no data": has_files
         and not declaration(config.problem).targets,
     }

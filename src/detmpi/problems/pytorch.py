@@ -1,0 +1,58 @@
+"""A user's PyTorch module as an objective. Only building one imports torch."""
+
+from __future__ import annotations
+
+import importlib.util
+
+import numpy as np
+
+from detmpi.arrays import Array, Floats
+from detmpi.data.shards import Shards
+from detmpi.errors import InputError
+from detmpi.problems.base import Task
+from detmpi.problems.network import NeuralNetwork, count_classes
+
+
+class TorchNetwork(NeuralNetwork):
+    """x holds the module's trainable parameters in their order, each flattened."""
+
+    options = (*NeuralNetwork.options, "model", "loss", "device")
+
+    def __init__(self, task: Task) -> None:
+        if importlib.util.find_spec("torch") is None:
+            raise InputError("PyTorch is not installed; pip install 'detmpi[torch]'")
+        from detmpi.problems.torch_model import Model
+
+        super().__init__(task)
+        classes = count_classes(task) if self.targets == "classes" else None
+        self._model = Model(task.options, classes, *self._shards[0])
+        self.dimension = sum(self.layers)
+        self.lower_bound = -np.inf if task.options.loss else 0.0
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return self._model.layers
+
+    def start(self) -> Floats:
+        return self._model.start.copy()
+
+    def _load(self, x: Floats) -> None:
+        self._model.load(x)
+
+    def _misfit(self, inputs: Array, labels: Array, gradient: Floats) -> float:
+        return self._model.misfit(inputs, labels, gradient)
+
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        if test is None:
+            return {}
+        self._load(x)
+        return self._model.score(*self._test_rows(test))
+
+
+class TorchClassifier(TorchNetwork):
+    targets = "classes"
+
+
+class TorchRegressor(TorchNetwork):
+    targets = "numbers"
+    scores_classes, scores_itself = False, True
