@@ -57,6 +57,9 @@ class RunOptions:
     sketch: str | type | Sequence[str | type] = option(
         "rand", Plugin, Affects.STEP, f"the compressor: none, {SKETCHES}", sweep=True,
         valid=_COMPRESSOR)
+    downlink: str | type | Sequence[str | type] = option(
+        "none", Plugin, Affects.STEP, "compress the step too, with any --sketch (implies sharp)",
+        "SKETCH", sweep=True, valid=_COMPRESSOR)
     tau: int | Sequence[int] | None = option(
         None, int, Affects.STEP, "values in a compressed message (default: d/10, rounded up)",
         "TAU", sweep=True, valid=between(1, MOST_FEATURES))

@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     DATA = 5
     PROBE = 6
     START = 7
+    DOWNLINK = 8
 
 
 def child(key: Key, counter: Key | int) -> Key:

@@ -54,7 +54,7 @@ class History:
         if start == 0:
             self.first = values[0]
             self._sampled_next = block.iterates[0]
-        kept = self._judge(values, start)
+        kept = self._judge(values, block.iterates, start)
         self.series.append(np.hstack([values, block.tallies])[:kept], block.costs[:kept])
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
@@ -81,11 +81,13 @@ class History:
         scores = zip(arrays.get("test_round", ()), arrays.get("test_accuracy", ()), strict=True)
         self._scores = {int(k): score for k, score in scores if _is_scored(int(k))}
 
-    def _judge(self, values: Floats, start: int) -> int:
+    def _judge(self, values: Floats, iterates: list[Floats], start: int) -> int:
         """Set the status, and tell how many of these rounds belong to the run."""
         loss, norm = values[:, 0], values[:, 1]
         ceiling = self.first[0] + self._rise * max(abs(self.first[0]), 1)
         diverged = ~np.isfinite(values).all(axis=1) | (loss > ceiling)
+        if self.spec.recipe.declares.tries_points:
+            diverged &= [not np.isfinite(x).all() for x in iterates]
         converged = norm <= (self.spec.target * self.first[1] if self.spec.target else -1)
         if (ended := diverged | converged).any():
             index = int(ended.argmax())

@@ -22,6 +22,8 @@ from detmpi.methods.catalogue import is_unset
 from detmpi.problems.base import Problem
 from detmpi.spec import RunSpec
 
+_UNSENT = "_downlink_unsent"  # kept among the method's attributes, to be checkpointed with them
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -51,7 +53,9 @@ class Runner:
             spec, problem, rows_per_client, transforms, ranks.collectives, meter.enter
         )
         method = recipe.create(spec.parameters)
-        self._state = MethodState(method, recipe.owners, spec.clients, group)
+        self._state = MethodState(method, recipe.owners | {_UNSENT: "server"}, spec.clients, group)
+        if spec.downlink != "none":
+            vars(method)[_UNSENT] = network.downlink.unsent
         method.x = problem.start()
         if spec.p or is_unset(getattr(method, "p", None)):
             vars(method)["p"] = spec.p or nan
@@ -71,6 +75,7 @@ class Runner:
         """Go on at that iterate, from the checkpoint among the server's `arrays`."""
         self._loop.index = index
         self._state.restore(arrays)
+        self._loop.network.downlink.unsent = vars(self._loop.method).get(_UNSENT, {})
 
     def advance(self, goes_on: Callable[[Block], bool]) -> None:
         self._loop.run(goes_on)

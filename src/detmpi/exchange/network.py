@@ -9,23 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from detmpi import native
 from detmpi.arrays import Array, Floats
 from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.rounds import Collectives, Senders
 from detmpi.errors import PluginError
 from detmpi.exchange import EXCHANGES
+from detmpi.exchange.downlink import Downlink, child
 from detmpi.methods.network import Message
 from detmpi.operators.base import Explicit, Map
 from detmpi.problems.base import Problem
-from detmpi.randomness import Purpose, child, stream
+from detmpi.randomness import Purpose, stream
 from detmpi.sketches import catalogue
 from detmpi.sketches.base import Draw, Sketch
 from detmpi.store.layout import COMPRESS, GRADIENT, SERVER
 
 DRAWS_A_ROUND = 2**16
 _FLOAT64 = np.dtype(float)
-_child = native.kernels.child if native.kernels else child
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Transforms:
     shape: Explicit | None = None  # W, where a rank has it
     on_gradients: Map | None = None  # by the clients, before they compress
     on_server: Map | None = None
+    on_arrival: Map | None = None  # by every rank, to a step that was compressed on its way
 
 
 class TimedNetwork:
@@ -59,6 +59,7 @@ class TimedNetwork:
         self._on_gradients, self._on_server = transforms.on_gradients, transforms.on_server
         counts = clients_per_rank(spec.clients, collectives.ranks)
         self._everyone = Senders(counts, collectives.rank)
+        self._point_shape = (problem.dimension,)
         self._usual_shape = problem.clients, problem.dimension
         self._sketches: dict[tuple[str, int], Sketch] = {}
         self._sketch = self._sketch_for(spec.sketch, problem.dimension)
@@ -66,7 +67,13 @@ class TimedNetwork:
         self.omega = self._sketch.omega
         self._wire = np.dtype(spec.wire)
         self._narrow = self._wire is not _FLOAT64
-        self._move = np.empty(problem.dimension, self._wire)
+        self._on_arrival, self._down_with = transforms.on_arrival, spec.downlink
+        self.downlink = Downlink(
+            self._exchange,
+            lambda name: self._sketch_for(name, problem.dimension),
+            self._wire,
+            stream(spec.seed, Purpose.DOWNLINK, spec.repeat),
+        )
         self._sketch_stream = stream(spec.seed, Purpose.SKETCH, spec.repeat)
         self._coin_stream = stream(spec.seed, Purpose.COIN, spec.repeat)
         self._draws = self._coins = 0
@@ -77,6 +84,7 @@ class TimedNetwork:
 
     def begin_round(self, index: int) -> None:
         self._draws = self._coins = index * DRAWS_A_ROUND
+        self.downlink.begin_round(self._draws)
         self.from_start |= index == 0
         self.last_point = None
         self._enter(COMPRESS)
@@ -90,7 +98,7 @@ class TimedNetwork:
 
     def gradients(self, x: Floats) -> Floats:
         self._enter(GRADIENT)
-        if x.shape == self._move.shape:
+        if x.shape == self._point_shape:
             rows = self.last_gradients = self._problem.gradients(x)
             self.last_point = x
         else:
@@ -104,7 +112,7 @@ class TimedNetwork:
     def _points(self, x: Floats) -> Floats:
         if x.shape != self._usual_shape:
             raise PluginError(
-                f"net.gradients takes a point of shape {self._move.shape} or one for each client, "
+                f"net.gradients takes a point of shape {self._point_shape} or one for each client, "
                 f"{self._usual_shape}, not the shape {x.shape}"
             )
         return np.ascontiguousarray(x, float)
@@ -118,7 +126,7 @@ class TimedNetwork:
         return values
 
     def compress(self, rows: Floats, *, sketch: str | None = None) -> Message:
-        draw = Draw(_child(self._sketch_stream, self._draws), self._everyone.first)
+        draw = Draw(child(self._sketch_stream, self._draws), self._everyone.first)
         self._draws += 1
         if sketch is None and rows.shape == self._usual_shape:
             return self._encoded(self._sketch, rows, draw, self._narrow)
@@ -178,19 +186,23 @@ class TimedNetwork:
         if self.is_server:
             self._enter(SERVER)
             g = g if self._on_server is None else self._on_server(g)
-        return x - self._sent_down(g)
+        # Sending the move, not the iterate, keeps x in full precision on a narrow wire.
+        if self._sends_steps:
+            g = self.downlink.send(g, self._down_with)
+        return x - (g if self._on_arrival is None else self._on_arrival(g))
 
     def move(self, x: Floats, move: Floats) -> Floats:
-        return x + self._sent_down(move)
+        if np.shape(move) != self._point_shape:
+            raise PluginError(f"a move has the shape {self._point_shape}, not {np.shape(move)}")
+        return x + (self.downlink.send(move, self._down_with) if self._sends_steps else move)
 
-    def _sent_down(self, move: Floats) -> Floats:
-        # Sending the move, not the iterate, keeps x in full precision on a narrow wire.
+    def send(
+        self, vector: Floats, *, sketch: str | None = None, header: Array | None = None
+    ) -> tuple[Floats, Any]:
         if not self._sends_steps:
-            return move
-        if self.is_server:
-            self._move[:] = move
-        self._exchange.down(self._move)
-        return self._move
+            return vector, header
+        header = None if header is None else header.copy()
+        return self.downlink.send(vector, sketch or self._down_with, header).astype(float), header
 
     def broadcast(self, values: Array) -> Array:
         given = np.asarray(values)
@@ -200,6 +212,6 @@ class TimedNetwork:
         return buffer.astype(given.dtype, copy=False)[()]
 
     def coin(self, p: float) -> bool:
-        word = _child(self._coin_stream, self._coins)
+        word = child(self._coin_stream, self._coins)
         self._coins += 1
         return (word >> 11) * 2.0**-53 < p

@@ -6,6 +6,8 @@ from math import floor, log10
 from detmpi import native
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
+from detmpi.methods.rule import Guarantee, extensions
+from detmpi.options import flag
 from detmpi.spec import RunSpec
 
 _TUNE = "; consider --tune 12"
@@ -51,7 +53,16 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
         return
     if spec.smoothness == "estimate":
         yield f"L is estimated from gradients at the start, so no step has a guarantee{_TUNE}"
+    ways = spec.sketch, spec.downlink
     if method.states_no_step:
         yield f"{method.name} has no step_size, so no proven step exists for it{_TUNE}"
-    if not spec.build_sketch(spec.sketch, job.first.problem.dimension).proven:
-        yield f"{spec.sketch} states no omega, so no proven step exists with it{_TUNE}"
+    up, down = (spec.build_sketch(way, job.first.problem.dimension) for way in ways)
+    for way, sketch in zip(ways, (up, down), strict=True):
+        if not sketch.proven:
+            yield f"{way} states no omega, so no proven step exists with it{_TUNE}"
+    uncovered = extensions(spec) - {*spec.step_rule.covers} | (
+        set() if down.unbiased else {"downlink"}
+    )
+    if uncovered and spec.step_rule.guarantee is not Guarantee.NONE:
+        options = " and ".join(f"{flag(option)} {spec[option]}" for option in sorted(uncovered))
+        yield f"{method.name} has no proven step with {options}{_TUNE}"

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from detmpi.config import OPTIONS, Config
 from detmpi.errors import InputError
+from detmpi.exchange import EXCHANGES
+from detmpi.methods.rule import extensions
 from detmpi.options import Values, flag
 from detmpi.problems.catalogue import declaration
 from detmpi.sketches import catalogue
@@ -22,6 +24,7 @@ class Compression(NamedTuple):
     tau: int | None
     share: float  # of a whole vector's bytes
     unbiased: bool
+    independent: bool  # between clients
 
 
 class Plan:
@@ -102,8 +105,9 @@ class Plan:
                 f"{spec.method} needs an unbiased compressor, and {sketch} is biased: its error "
                 "would not average out. Use --method ef21, which feeds the error back"
             )
+        spec = spec.replace(downlink=self._downlink(spec, dimension, tau))
         whiten = spec.whiten and "whitened" in method.rules
-        rule = "sharp" if whiten else spec.rule if spec.rule in method.rules else "theorem"
+        rule = "sharp" if whiten else _rule(spec)
         shape = spec.shape if method.matrix_step else "identity"
         own_p = method.own("p")  # a method that has one keeps it, unless --p is given
         p = spec.p or (min(up.share, 1) if own_p is None else None)
@@ -112,11 +116,34 @@ class Plan:
             rule=rule,
             whiten=whiten,
             sketch=sketch,
-            tau=up.tau,
+            tau=tau if catalogue.takes_tau(spec.downlink) else up.tau,
             p=p if method.declares.tosses_coin and "p" not in method.parameters else None,
             eps2=spec.eps2 if method.rules[rule].needs_horizon else None,
             layer_multipliers=spec.layer_multipliers if shape == "layerwise" else None,
         )
+
+    def _downlink(self, spec: RunSpec, dimension: int, tau: int) -> str:
+        if spec.downlink != "none" and EXCHANGES[spec.exchange].every_rank_serves:
+            if spec.downlink == spec.recipe.declares.defaults.get("downlink"):
+                return "none"
+            raise InputError(
+                f"--downlink compresses the step, and --exchange {spec.exchange} sends none: every "
+                "rank takes it by itself"
+            )
+        if not self._compression(spec.downlink, dimension, tau, spec.clients).independent:
+            raise InputError(
+                f"--downlink {spec.downlink}: it shares a vector out among clients, and the step "
+                "has one sender"
+            )
+        return spec.downlink
+
+
+def _rule(spec: RunSpec) -> str:
+    """`sharp` takes the place of a `theorem` that does not cover the run's extensions."""
+    rules, used = spec.recipe.rules, extensions(spec)
+    if spec.rule != "theorem" and spec.rule in rules:
+        return spec.rule
+    return "sharp" if used and "sharp" in rules and used & {*rules["sharp"].covers} else "theorem"
 
 
 def _listed(name: str, value: Any) -> list[Any]:
@@ -130,4 +157,4 @@ def _combinations(axes: Axes) -> Iterator[dict[str, Any]]:
 def _compression(name: str, dimension: int, tau: int, clients: int) -> Compression:
     sketch = catalogue.build(name, dimension, tau, clients)
     share = catalogue.message_bytes(sketch) / (8 * dimension)
-    return Compression(catalogue.tau_of(name, sketch), share, sketch.unbiased)
+    return Compression(catalogue.tau_of(name, sketch), share, sketch.unbiased, sketch.independent)

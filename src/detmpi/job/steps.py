@@ -14,7 +14,7 @@ from detmpi.curvature.optimal import optimal_shape
 from detmpi.errors import InputError, PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
-from detmpi.methods.rule import Case, Guarantee, Rate
+from detmpi.methods.rule import Case, Guarantee, Rate, extensions
 from detmpi.operators import Diagonal, Explicit
 from detmpi.options import Values
 from detmpi.spec import RunSpec
@@ -79,12 +79,14 @@ class Steps:
     def _step(self, spec: RunSpec) -> Step:
         curvature, ledger, rule = self._curvature, self._survey.ledger, spec.step_rule
         options, everywhere = key = _key(spec)
+        down = spec.build_sketch(spec.downlink, curvature.dimension)
         case = Case(
             curvature,
             curvature.shape("identity"),
             spec.build_sketch(spec.sketch, curvature.dimension),
             options,
             spec.recipe.create(spec.parameters),
+            down if down.unbiased and down.omega else None,
         )
 
         def solve() -> tuple[Shape, Rate]:
@@ -109,7 +111,10 @@ class Steps:
                 )
         except InputError as error:
             raise type(error)(f"{spec.method}: {error}") from None
-        if guarantee is Guarantee.NONE or curvature.estimated or not case.sketch.proven:
+        if not down.unbiased and spec.recipe.declares.smoothness:
+            rate = Rate(rate.gamma * (1 - down.omega), **rate.constants)  # for the error's delay
+        stated = case.sketch.proven and down.proven and down.unbiased and not curvature.estimated
+        if guarantee is Guarantee.NONE or not (stated and extensions(spec) <= set(rule.covers)):
             proven, guarantee = nan, Guarantee.NONE
         self._shapes[key], accounts = shape, ledger.needs(key)
         return Step(
@@ -140,7 +145,10 @@ class Steps:
             transforms = Transforms(gamma)
         elif spec.whiten:
             whiten, unwhiten = (w := self.shape(spec)).halves()
-            transforms = Transforms(gamma, w, whiten, lambda g: unwhiten(gamma * g))
+            if spec.downlink == "none":
+                transforms = Transforms(gamma, w, whiten, lambda g: unwhiten(gamma * g))
+            else:  # the step is compressed in the whitened coordinates
+                transforms = Transforms(gamma, w, whiten, lambda g: gamma * g, unwhiten)
         elif spec.recipe.declares.clients_apply_step:
             transforms = Transforms(gamma, w := self.shape(spec), w.scaled(gamma).apply)
         else:

@@ -59,6 +59,7 @@ class Declaration:
     compressed: bool = True  # it calls net.compress, so --sketch and --tau apply
     smoothness: bool = True  # its γ needs L. If not, γ is the multiplier and costs no set-up
     defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the options' own
+    tries_points: bool = False  # it takes bad moves back, so a high loss is no divergence
     # For built-in methods:
     name: str = ""
     rules: Mapping[str, Rule] = field(default_factory=dict)  # by --rule, and "whitened"

@@ -21,7 +21,7 @@ class Cgd(Method, tosses_coin=False):
         self.h_i = net.gradients(self.x)
 
 
-@rule(Guarantee.BOUND)
+@rule(Guarantee.BOUND, covers=("downlink",))
 def descent(c: Case) -> Rate:
     """The largest γ with D⁻¹ ⪰ L, for which the descent lemma lowers f by ½‖∇f‖²_D a round."""
     return Rate(c.reach)

@@ -83,7 +83,7 @@ def matrix_printed(c: Case) -> Rate:
     return Rate(root(noise, c.printed_reach), momentum=momentum)
 
 
-@rule(Guarantee.BOUND)
+@rule(Guarantee.BOUND, covers=("downlink",))
 def sharp(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γ·2(2ω + 1)/n·mean top(L_i^½ Q L_i^½)·L_i and a = 1/(2ω + 1).
 
@@ -93,7 +93,7 @@ def sharp(c: Case) -> Rate:
     return Rate(c.scale_mix(2 * weight / c.n, c.diagonal_variance()), momentum=1 / weight)
 
 
-@rule(Guarantee.BOUND)
+@rule(Guarantee.BOUND, covers=("downlink",))
 def whitened(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γ·2ω(2ω + 1)/n·mean top(WL_i)·L_i: `sharp` in coordinates in which W is I."""
     weight = 2 * c.omega + 1

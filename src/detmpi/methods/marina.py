@@ -67,7 +67,7 @@ def matrix_printed(c: Case) -> Rate:
     return _matrix(c, c.variance(c.w), c.printed_reach)
 
 
-@rule(Guarantee.BOUND)
+@rule(Guarantee.BOUND, covers=("downlink",))
 def sharp(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γα·mean top(L_i^½ V(W) L_i^½)·L_i.
 
@@ -76,7 +76,7 @@ def sharp(c: Case) -> Rate:
     return Rate(c.scale_mix(_alpha(c), c.variance(c.w)))
 
 
-@rule(Guarantee.BOUND)
+@rule(Guarantee.BOUND, covers=("downlink",))
 def whitened(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γαω·mean top(WL_i)·L_i: `sharp` in the coordinates in which W is I."""
     return Rate(c.scale_whitened(_alpha(c) * c.omega))
@@ -93,7 +93,7 @@ def swapped(c: Case) -> Rate:
     return _matrix(c, _swapped_noise(c), c.reach)
 
 
-@rule(Guarantee.BOUND)
+@rule(Guarantee.BOUND, covers=("downlink",))
 def swapped_sharp(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γα·mean top(L_i^½ U L_i^½)·L_i: Theorem J.1's proof, sharpened as in `sharp`."""
     return Rate(c.scale_mix(_alpha(c), _swapped_noise(c)))

@@ -61,7 +61,12 @@ class Network(Protocol):
         """x − Dg from the server's g, made known to every client."""
 
     def move(self, x: Floats, move: Floats) -> Floats:
-        """x + the server's move, made known to every client."""
+        """x + the server's move, made known to every client. --downlink compresses both kinds."""
+
+    def send(
+        self, vector: Floats, *, sketch: str | None = None, header: Array | None = None
+    ) -> tuple[Floats, Any]:
+        """For built-in methods: a move as it arrives, and a short array that travels with it."""
 
     def broadcast(self, values: Array) -> Array:
         """The server's array, on every rank. The others pass one of its shape and type."""

@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from detmpi.arrays import Floats
 from detmpi.curvature.base import Curvature, Shape
 from detmpi.operators import Explicit, Operator
 from detmpi.options import Values
 from detmpi.sketches.base import Sketch
+
+# The options that add noise of their own to a method, and the value at which each is off.
+EXTENSIONS = {"downlink": "none"}
 
 
 class Rate:
@@ -35,12 +40,13 @@ class Rule:
     find: Callable[[Case], Rate]
     guarantee: Guarantee
     needs_horizon: bool  # it is made for K rounds and an accuracy ε²
+    covers: tuple[str, ...]  # the `EXTENSIONS` under which its guarantee still holds
 
 
 def rule(
-    guarantee: Guarantee, needs_horizon: bool = False
+    guarantee: Guarantee, needs_horizon: bool = False, covers: tuple[str, ...] = ()
 ) -> Callable[[Callable[[Case], Rate]], Rule]:
-    return lambda find: Rule(find, guarantee, needs_horizon)
+    return lambda find: Rule(find, guarantee, needs_horizon, covers)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Case:
     # other option fails rather than reuse a wrong step.
     options: Values
     method: Any = None
+    downlink: Sketch | None = None  # if the step is compressed without bias
 
     @property
     def n(self) -> int:
@@ -76,10 +83,10 @@ class Case:
         """Q, a diagonal matrix above V(W) with V(Q) ⪯ ωQ."""
         return self.sketch.diagonal_variance(self.w)
 
-    @property
+    @cached_property
     def reach(self) -> float:
         """1/top(W^½ L W^½): the step of gradient descent. It is 1/ℓ for W = I."""
-        return self.curvature.reach(self.shape)
+        return self._scale(np.zeros(self.n))
 
     @property
     def printed_reach(self) -> float:
@@ -94,10 +101,23 @@ class Case:
         """The largest γ with W⁻¹/γ ⪰ L + γ·factor·mean top(L_i^½ A L_i^½)·L_i."""
         if factor == 0:
             return self.reach
-        return self.curvature.scale(self.shape, factor * self.curvature.tops(norm))
+        return self._scale(factor * self.curvature.tops(norm))
 
     def scale_whitened(self, factor: float) -> float:
         """`scale_mix` with A = I on the whitened L_i, whose top eigenvalues are those of WL_i."""
-        if factor == 0:
-            return self.reach
-        return self.curvature.scale(self.shape, factor * self.curvature.shape_tops(self.shape))
+        tops = self.curvature.shape_tops(self.shape) if factor else np.zeros(self.n)
+        return self._scale(factor * tops, whitened=True)
+
+    def _scale(self, weights: Floats, whitened: bool = False) -> float:
+        """The largest γ with W⁻¹/γ ⪰ L + γM, where M = mean w_i L_i.
+
+        The proofs use a step δ only through its mean and E‖δ‖²_A. So for a compressed step, with
+        the variance map V↓, they hold as they are once L and M become L + V↓(L) and M + V↓(M).
+        """
+        noise = self.downlink.variance if self.downlink else None
+        return self.curvature.scale(self.shape, weights, noise, whitened)
+
+
+def extensions(options: Values) -> set[str]:
+    """Those that a run uses."""
+    return {name for name, off in EXTENSIONS.items() if options[name] != off}

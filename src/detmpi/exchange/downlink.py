@@ -1,0 +1,69 @@
+"""The server's step on its way to everyone, compressed or not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from detmpi import native, randomness
+from detmpi.arrays import Array, Floats
+from detmpi.exchange.base import Exchange
+from detmpi.sketches.base import Draw, Sketch, Whole
+
+child = native.kernels.child if native.kernels else randomness.child
+
+
+class Downlink:
+    """Everyone, the server too, moves by what was sent, so an unbiased compressor leaves no error.
+
+    What a biased one leaves out is added to the next step, as in EF21-P.
+    """
+
+    def __init__(
+        self, exchange: Exchange, build: Callable[[str], Sketch], wire: np.dtype, stream: int
+    ) -> None:
+        self._exchange, self._build, self._wire, self._stream = exchange, build, wire, stream
+        self._known: dict[str, tuple[Sketch, Array]] = {}  # each with a buffer for its message
+        self._first_draw = self._sent = 0
+        self.unsent: dict[int, Floats] = {}  # by the place of a message in its round
+
+    def begin_round(self, first_draw: int) -> None:
+        self._first_draw, self._sent = first_draw, 0
+
+    def send(self, vector: Floats, name: str, header: Array | None = None) -> Floats:
+        """What arrives. An uncompressed `header` travels along, and is filled in place."""
+        sketch, buffer = self._known.get(name) or self._prepare(name)
+        if isinstance(sketch, Whole):
+            if self._exchange.is_server:
+                buffer[0] = vector
+            self._carry(buffer, header)
+            return buffer[0]
+        place, self._sent = self._sent, self._sent + 1
+        draw = Draw(child(self._stream, self._first_draw + place), 0)
+        if self._exchange.is_server:
+            vector = vector if sketch.unbiased else vector + self.unsent.get(place, 0.0)
+            buffer[:] = sketch.encode(vector[None], draw)
+        self._carry(buffer, header)
+        arrived = sketch.mean(buffer, draw)
+        if self._exchange.is_server and not sketch.unbiased:
+            self.unsent[place] = vector - arrived
+        return arrived
+
+    def _prepare(self, name: str) -> tuple[Sketch, Array]:
+        sketch = self._build(name)
+        message = sketch.encode(np.zeros((1, sketch.dimension)), Draw(0, 0))
+        self._known[name] = (
+            sketch,
+            message.astype(self._wire if message.dtype == float else message.dtype),
+        )
+        return self._known[name]
+
+    def _carry(self, buffer: Array, header: Array | None) -> None:
+        if header is None:
+            self._exchange.down(buffer)
+            return
+        front, back = header.view(np.uint8), buffer[0].view(np.uint8)
+        joined = np.concatenate([front, back])
+        self._exchange.down(joined)
+        front[:], back[:] = joined[: len(front)], joined[len(front) :]
