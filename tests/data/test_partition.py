@@ -6,12 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare, kstest
 
+from detmpi import Config
+from detmpi.comm.group import Group
 from detmpi.data.partition import partition
+from detmpi.job.distribute import Data, Split
 from detmpi.randomness import shuffled
 
 
-def shards(labels, clients, kind, seed=0):
-    dealt = partition(len(labels), lambda: labels, clients, kind, seed)
+def shards(labels, clients, kind, seed=0, **how):
+    dealt = partition(len(labels), lambda: labels, clients, kind, seed, **how)
     return [dealt.of(client, client + 1)[0] for client in range(clients)]
 
 
@@ -47,3 +50,50 @@ def test_a_clients_share_of_a_class_is_beta_distributed(alpha):
         labels[shards(labels, 3, f"dirichlet:{alpha}", s)[0]].sum() / 1000 for s in range(200)
     ]
     assert kstest(shares, "beta", (alpha, 2 * alpha)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(("classes", "rows", "clients"), [(200, 1, 4), (100, 3, 10), (30, 7, 5)])
+def test_small_classes_are_shared_evenly_at_a_large_alpha(classes, rows, clients):
+    labels = np.repeat(np.arange(classes), rows)
+    sizes = [list(map(len, shards(labels, clients, "dirichlet:1000", seed))) for seed in range(12)]
+    np.testing.assert_allclose(np.mean(sizes, axis=0), len(labels) / clients, rtol=0.15)
+
+
+@pytest.mark.parametrize("count", [200, 5000])
+def test_real_labels_are_skewed_as_alpha_says(count):
+    labels = np.random.default_rng(0).normal(size=count)
+    decile = labels.argsort().argsort() * 10 // count
+
+    def shares(alpha):
+        found = shards(labels, 4, f"dirichlet:{alpha}", labels_are_real=True)
+        return np.array([np.bincount(decile[rows], minlength=10) for rows in found]) / (count / 10)
+
+    np.testing.assert_allclose(shares(100), 0.25, atol=0.11)
+    assert np.median(shares(0.01).max(axis=0)) > 0.94
+
+
+@pytest.mark.parametrize(
+    ("classes", "rows", "clients"), [(2, 20, 30), (2, 800, 1000), (10, 500, 100), (20, 800, 3)]
+)
+def test_sound_partitions_keep_their_shards(classes, rows, clients):
+    labels = np.arange(classes * rows) % classes
+    for seed, alpha in enumerate([0.01, 0.1, 1, 10]):
+        case = len(labels), lambda: labels, clients, f"dirichlet:{alpha}", seed
+        old, new = partition(*case, version=1), partition(*case, labels_are_real=True)
+        np.testing.assert_array_equal(old.sizes, new.sizes)
+        np.testing.assert_array_equal(old.lined_up(0, len(labels)), new.lined_up(0, len(labels)))
+
+
+def test_a_result_of_the_first_release_continues_on_its_shards(tmp_path):
+    np.savez(tmp_path / "d.npz", X=np.ones((200, 1)), y=np.linspace(0, 1, 200))
+    config = Config(data=tmp_path / "d.npz", problem="least-squares")
+
+    def sizes(stored):
+        data = Data(config, Group(), stored)
+        return data.shards(Split(4, "dirichlet:100", 0))[1].tolist(), data.facts, data.notes
+
+    old, facts, _ = sizes({"sha256": "and no version"})
+    assert old == sizes(facts)[0] == [1, 99, 99, 1]
+    new, facts, notes = sizes(None)
+    assert new == sizes(facts)[0] == pytest.approx([50] * 4, abs=5)
+    assert "10 bands" in notes[0]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +11,9 @@ from detmpi.arrays import Array, Floats
 from detmpi.errors import InputError
 from detmpi.randomness import Purpose, child, shuffled, stream, uniforms
 
+VERSION = 2  # 1 always rounded shares to the nearest row, and took every label as a class
 MOST_SKEWED_CLASSES = 1000
+BANDS = 10  # of real labels, which stand in for classes
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Partition:
 
     lined_up: Callable[[int, int], Array]
     sizes: Array
+    note: str | None = None
 
     def of(self, first: int, stop: int) -> tuple[Array, Array]:
         """The rows of a range of clients, each client's in file order, and where each begins."""
@@ -43,7 +46,14 @@ def is_partition(kind: str) -> bool:
 
 
 def partition(
-    count: int, labels: Callable[[], Floats], clients: int, kind: str, seed: int
+    count: int,
+    labels: Callable[[], Floats],
+    clients: int,
+    kind: str,
+    seed: int,
+    *,
+    labels_are_real: bool = False,
+    version: int = VERSION,
 ) -> Partition:
     """Only label skew calls `labels`; the others cost no memory beyond the rows asked for."""
     if count < clients:
@@ -54,21 +64,41 @@ def partition(
         return Partition(np.arange, sizes)
     if kind == "shuffle":
         return Partition(lambda start, stop: shuffled(key, count, start, stop), sizes)
-    return _skewed(labels(), clients, _concentration(kind), key)
+    classes, note = labels(), None
+    if version > 1 and labels_are_real and (bands := _bands(classes)) is not None:
+        classes = bands
+        note = f"dirichlet takes {BANDS} bands of the sorted labels as its classes"
+    return replace(_skewed(classes, clients, _concentration(kind), key, version), note=note)
 
 
-def _skewed(labels: Floats, clients: int, alpha: float, key: int) -> Partition:
+def is_random(kind: str) -> bool:
+    return kind == "shuffle" or kind.startswith("dirichlet:")
+
+
+def _bands(labels: Floats) -> Array | None:
+    """Each row's decile, unless the labels repeat so often that they are classes already."""
+    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(sizes) <= BANDS or (sizes.mean() >= 10 and len(sizes) <= MOST_SKEWED_CLASSES):
+        return None
+    return ((np.cumsum(sizes) - sizes / 2) * BANDS // len(labels))[codes]
+
+
+def _skewed(labels: Array, clients: int, alpha: float, key: int, version: int) -> Partition:
     """Each class is shared out in Dirichlet(α) proportions."""
     classes, class_sizes = np.unique(labels, return_counts=True)
     if len(classes) > MOST_SKEWED_CLASSES:
-        raise InputError(f"dirichlet needs classes, but the data has {len(classes):,} labels")
-    counts = np.array(
-        [
-            np.diff(np.rint(size * np.cumsum(_shares(child(key, c), clients, alpha))), prepend=0)
-            for c, size in enumerate(class_sizes)
-        ],
-        dtype=np.int64,
-    )
+        raise InputError(
+            f"dirichlet takes up to {MOST_SKEWED_CLASSES:,} classes, and the data has "
+            f"{len(classes):,}"
+        )
+    shares = np.array([_shares(child(key, c), clients, alpha) for c in range(len(classes))])
+    ends: Floats = class_sizes[:, None] * np.cumsum(shares, axis=1)  # of each client in each class
+    counts = np.diff(np.rint(ends), prepend=0).astype(np.int64)
+    if version > 1 and _is_biased(counts, class_sizes[:, None] * shares):
+        # A random offset for each class makes every count right on average.
+        ends += uniforms(child(key, MOST_SKEWED_CLASSES), len(classes))[:, None]
+        ends[:, -1] = class_sizes
+        counts = np.diff(np.minimum(ends, ends[:, -1:]).astype(np.int64), prepend=0)
     sizes = counts.sum(axis=0)
     for empty in np.flatnonzero(sizes == 0):
         donor = sizes.argmax()
@@ -80,6 +110,16 @@ def _skewed(labels: Floats, clients: int, alpha: float, key: int) -> Partition:
         owners[members] = np.repeat(np.arange(clients), counts[c])
     rows = np.argsort(owners, kind="stable")
     return Partition(lambda start, stop: rows[start:stop], sizes)
+
+
+def _is_biased(counts: Array, exact: Floats) -> bool:
+    """Whether the rounding errors of many small classes have added up, as they do at a large α.
+
+    Unbiased rounding of a count with the fraction f has the variance f(1 − f).
+    """
+    excess, fractions = (counts - exact).sum(axis=0), exact % 1
+    matters = abs(excess).max() > 2 and abs(excess).sum() > 0.01 * counts.sum()
+    return bool(matters and excess @ excess > 3 * np.sum(fractions * (1 - fractions)))
 
 
 def _shares(key: int, clients: int, alpha: float) -> Floats:
