@@ -13,6 +13,7 @@ from support import OURS, ROOT
 from detmpi import native, randomness
 from detmpi.sketches.base import Draw
 from detmpi.sketches.catalogue import COMPRESSORS
+from detmpi.sketches.innovation import innovation
 from detmpi.sketches.top import CompiledTop, Top
 
 pytestmark = pytest.mark.skipif(not native.kernels, reason="installed without a compiler")
@@ -71,6 +72,12 @@ def test_top_on_ties_and_on_rows_that_mislead_its_sample(tau):
     np.testing.assert_array_equal(messages, twin.encode(vectors, Draw(0, 0)))
     sizes = np.sort(abs(fast.decode(messages, Draw(0, 0))))
     np.testing.assert_array_equal(sizes[:, -tau:], np.sort(abs(vectors))[:, -tau:])
+
+
+def test_innovation_has_the_bits_of_its_formula():
+    now, before, believed = np.random.default_rng(0).normal(size=(3, 37, 5)).transpose(0, 2, 1)
+    expected = now - before - 0.3 * (believed - before)
+    np.testing.assert_array_equal(innovation(now, before, believed, 0.3), expected)
 
 
 @pytest.mark.slow

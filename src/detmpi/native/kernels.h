@@ -14,6 +14,7 @@ PyObject *instruction_sets(PyObject *module, PyObject *unused);
 PyObject *child_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *scan_libsvm(PyObject *module, PyObject *args);
 extern PyMethodDef sparse_functions[];
+PyObject *innovation(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *pick(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *spread(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 

@@ -44,6 +44,8 @@ static PyMethodDef functions[] = {
     {"child", (PyCFunction)(void (*)(void))child_key, METH_FASTCALL, "randomness.child of integers."},
     {"scan_libsvm", scan_libsvm, METH_VARARGS,
      "scan_libsvm(lines, first_number, most_index, largest_value): five arrays, or None."},
+    {"innovation", (PyCFunction)(void (*)(void))innovation, METH_FASTCALL,
+     "innovation(out, now, before, believed, a): sketches.innovation."},
     {"pick", (PyCFunction)(void (*)(void))pick, METH_FASTCALL,
      "pick(key, first_client, tau, d, vectors, out): each client's Rand-tau values."},
     {"spread", (PyCFunction)(void (*)(void))spread, METH_FASTCALL,
