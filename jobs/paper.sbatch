@@ -2,7 +2,9 @@
 # The paper's studies as an array: sbatch jobs/paper.sbatch [STUDY.toml [--size NAME]]
 #SBATCH --job-name=detmpi-paper
 #SBATCH --array=0-15%8
-#SBATCH --ntasks=16
+# As many ranks as the study's largest job has.
+#SBATCH --nodes=1
+#SBATCH --ntasks=2
 #SBATCH --cpus-per-task=1
 #SBATCH --time=1:00:00
 #SBATCH --signal=USR1@120
@@ -12,17 +14,18 @@
 set -eo pipefail
 # shellcheck source=jobs/site.sh
 source "${DETMPI_JOBS:-jobs}/site.sh"
-# shellcheck source=jobs/launch.sh
-source "$DETMPI_JOBS/launch.sh"
+# shellcheck source=jobs/common.sh
+source "$DETMPI_JOBS/common.sh"
 
 (($#)) || set -- "$DETMPI_JOBS/../bench/studies/paper.toml" --size paper
 study=("${DETMPI_PYTHON:-python}" -m detmpi study "$@")
 if ((SLURM_ARRAY_TASK_ID == 0 && ${SLURM_RESTART_COUNT:-0} == 0)); then
-    printf '#!/bin/bash\n%s\n' "${study[*]@Q} --report-only" | sbatch --job-name=detmpi-report \
-        --dependency="afterany:$SLURM_ARRAY_JOB_ID" --nodes=1 --ntasks=1 --time=30 --output=%x-%j.log
+    printf '%s\n' '#!/bin/bash' "source ${DETMPI_SITE@Q}" "${study[*]@Q} --report-only" |
+        sbatch --job-name=detmpi-report --dependency="afterany:$SLURM_ARRAY_JOB_ID" \
+            --nodes=1 --ntasks=1 --time=30 --output=%x-%j.log
 fi
 listing=$("${study[@]}" --list)
 mapfile -t configs <<< "$listing"
 for ((job = SLURM_ARRAY_TASK_ID; job < ${#configs[@]}; job += SLURM_ARRAY_TASK_COUNT)); do
-    detmpi_run -- --config "${configs[job]}"
+    detmpi_run_on "$(sed -n '1s/^# ranks: //p' "${configs[job]}")" --config "${configs[job]}"
 done

@@ -4,6 +4,8 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks=64
 #SBATCH --cpus-per-task=1
+# Whole nodes are filled evenly. To share them with other jobs, put --ntasks-per-node=32 here.
+#SBATCH --exclusive
 #SBATCH --time=1:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
@@ -12,7 +14,8 @@
 set -eo pipefail
 # shellcheck source=jobs/site.sh
 source "${DETMPI_JOBS:-jobs}/site.sh"
-# shellcheck source=jobs/launch.sh
-source "$DETMPI_JOBS/launch.sh"
+# shellcheck source=jobs/common.sh
+source "$DETMPI_JOBS/common.sh"
 
-detmpi_run -- --out "results/run-$SLURM_JOB_ID.h5" "$@"
+detmpi_name_output run.sbatch "results/run-$SLURM_JOB_ID.h5" "$@"
+detmpi_run_on "$SLURM_NTASKS" --out "$out" "${options[@]}"

@@ -10,6 +10,9 @@
 # srun's --mpi plugin, if `detmpi doctor --plugin` picks one that your SLURM lacks.
 # export DETMPI_MPI_PLUGIN=pmi2
 
+# How srun binds each rank: a value of its --cpu-bind.
+# export DETMPI_CPU_BIND=cores
+
 # How often a job near its time limit may requeue itself.
 export DETMPI_REQUEUES=${DETMPI_REQUEUES:-5}
 

@@ -4,6 +4,8 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks=64
 #SBATCH --cpus-per-task=1
+# Whole nodes are filled evenly. To share them with other jobs, put --ntasks-per-node=32 here.
+#SBATCH --exclusive
 #SBATCH --time=1:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
@@ -12,13 +14,12 @@
 set -eo pipefail
 # shellcheck source=jobs/site.sh
 source "${DETMPI_JOBS:-jobs}/site.sh"
-# shellcheck source=jobs/launch.sh
-source "$DETMPI_JOBS/launch.sh"
+# shellcheck source=jobs/common.sh
+source "$DETMPI_JOBS/common.sh"
 
-out=results/weak-$SLURM_JOB_ID
-for ((ranks = 1; ranks <= SLURM_NTASKS; ranks *= 2)); do
-    nodes=$(((ranks * SLURM_JOB_NUM_NODES + SLURM_NTASKS - 1) / SLURM_NTASKS))
-    detmpi_run --nodes="$nodes" --ntasks="$ranks" -- --out "$out/$ranks.h5" \
-        --data "synthetic:$((8192 * ranks))" --method det-dasha "$@"
+detmpi_name_output weak.sbatch "results/weak-$SLURM_JOB_ID" "$@"
+for ranks in $(detmpi_sizes); do
+    detmpi_run_on "$ranks" --out "$out/$ranks.h5" --method det-dasha \
+        --data "synthetic:$((8192 * ranks))" "${options[@]}"
 done
 "${DETMPI_PYTHON:-python}" -m detmpi report "$out"/*.h5 --html "$out/report.html"

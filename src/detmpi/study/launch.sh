@@ -1,26 +1,44 @@
 # shellcheck shell=bash
+# After `sbatch --export=NONE`, srun would keep the site file's environment from the ranks.
+export SLURM_EXPORT_ENV=ALL
+
 # detmpi_run [SRUN OPTION...] -- [RUN OPTION...]
 # One step that starts or continues a result, and requeues the job if it stopped at a checkpoint.
+# DETMPI_AGAIN is the command that continues the job, if it is not the one that submitted it.
 detmpi_run() {
-    local python=${DETMPI_PYTHON:-python} step=() status=0 plugin
+    local python=${DETMPI_PYTHON:-python} step=() status=0 ended='' plugin
     while [[ $1 != -- ]]; do step+=("$1"); shift; done
     shift
     plugin=${DETMPI_MPI_PLUGIN:-$("$python" -m detmpi doctor --plugin)}
     # srun folds the ranks' exit statuses, so a stopped run leaves this file as well.
     local stopped=${DETMPI_STATE:-$PWD}/.detmpi-stopped-$SLURM_JOB_ID
     rm -f "$stopped"
-    DETMPI_STOPPED_FILE=$stopped srun --mpi="$plugin" --kill-on-bad-exit \
-        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${step[@]}" \
-        "$python" -m detmpi.run --resume "$@" || status=$?
-    [[ -e $stopped ]] || ((status == 75)) || return "$status"
+    trap 'ended=yes' TERM  # outlive a cancel, to remove that file
+    # srun warns of the allocation's ranks a node, if they do not divide those of the step.
+    DETMPI_STOPPED_FILE=$stopped env -u SLURM_NTASKS_PER_NODE \
+        srun --mpi="$plugin" --kill-on-bad-exit --distribution=block \
+        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind="${DETMPI_CPU_BIND:-cores}" \
+        "${step[@]}" "$python" -m detmpi.run --resume "$@" || status=$?
+    # Ranks that are still starting die of the warning before the time limit.
+    if [[ -e $stopped ]] || ((status == 128 + $(kill -l USR1))); then status=75; fi
     rm -f "$stopped"
-    # SLURM itself does not requeue a job that runs out of time.
-    if ((${SLURM_RESTART_COUNT:-0} < ${DETMPI_REQUEUES:-5})); then
+    trap - TERM
+
+    local again="To go on, ${DETMPI_AGAIN:+run: }${DETMPI_AGAIN:-submit it again}"
+    if [[ $ended ]]; then
+        echo "detmpi: SLURM ended the job. $again" >&2
+    elif ((status == 0)); then
+        return
+    elif ((status != 75)); then
+        echo "detmpi: the job failed with status $status. $again" >&2
+        return "$status"
+    elif ((${SLURM_RESTART_COUNT:-0} < ${DETMPI_REQUEUES:-5})); then
+        # SLURM itself does not requeue a job that runs out of time.
         local job=$SLURM_JOB_ID
         [[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-        scontrol requeue "$job"
+        scontrol requeue "$job" || echo "detmpi: SLURM would not requeue the job. $again" >&2
     else
-        echo "detmpi: requeued ${SLURM_RESTART_COUNT:-0} times already; submit it again to go on" >&2
+        echo "detmpi: requeued ${SLURM_RESTART_COUNT:-0} times already. $again" >&2
     fi
     exit 75
 }

@@ -39,7 +39,10 @@ def array_script(study: Study, jobs: list[Job], site: Path | None) -> str:
         *SURVIVAL,
     ]
     if per_node := settings.get("ranks_per_node"):
-        directives.append(f"--nodes={-(-ranks // per_node)}")
+        nodes = -(-ranks // per_node)
+        directives += [f"--nodes={nodes}", f"--ntasks-per-node={-(-ranks // nodes)}"]
+    if settings.get("exclusive"):
+        directives.append("--exclusive")
     lines = [
         *_head(directives, site),
         f"DETMPI_STATE={quote(str(study.folder.absolute()))}",

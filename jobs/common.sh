@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# What the scripts in this folder share, beyond the launch that studies use too.
+
+# shellcheck source=jobs/launch.sh
+source "$DETMPI_JOBS/launch.sh"
+
+# detmpi_name_output SCRIPT DEFAULT [OPTION...]
+# Sets `out`, from --out if that is given, and `options` to the rest.
+detmpi_name_output() {
+    local script=$DETMPI_JOBS/$1
+    out=$2 options=()
+    shift 2
+    while (($#)); do
+        case $1 in
+            --out) out=$2; shift ;;
+            --out=*) out=${1#*=} ;;
+            *) options+=("$1") ;;
+        esac
+        shift
+    done
+    # A new job has a new number, so it must be told the output of this one.
+    local again=(sbatch --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_NTASKS"
+        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "$script" --out "$out" "${options[@]}")
+    DETMPI_AGAIN=$(printf '%q ' "${again[@]}")
+}
+
+# 1, 2, 4, ... and all of the job's ranks.
+detmpi_sizes() {
+    local ranks
+    for ((ranks = 1; ranks < SLURM_NTASKS; ranks *= 2)); do echo "$ranks"; done
+    echo "$SLURM_NTASKS"
+}
+
+# detmpi_run_on RANKS [RUN OPTION...]
+# On as few of the job's nodes as hold that many, filled evenly.
+detmpi_run_on() {
+    local ranks=$1 per_node=$(((SLURM_NTASKS + SLURM_JOB_NUM_NODES - 1) / SLURM_JOB_NUM_NODES))
+    shift
+    if ((ranks > SLURM_NTASKS)); then
+        echo "detmpi: error: $ranks ranks are needed; submit with --ntasks=$ranks" >&2
+        return 2
+    fi
+    detmpi_run --nodes=$(((ranks + per_node - 1) / per_node)) --ntasks="$ranks" -- "$@"
+}
