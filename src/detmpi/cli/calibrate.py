@@ -56,12 +56,21 @@ def main(arguments: list[str]) -> int:
 
 
 def _table(nodes: dict[str, Node]) -> str:
-    arrays = [node.arrays for node in nodes.values()]
-    fits = [node.attributes for node in nodes.values()]
-    rows = [
-        [size(count), *(duration(a["seconds"][i]) if count in a["bytes"] else "" for a in arrays)]
-        for i, count in enumerate(max((a["bytes"] for a in arrays), key=len))
+    medians = [
+        dict(
+            zip(
+                n.arrays["bytes"], n.arrays["seconds"] + n.attributes["answer_seconds"], strict=True
+            )
+        )
+        for n in nodes.values()
     ]
+    rows = [
+        [size(count), *(duration(trips[count]) if count in trips else "" for trips in medians)]
+        for count in max(medians, key=len)
+    ]
+    fits = [node.attributes for node in nodes.values()]
     rows.append(["latency a hop", *(duration(fit["latency"]) for fit in fits)])
     rows.append(["bandwidth", *(f"{size(fit['bandwidth'])}/s" for fit in fits)])
-    return table(["bytes a rank", *nodes], rows)
+    rows.append(["fit's residual", *(f"{fit['residual']:.0%}" for fit in fits)])
+    title = "Median round trips, each with an answer of 8 bytes"
+    return f"{title}\n{table(['bytes a rank', *nodes], rows)}"

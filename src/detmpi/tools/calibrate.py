@@ -1,69 +1,116 @@
 """Latency and bandwidth of the collectives that the rounds use."""
 
+import resource
 from collections.abc import Callable
-from time import perf_counter
+from functools import partial
+from time import monotonic, perf_counter, process_time, sleep
 
 import numpy as np
 
 from detmpi.arrays import Floats
-from detmpi.comm.channel import LARGEST_MESSAGE, Channel
+from detmpi.comm.channel import LARGEST_MESSAGE
 from detmpi.comm.group import Group
+from detmpi.errors import InputError
+from detmpi.formatting import size as in_words
 from detmpi.store.layout import Node
 
 SECONDS_A_SIZE = 0.1
-SLOWEST_CALL = 0.3  # seconds; larger sizes would teach nothing more
+SLOWEST_TRIP = 0.3  # seconds; larger sizes would teach nothing more
+TIME_SLICE = 0.05  # seconds; a longer trip hardly shows the scheduler
+PATIENCE = 10  # seconds in all, for measuring again what was disturbed
+Call = Callable[[], object]
 
 
 def calibrate(group: Group, largest: int) -> dict[str, Node]:
-    """Each collective is answered by an 8-byte one in the other direction, as in a round.
+    """On the server. Each collective is answered by an 8-byte one the other way, as in a round.
 
     Without the answer, a sender would return before its message had arrived.
     """
-    channel = Channel(group, "calibration", group.size)
-    tiny = np.zeros((1, 1))
+    comm = group.communicator("calibration")
+
+    def gather(size: int) -> Call:
+        inbox = np.ones(group.size * size // 8) if group.is_server else None
+        return partial(comm.Gather, np.ones(size // 8), inbox)
+
+    def broadcast(size: int) -> Call:
+        return partial(comm.Bcast, np.ones(size // 8))
+
+    def reduce(size: int) -> Call:
+        return partial(comm.Reduce, np.ones(size // 8), np.ones(size // 8))
+
     hops = (group.size - 1).bit_length()
-    collectives: dict[str, tuple[Callable[[Floats], object], Callable[[Floats], object], int]] = {
-        "gather": (channel.gather, channel.broadcast, group.size - 1),
-        "broadcast": (channel.broadcast, channel.gather, hops),
-        "reduce": (channel.reduce, channel.broadcast, hops),
-    }
-    nodes = {}
-    for name, (call, answer, copies) in collectives.items():
-        sizes, times = [], []
-        size = 8
-        while size <= min(largest, LARGEST_MESSAGE // group.size):
-            sizes.append(size)
-            times.append(_round_trips(group, call, np.zeros((1, size // 8)), answer, tiny))
-            if times[-1][1] > SLOWEST_CALL and len(sizes) > 1:
-                break
-            size *= 4
-        seconds = np.array(times) - times[0][1] / 2
-        beyond_latency = max(seconds[-1, 1] - seconds[0, 1], 1e-9)
-        nodes[name] = Node(
-            {"latency": seconds[0, 1] / hops, "bandwidth": copies * sizes[-1] / beyond_latency},
-            {
-                "bytes": sizes,
-                **dict(zip(("seconds_p10", "seconds", "seconds_p90"), seconds.T, strict=True)),
-            },
-        )
+    timer, nodes = _Timer(group, min(largest, LARGEST_MESSAGE // group.size)), {}
+    for collective, answer, copies in [
+        (gather, broadcast, group.size - 1),
+        (broadcast, gather, hops),
+        (reduce, broadcast, hops),
+    ]:
+        name, trips = collective.__name__, timer.by_size(collective, answer(8))
+        with group.agreeing():
+            if group.is_server:
+                nodes[name] = _record(name, trips, hops, copies)
     return nodes
 
 
-def _round_trips(
-    group: Group,
-    call: Callable[[Floats], object],
-    message: Floats,
-    answer: Callable[[Floats], object],
-    tiny: Floats,
-) -> Floats:
-    """The 10th, 50th and 90th percentile of the server's seconds."""
+def _record(name: str, trips: dict[int, Floats], hops: int, copies: int) -> Node:
+    from detmpi.store.calibration import record  # spares the other ranks h5py
 
-    def trip() -> float:
-        started = perf_counter()
-        call(message)
-        answer(tiny)
-        return perf_counter() - started
+    try:
+        return record(np.array(list(trips)), list(trips.values()), hops, copies)
+    except InputError as error:
+        raise InputError(f"no calibration was written. Of {name}, {error}") from None
 
-    trip()  # opens connections and touches buffers
-    count = group.share(int(np.clip(SECONDS_A_SIZE / trip(), 3, 2000)))
-    return group.share(np.percentile([trip() for _ in range(count)], [10, 50, 90]))
+
+class _Timer:
+    def __init__(self, group: Group, largest: int) -> None:
+        self._group, self._largest, self._patience = group, largest, float(PATIENCE)
+
+    def by_size(self, collective: Callable[[int], Call], answer: Call) -> dict[int, Floats]:
+        """The server's seconds for each round trip."""
+        trips: dict[int, Floats] = {}
+        size = 8
+        while size <= self._largest:
+            trips[size] = self._undisturbed(collective(size), answer, size)
+            if np.median(trips[size]) > max(SLOWEST_TRIP, 4 * np.median(trips[8])):
+                break
+            size *= 4
+        return trips
+
+    def _undisturbed(self, call: Call, answer: Call, size: int) -> Floats:
+        group = self._group
+        while True:
+            started = monotonic()
+            trips, held_up = self._trips(call, answer)
+            held_up = any(group.collect(held_up))
+            if not group.share(held_up and np.median(trips) < TIME_SLICE):
+                return group.share(trips)
+            sleep(0.02)  # the ranks may wake on other cores
+            self._patience -= monotonic() - started
+            with group.agreeing():
+                if group.is_server and self._patience < 0:
+                    raise InputError(
+                        f"no calibration was written. At {in_words(size)}, other processes kept "
+                        "taking the ranks' cores. Give each rank an idle core of its own"
+                    )
+
+    def _trips(self, call: Call, answer: Call) -> tuple[Floats, bool]:
+        """Also whether this rank lost its core in enough of them to move the median."""
+
+        def trip() -> float:
+            started = perf_counter()
+            call()
+            answer()
+            return perf_counter() - started
+
+        trip()  # opens connections
+        count = self._group.share(int(np.clip(SECONDS_A_SIZE / min(trip(), trip()), 5, 2000)))
+        for _ in range(count // 10 + 1):  # warms caches, and empties a shaped link's bucket
+            trip()
+        switches, working = _times_preempted(), process_time()
+        trips = np.array([trip() for _ in range(count)])
+        switches, working = _times_preempted() - switches, process_time() - working
+        return trips, switches > count / 4 and working < 0.8 * trips.sum()
+
+
+def _times_preempted() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
