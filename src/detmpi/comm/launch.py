@@ -71,20 +71,19 @@ def cpus(process: int = 0) -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def cores_of_job() -> int:
+    """On this host. A bound rank sees only its own, so its launcher must tell."""
+    if "SLURM_CPUS_ON_NODE" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ:
+        return min(int(os.environ["SLURM_CPUS_ON_NODE"]), os.cpu_count() or 1)
+    return len({*cpus(), *cpus(os.getppid())})
+
+
 def yield_if_oversubscribed() -> None:
     """Open MPI spins while it waits, which is ruinous if ranks share a core unknown to it."""
-    ranks, cores = _ranks_and_cores_on_this_host()
-    if ranks > cores:
+    tasks_of_srun = len(os.environ.get("SLURM_GTIDS", "").split(","))
+    ranks_here = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", tasks_of_srun))
+    if ranks_here > 1 and ranks_here > cores_of_job():
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-
-
-def _ranks_and_cores_on_this_host() -> tuple[int, int]:
-    """A bound rank sees only its own cores, so the launcher must tell the job's."""
-    all_cores = os.cpu_count() or 1
-    if ranks := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
-        return int(ranks), len({*cpus(), *cpus(os.getppid())})
-    tasks = os.environ.get("SLURM_GTIDS", "").split(",")
-    return len(tasks), min(int(os.environ.get("SLURM_CPUS_ON_NODE", all_cores)), all_cores)
 
 
 def default_to_one_thread() -> list[str]:

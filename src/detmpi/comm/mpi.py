@@ -16,7 +16,7 @@ try:
 except (ImportError, RuntimeError) as error:
     raise InputError(
         f"no MPI library could be loaded ({str(error).splitlines()[0]}). Load your cluster's MPI "
-        "module, or install one with `pip install mpich`."
+        "module (on a Cray, cray-mpich-abi), or install one with `pip install mpich`."
     ) from error
 
 __all__ = ["MPI", "library"]
