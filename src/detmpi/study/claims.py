@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.errors import InputError
-from detmpi.report.contests import AXES, MEASURES, OPTIONS, Contest, Entry
+from detmpi.report.contests import AXES, MEASURES, Contest, Entry
+from detmpi.report.track import Track
+from detmpi.study.selectors import Selector, Vocabulary
 
 SIGNIFICANCE = 0.05
-SMALLEST_DIFFERENCE = 0.01
-HOLDS, NOISE, FAILS, NO_RUNS = "holds", "within noise", "fails", "no runs"
-Selector = dict[str, Any]
+SMALLEST_WIN = 0.01  # any fall is one, but a win by a hair is not worth the word
+HOLDS, NOISE, FAILS = "holds", "within noise", "fails"
+NO_RUNS, NOT_MEASURED = "no runs", "not measured"
+_DEFAULTS = {"orders": [], "falls": [], "same": [], "measure": "g", "at": "round"}
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     word: str
     evidence: str = ""  # the comparison that is worst for the claim
+    against: float = 0  # how bad that is, among those with this word
 
 
 @dataclass(frozen=True)
@@ -37,94 +39,107 @@ class Claim:
     at: str
 
     @classmethod
-    def of(cls, table: Any) -> Claim:
-        keys = {"text", "orders", "falls", "same", "measure", "at"}
+    def of(cls, table: Any, vocabulary: Vocabulary) -> Claim:
+        given = _DEFAULTS | table if isinstance(table, dict) else {}
+        if (
+            given.keys() != {"text", *_DEFAULTS}
+            or not all(isinstance(given[key], list) for key in ("orders", "falls", "same"))
+            or not (given["orders"] or given["falls"])
+        ):
+            raise InputError(
+                "a claim has `text`, and a list of `orders` or `falls`; it may have a list `same`, "
+                f"`measure` and `at`; not {table!r}"
+            )
         try:
-            given = {"orders": [], "falls": [], "same": [], "measure": "g", "at": "round"} | table
-            orders = [[_selector(item) for item in order] for order in given["orders"]]
-            falls, same = [_selector(item) for item in given["falls"]], list(given["same"])
-            named = {
-                name for chosen in [same, *falls, *itertools.chain(*orders)] for name in chosen
-            }
-            sound = given.keys() == keys and named <= {"method", *OPTIONS} and (falls or orders)
-            if sound and given["measure"] in MEASURES and given["at"] in AXES:
-                return cls(str(given["text"]), orders, falls, same, given["measure"], given["at"])
-        except (TypeError, ValueError):
-            pass
-        raise InputError(
-            "a claim has `text`, and `orders` or `falls`; it may have `same` (of "
-            f"{', '.join(OPTIONS)}), "
-            f"`measure` ({', '.join(MEASURES)}) and `at` ({', '.join(AXES)}); not {table!r}"
+            return cls._of_sound(given, vocabulary)
+        except InputError as error:
+            raise InputError(f"claim {given['text']!r}: {error}") from None
+
+    @classmethod
+    def _of_sound(cls, given: dict[str, Any], vocabulary: Vocabulary) -> Claim:
+        if not all(isinstance(order, list) and len(order) > 1 for order in given["orders"]):
+            raise InputError('each order lists two or more, as in orders = [["det-gd", "gd"]]')
+        for key, choices in {"measure": [*MEASURES], "at": [*AXES]}.items():
+            if given[key] not in choices:
+                raise InputError(f"`{key}` is one of {', '.join(choices)}, not {given[key]!r}")
+        return cls(
+            str(given["text"]),
+            [[Selector.of(item, vocabulary) for item in order] for order in given["orders"]],
+            [Selector.of(item, vocabulary) for item in given["falls"]],
+            list(map(vocabulary.option, given["same"])),
+            given["measure"],
+            given["at"],
         )
 
     def judge(self, contest: Contest) -> Verdict:
-        def picked(selector: Selector) -> list[Entry]:
-            return [
-                entry
-                for entry in contest.entries
-                if all(entry.options[name] in allowed for name, allowed in selector.items())
-            ]
-
-        selectors = [*self.falls, *itertools.chain(*self.orders)]
-        if not all(map(picked, selectors)):
+        entries = contest.entries
+        picked = [selector.pick(entries) for selector in chain(self.falls, *self.orders)]
+        if not all(picked):
             return Verdict(NO_RUNS)
-        comparisons = [
-            (*self._at_common_budget(better, worse), f"{better.label} / {worse.label}")
-            for order in self.orders
-            for first, second in pairwise(order)
-            for better in picked(first)
-            for worse in picked(second)
-            if all(better.options[name] == worse.options[name] for name in self.same)
+        for entry in chain(*picked):
+            if any(t.status != "diverged" and not len(self._curve(t)[0]) for t in entry.tracks):
+                return Verdict(NOT_MEASURED, f"{entry.label} has no {self.measure}")
+        verdicts = [
+            self._compare(better, worse)
+            for first, second in chain(*map(pairwise, self.orders))
+            for better in first.pick(entries)
+            for worse in second.pick(entries)
+            if all(better.options.get(name) == worse.options.get(name) for name in self.same)
         ]
-        for entry in (entry for selector in self.falls for entry in picked(selector)):
-            ends = [self._values(entry, np.inf), self._values(entry, -np.inf)]
-            comparisons.append((ends[0], ends[1], f"{entry.label}, end / start"))
-        if not comparisons:
-            return Verdict(NO_RUNS)
-        judged = [(*self._test(ours, theirs), who) for ours, theirs, who in comparisons]
-        sign = -1 if self.measure == "test_accuracy" else 1
-        word, ratio, who = max(
-            judged, key=lambda one: ([HOLDS, NOISE, FAILS].index(one[0]), sign * one[1])
+        verdicts += map(self._fall, chain(*picked[: len(self.falls)]))
+        return max(
+            verdicts,
+            key=lambda verdict: ([HOLDS, NOISE, FAILS].index(verdict.word), verdict.against),
+            default=Verdict(NO_RUNS),
         )
-        return Verdict(word, f"{who} = {ratio:.3g}")
 
-    def _at_common_budget(self, better: Entry, worse: Entry) -> tuple[Floats, Floats]:
-        """The largest that every repeat of both, if it did not diverge, has spent."""
+    @property
+    def _more_is_better(self) -> bool:
+        return self.measure == "test_accuracy"
+
+    def _compare(self, better: Entry, worse: Entry) -> Verdict:
+        """At the largest budget that every repeat of both, if it did not diverge, has spent."""
         tracks = [track for track in better.tracks + worse.tracks if track.status != "diverged"]
         budget = min((track.curves[self.at][-1] for track in tracks), default=0)
-        return self._values(better, budget), self._values(worse, budget)
+        values = self._values(better, budget), self._values(worse, budget)
+        return self._test(*values, (better.label, worse.label), SMALLEST_WIN)
+
+    def _fall(self, entry: Entry) -> Verdict:
+        starts = [values[0] if len(values) else 1 for _, values in map(self._curve, entry.tracks)]
+        ends = self._values(entry, np.inf)
+        return self._test(ends, np.array(starts), (f"{entry.label}, end", "start"), 0)
+
+    def _curve(self, track: Track) -> tuple[Floats, Floats]:
+        """Where the measure was taken. G, for one, begins with round 1."""
+        spent = track.curves[self.at]
+        values = track.curves.get(self.measure, np.full(len(spent), np.nan))
+        return spent[np.isfinite(values)], values[np.isfinite(values)]
 
     def _values(self, entry: Entry, budget: float) -> Floats:
-        lost = 1e-3 if self.measure == "test_accuracy" else 1e30
+        lost = 1e-3 if self._more_is_better else 1e30
         return np.array(
             [
-                lost
-                if (track.status == "diverged" and budget >= 0) or self.measure not in track.curves
-                else np.interp(budget, track.curves[self.at], track.curves[self.measure])
+                lost if track.status == "diverged" else np.interp(budget, *self._curve(track))
                 for track in entry.tracks
             ]
         )
 
-    def _test(self, ours: Floats, theirs: Floats) -> tuple[str, float]:
-        """Welch's test on logarithms. One repeat cannot tell a difference from noise."""
+    def _test(self, ours: Floats, theirs: Floats, who: tuple[str, str], least: float) -> Verdict:
+        """Welch's test on logarithms or, if a loss is negative, on the values themselves."""
         from scipy.stats import ttest_ind_from_stats
 
-        # Any fall is one, but a win by a hair is not worth the word.
-        smallest = SMALLEST_DIFFERENCE if self.orders else 0
-        logs = [np.log(np.maximum(values, 1e-300)) for values in (ours, theirs)]
-        difference = logs[0].mean() - logs[1].mean()
-        ratio = float(np.exp(min(difference, 700)))
-        if min(map(len, logs)) < 2 or not abs(difference) > smallest:
-            return NOISE, ratio
-        first, second = ((log.mean(), log.std(ddof=1) + 1e-12, len(log)) for log in logs)
+        if min(ours.min(), theirs.min()) < 0:
+            difference, unit = ours.mean() - theirs.mean(), abs(theirs).mean() or 1
+            evidence = f"{' − '.join(who)} = {difference:.3g}"
+            ours, theirs = ours / unit, theirs / unit
+        else:
+            ours, theirs = np.log(np.maximum(ours, 1e-300)), np.log(np.maximum(theirs, 1e-300))
+            evidence = f"{' / '.join(who)} = {np.exp(min(ours.mean() - theirs.mean(), 700)):.3g}"
+        against = (ours.mean() - theirs.mean()) * (-1 if self._more_is_better else 1)
+        # One repeat cannot tell a difference from noise.
+        if min(len(ours), len(theirs)) < 2 or abs(against) <= least:
+            return Verdict(NOISE, evidence, against)
+        first, second = ((v.mean(), v.std(ddof=1) + 1e-12, len(v)) for v in (ours, theirs))
         if ttest_ind_from_stats(*first, *second, equal_var=False).pvalue >= SIGNIFICANCE:
-            return NOISE, ratio
-        return HOLDS if (difference < 0) != (self.measure == "test_accuracy") else FAILS, ratio
-
-
-def _selector(given: Any) -> Selector:
-    """A method's name is short for {method = name}, and a value for a list of one."""
-    table = {"method": given} if isinstance(given, str | list) else given
-    return {
-        name: value if isinstance(value, list) else [value] for name, value in dict(table).items()
-    }
+            return Verdict(NOISE, evidence, against)
+        return Verdict(HOLDS if against < 0 else FAILS, evidence, against)

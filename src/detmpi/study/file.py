@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from detmpi.config import Config, option_name, read_toml
 from detmpi.errors import InputError
 from detmpi.report.contests import AXES, MEASURES
 from detmpi.study.claims import Claim
+from detmpi.study.selectors import Vocabulary
 
 MOST_JOBS = 10_000
-_SLURM_KEYS = ("time", "ranks_per_node", "cpus_per_task", "concurrent")
+LONGEST_NAME = 250  # bytes; file systems allow 255, with the suffix
+_SLURM_KEYS = ("time", "ranks_per_node", "cpus_per_task", "concurrent", "exclusive")
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,14 @@ class Job:
     ranks: int
     options: dict[str, Any]
 
+    @cached_property
+    def config(self) -> Any:
+        return Config(**self.options)
+
     def config_text(self) -> str:
+        """A config file of `detmpi run`. jobs/paper.sbatch reads the first line."""
         # JSON's strings, numbers and lists are TOML too.
-        return "".join(
+        return f"# ranks: {self.ranks}\n" + "".join(
             f"{n} = {json.dumps(v, ensure_ascii=False)}\n" for n, v in self.options.items()
         )
 
@@ -57,6 +65,30 @@ class Study:
         return self.folder / f"{job.name}.h5"
 
 
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w.]+", "-", name).strip("-.")
+
+
+class _Jobs:
+    """One job for each set of options, under a name that no other has."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self._by_identity: dict[str, Job] = {}
+
+    def add(self, wanted_name: str, ranks: int, options: dict[str, Any]) -> Job:
+        identity = json.dumps([ranks, options], sort_keys=True, default=str)
+        if identity not in self._by_identity:
+            name = file_stem(wanted_name) or "job"
+            while name in self.names:
+                name += f"-{len(self.names)}"
+            if len(name.encode()) > LONGEST_NAME:
+                raise InputError(f"{name!r} is too long to name a file")
+            self.names.add(name)
+            self._by_identity[identity] = Job(name, ranks, options)
+        return self._by_identity[identity]
+
+
 def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
     table = read_toml(path)
     try:
@@ -69,7 +101,7 @@ def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
         parts = _tables(table.pop("experiment", {path.stem: {}}), "experiment")
         common = table | (sizes[size] if size else {})
         slurm = _slurm(table.get("slurm", {}), common.pop("slurm", {}))
-        known: dict[str, Job] = {}
+        known = _Jobs()
         experiments = []
         for name, own in parts.items():
             sized = _tables(own.pop("size", {}), "size")
@@ -104,7 +136,10 @@ def _slurm(*tables: Any) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in _SLURM_KEYS:
             raise InputError(f"[slurm] takes {', '.join(_SLURM_KEYS)}, not {name!r}")
-        if name != "time":
+        if name == "exclusive":
+            if not isinstance(value, bool):
+                raise InputError(f"exclusive must be true or false, not {value!r}")
+        elif name != "time":
             _count(value, name)
         elif not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", str(value)):
             raise InputError(f"time must be as sbatch takes it, such as '2:00:00', not {value!r}")
@@ -123,13 +158,9 @@ def _listed(value: Any, name: str) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _experiment(name: str, table: dict[str, Any], known: dict[str, Job]) -> Experiment:
+def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
     table = {key.replace("-", "_"): value for key, value in table.items()}
-    claims = (
-        [Claim.of(claim) for claim in _listed(table.pop("claim"), "claim")]
-        if "claim" in table
-        else []
-    )
+    claims = _listed(table.pop("claim"), "claim") if "claim" in table else []
     views = [
         _view(view) for view in _listed(table.pop("plot", "grad_norm2 by uplink_bytes"), "plot")
     ]
@@ -140,7 +171,7 @@ def _experiment(name: str, table: dict[str, Any], known: dict[str, Job]) -> Expe
         raise InputError("rows_per_rank generates the data, so it cannot go with `data`")
     all_data = _listed(table.pop("data", "synthetic"), "data")
     parts = _listed(table.pop("part", {}), "part")
-    if len(known) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
+    if len(known.names) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
         raise InputError(f"a study has at most {MOST_JOBS:,} jobs")
     jobs = []
     for data, ranks, (number, part) in itertools.product(all_data, all_ranks, enumerate(parts, 1)):
@@ -151,27 +182,25 @@ def _experiment(name: str, table: dict[str, Any], known: dict[str, Job]) -> Expe
             if rows_per_rank is None
             else f"synthetic:{_count(rows_per_rank, 'rows_per_rank') * ranks}"
         )
-        options = _options({"data": source} | table | part, ranks)
-        tags = [Path(str(data)).name] * (len(all_data) > 1) + [f"{ranks}ranks"] * (
-            len(all_ranks) > 1
-        )
-        stem = re.sub(
-            r"[^\w.]+", "-", "-".join([name, *tags, *[str(number)] * (len(parts) > 1)])
-        ).strip("-.")
-        identity = json.dumps([ranks, options], sort_keys=True)
-        if identity not in known and any(job.name == stem for job in known.values()):
-            stem += f"-{len(known)}"
-        jobs.append(known.setdefault(identity, Job(stem or "job", ranks, options)))
-    return Experiment(name, jobs, claims, views, log_x)
+        options = _options({"data": source} | table | part)
+        varying = [
+            (Path(str(data)).name, all_data),
+            (f"{ranks}ranks", all_ranks),
+            (str(number), parts),
+        ]
+        tags = [tag for tag, values in varying if len(values) > 1]
+        job = known.add("-".join([name, *tags]), ranks, options)
+        if (clients := min(job.config.clients or [ranks])) < ranks:
+            raise InputError(f"{clients} clients are fewer than the {ranks} ranks")
+        jobs.append(job)
+    vocabulary = Vocabulary(method for job in jobs for method in job.config.method)
+    return Experiment(name, jobs, [Claim.of(claim, vocabulary) for claim in claims], views, log_x)
 
 
-def _options(table: dict[str, Any], ranks: int) -> dict[str, Any]:
+def _options(table: dict[str, Any]) -> dict[str, Any]:
     options = {option_name(key): value for key, value in table.items()}
     if taken := options.keys() & {"out", "force", "resume"}:
         raise InputError(f"a study sets `{min(taken)}` itself; its folder is the command's --out")
-    clients: Any = Config(**options).clients
-    if clients and min(clients) < ranks:
-        raise InputError(f"{min(clients)} clients are fewer than the {ranks} ranks")
     return options
 
 

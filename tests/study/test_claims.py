@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from scipy.stats import ttest_ind
+
+import detmpi
+from detmpi.report.contests import AXES, MEASURES, contests
+from detmpi.study.claims import Claim
+from detmpi.study.selectors import Vocabulary
+
+
+@pytest.fixture
+def contest(train, tmp_path):
+    out = tmp_path / "r.h5"
+    train(data="synthetic:60", clients=2, method=["gd", "dasha"], rounds=20, repeats=3, out=out)
+    return contests([detmpi.read(out)], None)[0]
+
+
+def judge(contest, **claim):
+    return Claim.of({"text": "", **claim}, Vocabulary([])).judge(contest)
+
+
+def test_g_falls_from_its_first_value(contest):
+    g = contest.entries[0].tracks[0].curves["g"]
+    assert judge(contest, falls=["gd"])[:2] == ("holds", f"gd, end / start = {g[-1] / g[1]:.3g}")
+
+
+def test_every_measure_and_axis_of_the_report_gives_a_verdict(contest):
+    words = {
+        (measure, judge(contest, orders=[["gd", "dasha"]], measure=measure, at="round").word)
+        for measure in MEASURES
+    }
+    assert words == {(m, "not measured" if m == "test_accuracy" else "holds") for m in MEASURES}
+    for axis in AXES:
+        assert "nan" not in judge(contest, orders=[["gd", "dasha"]], at=axis).evidence
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "word"),
+    [
+        ([1, 1.1, 1.2], [1.3, 1.4, 1.5], "holds"),
+        ([1, 1.1, 1.2], [1.2, 1.3, 1.4], "within noise"),
+        ([-1, -1.1, -1.2], [-1.3, -1.4, -1.5], "fails"),
+        ([-1, -1.1, -1.2], [1.3, 1.4, 1.5], "holds"),
+    ],
+)
+def test_a_verdict_follows_welchs_test_for_losses_of_either_sign(contest, ours, theirs, word):
+    for entry, losses in zip(contest.entries, (ours, theirs), strict=True):
+        for track, loss in zip(entry.tracks, losses, strict=True):
+            track.curves["loss"][-1] = loss
+    assert judge(contest, orders=[["gd", "dasha"]], measure="loss").word == word
+    scale = np.log if ours[0] > 0 else np.array
+    noise = ttest_ind(scale(ours), scale(theirs), equal_var=False).pvalue > 0.05
+    assert noise == (word == "within noise")
