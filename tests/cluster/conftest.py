@@ -25,7 +25,7 @@ SlurmdPidFile={home}/%n.pid
 SlurmctldLogFile={home}/controller.log
 SlurmdLogFile={home}/%n.log
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
@@ -35,6 +35,7 @@ MailProg=/bin/true
 KillWait=5
 NodeName={nodes} CPUs=4 RealMemory=4000
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=hidden Nodes=ALL Hidden=YES State=DOWN
 """
 
 
@@ -59,8 +60,15 @@ class Cluster:
         wait_for(lambda: not self.queue(), 600)
 
 
+@pytest.fixture
+def cluster(slurm):
+    """A test that fails must not leave its jobs in the next one's way."""
+    yield slurm
+    slurm.call("scancel", "--user=root")
+
+
 @pytest.fixture(scope="session")
-def cluster():
+def slurm():
     missing = [p for p in ("slurmctld", "slurmd", "sbatch", "munged", "ip") if not shutil.which(p)]
     if missing or os.geteuid():
         pytest.skip(f"SLURM cannot be started without {', '.join(missing) or 'root'}")
@@ -74,13 +82,13 @@ def cluster():
         first, nodes = network.names[0], ",".join(network.names)
         (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, first=first, nodes=nodes))
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # a namespace has no v2 tree
-        cluster = Cluster(
-            network, OURS.environment(SLURM_CONF=str(home / "slurm.conf"), **OVER_TCP)
-        )
+        # Both hosts would bind their first rank to the same core of this machine.
+        variables = {"SLURM_CONF": str(home / "slurm.conf"), "DETMPI_CPU_BIND": "none"}
+        cluster = Cluster(network, OURS.environment(**variables, **OVER_TCP))
 
         @stack.callback
         def stop_daemons():
-            cluster.call("scancel", "--partition=main", status=None)
+            cluster.call("scancel", "--user=root", status=None)
             for path in home.glob("*.pid"):
                 with suppress(ProcessLookupError, FileNotFoundError):
                     os.kill(int(path.read_text()), signal.SIGTERM)
@@ -95,7 +103,7 @@ def cluster():
             )
         wait_for(
             lambda: (
-                cluster.call("sinfo", "-h", "-o", "%t %D", status=None).stdout.split()
+                cluster.call("sinfo", "-h", "-p", "main", "-o", "%t %D", status=None).stdout.split()
                 == ["idle", "2"]
             )
         )

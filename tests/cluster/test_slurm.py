@@ -1,8 +1,13 @@
 import json
 import os
+import re
+import shlex
 import signal
+from functools import partial
+from itertools import groupby
 
 import pytest
+from hosts import OVER_TCP
 from support import OURS, ROOT, assert_one_message, assert_same_runs, contents, wait_for
 
 import detmpi
@@ -20,27 +25,44 @@ def logs(folder):
     return "".join(path.read_text() for path in folder.rglob("*.log"))
 
 
-def test_the_scripts_run_on_both_hosts(cluster, tmp_path):
-    (tmp_path / "s.toml").write_text(
-        'data = ["synthetic:50", "synthetic:60", "synthetic:70"]\nmethod = "gd"'
-    )
-    ids = {
-        name: sbatch(cluster, tmp_path, f"{name}.sbatch", "--rounds", 20)
-        for name in ("run", "strong", "weak")
-    }
-    sbatch(cluster, tmp_path, "paper.sbatch", "s.toml", size=["--ntasks=1", "--array=0-1"])
+def submit(cluster, folder, *more, **how):
+    command = OURS.python, "-m", "detmpi", "submit", "s.toml", *more
+    return cluster.call(*command, cwd=folder, **how).stdout
+
+
+def hurry(cluster, job):
+    """Start a requeued job now. SLURM would wait two minutes."""
+    wait_for(lambda: cluster.call("squeue", "-ho", "%T", "-j", job).stdout == "PENDING\n")
+    # A node refuses a job that it ended in this second.
+    cluster.call("scontrol", "update", f"JobId={job}", "StartTime=now+4")
+
+
+def placement(path):
+    """The ranks on each host."""
+    with detmpi.read(path) as result:
+        return [len(list(ranks)) for _, ranks in groupby(result.system["host"])]
+
+
+def test_the_scripts_place_and_bind_every_size_that_was_asked_for(cluster, tmp_path):
+    (tmp_path / "s.toml").write_text("ranks = [1, 2]\nmethod = 'gd'\nrounds = 5")
+    quick = "--rounds", 5, "--method", "gd"
+    size = "--nodes=2", "--ntasks=4"
+    run = sbatch(cluster, tmp_path, "run.sbatch", *quick, size=size, DETMPI_CPU_BIND="")
+    strong = sbatch(cluster, tmp_path, "strong.sbatch", *quick, size=["--ntasks=3"])
+    sbatch(cluster, tmp_path, "weak.sbatch", *quick, "--out", "weak")
+    sbatch(cluster, tmp_path, "paper.sbatch", "s.toml", size=["--array=0-0"])
     cluster.drain()
     assert "error" not in logs(tmp_path)
-    with detmpi.read(tmp_path / f"results/run-{ids['run']}.h5") as result:
-        assert (result.system["host"], result.system["slurm_job"]) == (
-            cluster.network.names,
-            ids["run"],
-        )
-    for kind in "strong", "weak":
-        assert (
-            f'"kind":"{kind}"' in (tmp_path / f"results/{kind}-{ids[kind]}/report.html").read_text()
-        )
-    assert len(json.loads((tmp_path / "results/s/report.json").read_text())["files"]) == 3
+    results = tmp_path / "results"
+    with detmpi.read(results / f"run-{run}.h5") as result:
+        assert result.system["host"] == sorted(2 * cluster.network.names)
+        assert result.system["slurm_job"] == run
+        assert all(cpus.isdecimal() for cpus in result.system["affinity"])  # one each
+    assert [placement(results / f"strong-{strong}/{n}.h5") for n in (1, 2, 3)] == [[1], [2], [2, 1]]
+    assert [placement(results / f"s/s-{n}ranks.h5") for n in (1, 2)] == [[1], [2]]
+    for kind, folder in {"strong": f"results/strong-{strong}", "weak": "weak"}.items():
+        assert f"{kind}-scaling" in (tmp_path / folder / "report.html").read_text()
+    assert len(json.loads((results / "s/report.json").read_text())["files"]) == 2
 
 
 def test_a_submitted_study_ends_in_a_report_and_only_what_failed_is_repeated(
@@ -48,72 +70,116 @@ def test_a_submitted_study_ends_in_a_report_and_only_what_failed_is_repeated(
 ):
     awkward = "a b'\"$(touch ran)`touch ran`%j"
     data, folder = tmp_path / f"{awkward}.svm", tmp_path / awkward
+    data.write_text("no rows")
     (tmp_path / "s.toml").write_text(
-        'method = "gd"\nranks = [1, 2]\nclients = 2\n'
+        'method = "gd"\nrounds = 5\nranks = [1, 2]\nclients = 2\n'
         f'data = ["synthetic:50", {json.dumps(str(data))}]'
     )
-
-    def submit(*more):
-        command = (
-            "-m",
-            "detmpi",
-            "submit",
-            "s.toml",
-            "--out",
-            folder,
-            "--site",
-            JOBS / "site.sh",
-            *more,
-        )
-        return cluster.call(OURS.python, *command, cwd=tmp_path).stdout
-
-    assert submit().count("2 jobs on") == 2
+    again = partial(submit, cluster, tmp_path, "--out", folder, "--site", JOBS / "site.sh")
+    assert again().count("2 jobs on") == 2
     cluster.drain()
-    assert submit("--status").endswith("2 done, 2 failed\n")
-    assert "not found" in logs(folder)
+    assert again("--status").endswith("2 done, 2 failed\n")
+    assert "detmpi: error" in logs(folder)
     data.write_bytes(small[0].read_bytes())
-    assert submit().count("1 jobs on") == 2
-    assert "array" not in submit()
+    assert again().count("1 jobs on") == 2
+    assert "array" not in again()
     cluster.drain()
-    assert submit() == "4 done\n"
+    assert again() == "4 done\n"
     assert len(json.loads((folder / "report.json").read_text())["scaling"]) == 2
     assert not list(tmp_path.rglob("ran"))
 
 
-def test_a_signalled_job_requeues_itself_a_bounded_number_of_times(cluster, tmp_path, small):
-    options = (
-        "--data",
-        small[0],
-        "--method",
-        "det-dasha",
-        "--rounds",
-        100_000,
-        "--step-multiplier",
-        1e-3,
+def test_a_study_gets_its_placement_and_its_sites_environment_without_export(
+    cluster, tmp_path, small
+):
+    (tmp_path / "s.toml").write_text(
+        f"data = '{small[0].name}'\nmethod = 'gd'\nrounds = 5\nranks = 4\nslurm.ranks_per_node = 2"
     )
-    out = tmp_path / "r.h5"
+    exported = OVER_TCP | {"DETMPI_DATA": small[0].parent, "SBATCH_EXPORT": "NONE"}
+    exported["SLURM_CONF"] = cluster.environment["SLURM_CONF"]
+    (tmp_path / "site.sh").write_text("".join(f"export {n}={v}\n" for n, v in exported.items()))
+    submit(cluster, tmp_path, "--site", "site.sh")
+    cluster.drain()
+    assert placement(tmp_path / "results/s/s.h5") == [2, 2]
+    assert (tmp_path / "results/s/report.html").exists()
+
+
+def test_a_job_that_squeue_would_hide_is_not_submitted_twice(cluster, tmp_path):
+    (tmp_path / "s.toml").write_text("method = 'gd'")
+    hiding = {"SBATCH_PARTITION": "hidden", "SQUEUE_PARTITION": "main", "SQUEUE_STATES": "R"}
+    assert "array" in submit(cluster, tmp_path, env=hiding)
+    assert submit(cluster, tmp_path, env=hiding) == "1 pending\n"
+    cluster.call("scancel", "--partition=hidden")
+    assert submit(cluster, tmp_path, "--status").endswith("1 missing\n")
+    (tmp_path / "results/s/submitted.json").write_text('{"s": "999999_0"}')  # long forgotten
+    assert submit(cluster, tmp_path, "--status").endswith("1 missing\n")
+
+
+def test_a_job_outlives_its_time_limit_and_a_cancel_leaves_only_its_checkpoint(cluster, tmp_path):
+    (tmp_path / "s.toml").write_text(
+        "data = 'synthetic:200000'\nmethod = 'gd'\nreg = 0\nrounds = 1e9\nslurm.time = 3"
+    )
+    folder = tmp_path / "results/s"
+    submit(cluster, tmp_path)
+    job = json.loads((folder / "submitted.json").read_text())["s"]
+    wait_for((folder / "s.h5").exists)  # SLURM warns within a minute
+    hurry(cluster, job)
+    wait_for(lambda: logs(tmp_path).count("kernel:") == 2)
+    assert re.search(r"running .* gd at round [\d,]+ of", submit(cluster, tmp_path, "--status"))
+    cluster.call("scancel", job)
+    cluster.drain()
+    assert submit(cluster, tmp_path, "--status").endswith("1 partial\n")
+    assert len(contents(folder / "s.h5")["gd"]["allocations"]) == 2
+    assert not list(tmp_path.rglob(".detmpi*"))
+
+
+def test_commands_typed_in_an_interactive_step_run_with_a_note(cluster, tmp_path):
+    typed = f'[ "$SLURM_PROCID" = 1 ] || {OURS.python} -m detmpi run --rounds 2 --method gd; exit'
+    srun = shlex.join(["srun", "-n", "2", "--pty", "sh", "-c", typed])
+    printed = cluster.call("script", "-qec", srun, "/dev/null", cwd=tmp_path).stdout
+    assert "allocation of 2 tasks" in printed
+    assert list(tmp_path.glob("results/*.h5"))
+
+
+HELD = """
+import os, time
+
+class Bowl:
+    dimension, smoothness = 3, 1.0
+
+    def __init__(self, client):
+        self.centre = client.index + 1
+
+    def value_and_gradient(self, x):
+        time.sleep(0.1 * os.path.exists("hold"))
+        return ((x - self.centre) ** 2).sum() / 2, x - self.centre
+"""
+
+
+def test_a_signalled_job_requeues_itself_a_bounded_number_of_times(cluster, tmp_path):
+    (tmp_path / "held.py").write_text(HELD)
+    (tmp_path / "hold").touch()
+    options = "--problem", "held:Bowl", "--method", "det-dasha", "--step-multiplier", 1e-2
+    options += "--rounds", 1000
 
     def signal_start(job, start):
-        wait_for(lambda: logs(tmp_path).count("[1/1]") == start)
+        wait_for(lambda: logs(tmp_path).count("kernel:") == start)
         cluster.call("scancel", "--signal=USR1", job)
 
-    def hurry(job):
-        wait_for(lambda: cluster.queue() == ["PENDING"])
-        # SLURM would wait two minutes, and a node refuses a job that it ended in this second.
-        cluster.call("scontrol", "update", f"JobId={job}", "StartTime=now+4")
-
-    job = sbatch(cluster, tmp_path, "run.sbatch", *options, "--out", out, DETMPI_REQUEUES="0")
-    signal_start(job, 1)
+    first = sbatch(cluster, tmp_path, "run.sbatch", *options, DETMPI_REQUEUES="0")
+    signal_start(first, 1)
     cluster.drain()
-    assert "requeued 0 times already" in logs(tmp_path)
-
-    job = sbatch(cluster, tmp_path, "run.sbatch", *options, "--out", out)
+    advised = re.search("requeued 0 times already. To go on, run: (.*)", logs(tmp_path))[1]
+    said = cluster.call("bash", "-c", advised, cwd=tmp_path, env={"DETMPI_JOBS": str(JOBS)})
+    job = said.stdout.split()[-1]
     signal_start(job, 2)
-    hurry(job)
+    hurry(cluster, job)
+    (tmp_path / "hold").unlink()
     cluster.drain()
-    OURS.run(2, *options, "--out", tmp_path / "whole.h5")
-    assert_same_runs(contents(out), contents(tmp_path / "whole.h5"))
-    assert len(contents(out)["det-dasha"]["allocations"]) == 3
+    OURS.run(2, *options, "--out", tmp_path / "whole.h5", cwd=tmp_path)
+    resumed = contents(tmp_path / f"results/run-{first}.h5")
+    assert_same_runs(resumed, contents(tmp_path / "whole.h5"))
+    assert len(resumed["det-dasha"]["allocations"]) == 3
 
 
 def test_a_killed_rank_ends_the_job(cluster, tmp_path):

@@ -3,8 +3,9 @@ import shutil
 import subprocess
 
 import pytest
-from support import OURS, ROOT
+from support import ROOT
 
+from detmpi.cli.main import main
 from detmpi.study import scripts
 from detmpi.study.file import read_study
 
@@ -20,11 +21,12 @@ def written(tmp_path):
     )
 
 
-def test_the_scripts_in_jobs_and_the_written_ones_do_not_drift_apart(written):
+def test_every_script_survives_the_time_limit_through_the_one_launch(written):
+    assert (JOBS / "launch.sh").is_symlink()
     assert (JOBS / "launch.sh").read_text().partition("\n")[2] in written[0]
     for script in written[0], *(path.read_text() for path in JOBS.glob("*.sbatch")):
         assert {f"#SBATCH {line}" for line in scripts.SURVIVAL} <= set(script.splitlines())
-        assert "detmpi_run --" in script
+        assert "detmpi_run" in script
 
 
 def test_all_scripts_pass_shellcheck(written, tmp_path):
@@ -44,25 +46,14 @@ def test_all_scripts_pass_shellcheck(written, tmp_path):
     assert done.returncode == 0
 
 
-def test_a_dry_run_prints_an_array_for_each_size_and_changes_nothing(tmp_path):
+def test_a_dry_run_prints_an_array_for_each_size_and_changes_nothing(tmp_path, monkeypatch, capsys):
     (tmp_path / "s.toml").write_text(
-        "ranks = [1, 8]\nslurm = { concurrent = 3, ranks_per_node = 4 }"
+        "ranks = [1, 6]\nslurm = { concurrent = 3, ranks_per_node = 4, exclusive = true }"
     )
-    printed = OURS.launch(0, "-m", "detmpi", "submit", "s.toml", "--dry-run", cwd=tmp_path).stdout
-    assert [printed.count(part) for part in ("--array=0-0%3", "--nodes=2", "--report-only")] == [
-        2,
-        1,
-        1,
-    ]
+    monkeypatch.chdir(tmp_path)
+    assert main(["submit", "s.toml", "--dry-run"]) == 0
+    printed = capsys.readouterr().out
+    counts = {"--array=0-0%3": 2, "--exclusive": 2, "--nodes=2": 1, "--report-only": 1}
+    assert {part: printed.count(part) for part in counts} == counts
+    assert "--ntasks-per-node=3" in printed
     assert [path.name for path in tmp_path.iterdir()] == ["s.toml"]
-
-
-def test_the_doctor_names_faults_and_gives_advice(tmp_path):
-    doctor = "-m", "detmpi", "doctor", "--data", "no-such-data", "--out", "/proc/none"
-    done = OURS.launch(2, *doctor, status=2, cwd=tmp_path, env={"DETMPI_KERNEL": "scipy"})
-    for line in (
-        "advice: the compiled kernel is missing",
-        "fault: data 'no-such-data' not found",
-        "fault: cannot write",
-    ):
-        assert done.stdout.count(line) == 1

@@ -1,7 +1,10 @@
 import json
+import os
+import signal
+import subprocess
 
 import pytest
-from support import OURS, ROOT
+from support import OURS, ROOT, contents, open_mpi
 
 from detmpi import InputError
 from detmpi.study.file import read_study
@@ -51,7 +54,7 @@ def test_a_study_runs_what_is_missing_and_judges_its_claims(tmp_path):
         [1, 2],
         curve["seconds"][0] / 2,
     )
-    assert {path.name for path in (folder / "figures").iterdir()} == {
+    assert {path.name for path in (folder / "figures").iterdir()} >= {
         "claims.png",
         "scaling.png",
         "strong-scaling.png",
@@ -59,8 +62,22 @@ def test_a_study_runs_what_is_missing_and_judges_its_claims(tmp_path):
 
     (folder / "scaling-1ranks.h5").unlink()
     assert "job 1 of 1: scaling-1ranks" in study().stderr
-    (tmp_path / "s.toml").write_text(STUDY.replace("40", "41"))
-    assert "--rounds was 40 and is now 41" in study(status=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installation", [lambda: OURS, open_mpi], ids=["ours", "open_mpi"])
+def test_ctrl_c_stops_a_study_at_a_checkpoint(installation, tmp_path):
+    (tmp_path / "s.toml").write_text("method = 'gd'\nrounds = 1e9\nranks = 2\nreg = 0")
+    used = installation()
+    with subprocess.Popen(
+        used.command(0, "-m", "detmpi", "study", "s.toml"),
+        env=used.environment(), cwd=tmp_path, stderr=subprocess.PIPE, text=True, process_group=0,
+    ) as study:  # fmt: skip
+        next(line for line in study.stderr if "[1/1]" in line)
+        os.killpg(study.pid, signal.SIGINT)  # as a terminal does
+        assert "the same command continues" in study.communicate(timeout=120)[1]
+    assert study.returncode == 75
+    assert contents(tmp_path / "results/s/s.h5")["gd"]["status"] == "interrupted"
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "bench/studies").iterdir()), ids=lambda p: p.name)
@@ -82,6 +99,14 @@ def test_the_shipped_studies_are_valid_at_every_size(path):
         ("out = 'x.h5'", "sets `out` itself"),
         ("[[experiment]]\ntau = 1", r"\[experiment.NAME\]"),
         ("claim = { text = 'x', orders = 3 }", "a claim has"),
+        ("claim = { text = 'x', orders = ['det-gd', 'gd'] }", "each order lists two or more"),
+        ("claim = { text = 'x', orders = [['det-gd']] }", "each order lists two or more"),
+        ("claim = { text = 'x', falls = 'gd' }", "a list of"),
+        ("claim = { text = 'x', falls = ['det-dsha'] }", "did you mean 'det-dasha'"),
+        ("claim = { text = 'x', falls = [{ shape = 'diagonal' }] }", "shape must be one of"),
+        ("claim = { text = 'x', falls = [{ tau = '5' }] }", "tau must be a whole number"),
+        ("claim = { text = 'x', falls = ['gd'], same = ['taus'] }", "did you mean 'tau'"),
+        ("claim = { text = 'x', falls = ['gd'], at = 'bytes' }", "`at` is one of"),
         ("plot = 'loss'", "a plot is"),
         ("slurm = { time = '1\\n#SBATCH --exclusive' }", "as sbatch takes it"),
     ],

@@ -9,7 +9,8 @@ from detmpi.cli.study import add_study_arguments
 from detmpi.formatting import table
 from detmpi.study import scripts
 from detmpi.study.file import read_study
-from detmpi.study.slurm import Submitter
+from detmpi.study.slurm import take_environment
+from detmpi.study.submitter import Submitter
 
 
 def main(arguments: list[str]) -> int:
@@ -31,11 +32,16 @@ def main(arguments: list[str]) -> int:
     only("--status", action="store_true", help="show what is done, running and failed")
     chosen = parser.parse_args(arguments)
     study = read_study(chosen.file, chosen.size, chosen.out)
+    if chosen.site:
+        take_environment(chosen.site)
     submitter = Submitter(study, chosen.site)
     totals = ", ".join(f"{n} {state}" for state, n in Counter(submitter.states.values()).items())
     if chosen.status:
-        rows = [[job.name, submitter.states[job.name], submitter.log(job)] for job in study.jobs]
-        print(table(["job", "state", "log"], rows, 3), totals, sep="\n")
+        rows = [
+            [name, state, submitter.progress[name].detail, str(submitter.log(name) or "")]
+            for name, state in submitter.states.items()
+        ]
+        print(table(["job", "state", "so far", "log"], rows, 4), totals, sep="\n")
     elif chosen.dry_run:
         arrays = (script for _, script in submitter.arrays())
         print(*arrays, scripts.report_script(study, chosen.site), sep="\n")

@@ -1,21 +1,45 @@
 """What a study has done so far."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from detmpi.config import Config
-from detmpi.job.continuity import continued_config
+from detmpi.data import known, synthetic
 from detmpi.report.export import write_text
-from detmpi.store.reader import read
+from detmpi.store.reader import Result, read
+from detmpi.study.edits import refuse_edits
 from detmpi.study.file import Job, Study
 
 
-def state_of(study: Study, job: Job) -> str:
-    """done, partial or missing. A result of other options is refused, by naming the difference."""
+class Progress(NamedTuple):
+    state: str  # done, partial or missing
+    detail: str = ""
+
+
+def progress_of(study: Study, job: Job) -> Progress:
     if not study.result(job).exists():
-        return "missing"
+        return Progress("missing")
     with read(study.result(job)) as result:
-        continued_config(Config(**job.options), result)
-        return "done" if result.status == "finished" else "partial"
+        refuse_edits(job, result, config_path(study, job))
+        return Progress("done" if result.status == "finished" else "partial", _so_far(result))
+
+
+def _so_far(result: Result) -> str:
+    stopped = [run for run in result.runs.values() if run.status == "interrupted"]
+    parts = [f"runs done: {len(result.runs) - len(stopped)}"]
+    parts += [
+        f"{run.name} at round {run.rounds:,} of {run.attributes['max_rounds']:,}" for run in stopped
+    ]
+    return "; ".join(parts)
+
+
+def check_data_exists(jobs: Iterable[Job]) -> None:
+    """Now, and not after hours of other jobs or of waiting in a queue."""
+    named = (job.options.get(option) for job in jobs for option in ("data", "test_data"))
+    for data in dict.fromkeys(filter(None, named)):
+        if not synthetic.requested_rows(data):
+            known.locate(data)
 
 
 def config_path(study: Study, job: Job) -> Path:
@@ -24,12 +48,9 @@ def config_path(study: Study, job: Job) -> Path:
 
 def write_config(study: Study, job: Job) -> Path:
     """A file for `detmpi run --config` that starts or continues the job."""
-    placed = Job(
-        job.name,
-        job.ranks,
-        job.options | {"out": str(study.result(job).absolute()), "resume": True},
-    )
+    placing = {"out": str(study.result(job).absolute()), "resume": True}
+    text = replace(job, options=job.options | placing).config_text()
     path = config_path(study, job)
-    if not path.exists() or path.read_text("utf-8") != placed.config_text():
-        write_text(path, placed.config_text())
+    if not path.exists() or path.read_text("utf-8") != text:
+        write_text(path, text)
     return path

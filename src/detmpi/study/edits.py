@@ -1,0 +1,75 @@
+"""Refuse a result that its job, as the study now has it, would not give."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from detmpi.config import OPTIONS, Config, read_toml
+from detmpi.data import known, load, synthetic
+from detmpi.errors import InputError
+from detmpi.job.continuity import continued_config
+from detmpi.options import Affects
+from detmpi.store.reader import Result
+from detmpi.study.file import Job
+
+_HASHES = {"data": "sha256", "test_data": "test_sha256"}  # each option's fact in a result
+
+
+def refuse_edits(job: Job, result: Result, written: Path) -> Config:
+    """Gives the job's options. `written` is the config file with which the result was made."""
+    # A resumed run takes the stored value for an option that is unset. A study must not.
+    config = replace(job.config, clients=job.config.clients or job.ranks)
+    differences = [*_of_ranks(job, result), *_of_data(config, result)]
+    if not differences:
+        continued = continued_config(config, result)
+        differences = [
+            f"{name} was {value} and is now unset"
+            for name, value in (read_toml(written) if written.exists() else {}).items()
+            if getattr(config, name, None) != getattr(continued, name, None)
+        ]
+    if differences:
+        raise InputError(
+            f"{result.path} is not what the study now asks for: {'; '.join(differences)}. Undo "
+            "that, delete that file to run it anew, or choose another --out"
+        )
+    return continued
+
+
+def _of_ranks(job: Job, result: Result) -> Iterator[str]:
+    if result.system["ranks"] != job.ranks:
+        yield _change("ranks", result.system["ranks"], job.ranks)
+
+
+def _of_data(config: Config, result: Result) -> Iterator[str]:
+    """How it is read, by the options; what is read, by content, so that it may move."""
+    for name, option in OPTIONS.items():
+        if option.affects is Affects.DATA:
+            stored = result.config.get(name, getattr(Config, name))
+            before, now = stored and option.clean(stored), getattr(config, name)
+            if before != now:
+                yield _change(name, before, now)
+    for name, fact in _HASHES.items():
+        before, now = result.config.get(name), getattr(config, name)
+        if not _is_same_data(before, now, result.data.get(fact)):
+            renamed = before != now
+            yield _change(name, before, now) if renamed else f"the contents of {name} {now} changed"
+
+
+def _is_same_data(before: str | None, now: str | None, sha256: str | None) -> bool:
+    if before and now and synthetic.requested_rows(now):
+        return synthetic.requested_rows(now) == synthetic.requested_rows(before)
+    if before and now and sha256 and (path := known.find(now)):
+        return _content_hash(now, path.stat().st_mtime_ns) == sha256
+    return before == now  # results may be read on a machine that lacks the data
+
+
+@cache
+def _content_hash(data: str, _modified: int) -> str:
+    return load.read(data).sha256
+
+
+def _change(name: str, before: Any, now: Any) -> str:
+    before, now = ("unset" if value is None else value for value in (before, now))
+    return f"{name} was {before} and is now {now}"
