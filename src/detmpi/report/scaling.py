@@ -1,72 +1,92 @@
 """Find strong and weak scaling among files that differ in ranks."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from detmpi.formatting import duration
+from detmpi.arrays import Floats
+from detmpi.problems import catalogue as problems
 from detmpi.report.contests import Contest, Entry
-from detmpi.report.table import Table
+from detmpi.report.track import Track
+from detmpi.store.layout import PHASES
+
+NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed
 
 
 def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
     """Strong: the same rows on more ranks. Weak: the same rows for each rank."""
-    families: dict[tuple[Any, ...], dict[int, Entry]] = defaultdict(dict)
+    families: dict[tuple[Any, ...], dict[int, list[Entry]]] = defaultdict(dict)
     for entry in (entry for contest in contests for entry in contest.entries):
-        track = entry.tracks[0]
-        data, config = track.result.data, track.result.config
-        options = tuple((entry.options | {"ranks": None}).values())
-        same = options, config.get("problem"), track.dimension, track.facts.get("reg")
-        rows = data["shape"][0] or track.clients  # a generated problem grows with its clients
-        spread = track.clients / track.ranks
-        for kind, constant in {
-            ("strong", "fixed clients"): (data["sha256"], rows, track.clients),
-            ("strong", "clients grow with the ranks"): (data["sha256"], rows, spread),
-            ("weak", "rows and clients grow with the ranks"): (rows / track.ranks, spread),
-        }.items():
-            families[kind, same, constant].setdefault(track.ranks, entry)
+        for family in _families(entry):
+            families[family].setdefault(entry.tracks[0].ranks, []).append(entry)
     return [
-        _curve(key[0][0], key[0][1], by_ranks)
-        for key, by_ranks in families.items()
+        _curve(kind, detail, dict(sorted(by_ranks.items())))
+        for (kind, detail, *_), by_ranks in families.items()
         if len(by_ranks) > 1
     ]
 
 
-def _curve(kind: str, detail: str, by_ranks: dict[int, Entry]) -> dict[str, Any]:
-    ranks = np.array(sorted(by_ranks))
-    entries = [by_ranks[count] for count in ranks]
-    seconds = np.array([np.median([t.timing.round_seconds[1] for t in e.tracks]) for e in entries])
-    ideal = seconds[0] * (ranks[0] / ranks if kind == "strong" else np.ones(len(ranks)))
-    label = " ".join(part for part in entries[0].label.split() if not part.startswith("ranks="))
+def _families(entry: Entry) -> Iterator[tuple[Any, ...]]:
+    """For each kind of curve: its name, and what is constant along it."""
+    track = entry.tracks[0]
+    data = track.result.data
+    same = (
+        # The model of smoothness is chosen by the memory that a rank has.
+        *(entry.options | {"ranks": None, "smoothness": None}).items(),
+        *problems.identity(track.result.config).items(),
+        *(track.dimension, track.facts.get("reg"), track.facts.get("partition")),
+    )
+    rows = data["shape"][0] or track.clients  # a generated problem grows with its clients
+    content, spread = data.get("sha256"), track.clients / track.ranks
+    yield "strong", "fixed clients", same, content, rows, track.clients
+    yield "strong", "clients grow with the ranks", same, content, rows, spread
+    yield "weak", "rows and clients grow with the ranks", same, rows / track.ranks, spread
+
+
+def _curve(kind: str, detail: str, by_ranks: dict[int, list[Entry]]) -> dict[str, Any]:
+    ranks, first = np.array(list(by_ranks)), next(iter(by_ranks.values()))[0]
+    sizes = [_repeats(entries) for entries in by_ranks.values()]
+    rounds = [[track.timing.round_seconds[1] for track in repeats] for repeats in sizes]
+    seconds = np.array([np.median(times) for times in rounds])
+    # The server takes part in every phase, so its own add up to the round.
+    phases = np.array([np.median([t.timing.phases[0] for t in size], axis=0) for size in sizes])
+    shrinking = ranks[0] / ranks if kind == "strong" else np.ones(len(ranks))
+    efficiency = seconds[0] * shrinking / seconds
+    limits = list(map(_limit, phases - np.outer(shrinking, phases[0]), efficiency))
+    path = str(first.tracks[0].result.path)
+    words = first.label.removesuffix(f" {path}").split()
+    method = " ".join(word for word in words if not word.startswith("ranks="))
     return {
         "kind": kind,
-        "label": f"{label} ({entries[0].tracks[0].result.data.get('name', '')}; {detail})",
-        "colour": entries[0].colour,
+        "label": f"{method} ({first.tracks[0].result.data.get('name', '')}; {detail})",
+        "colour": first.colour,
         "ranks": ranks,
+        "nodes": [max(len(set(track.timing.hosts)) for track in repeats) for repeats in sizes],
+        "repeats": list(map(len, sizes)),
         "seconds": seconds,
-        "ideal": ideal,
-        "efficiency": ideal / seconds,
-        "oversubscribed": [entry.tracks[0].oversubscribed for entry in entries],
+        "fastest_seconds": np.array(list(map(min, rounds))),
+        "slowest_seconds": np.array(list(map(max, rounds))),
+        "ideal": seconds[0] * shrinking,
+        "speed_up": efficiency * ranks / ranks[0],
+        "efficiency": efficiency,
+        "phase_seconds": dict(zip(PHASES, phases.T, strict=True)),
+        "limiting_phase": [phase for phase, _ in limits],
+        "limiting_share": [share for _, share in limits],
+        "oversubscribed": [any(track.oversubscribed for track in repeats) for repeats in sizes],
     }
 
 
-def table(found: dict[str, Any]) -> Table:
-    rows = [
-        [
-            curve["kind"],
-            curve["label"],
-            "oversubscribed" * crowded,
-            str(ranks),
-            duration(seconds),
-            f"{share:.0%}",
-        ]
-        for curve in found["scaling"]
-        for ranks, seconds, share, crowded in zip(
-            *(curve[name] for name in ("ranks", "seconds", "efficiency", "oversubscribed")),
-            strict=True,
-        )
-    ]
-    return Table(
-        "Scaling", ["kind", "method", "marks", "ranks", "round", "of the ideal"], rows, "", 3
-    )
+def _repeats(entries: list[Entry]) -> list[Track]:
+    """The same job in two files counts twice; the same file in two experiments, once."""
+    tracks = (track for entry in entries for track in entry.tracks)
+    return list({(track.result.path, track.name): track for track in tracks}.values())
+
+
+def _limit(beyond_ideal: Floats, efficiency: float) -> tuple[str | None, float | None]:
+    """The phase that exceeds its own ideal by the most seconds, and its share of all excess."""
+    excess = beyond_ideal.clip(0)
+    if efficiency >= NEAR_IDEAL or not excess.any():
+        return None, None
+    return PHASES[excess.argmax()], excess.max() / excess.sum()
