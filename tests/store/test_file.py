@@ -1,4 +1,6 @@
+import json
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import h5py
 import numpy as np
@@ -30,6 +32,19 @@ def test_the_file_has_what_the_format_promises(train, small, tmp_path):
         )
     assert units["runs/marina/seconds/uplink"] == units["runs/marina/setup/seconds"] == "s"
     assert units["runs/marina/bytes/uplink"] == units["system/peak_memory"] == "B"
+
+
+def test_the_machine_is_recorded_without_secrets(train, small, tmp_path, monkeypatch):
+    tuning = {"UCX_TLS": "sm", "OMPI_MCA_coll_tuned_bcast_algorithm": "6"}
+    private = ["OMPI_MCA_orte_precondition_transports", "FI_PSM2_UUID", "UCX_AUTH_KEY", "TOKEN"]
+    for name, value in (tuning | dict.fromkeys(private, "hush")).items():
+        monkeypatch.setenv(name, value)
+    train(data=small[0], method="gd", rounds=1, out=tmp_path / "r.h5")
+    system = detmpi.read(tmp_path / "r.h5").system
+    assert json.loads(system["mpi_variables"]).items() >= tuning.items()
+    assert b"hush" not in (tmp_path / "r.h5").read_bytes()
+    assert abs(datetime.now(UTC) - datetime.fromisoformat(system["date"])) < timedelta(hours=1)
+    assert system["cpu_model"]
 
 
 def test_series_survive_being_cut_into_slabs(train, small, monkeypatch):
