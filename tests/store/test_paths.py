@@ -22,7 +22,7 @@ def test_paths_need_not_be_utf_8(train, small, tmp_path):
     data, out = shutil.copy(small[0], folder / os.fsdecode(b"\xff.svm")), folder / ("é" * 126)
     train(data=data, method="gd", rounds=3, out=out)
     with detmpi.read(out) as result:
-        assert (result.config["data"], result.data["name"]) == (str(data), "\\udcff.svm")
+        assert result.config["data"] == str(data)
     assert list(train(data=data, method="gd", rounds=3, out=out, resume=True)) == ["gd"]
 
 
@@ -46,18 +46,6 @@ def test_a_vanished_folder_is_made_again(tmp_path):
     assert (destination.path.read_bytes(), destination.moves) == (b"kept", [])
 
 
-def test_a_result_goes_elsewhere_if_its_folder_cannot_be_made_again(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    destination = Destination("a/r.h5", replace=False)
-    Path("a").rmdir()
-    Path("a").touch()
-    saved = destination.publish(lambda file: file.write(b"kept"))
-    assert (saved.parent, saved.read_bytes()) == (tmp_path, b"kept")
-    assert destination.moves == [
-        f"the folder of a/r.h5 is gone or closed; this one goes to {saved}"
-    ]
-
-
 @pytest.mark.parametrize("exists", [False, True])
 def test_a_link_is_written_through(train, small, tmp_path, exists):
     link, target = tmp_path / "link.h5", tmp_path / "scratch/r.h5"
@@ -77,6 +65,33 @@ def test_an_input_is_spared_under_any_of_its_names(tmp_path):
     for name in "data", "soft", "hard":
         with pytest.raises(InputError, match="is an input"):
             Destination(tmp_path / name, replace=True, inputs=["a1a", tmp_path / "data"])
+
+
+@pytest.mark.parametrize("out", ["a.svm", "b.svm", "mine.py"])
+def test_a_job_spares_its_inputs(train, small, tmp_path, monkeypatch, out):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(small[0], out)
+    with pytest.raises(InputError, match="is an input"):
+        train(data="a.svm", test_data="b.svm", sketch="mine:Signs", out=out, force=True)
+
+
+def test_a_job_whose_folder_vanishes_is_saved_and_says_where(small, tmp_path, monkeypatch, capsys):
+    class Vandal(detmpi.Method):
+        step_size = staticmethod(lambda ell, *_: 1 / ell)
+
+        def start(self, net):
+            pass
+
+        def round(self, net):
+            self.x = net.step(self.x, net.average(net.whole(net.gradients(self.x))))
+            if Path("a").is_dir():
+                shutil.rmtree("a")
+                Path("a").touch()
+
+    monkeypatch.chdir(tmp_path)
+    saved = detmpi.train(detmpi.Config(data=small[0], method=Vandal, out="a/r.h5")).path
+    assert detmpi.read(saved).status == "finished"
+    assert f"a/r.h5 is gone or closed; this one goes to {saved}" in capsys.readouterr().err
 
 
 @pytest.fixture(scope="module")

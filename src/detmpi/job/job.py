@@ -65,6 +65,7 @@ class Job:
         self._label = ""
         if self._recorder:
             advice.introduce(prepared, pending, group.size, progress)
+            self._recorder.plan(prepared.specs.values())
 
     def _ask(self, question: Callable[[Recorder], T]) -> T:
         """The recorder's answer, on every rank."""

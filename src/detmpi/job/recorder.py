@@ -1,12 +1,12 @@
 """The job's result, from the file that it may continue to the one that it publishes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from detmpi.arrays import Array
-from detmpi.config import Config
+from detmpi.config import OPTIONS, Config
 from detmpi.data.shards import Shards
 from detmpi.job import continuity
 from detmpi.job.objectives import Objective
@@ -14,6 +14,7 @@ from detmpi.job.progress import Progress
 from detmpi.job.record import RunRecord
 from detmpi.job.steps import Steps
 from detmpi.job.summary import Outcome, summarise
+from detmpi.options import Affects, Plugin
 from detmpi.spec import RunSpec
 from detmpi.store.layout import Node
 from detmpi.store.output import Output
@@ -21,12 +22,23 @@ from detmpi.store.output import Output
 
 class Recorder:
     def __init__(self, config: Config, ranks: int, progress: Progress) -> None:
-        self._output, self._ranks, self.progress = Output(config), ranks, progress
+        self._output, self._ranks, self.progress = Output(config, _inputs(config)), ranks, progress
         self.runs: dict[str, Node] = self._output.runs
         earlier = self._output.earlier
         self.config = continuity.continued_config(config, earlier) if earlier else config
         self.stored_facts = earlier.data if earlier else None
         self.is_complete = earlier is not None and earlier.status == "finished"
+        self._summarises = False
+
+    def plan(self, specs: Iterable[RunSpec]) -> None:
+        """Choose how to keep the timings of these runs."""
+        rounds = sum(spec.rounds for spec in specs) * (self.config.tune or 1)
+        self._summarises = self.config.summarises(self._ranks, rounds)
+        if self._summarises and not self.config.timings:
+            self.progress.say(
+                f"up to {rounds:,} rounds on {self._ranks:,} ranks: timings are kept as summaries "
+                "over ranks; --timings full keeps every rank's series"
+            )
 
     def take_over(self, facts: dict[str, Any]) -> set[str]:
         """Carry over an earlier file's runs, and name those that need no more work."""
@@ -47,7 +59,7 @@ class Recorder:
     ) -> RunRecord:
         earlier = self.runs.get(name)
         series = earlier.series if earlier else None
-        series = series or self._output.spool.series(self._ranks)
+        series = series or self._output.spool.series(self._ranks, self._summarises, spec.rounds)
         return RunRecord(spec, objective, steps, test, marks, series, earlier)
 
     def keep(
@@ -56,9 +68,11 @@ class Recorder:
         self.runs[name] = record.node(totals, checkpoint, len(self._output.allocations))
 
     def publish(self, config: Config, status: str, machine: Node, data: Node) -> None:
-        root, aimed_at = {"config": json.dumps(asdict(config)), "status": status}, self._output.path
-        if (path := self._output.publish(root, machine, data)) != aimed_at:
-            self.progress.warn(f"another job wrote {aimed_at}; this one goes to {path}")
+        self._output.publish(
+            {"config": json.dumps(asdict(config)), "status": status}, machine, data
+        )
+        for move in self._output.take_moves():
+            self.progress.warn(move)
 
     def outcome(self, status: str, headline: str, planned: Mapping[str, RunSpec]) -> Outcome:
         runs = [
@@ -67,3 +81,14 @@ class Recorder:
             if name in planned or run.attributes["status"] == "interrupted"
         ]
         return Outcome(self._output.path, status, headline, tuple(runs))
+
+
+def _inputs(config: Config) -> Iterator[str]:
+    """What the options may name as files to read: data, and plug-ins in the working folder."""
+    for name, declared in OPTIONS.items():
+        given = getattr(config, name) or ()
+        for value in given if isinstance(given, tuple) else [given]:
+            if declared.affects is Affects.SOURCE:
+                yield str(value)
+            elif declared.kind is Plugin and ":" in value:
+                yield value.partition(":")[0].replace(".", "/") + ".py"

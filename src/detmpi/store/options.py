@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from detmpi.options import POSITIVE, Affects, option
 
+# A summary is as wide as a few ranks' series, so it pays only for many.
+MOST_FULL_RANKS, MOST_FULL_RANK_ROUNDS = 32, 20_000_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions:
@@ -18,4 +21,13 @@ class OutputOptions:
     checkpoint_every: float = option(
         600.0, float, Affects.NOTHING, "publish the result so far, with a checkpoint, this often",
         "SECONDS", valid=POSITIVE)
+    timings: str | None = option(
+        None, str, Affects.NOTHING, "keep every rank's costs in every round, or summaries over "
+        "ranks (default: full, unless the job is large)", choices=("full", "summary"))
     # fmt: on
+
+    def summarises(self, ranks: int, rounds: int) -> bool:
+        """`rounds` are those of all the job's runs together."""
+        if self.timings:
+            return self.timings == "summary"
+        return ranks > MOST_FULL_RANKS and ranks * rounds > MOST_FULL_RANK_ROUNDS
