@@ -67,6 +67,12 @@ class RunOptions:
         None, float, Affects.STEP,
         "MARINA's chance of an uncompressed round (default: a message's share of 8d bytes)", "P",
         sweep=True, valid=SHARE)
+    participation: float | Sequence[float] = option(
+        1.0, float, Affects.STEP, "a client's chance to take part in a round (implies sharp)",
+        "Q", sweep=True, valid=(lambda value: 1e-6 <= value <= 1, "between 1e-6 and 1"))
+    batch: int | Sequence[int] | None = option(
+        None, int, Affects.STEP, "rows of a client's minibatch (default: all)", "B", sweep=True,
+        valid=between(1, 10**7))
     eps2: float | Sequence[float] = option(
         0.01, float, Affects.STEP, "the accuracy ε² in the step of dcgd, det-cgd and det-cgd2", "E",
         sweep=True, valid=POSITIVE)

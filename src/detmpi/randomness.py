@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     PROBE = 6
     START = 7
     DOWNLINK = 8
+    SAMPLE = 9
 
 
 def child(key: Key, counter: Key | int) -> Key:

@@ -56,7 +56,12 @@ def top_drift(channel, method, shape, rule, seed, stretch=1.0):
 
     problem, tau = Quadratics(seed), 1 + seed % 3
     curvature = DenseCurvature(Survey(problem, channel))
-    case = Case(curvature, curvature.shape(shape), Rand(D, tau), Values({"p": P}))
+    case = Case(
+        curvature,
+        curvature.shape(shape),
+        Rand(D, tau),
+        Values({"p": P, "participation": 1, "batch": None}),
+    )
     gamma, a = found(METHODS[method].rules[rule], case)
     step, choices = stretch * gamma * case.w.dense(), drift.sketches(D, tau)
     if "dasha" not in method:
@@ -88,7 +93,10 @@ def solved(channel, seed, smoothness, shape, rule):
     curvature = curvature_for(smoothness, problem, channel)
 
     def rate(w):
-        return found(rule, Case(curvature, w, Rand(D, tau), Values({"p": P})))
+        return found(
+            rule,
+            Case(curvature, w, Rand(D, tau), Values({"p": P, "participation": 1, "batch": None})),
+        )
 
     w = (
         optimal_shape(curvature, lambda w: rate(w)[0])

@@ -24,7 +24,7 @@ class Gather(Exchange):
         received = self._gather(message.payload, senders)
         if received is None:
             return np.zeros(message.sketch.dimension)
-        # The server holds the first sender, so its own draw is the draw of the whole batch.
+        # Rank 0's senders come first, so its own draw is the draw of the whole batch.
         return message.sketch.mean(received, message.draw)
 
     def up_together(self, messages: Sequence[Message], senders: Senders) -> list[Floats]:

@@ -11,11 +11,12 @@ import numpy as np
 
 from detmpi.arrays import Array, Floats
 from detmpi.comm.channel import clients_per_rank
-from detmpi.comm.rounds import Collectives, Senders
+from detmpi.comm.rounds import Collectives
 from detmpi.errors import PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.downlink import Downlink, child
-from detmpi.methods.network import Message
+from detmpi.exchange.sampling import Sampler
+from detmpi.methods.network import Message, Sample
 from detmpi.operators.base import Explicit, Map
 from detmpi.problems.base import Problem
 from detmpi.randomness import Purpose, stream
@@ -25,6 +26,7 @@ from detmpi.store.layout import COMPRESS, GRADIENT, SERVER
 
 DRAWS_A_ROUND = 2**16
 _FLOAT64 = np.dtype(float)
+_NO_DRAW = Draw(0, 0)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ class TimedNetwork:
         self.is_server = self._exchange.is_server
         self._on_gradients, self._on_server = transforms.on_gradients, transforms.on_server
         counts = clients_per_rank(spec.clients, collectives.ranks)
-        self._everyone = Senders(counts, collectives.rank)
+        self._sampler = Sampler(spec, counts, collectives.rank, rows_per_client)
+        self._everyone, self.local_clients = self._sampler.everyone, problem.clients
+        self.samples = spec.participation < 1 or spec.batch is not None
         self._point_shape = (problem.dimension,)
         self._usual_shape = problem.clients, problem.dimension
         self._sketches: dict[tuple[str, int], Sketch] = {}
@@ -77,7 +81,7 @@ class TimedNetwork:
         self._sketch_stream = stream(spec.seed, Purpose.SKETCH, spec.repeat)
         self._coin_stream = stream(spec.seed, Purpose.COIN, spec.repeat)
         self._draws = self._coins = 0
-        self._all_rows, self.rows_read = int(rows_per_client.sum()), 0
+        self.rows_read = 0
         self.evaluated = self.from_start = False
         self.last_point: Floats | None = None
         self.last_gradients = np.empty(0)
@@ -85,6 +89,7 @@ class TimedNetwork:
     def begin_round(self, index: int) -> None:
         self._draws = self._coins = index * DRAWS_A_ROUND
         self.downlink.begin_round(self._draws)
+        self._sampler.begin_round(self._draws)
         self.from_start |= index == 0
         self.last_point = None
         self._enter(COMPRESS)
@@ -96,24 +101,29 @@ class TimedNetwork:
         exchange.client_bytes = self.rows_read = 0
         return tallies
 
-    def gradients(self, x: Floats) -> Floats:
+    def sample(self, same_clients: Sample | None = None) -> Sample:
+        return self._sampler.draw(same_clients)
+
+    def gradients(self, x: Floats, sample: Sample | None = None) -> Floats:
         self._enter(GRADIENT)
-        if x.shape == self._point_shape:
+        sample = sample or self._everyone
+        if sample is self._everyone and x.shape == self._point_shape:
             rows = self.last_gradients = self._problem.gradients(x)
             self.last_point = x
         else:
-            rows = self._problem.sampled_gradients(self._points(x), np.arange(len(x)), None)
+            points = self._points(x, len(sample.clients))
+            rows = self._problem.sampled_gradients(points, sample.clients, sample.rows)
             self.last_point = None
-        self.rows_read += self._all_rows
+        self.rows_read += sample.rows_read
         self.evaluated = True
         self._enter(COMPRESS)
         return rows if self._on_gradients is None else self._on_gradients(rows)
 
-    def _points(self, x: Floats) -> Floats:
-        if x.shape != self._usual_shape:
+    def _points(self, x: Floats, clients: int) -> Floats:
+        if x.shape not in (self._point_shape, each := (clients, *self._point_shape)):
             raise PluginError(
                 f"net.gradients takes a point of shape {self._point_shape} or one for each client, "
-                f"{self._usual_shape}, not the shape {x.shape}"
+                f"{each}, not the shape {x.shape}"
             )
         return np.ascontiguousarray(x, float)
 
@@ -125,35 +135,45 @@ class TimedNetwork:
         self._enter(COMPRESS)
         return values
 
-    def compress(self, rows: Floats, *, sketch: str | None = None) -> Message:
-        draw = Draw(child(self._sketch_stream, self._draws), self._everyone.first)
+    def compress(
+        self, rows: Floats, sample: Sample | None = None, *, sketch: str | None = None
+    ) -> Message:
+        # Draws go to the senders in their order, so they too are the same on any ranks.
+        draw = Draw(
+            child(self._sketch_stream, self._draws), (sample or self._everyone).senders.first
+        )
         self._draws += 1
-        if sketch is None and rows.shape == self._usual_shape:
-            return self._encoded(self._sketch, rows, draw, self._narrow)
-        return self._reshaped(sketch or self.options.sketch, rows, draw, self._narrow)
+        if sketch is None and sample is None and rows.shape == self._usual_shape:
+            return self._encoded(self._sketch, rows, draw, self._everyone, self._narrow)
+        return self._of_any_shape(sketch or self.options.sketch, rows, draw, sample, self._narrow)
 
-    def whole(self, rows: Floats, *, exact: bool = False) -> Message:
-        draw, narrow = Draw(0, self._everyone.first), self._narrow and not exact
-        if np.shape(rows) == self._usual_shape:
-            return self._encoded(self._whole, rows, draw, narrow)
-        return self._reshaped("none", np.asarray(rows), draw, narrow)
+    def whole(self, rows: Floats, sample: Sample | None = None, *, exact: bool = False) -> Message:
+        rows, narrow = np.asarray(rows), self._narrow and not exact
+        if sample is None and rows.shape == self._usual_shape:
+            return self._encoded(self._whole, rows, _NO_DRAW, self._everyone, narrow)
+        return self._of_any_shape("none", rows, _NO_DRAW, sample, narrow)
 
-    def _encoded(self, sketch: Sketch, rows: Floats, draw: Draw, narrow: bool) -> Message:
-        payload = sketch.encode(rows, draw)
+    def _encoded(
+        self, sketch: Sketch, rows: Floats, draw: Draw, sample: Sample, narrow: bool
+    ) -> Message:
+        # A rank without senders still needs the form of a message, to receive or to be counted.
+        payload = sketch.encode(rows if len(rows) else np.zeros((1, rows.shape[1])), draw)
         if narrow and payload.dtype is _FLOAT64:
             payload = payload.astype(self._wire)
-        return Message(sketch, payload, draw)
+        return Message(sketch, payload if len(rows) else payload[:0], draw, sample)
 
-    def _reshaped(self, name: str, rows: Floats, draw: Draw, narrow: bool) -> Message:
-        """A message whose part for a client is a number, or an array of any shape."""
-        count, length = self._everyone.own, prod(rows.shape[1:])
-        if rows.shape[:1] != (count,) or not length:
+    def _of_any_shape(
+        self, name: str, rows: Floats, draw: Draw, sample: Sample | None, narrow: bool
+    ) -> Message:
+        """A client's part may be a number, or an array of any shape."""
+        sample, length = sample or self._everyone, prod(rows.shape[1:])
+        if rows.shape[:1] != sample.clients.shape or not length:
             raise PluginError(
-                f"a message needs a row for each of this rank's {count} clients, not the shape "
-                f"{rows.shape}"
+                f"a message needs a row for each of this rank's {len(sample.clients)} senders, not "
+                f"the shape {rows.shape}"
             )
-        flat = np.ascontiguousarray(rows, float).reshape(count, length)
-        message = self._encoded(self._sketch_for(name, length), flat, draw, narrow)
+        flat = np.ascontiguousarray(rows, float).reshape(len(rows), length)
+        message = self._encoded(self._sketch_for(name, length), flat, draw, sample, narrow)
         message.shape = None if rows.ndim == 2 else rows.shape[1:]
         return message
 
@@ -168,15 +188,22 @@ class TimedNetwork:
         return self._sketches[name, length]
 
     def average(self, message: Message, *more: Message) -> Any:
-        if not more:
-            mean = self._exchange.up(message, self._everyone)
-            return mean if message.shape is None else mean.reshape(message.shape)[()]
-        messages = message, *more
-        means = self._exchange.up_together(messages, self._everyone)
-        return tuple(
+        senders, messages = message.sample.senders, (message, *more)
+        if not senders.total:
+            means = [np.zeros(sent.sketch.dimension) for sent in messages]
+        elif not more:
+            means = [self._exchange.up(message, senders)]
+        elif all(sent.sample.senders is senders for sent in more):
+            means = self._exchange.up_together(messages, senders)
+        else:
+            raise PluginError("messages that travel together must have the same senders")
+        if not more and message.shape is None:
+            return means[0]
+        shaped = tuple(
             mean if sent.shape is None else mean.reshape(sent.shape)[()]
             for sent, mean in zip(messages, means, strict=True)
         )
+        return shaped if more else shaped[0]
 
     def direction(self, g: Floats) -> Floats:
         self._enter(SERVER)

@@ -6,7 +6,7 @@ from math import floor, log10
 from detmpi import native
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
-from detmpi.methods.rule import Guarantee, extensions
+from detmpi.methods.rule import Guarantee
 from detmpi.options import flag
 from detmpi.spec import RunSpec
 
@@ -60,9 +60,7 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
     for way, sketch in zip(ways, (up, down), strict=True):
         if not sketch.proven:
             yield f"{way} states no omega, so no proven step exists with it{_TUNE}"
-    uncovered = extensions(spec) - {*spec.step_rule.covers} | (
-        set() if down.unbiased else {"downlink"}
-    )
+    uncovered = job.steps(spec).of(spec).uncovered
     if uncovered and spec.step_rule.guarantee is not Guarantee.NONE:
         options = " and ".join(f"{flag(option)} {spec[option]}" for option in sorted(uncovered))
         yield f"{method.name} has no proven step with {options}{_TUNE}"

@@ -12,6 +12,7 @@ from detmpi.errors import InputError
 from detmpi.exchange import EXCHANGES
 from detmpi.methods.rule import extensions
 from detmpi.options import Values, flag
+from detmpi.problems.base import Problem
 from detmpi.problems.catalogue import declaration
 from detmpi.sketches import catalogue
 from detmpi.spec import OF_OBJECTIVE, PER_RUN, Entry, RunSpec, entries
@@ -64,21 +65,24 @@ class Plan:
         rest = {"method": [entry.recipe.name], "parameters": [parameters]}
         return axes | rest | {"repeat": range(config.repeats)}
 
-    def runs(self, layers: tuple[int, ...]) -> dict[str, RunSpec]:
-        """By name, those on one objective together."""
-        named = [pair for entry, axes in self._entries for pair in self._of(entry, axes, layers)]
+    def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:
+        """By name, those on one objective together. `rows` are those of all clients."""
+        self._problem, self._rows = problem, rows
+        named = [pair for entry, axes in self._entries for pair in self._of(entry, axes)]
         position = {setting: index for index, setting in enumerate(self.settings)}
         return dict(sorted(named, key=lambda pair: position[pair[1].setting]))
 
-    def _of(
-        self, entry: Entry, axes: Axes, layers: tuple[int, ...]
-    ) -> Iterator[tuple[str, RunSpec]]:
+    def _of(self, entry: Entry, axes: Axes) -> Iterator[tuple[str, RunSpec]]:
         """A name holds the entry, and each swept option that makes a difference to it."""
         given = (RunSpec(values, entry.recipe) for values in _combinations(axes))
-        specs = dict.fromkeys(self._settled(spec, layers) for spec in given)
+        specs = dict.fromkeys(self._settled(spec) for spec in given)
         for name, value in entry.options.items():
             if name != "rule" and all(spec[name] != value for spec in specs):
                 raise InputError(f"--method {entry.text}: this run has no use for {flag(name)}")
+        for name in entry.parameters:
+            if not any(name in spec.parameters for spec in specs):
+                needs = flag(entry.recipe.parameters[name].needs)
+                raise InputError(f"--method {entry.text}: {name} has no use without {needs}")
         swept = [
             name
             for name, values in axes.items()
@@ -88,9 +92,9 @@ class Plan:
             parts = [f"{flag(name)[2:]}={spec[name]}" for name in swept if spec[name] is not None]
             yield re.sub("[/ ]", "-", ",".join([entry.text, *parts])), spec
 
-    def _settled(self, spec: RunSpec, layers: tuple[int, ...]) -> RunSpec:
+    def _settled(self, spec: RunSpec) -> RunSpec:
         """Fill in defaults, refuse what cannot work, and fix what the method ignores."""
-        method, dimension = spec.recipe, sum(layers)
+        method, dimension, layers = spec.recipe, self._problem.dimension, self._problem.layers
         tau = spec.tau or math.ceil(dimension / 10)
         if tau > dimension:
             raise InputError(f"--tau {tau} exceeds the dimension, {dimension}")
@@ -105,13 +109,15 @@ class Plan:
                 f"{spec.method} needs an unbiased compressor, and {sketch} is biased: its error "
                 "would not average out. Use --method ef21, which feeds the error back"
             )
+        self._check_sampling(spec, sketch, up)
         spec = spec.replace(downlink=self._downlink(spec, dimension, tau))
         whiten = spec.whiten and "whitened" in method.rules
         rule = "sharp" if whiten else _rule(spec)
         shape = spec.shape if method.matrix_step else "identity"
         own_p = method.own("p")  # a method that has one keeps it, unless --p is given
-        p = spec.p or (min(up.share, 1) if own_p is None else None)
+        p = spec.p or (self._usual_p(spec, up) if own_p is None else None)
         return spec.replace(
+            parameters=_applicable(spec),
             shape=shape,
             rule=rule,
             whiten=whiten,
@@ -121,6 +127,27 @@ class Plan:
             eps2=spec.eps2 if method.rules[rule].needs_horizon else None,
             layer_multipliers=spec.layer_multipliers if shape == "layerwise" else None,
         )
+
+    def _usual_p(self, spec: RunSpec, up: Compression) -> float:
+        """Uncompressed rounds then cost about as much as all others, in bytes or in rows."""
+        in_rows = spec.batch / (self._rows / spec.clients + spec.batch) if spec.batch else 1
+        return spec.participation * min(up.share, in_rows)
+
+    def _check_sampling(self, spec: RunSpec, sketch: str, up: Compression) -> None:
+        asked = sorted(extensions(spec) & {"participation", "batch"})
+        if asked and not spec.recipe.declares.samples:
+            raise InputError(
+                f"{spec.method} needs every client and all rows in each round, so it cannot take "
+                f"{flag(asked[0])}. Give that to other methods alone, as in "
+                f"--method NAME,{asked[0]}={spec[asked[0]]}"
+            )
+        if "participation" in asked and not up.independent:
+            raise InputError(
+                f"--sketch {sketch} shares the coordinates out among all clients, so it cannot go "
+                "with --participation"
+            )
+        if "batch" in asked and not self._problem.takes_batches:
+            raise InputError("--batch needs a problem that gives the gradient of chosen rows")
 
     def _downlink(self, spec: RunSpec, dimension: int, tau: int) -> str:
         if spec.downlink != "none" and EXCHANGES[spec.exchange].every_rank_serves:
@@ -136,6 +163,12 @@ class Plan:
                 "has one sender"
             )
         return spec.downlink
+
+
+def _applicable(spec: RunSpec) -> Values:
+    """The parameters that have a meaning in this run."""
+    needs = {name: parameter.needs for name, parameter in spec.recipe.parameters.items()}
+    return Values({n: v for n, v in spec.parameters.items() if not needs[n] or spec.get(needs[n])})
 
 
 def _rule(spec: RunSpec) -> str:

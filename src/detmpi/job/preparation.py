@@ -39,7 +39,9 @@ class Preparation:
             limits.check_state(-(-counts[-1] // group.size), problem.dimension, memory)
             self.specs = {
                 name: spec.replace(smoothness=model_of_l(spec.smoothness))
-                for name, spec in self.plan.runs(problem.layers).items()
+                for name, spec in self.plan.runs(
+                    problem, int(self.first.rows_per_client.sum())
+                ).items()
             }
             for spec in self.specs.values():
                 limits.check_messages(spec, problem.dimension)

@@ -30,6 +30,7 @@ class Step:
     constants: dict[str, float]
     over_proven: float  # γ over the largest γ that a theorem allows; NaN if none does
     bounded: bool  # whether that theorem is the bound on G
+    uncovered: frozenset[str]  # the options that cost the rule its guarantee
     held_as: int | None  # where every rank keeps W, if the run needs it there
     accounts: frozenset[int]  # in the ledger of curvature/
     client_bytes: float
@@ -113,8 +114,11 @@ class Steps:
             raise type(error)(f"{spec.method}: {error}") from None
         if not down.unbiased and spec.recipe.declares.smoothness:
             rate = Rate(rate.gamma * (1 - down.omega), **rate.constants)  # for the error's delay
-        stated = case.sketch.proven and down.proven and down.unbiased and not curvature.estimated
-        if guarantee is Guarantee.NONE or not (stated and extensions(spec) <= set(rule.covers)):
+        provable = {"downlink": down.unbiased, "batch": self._survey.problem.bounds_rows}
+        covered = {name for name in rule.covers if provable.get(name, True)}
+        uncovered = frozenset(extensions(spec) - covered)
+        stated = case.sketch.proven and down.proven and not curvature.estimated
+        if guarantee is Guarantee.NONE or uncovered or not stated:
             proven, guarantee = nan, Guarantee.NONE
         self._shapes[key], accounts = shape, ledger.needs(key)
         return Step(
@@ -122,6 +126,7 @@ class Steps:
             rate.constants,
             rate.gamma / proven,
             guarantee is Guarantee.BOUND,
+            uncovered,
             held_as,
             accounts,
             ledger.client_bytes(accounts),

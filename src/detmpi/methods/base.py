@@ -22,8 +22,11 @@ Owner = Literal["server", "shared", "client"]
 class Parameter:
     """A setting of a method, of the default's type: `beta = Parameter(0.9, low=0, high=1)`."""
 
-    def __init__(self, default: float | str, *, low: float = -inf, high: float = inf) -> None:
-        self.default, self.low, self.high = default, low, high
+    def __init__(
+        self, default: float | str, *, low: float = -inf, high: float = inf, needs: str = ""
+    ) -> None:
+        """It has a meaning only where the option that it `needs` is given."""
+        self.default, self.low, self.high, self.needs = default, low, high, needs
         bounds = [f"at least {low:g}"] * (low > -inf) + [f"at most {high:g}"] * (high < inf)
         within = (lambda value: low <= value <= high), " and ".join(bounds)
         kind = next((kind for kind in (bool, int, str) if isinstance(default, kind)), float)
@@ -58,6 +61,7 @@ class Declaration:
 
     compressed: bool = True  # it calls net.compress, so --sketch and --tau apply
     smoothness: bool = True  # its γ needs L. If not, γ is the multiplier and costs no set-up
+    samples: bool = False  # it calls net.sample, so --participation and --batch apply
     defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the options' own
     tries_points: bool = False  # it takes bad moves back, so a high loss is no divergence
     # For built-in methods:

@@ -24,6 +24,7 @@ _FAMILIES = (
     "diana",
     "ef21",
     "nesterov",
+    "local",
 )
 
 

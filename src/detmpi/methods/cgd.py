@@ -8,17 +8,22 @@ from detmpi.methods.rule import Case, Guarantee, Rate, rule
 from detmpi.operators import sandwich
 
 
-class Cgd(Method, tosses_coin=False):
+class Cgd(Method, samples=True, tosses_coin=False):
     """x ← x − D · mean S_i ∇f_i(x)."""
 
     h_i = State("client")
 
     def start(self, net: Network) -> None:
-        self.h_i = net.gradients(self.x)
+        self.h_i = None if net.samples else net.gradients(self.x)
 
     def round(self, net: Network) -> None:
-        self.x = net.step(self.x, net.average(net.compress(self.h_i)))
-        self.h_i = net.gradients(self.x)
+        if net.samples:
+            some = net.sample()
+            m_i = net.compress(net.gradients(self.x, some), some)
+            self.x = net.step(self.x, some.weight * net.average(m_i))
+        else:
+            self.x = net.step(self.x, net.average(net.compress(self.h_i)))
+            self.h_i = net.gradients(self.x)
 
 
 @rule(Guarantee.BOUND, covers=("downlink",))
@@ -47,14 +52,14 @@ def dcgd(c: Case) -> Rate:
 def det_cgd(c: Case) -> Rate:
     """φ = max top(L_i^½ B L_i^½) with B = V(WLW) (Theorem I.1)."""
     noise = c.variance(sandwich(c.w, c.curvature.mean()))
-    return _without_variance_reduction(c, c.curvature.tops(noise).max())
+    return _without_variance_reduction(c, c.tops(noise).max())
 
 
 @rule(Guarantee.OTHER, needs_horizon=True)
 def det_cgd2(c: Case) -> Rate:
     """As `det_cgd`, with B = W·V(L)·W, since the sketch comes after D."""
     noise = sandwich(c.w, c.variance(c.curvature.mean()))
-    return _without_variance_reduction(c, c.curvature.tops(noise).max())
+    return _without_variance_reduction(c, c.tops(noise).max())
 
 
 class Gd(Cgd, name="gd", rules={"theorem": descent}, compressed=False):

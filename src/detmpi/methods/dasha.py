@@ -9,7 +9,7 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.curvature.base import root
-from detmpi.methods.base import Method, State
+from detmpi.methods.base import Method, Parameter, State
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
 
@@ -21,13 +21,14 @@ def first_message(net: Network, gradient_i: Floats) -> tuple[Floats, Floats]:
     return arrived_i, net.average(m_i)
 
 
-class DashaRecursion(Method, tosses_coin=False):
+class DashaRecursion(Method, samples=True, tosses_coin=False):
     """x⁺ = x − Dg; m_i = S_i(h_i⁺ − h_i − a(g_i − h_i)); g_i ← g_i + m_i; g ← g + mean m_i.
 
     h_i is client i's gradient, and g_i what the server believes it to be.
     """
 
     momentum: float
+    b = Parameter(0.1, low=0, high=1, needs="batch")
     g = State("server")
     g_i = State("client")
     h_i = State("client")
@@ -37,12 +38,32 @@ class DashaRecursion(Method, tosses_coin=False):
         self.g_i, self.g = first_message(net, self.h_i)
 
     def round(self, net: Network) -> None:
-        self.x = net.step(self.x, self.g)
+        before, self.x = self.x, net.step(self.x, self.g)
+        if net.samples:
+            self._sampled_update(net, before)
+            return
         h_i = net.gradients(self.x)
         m_i = net.compress(h_i - self.h_i - self.momentum * (self.g_i - self.h_i))
         m_i.add_to(self.g_i)
         self.h_i = h_i
         self.g += net.average(m_i)
+
+    def _sampled_update(self, net: Network, before: Floats) -> None:
+        """The participants' messages count 1/q times.
+
+        On a minibatch this is DASHA-MVR, whose h_i is an estimate with a momentum b of its own:
+        h_i⁺ = ∇̂f_i(x⁺) + (1 − b)(h_i − ∇̂f_i(x)).
+        """
+        some = net.sample()
+        h_i = net.gradients(before, some)  # an absent client has not seen that point
+        change_i = net.gradients(self.x, some) - h_i
+        if some.rows is not None:
+            change_i -= self.b * (self.h_i[some.clients] - h_i)
+            h_i = self.h_i[some.clients]
+            self.h_i[some.clients] += change_i / some.chance
+        m_i = net.compress(change_i - self.momentum * (self.g_i[some.clients] - h_i), some)
+        m_i.add_to(self.g_i, 1 / some.chance)
+        self.g += some.weight * net.average(m_i)
 
 
 def _scalar(c: Case, ell_hat: float) -> Rate:
@@ -83,7 +104,7 @@ def matrix_printed(c: Case) -> Rate:
     return Rate(root(noise, c.printed_reach), momentum=momentum)
 
 
-@rule(Guarantee.BOUND, covers=("downlink",))
+@rule(Guarantee.BOUND, covers=("downlink", "participation"))
 def sharp(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γ·2(2ω + 1)/n·mean top(L_i^½ Q L_i^½)·L_i and a = 1/(2ω + 1).
 
@@ -93,11 +114,12 @@ def sharp(c: Case) -> Rate:
     return Rate(c.scale_mix(2 * weight / c.n, c.diagonal_variance()), momentum=1 / weight)
 
 
-@rule(Guarantee.BOUND, covers=("downlink",))
+@rule(Guarantee.BOUND, covers=("downlink", "participation"))
 def whitened(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γ·2ω(2ω + 1)/n·mean top(WL_i)·L_i: `sharp` in coordinates in which W is I."""
     weight = 2 * c.omega + 1
-    return Rate(c.scale_whitened(2 * weight / c.n * c.omega), momentum=1 / weight)
+    gamma = c.scale(c.whitened_tops(2 * weight / c.n * c.omega), whitened=True)
+    return Rate(gamma, momentum=1 / weight)
 
 
 class Dasha(

@@ -24,7 +24,13 @@ def sharp(c: Case) -> Rate:
     return Rate(root(noise * c.reach, c.reach), momentum=1 / (1 + c.omega))
 
 
-class Diana(Method, name="diana", rules={"theorem": theorem, "sharp": sharp}, tosses_coin=False):
+class Diana(
+    Method,
+    name="diana",
+    rules={"theorem": theorem, "sharp": sharp},
+    samples=True,
+    tosses_coin=False,
+):
     """m_i = C_i(∇f_i(x) − h_i); x ← x − γ(h + mean m_i); h_i ← h_i + a·m_i; h ← h + a·mean m_i."""
 
     momentum: float
@@ -37,9 +43,13 @@ class Diana(Method, name="diana", rules={"theorem": theorem, "sharp": sharp}, to
         self.h_i, self.h = first_message(net, self.gradient_i)
 
     def round(self, net: Network) -> None:
-        m_i = net.compress(self.gradient_i - self.h_i)
-        m_i.add_to(self.h_i, self.momentum)
-        m = net.average(m_i)
+        some = net.sample()
+        if net.samples:
+            m_i = net.compress(net.gradients(self.x, some) - self.h_i[some.clients], some)
+        else:
+            m_i = net.compress(self.gradient_i - self.h_i)
+        m_i.add_to(self.h_i, self.momentum / some.chance)
+        m = some.weight * net.average(m_i)
         self.x = net.step(self.x, self.h + m)
         self.h += self.momentum * m
-        self.gradient_i = net.gradients(self.x)
+        self.gradient_i = None if net.samples else net.gradients(self.x)

@@ -10,10 +10,11 @@ from detmpi.curvature.base import root
 from detmpi.methods.base import Method, State
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.sums import weighted_sum
 from detmpi.operators import Operator, sandwich
 
 
-class MarinaRecursion(Method):
+class MarinaRecursion(Method, samples=True):
     """x⁺ = x − Dg. With probability p, g ← ∇f(x⁺); else g ← g + mean S_i(∇f_i(x⁺) − ∇f_i(x))."""
 
     g = State("server")
@@ -24,13 +25,19 @@ class MarinaRecursion(Method):
         self.g = net.average(net.whole(self.h_i))
 
     def round(self, net: Network) -> None:
-        self.x = net.step(self.x, self.g)
-        h_i = net.gradients(self.x)
+        before, self.x = self.x, net.step(self.x, self.g)
         if net.coin(self.p):
-            self.g = net.average(net.whole(h_i))
+            self.h_i = net.gradients(self.x)
+            self.g = net.average(net.whole(self.h_i))
+        elif net.samples:
+            # Both gradients are of the same clients and rows, so their difference is small.
+            some = net.sample()
+            change_i = net.gradients(self.x, some) - net.gradients(before, some)
+            self.g += some.weight * net.average(net.compress(change_i, some))
         else:
+            h_i = net.gradients(self.x)
             self.g += net.average(net.compress(h_i - self.h_i))
-        self.h_i = h_i
+            self.h_i = h_i
 
 
 def _alpha(c: Case) -> float:
@@ -67,19 +74,25 @@ def matrix_printed(c: Case) -> Rate:
     return _matrix(c, c.variance(c.w), c.printed_reach)
 
 
-@rule(Guarantee.BOUND, covers=("downlink",))
+@rule(Guarantee.BOUND, covers=("downlink", "participation", "batch"))
 def sharp(c: Case) -> Rate:
-    """W⁻¹/γ ⪰ L + γα·mean top(L_i^½ V(W) L_i^½)·L_i.
+    """W⁻¹/γ ⪰ L + γα·mean (top(L_i^½ V(W) L_i^½) + ρ_i/B)·L_i.
 
     Theorem 4.1's proof, with this eigenvalue kept whole where the paper splits it into a product.
+    The term of a minibatch has ρ_i = c·max aᵀ(W + V(W))a over client i's rows a.
     """
-    return Rate(c.scale_mix(_alpha(c), c.variance(c.w)))
+    if _alpha(c) == 0:
+        return Rate(c.reach)
+    noise = c.variance(c.w)
+    of_batch = c.batch_noise(weighted_sum((1, c.w), (1, noise))) if c.options.batch else 0
+    return Rate(c.scale(_alpha(c) * (c.tops(noise) + of_batch)))
 
 
-@rule(Guarantee.BOUND, covers=("downlink",))
+@rule(Guarantee.BOUND, covers=("downlink", "participation", "batch"))
 def whitened(c: Case) -> Rate:
-    """W⁻¹/γ ⪰ L + γαω·mean top(WL_i)·L_i: `sharp` in the coordinates in which W is I."""
-    return Rate(c.scale_whitened(_alpha(c) * c.omega))
+    """W⁻¹/γ ⪰ L + γα·mean (ω·top(WL_i) + ρ_i/B)·L_i: `sharp` in coordinates in which W is I."""
+    of_batch = _alpha(c) * (1 + c.omega) * c.batch_noise(c.w)
+    return Rate(c.scale(c.whitened_tops(_alpha(c) * c.omega) + of_batch, whitened=True))
 
 
 def _swapped_noise(c: Case) -> Operator:
@@ -93,7 +106,7 @@ def swapped(c: Case) -> Rate:
     return _matrix(c, _swapped_noise(c), c.reach)
 
 
-@rule(Guarantee.BOUND, covers=("downlink",))
+@rule(Guarantee.BOUND, covers=("downlink", "participation"))
 def swapped_sharp(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γα·mean top(L_i^½ U L_i^½)·L_i: Theorem J.1's proof, sharpened as in `sharp`."""
     return Rate(c.scale_mix(_alpha(c), _swapped_noise(c)))

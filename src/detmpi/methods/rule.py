@@ -12,12 +12,13 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.curvature.base import Curvature, Shape
-from detmpi.operators import Explicit, Operator
+from detmpi.methods.sums import each_client, weighted_sum
+from detmpi.operators import Diagonal, Explicit, Operator, top_of_product
 from detmpi.options import Values
 from detmpi.sketches.base import Sketch
 
 # The options that add noise of their own to a method, and the value at which each is off.
-EXTENSIONS = {"downlink": "none"}
+EXTENSIONS = {"downlink": "none", "participation": 1, "batch": None}
 
 
 class Rate:
@@ -70,23 +71,51 @@ class Case:
     def w(self) -> Explicit:
         return self.shape.w
 
+    # A client that takes part with probability q, and scales its message by 1/q, is one more
+    # unbiased compressor. The next three are those of both together.
+
     @property
     def omega(self) -> float:
         """ω, with E‖S(v) − v‖² ≤ ω‖v‖²."""
-        return self.sketch.omega
+        q = self.options.participation
+        return self.sketch.omega / q + (1 / q - 1)
 
     def variance(self, norm: Operator) -> Operator:
         """V(A), with E‖S(v) − v‖²_A ≤ ‖v‖²_V(A)."""
-        return self.sketch.variance(norm)
+        q = self.options.participation
+        return weighted_sum((1 / q, self.sketch.variance(norm)), (1 / q - 1, norm))
 
     def diagonal_variance(self) -> Operator:
         """Q, a diagonal matrix above V(W) with V(Q) ⪯ ωQ."""
-        return self.sketch.diagonal_variance(self.w)
+        q, own = self.options.participation, self.sketch.diagonal_variance(self.w)
+        return own if q == 1 else weighted_sum((1 / q, own), (1 / q - 1, self._diagonal_above_w()))
+
+    def _diagonal_above_w(self) -> Operator:
+        """A multiple of diag W if its variance is within ω times itself, or else one of I."""
+        diagonal = Diagonal(self.w.diagonal(), self.w.dimension)
+        noise = self.sketch.variance(diagonal).diagonal()
+        if np.any(noise > self.sketch.omega * diagonal.entries * (1 + 1e-12)):
+            diagonal = self.curvature.identity
+        return diagonal.scaled(top_of_product(diagonal.inverse(), self.w, self._tolerance))
+
+    @property
+    def _tolerance(self) -> float:
+        return 0.0 if self.curvature.model_is_exact else self.curvature.tolerance
+
+    def tops(self, norm: Operator) -> Floats:
+        """top(L_i^½ A L_i^½) of each client."""
+        return each_client(self.curvature.tops, norm)
+
+    def batch_noise(self, norm: Operator) -> Floats | float:
+        """ρ_i/B: a batch's change of gradient strays by at most that times ‖δ‖²_L_i."""
+        if self.options.batch is None or not self.curvature.survey.problem.bounds_rows:
+            return 0.0
+        return each_client(self.curvature.row_tops, norm) / self.options.batch
 
     @cached_property
     def reach(self) -> float:
         """1/top(W^½ L W^½): the step of gradient descent. It is 1/ℓ for W = I."""
-        return self._scale(np.zeros(self.n))
+        return self.scale(np.zeros(self.n))
 
     @property
     def printed_reach(self) -> float:
@@ -101,14 +130,13 @@ class Case:
         """The largest γ with W⁻¹/γ ⪰ L + γ·factor·mean top(L_i^½ A L_i^½)·L_i."""
         if factor == 0:
             return self.reach
-        return self._scale(factor * self.curvature.tops(norm))
+        return self.scale(factor * self.tops(norm))
 
-    def scale_whitened(self, factor: float) -> float:
-        """`scale_mix` with A = I on the whitened L_i, whose top eigenvalues are those of WL_i."""
-        tops = self.curvature.shape_tops(self.shape) if factor else np.zeros(self.n)
-        return self._scale(factor * tops, whitened=True)
+    def whitened_tops(self, factor: float) -> Floats:
+        """factor·top(WL_i): `tops` of I in the coordinates in which W is I."""
+        return factor * self.curvature.shape_tops(self.shape) if factor else np.zeros(self.n)
 
-    def _scale(self, weights: Floats, whitened: bool = False) -> float:
+    def scale(self, weights: Floats, whitened: bool = False) -> float:
         """The largest γ with W⁻¹/γ ⪰ L + γM, where M = mean w_i L_i.
 
         The proofs use a step δ only through its mean and E‖δ‖²_A. So for a compressed step, with

@@ -1,0 +1,53 @@
+"""Who takes part in a round, and which of their rows they read. Every rank draws alike."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from detmpi.arrays import Array
+from detmpi.comm.rounds import Senders
+from detmpi.exchange.downlink import child
+from detmpi.methods.network import Sample
+from detmpi.randomness import Purpose, stream, uniforms, words
+
+
+class Sampler:
+    def __init__(self, spec: Any, counts: Array, rank: int, rows_per_client: Array) -> None:
+        """`counts` are the clients of each rank."""
+        self._chance, self._batch, self._rank = spec.participation, spec.batch, rank
+        self._starts, self._rows = np.cumsum(counts) - counts, rows_per_client
+        self._own = slice(self._starts[rank], self._starts[rank] + counts[rank])
+        self._stream = stream(spec.seed, Purpose.SAMPLE, spec.repeat)
+        self._draws = 0
+        everyone = np.arange(counts[rank]), Senders(counts, rank)
+        self.everyone = Sample(*everyone, 1.0, 1.0, None, int(rows_per_client.sum()))
+
+    def begin_round(self, first_draw: int) -> None:
+        self._draws = first_draw
+
+    def _key(self) -> int:
+        self._draws += 1
+        return child(self._stream, self._draws - 1)
+
+    def draw(self, same_clients: Sample | None) -> Sample:
+        cohort = same_clients or (self.everyone if self._chance == 1 else self._cohort())
+        if self._batch is None:
+            return cohort
+        keys = words(self._key(), self._own.stop - self._own.start, self._own.start)[cohort.clients]
+        sizes = self._rows[self._own][cohort.clients, None]
+        rows = (uniforms(keys, self._batch) * sizes).astype(np.intp)
+        return cohort._replace(rows=rows, rows_read=self._batch * cohort.senders.total)
+
+    def _cohort(self) -> Sample:
+        present = uniforms(self._key(), len(self._rows)) < self._chance
+        senders = Senders(np.add.reduceat(present, self._starts, dtype=np.int64), self._rank)
+        return Sample(
+            np.flatnonzero(present[self._own]),
+            senders,
+            senders.total / len(present),
+            self._chance,
+            None,
+            int(self._rows @ present),
+        )

@@ -1,0 +1,72 @@
+"""Methods whose clients take several steps of their own between two messages."""
+
+import numpy as np
+
+from detmpi.arrays import Floats
+from detmpi.methods.base import Method, Parameter, State
+from detmpi.methods.network import Network, Sample
+from detmpi.methods.rule import Case, Guarantee, Rate, rule
+
+
+@rule(Guarantee.NONE)
+def local_step(c: Case) -> Rate:
+    """η = 1/max ℓ_i, with which each client descends on its own f_i. Nothing is proven for f."""
+    return Rate(1 / c.curvature.ells().max())
+
+
+class FedAvg(
+    Method,
+    name="fedavg",
+    rules={"theorem": local_step},
+    defaults={"sketch": "none"},
+    samples=True,
+    tosses_coin=False,
+):
+    """Each participant takes H steps from x to y_i; x ← x + mean C(y_i − x).
+
+    McMahan et al., arXiv 1602.05629. Where clients differ, it comes to rest away from a minimum.
+    """
+
+    local = Parameter(5, low=1, high=10_000)  # H
+
+    def start(self, net: Network) -> None:
+        pass
+
+    def round(self, net: Network) -> None:
+        present = net.sample()
+        moved_i = self._local_steps(net, present, 0.0)
+        self.x = net.move(self.x, net.average(net.compress(moved_i, present)))
+
+    def _local_steps(self, net: Network, present: Sample, correction_i: Floats | float) -> Floats:
+        """y_i − x after H steps along ∇f_i plus the correction, each on a batch of its own."""
+        y_i = np.tile(self.x, (len(present.clients), 1))
+        for step in range(self.local):
+            batch = net.sample(present) if step else present
+            y_i -= net.gamma * (net.gradients(y_i, batch) + correction_i)
+        return y_i - self.x
+
+
+class Scaffold(FedAvg, name="scaffold"):
+    """FedAvg along ∇f_i − c_i + c; then c_i ← c_i − c + (x − y_i)/(Hη), and c stays their mean.
+
+    Karimireddy et al., arXiv 1910.06378. c_i learns client i's gradient, so that the correction
+    takes out its drift. Two vectors go each way.
+    """
+
+    c = State("shared")
+    mean_c_i = State("server")  # c before the wire rounds it
+    c_i = State("client")
+
+    def start(self, net: Network) -> None:
+        self.c, self.mean_c_i = np.zeros((2, len(self.x)))
+        self.c_i = np.zeros((net.local_clients, len(self.x)))
+
+    def round(self, net: Network) -> None:
+        present = net.sample()
+        moved_i = self._local_steps(net, present, self.c - self.c_i[present.clients])
+        m_i = net.compress(-moved_i / (self.local * net.gamma) - self.c, present)
+        move, m = net.average(net.compress(moved_i, present), m_i)
+        shrink = 1 / (1 + self.omega)  # as in DIANA, so that the compressor's error dies out
+        m_i.add_to(self.c_i, shrink)
+        self.mean_c_i += shrink * present.share * m
+        self.x, self.c = net.move(self.x, move), net.broadcast(self.mean_c_i)
