@@ -54,7 +54,18 @@ def test_describe_gives_the_condition_number(small, capsys, monkeypatch, limit):
     )
 
 
-def test_prepare_overwrites_nothing(small, capsys):
-    for force, cause in ([], "exists"), (["--force"], "the data file itself"):
-        assert main(["data", "prepare", str(small[0]), "--out", str(small[0]), *force]) == 2
-        assert cause in capsys.readouterr().err
+def test_prepare_overwrites_no_input_and_writes_through_a_link(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DETMPI_DATA", str(tmp_path))
+    (tmp_path / "rows").write_text("1 1:1\n0 2:1\n")
+    (tmp_path / "other").write_text("")
+    (tmp_path / "link").symlink_to(tmp_path / "other")
+
+    def prepare(out, *force):
+        status = main(["data", "prepare", "rows", "--out", str(tmp_path / out), *force])
+        return status, capsys.readouterr().err
+
+    for arguments, cause in (["link"], "exists"), (["rows", "--force"], "is an input"):
+        status, message = prepare(*arguments)
+        assert status == 2 and cause in message
+    assert prepare("link", "--force") == (0, "")
+    assert (tmp_path / "other").read_bytes().startswith(b"detmpi data")

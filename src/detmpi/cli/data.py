@@ -1,23 +1,20 @@
 """`detmpi data`."""
 
 import argparse
-from dataclasses import fields
+import sys
 from pathlib import Path
 from typing import Any
 
 from detmpi.cli.options import add_options
 from detmpi.cli.parser import Parser
 from detmpi.config import OPTIONS, Config
-from detmpi.data import known, prepared, synthetic
+from detmpi.data import known, reading, synthetic
 from detmpi.data.describe import describe
 from detmpi.data.load import read_with_test
-from detmpi.data.reading import Reading
-from detmpi.data.rows import RowsInMemory
 from detmpi.errors import InputError
 from detmpi.formatting import table
 from detmpi.problems.catalogue import DEFAULT_REG
-
-_READING = [entry.name for entry in fields(Reading)]
+from detmpi.tools.prepare import write_prepared
 
 
 def main(arguments: list[str]) -> int:
@@ -34,14 +31,14 @@ def main(arguments: list[str]) -> int:
 
     show = actions.add_parser("describe", help="shape, sparsity, classes and conditioning")
     show.add_argument("data", metavar="NAME|PATH")
-    add_options(show, (*_READING, "scale", "reg"))
+    add_options(show, (*reading.OPTIONS, "scale", "reg"))
     show.set_defaults(act=_describe)
 
     prepare = actions.add_parser("prepare", help="make a binary copy that ranks read in parallel")
     prepare.add_argument("data", metavar="NAME|PATH")
     prepare.add_argument("--out", metavar="FILE", help="default: the name, ending in .detmpi")
     prepare.add_argument("--force", action="store_true", help="overwrite an existing file")
-    add_options(prepare, _READING)
+    add_options(prepare, reading.OPTIONS)
     prepare.set_defaults(act=_prepare)
 
     chosen = parser.parse_args(arguments)
@@ -72,24 +69,15 @@ def _describe(chosen: argparse.Namespace) -> None:
     config = _config(chosen)
     if len(config.reg or ()) > 1:
         raise InputError("describe takes one --reg")
-    source = read_with_test(config.data, None, Reading.of(config))
+    source = read_with_test(config.data, None, reading.Reading.of(config))
     for name, fact in describe(source, config.scale, (config.reg or [DEFAULT_REG])[0]).items():
         print(f"{name + ':':23}" + fact.replace("\n", "\n" + " " * 23))
 
 
 def _prepare(chosen: argparse.Namespace) -> None:
-    config = _config(chosen)
-    out = Path(config.out or f"{Path(config.data).name}.detmpi")
-    if out.exists() and not config.force:
-        raise InputError(f"{out} exists; choose another --out, or pass --force")
-    source = read_with_test(config.data, None, Reading.of(config))
-    if not isinstance(source.rows, RowsInMemory):
-        raise InputError(f"{source.path} is in a binary form already")
-    if out.exists() and source.path.exists() and out.samefile(source.path):
-        raise InputError(f"--out {out} is the data file itself")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        prepared.write(out, source.rows, source.width, source.name, source.sha256)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from None
-    print(out)
+    chosen.out = chosen.out or f"{Path(chosen.data).name}.detmpi"
+    source, path = write_prepared(_config(chosen))
+    for kind, remarks in ("note", source.notes), ("warning", source.warnings):
+        for remark in remarks:
+            print(f"detmpi: {kind}: {remark}", file=sys.stderr)
+    print(path)

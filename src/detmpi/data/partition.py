@@ -92,8 +92,8 @@ def _skewed(labels: Array, clients: int, alpha: float, key: int, version: int) -
             f"{len(classes):,}"
         )
     shares = np.array([_shares(child(key, c), clients, alpha) for c in range(len(classes))])
-    ends: Floats = class_sizes[:, None] * np.cumsum(shares, axis=1)  # of each client in each class
-    counts = np.diff(np.rint(ends), prepend=0).astype(np.int64)
+    ends: Array = class_sizes[:, None] * np.cumsum(shares, axis=1)  # of each client in each class
+    counts: Array = np.diff(np.rint(ends), prepend=0).astype(np.int64)
     if version > 1 and _is_biased(counts, class_sizes[:, None] * shares):
         # A random offset for each class makes every count right on average.
         ends += uniforms(child(key, MOST_SKEWED_CLASSES), len(classes))[:, None]

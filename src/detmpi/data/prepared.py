@@ -4,10 +4,11 @@ docs/data.md has the layout.
 """
 
 import json
-import secrets
+import zlib
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,19 +17,23 @@ from detmpi.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.rows import Rows, RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE
+from detmpi.data.tables.layout import Layout
 
 MAGIC = b"detmpi data\0"
-VERSION = 1
+VERSION = 2  # 1 had no checksums
 _TYPES = {"pointers": "<i8", "peaks": "<f8", "values": "<f8", "indices": "<i4", "codes": "<i4"}
+_BLOCK = 2**11  # entries of an array that share a checksum; part of the format
 _WINDOW = 2**13  # rows or entries of the file that are read at a time
 
 
 def is_prepared(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
+        start = file.read(len(MAGIC) + 4)
+    # Text has no zero byte; the header's length has.
+    return start.startswith(MAGIC) or (path.suffix == ".detmpi" and b"\0" in start)
 
 
-def write(path: Path, rows: RowsInMemory, width: int, name: str, sha256: str) -> None:
+def write(file: BinaryIO, rows: RowsInMemory, width: int, name: str, sha256: str) -> None:
     header = {
         "version": VERSION,
         "name": name,
@@ -39,73 +44,108 @@ def write(path: Path, rows: RowsInMemory, width: int, name: str, sha256: str) ->
         "column_names": rows.column_names,
         "classes": rows.classes.tolist(),
         "class_sizes": rows.class_sizes.tolist(),
+        "layout": rows.layout and asdict(rows.layout),
     }
     encoded = json.dumps(header).encode()
-    encoded += b" " * (-len(encoded) % 8)
+    seal = zlib.crc32(encoded)
+    file.write(MAGIC + len(encoded).to_bytes(4, "little") + encoded + seal.to_bytes(4, "little"))
     peaks, matrix = np.pad(rows.peaks(), (0, width - rows.shape[1])), rows.matrix
     arrays = matrix.indptr, peaks, matrix.data, matrix.indices, rows.codes(slice(None))
-    draft = path.with_name(f".detmpi-{secrets.token_hex(4)}.partial")
-    try:
-        with draft.open("wb") as file:
-            file.write(MAGIC + len(encoded).to_bytes(4, "little") + encoded)
-            for values, dtype in zip(arrays, _TYPES.values(), strict=True):
-                file.write(np.ascontiguousarray(values, dtype).data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    for values, dtype in zip(arrays, _TYPES.values(), strict=True):
+        stored = np.ascontiguousarray(values, dtype)
+        file.write(stored.data)
+        file.write(_checksums(stored, seal).data)
+
+
+def _checksums(items: Array, seal: int) -> Array:
+    """They go on from the header's, so the blocks of another file fail them too."""
+    blocks = (items[start : start + _BLOCK] for start in range(0, len(items), _BLOCK))
+    return np.array([zlib.crc32(block.data, seal) for block in blocks], "<u4")
+
+
+def _blocks(items: int) -> int:
+    return -(-items // _BLOCK)
 
 
 class PreparedRows(Rows):
     """Holds only the header, so it is cheap to send to another rank."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.resolve()
+        self.path, size = path.resolve(), path.stat().st_size
+        with path.open("rb") as file:
+            magic, length = file.read(len(MAGIC)), int.from_bytes(file.read(4), "little")
+            encoded, seal = file.read(min(length, size)), int.from_bytes(file.read(4), "little")
+        self._seal = seal if seal == zlib.crc32(encoded) else None
         try:
-            with path.open("rb") as file:
-                length = int.from_bytes(file.read(len(MAGIC) + 4)[len(MAGIC) :], "little")
-                header = json.loads(file.read(length))
-                offset = file.tell()
-            if header["version"] == VERSION:
-                self._adopt(header, offset)
-        except (ValueError, KeyError, TypeError):
-            raise self._damaged() from None
-        if header["version"] != VERSION:
-            raise text.at(path, 0, f"format {header['version']} needs a newer detmpi")
-        if self._size != path.stat().st_size:
+            header = json.loads(encoded)
+            is_newer = self._seal is not None and header["version"] > VERSION
+            is_sound = is_newer or (
+                magic == MAGIC
+                and header["version"] == (1 if self._seal is None else VERSION)
+                and self._adopt(header)
+                and self._locate(len(MAGIC) + 4 + length) == size
+            )
+        except (ValueError, LookupError, TypeError, OverflowError):
+            is_sound = False
+        if not is_sound:
             raise self._damaged()
+        if is_newer:
+            raise text.at(path, 0, f"format {header['version']} needs a newer detmpi")
 
-    def _adopt(self, header: dict[str, Any], offset: int) -> None:
-        self.name: str = header["name"]
-        self.sha256: str = header["sha256"]
-        count, width = self.shape = header["shape"][0], header["shape"][1]
+    def _adopt(self, header: dict[str, Any]) -> bool:
+        """Whether it makes sense, which in format 1 no checksum vouches for."""
+        self.name, self.sha256 = str(header["name"]), str(header["sha256"])
+        count, width = self.shape = tuple(header["shape"])
         self.nonzeros, self.index_base = header["nonzeros"], header["index_base"]
-        self.column_names = tuple(header["column_names"])
-        self.classes, self.class_sizes = (
-            np.array(header["classes"]),
-            np.array(header["class_sizes"]),
-        )
+        self.column_names = tuple(map(str, header["column_names"]))
+        self.classes = np.array(header["classes"])
+        self.class_sizes = np.array(header["class_sizes"], np.int64)
         self.first_lines = np.zeros_like(self.class_sizes)
-        self._offsets: dict[str, int] = {}
-        counts = count + 1, width, self.nonzeros, self.nonzeros, count
-        for (name, dtype), items in zip(_TYPES.items(), counts, strict=True):
-            self._offsets[name] = offset
-            offset += items * np.dtype(dtype).itemsize
-        self._size = offset
+        self.layout = Layout(**header["layout"]) if header.get("layout") else None
+        return (
+            all(type(number) is int for number in (count, width, self.nonzeros))
+            and min(count, width, self.nonzeros + 1) > 0
+            and self.index_base in (None, 0, 1)
+            and self.classes.dtype.kind in "fU"
+            and np.array_equal(self.classes, np.unique(self.classes))
+            and self.classes.shape == self.class_sizes.shape
+            and self.class_sizes.sum() == count
+        )
+
+    def _locate(self, offset: int) -> int:
+        """Find the arrays behind a header that ends here. Returns the size of the whole file."""
+        count, width = self.shape
+        checksum_bytes = 0 if self._seal is None else 4
+        lengths = count + 1, width, self.nonzeros, self.nonzeros, count
+        offset += checksum_bytes
+        self._places: dict[str, tuple[int, int]] = {}
+        for (name, dtype), length in zip(_TYPES.items(), lengths, strict=True):
+            self._places[name] = offset, length
+            offset += length * np.dtype(dtype).itemsize + _blocks(length) * checksum_bytes
+        return offset
 
     def _damaged(self) -> Exception:
         return text.at(self.path, 0, "the prepared file is truncated or damaged; prepare it again")
 
     def _read(self, name: str, start: int, stop: int) -> Array:
-        dtype = np.dtype(_TYPES[name])
+        """Reads the whole blocks that hold these items, to check them."""
+        (offset, length), dtype = self._places[name], np.dtype(_TYPES[name])
+        blocks = range(int(start) // _BLOCK, _blocks(int(stop)))
+        first, end = blocks.start * _BLOCK, min(blocks.stop * _BLOCK, length)
         try:
-            offset = self._offsets[name] + int(start) * dtype.itemsize
-            items = np.fromfile(self.path, dtype, stop - start, offset=offset)
+            with self.path.open("rb") as file:
+                file.seek(offset + first * dtype.itemsize)
+                items = np.fromfile(file, dtype, end - first)
+                file.seek(offset + length * dtype.itemsize + 4 * blocks.start)
+                checksums = file.read(4 * len(blocks))
         except OSError as error:
             cause = f"{error.strerror}; every node must see a prepared file"
             raise text.at(self.path, 0, cause) from None
-        if len(items) != stop - start:
+        if len(items) != end - first or (
+            self._seal is not None and checksums != _checksums(items, self._seal).tobytes()
+        ):
             raise self._damaged()
-        return items
+        return items[start - first : stop - first]
 
     def _items(self, name: str, places: Array) -> Array:
         """Of places that lie close together."""
@@ -120,9 +160,10 @@ class PreparedRows(Rows):
 
     def take(self, rows: Array) -> csr_array:
         starts = self._pick("pointers", rows)
-        lengths = self._pick("pointers", rows + 1) - starts
-        if starts.min() < 0 or lengths.min() < 0 or (starts + lengths).max() > self.nonzeros:
+        stops = self._pick("pointers", rows + 1)
+        if starts.min() < 0 or np.any(stops < starts) or stops.max() > self.nonzeros:
             raise self._damaged()
+        lengths = stops - starts
         pointers = np.concatenate([[0], np.cumsum(lengths)])
         values, indices = np.empty(pointers[-1]), np.empty(pointers[-1], np.int32)
         for window in _windows(starts):
@@ -152,7 +193,10 @@ class PreparedRows(Rows):
         return codes
 
     def peaks(self) -> Floats:
-        return self._read("peaks", 0, self.shape[1])
+        peaks = self._read("peaks", 0, self.shape[1])
+        if not 0 <= peaks.min() <= peaks.max() <= LARGEST_VALUE:
+            raise self._damaged()
+        return peaks
 
 
 def _windows(positions: Array) -> list[Array]:

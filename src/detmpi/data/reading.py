@@ -46,3 +46,6 @@ class Reading:
                     f"{flag(option)} is for {' or '.join(takers)} files, and {name} is read as "
                     f"{formats[0]} data{advice}"
                 )
+
+
+OPTIONS = [entry.name for entry in fields(Reading)]
