@@ -74,6 +74,10 @@ def _described(thing: Any, depth: int = 0) -> str:
         # A captured list or table is more often a log than a setting.
         captured = {name: _contents(cell) for name, cell in cells}
         settings = {n: v for n, v in captured.items() if not isinstance(v, list | dict | None)}
+    elif hasattr(thing, "state_dict") and not isinstance(thing, type):  # a PyTorch module
+        tensors = (own for own in thing.state_dict().values() if type(own).__name__ == "Tensor")
+        weights = _digest(b"".join(own.cpu().double().numpy().tobytes() for own in tensors))
+        settings = {0: repr(thing), 1: weights, 2: vars(thing).get("reduction")}
     elif not isinstance(thing, type):
         settings = {n: v for n, v in getattr(thing, "__dict__", {}).items() if n[0] != "_"}
     details = _listed(settings, depth)

@@ -29,12 +29,12 @@ class History:
         spec: RunSpec,
         shape: Explicit,
         series: Series,
-        score: Callable[[Floats], float] | None,
+        score: Callable[[Floats], dict[str, float]],
         is_trial: bool,
     ) -> None:
         self._rise = DROPPED_TRIAL_RISE if is_trial else DIVERGED_RISE
         self.spec, self.series, self._score = spec, series, score
-        self._scores: dict[int, float] = {}
+        self._scores: dict[int, dict[str, float]] = {}
         self._shape, self.shape_geomean = shape, shape.geomean()
         self._sampling = stream(spec.seed, Purpose.SAMPLED_ITERATE, spec.repeat)
         self.status = "interrupted"
@@ -58,10 +58,9 @@ class History:
         self.series.append(np.hstack([values, block.tallies])[:kept], block.costs[:kept])
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
-        if self._score:
-            for k, x in enumerate(block.iterates[:kept], start):
-                if _is_scored(k):
-                    self._scores[k] = self._score(x)
+        for k in range(start, start + kept) if start == 0 or self._scores else ():
+            if _is_scored(k) and (metrics := self._score(block.iterates[k - start])):
+                self._scores[k] = metrics
 
     @property
     def ended(self) -> bool:
@@ -69,17 +68,23 @@ class History:
 
     def arrays(self) -> dict[str, Any]:
         arrays: dict[str, Any] = {"x": self.x, "x_sampled": self.x_sampled}
-        if self._score:
+        if self._scores:
             scores = self._scores | {len(self.series) - 1: self._score(self.x)}
-            arrays |= {"test_round": list(scores), "test_accuracy": list(scores.values())}
+            arrays["test_round"] = list(scores)
+            for name in scores[0]:
+                arrays[f"test_{name}"] = [metrics.get(name, np.nan) for metrics in scores.values()]
         if not self.ended:
             arrays["checkpoint/sampled_next"] = self._sampled_next
         return arrays
 
     def restore(self, arrays: dict[str, Any]) -> None:
         self.first, self._sampled_next = self.series.first_values, arrays["checkpoint/sampled_next"]
-        scores = zip(arrays.get("test_round", ()), arrays.get("test_accuracy", ()), strict=True)
-        self._scores = {int(k): score for k, score in scores if _is_scored(int(k))}
+        paths = [path for path in arrays if path.startswith("test_") and path != "test_round"]
+        self._scores = {
+            int(k): {path.removeprefix("test_"): arrays[path][index] for path in paths}
+            for index, k in enumerate(arrays.get("test_round", ()))
+            if _is_scored(int(k))
+        }
 
     def _judge(self, values: Floats, iterates: list[Floats], start: int) -> int:
         """Set the status, and tell how many of these rounds belong to the run."""

@@ -45,7 +45,7 @@ def objectives(
             built[setting] = Objective(
                 kind.build(Task(options, own, shards, sizes, data.facts)), sizes
             )
-    if plugins.is_reference(config.problem):
+    if plugins.is_reference(config.problem) or config.model:
         _check_agreement([objective.problem for objective in built.values()], group)
     return built
 

@@ -33,7 +33,7 @@ class RunRecord:
         self._marks, self._earlier = marks, earlier
         self.first, self._costs_before = len(series), series.cost_totals.copy()
         self.stored = earlier.arrays if earlier else {}
-        score = partial(objective.problem.accuracy, test) if test else None
+        score = partial(objective.problem.test_metrics, test)
         is_trial = marks.get("tuning") == "trial"
         self.history = History(spec, steps.shape(spec), series, score, is_trial)
         if earlier:

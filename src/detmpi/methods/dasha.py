@@ -12,6 +12,7 @@ from detmpi.curvature.base import root
 from detmpi.methods.base import Method, Parameter, State
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.sketches.innovation import innovation
 
 
 def first_message(net: Network, gradient_i: Floats) -> tuple[Floats, Floats]:
@@ -43,7 +44,7 @@ class DashaRecursion(Method, samples=True, tosses_coin=False):
             self._sampled_update(net, before)
             return
         h_i = net.gradients(self.x)
-        m_i = net.compress(h_i - self.h_i - self.momentum * (self.g_i - self.h_i))
+        m_i = net.compress(innovation(h_i, self.h_i, self.g_i, self.momentum))
         m_i.add_to(self.g_i)
         self.h_i = h_i
         self.g += net.average(m_i)
