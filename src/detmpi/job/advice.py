@@ -18,12 +18,13 @@ def introduce(
 ) -> None:
     done = len(job.specs) - len(pending)
     progress.say(
-        f"{job.data.headline}; {len(job.specs)} runs{f' ({done} done)' if done else ''} on "
+        f"{job.headline}; {len(job.specs)} runs{f' ({done} done)' if done else ''} on "
         f"{ranks} ranks; smoothness: {job.config.smoothness}; kernel: {native.describe()}"
     )
-    for note in job.plan.notes:
+    used = job.facts is job.data.facts
+    for note in [*job.data.notes * used, *job.plan.notes]:
         progress.say(note)
-    warnings = [job.data.hint, *_on_kernel()]
+    warnings = [*job.data.warnings * used, *_on_kernel()]
     for name, spec in pending.items():
         if spec.repeat == 0:
             warnings += _on_run(name, spec, job)

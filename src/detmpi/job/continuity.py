@@ -9,13 +9,15 @@ import numpy as np
 
 from detmpi import plugins
 from detmpi.config import OPTIONS, Config
+from detmpi.data.options import differences
 from detmpi.errors import InputError
 from detmpi.options import Affects, Plugin, flag
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Result
 
-_DATA_FACTS = {"sha256": "--data", "test_sha256": "--test-data", "shape": "the data's shape"}
+# Data is compared by what was read, so that it may move, and a column go by another name.
+_FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
 
 
 def continued_config(config: Config, earlier: Result) -> Config:
@@ -36,8 +38,7 @@ def continued_config(config: Config, earlier: Result) -> Config:
         [
             f"{flag(name)} was {_shown(before[name])} and is now {_shown(now[name])}"
             for name in now
-            if OPTIONS[name].affects not in (Affects.SOURCE, Affects.NOTHING)
-            and before[name] != now[name]
+            if OPTIONS[name].affects not in _FREE and before[name] != now[name]
         ],
     )
     return config
@@ -57,15 +58,7 @@ def _older_names(stored: Config, config: Config) -> dict[str, Any]:
 
 
 def check_same_data(facts: dict[str, Any], earlier: Result) -> None:
-    now = facts | {"shape": list(facts["shape"])}
-    _refuse(
-        earlier,
-        [
-            f"{what} differs ({name} {earlier.data.get(name)}, now {now.get(name)})"
-            for name, what in _DATA_FACTS.items()
-            if earlier.data.get(name) != now.get(name)
-        ],
-    )
+    _refuse(earlier, differences(facts, earlier.data, earlier.config))
 
 
 def _shown(value: Any) -> str:
@@ -74,9 +67,9 @@ def _shown(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def _refuse(earlier: Result, differences: list[str]) -> None:
-    if differences:
+def _refuse(earlier: Result, reasons: list[str]) -> None:
+    if reasons:
         raise InputError(
-            f"cannot resume {earlier.path}: {'; '.join(differences)}. Undo that, or choose "
+            f"cannot resume {earlier.path}: {'; '.join(reasons)}. Undo that, or choose "
             "another --out"
         )

@@ -79,10 +79,6 @@ class Data:
             self.warnings += test.warnings
         return facts
 
-    @property
-    def hint(self) -> str | None:
-        return "\n".join([*self.notes, *self.warnings]) or None
-
     def deal(self, splits: list[Split]) -> dict[Split, tuple[Shards, Array]]:
         dealt = {split: self.shards(split) for split in splits}
         self.release()

@@ -54,9 +54,9 @@ class Job:
             self._recorder = Recorder(config, group.size, progress) if group.is_server else None
         agreed = self._ask(lambda recorder: recorder.config)
         name_plugins_as(agreed, config)
-        data = Data(agreed, group)
-        self._done = self._ask(lambda recorder: recorder.take_over(data.facts))
+        data = Data(agreed, group, self._recorder.stored_facts if self._recorder else None)
         self._prepared = prepared = Preparation(agreed, data, group)
+        self._done = self._ask(lambda recorder: recorder.take_over(prepared))
         pending = {name: spec for name, spec in prepared.specs.items() if name not in self._done}
         prepared.find_steps(list(pending.values()))
         observation = Channel(group, "observation", group.size)
@@ -86,7 +86,7 @@ class Job:
             status = "interrupted"
         if not self._ask(lambda recorder: recorder.is_complete):
             self._publish(status)
-        headline = self._prepared.data.headline
+        headline = self._prepared.headline
         return self._ask(lambda recorder: recorder.outcome(status, headline, specs))
 
     def _complete(self, name: str, spec: RunSpec, first_repeat: str) -> None:

@@ -31,7 +31,9 @@ class Compression(NamedTuple):
 class Plan:
     """Made before the objectives are built, which need its `settings`, and completed by `runs`."""
 
-    def __init__(self, config: Config, ranks: int) -> None:
+    def __init__(self, config: Config, ranks: int, decided: dict[str, Any]) -> None:
+        """`decided` holds the options whose value comes with the data."""
+        self._decided = decided
         self.notes: list[str] = []
         self._entries = [(entry, self._axes(config, entry, ranks)) for entry in entries(config)]
         count = sum(math.prod(map(len, axes.values())) for _, axes in self._entries)
@@ -55,7 +57,8 @@ class Plan:
                 raise InputError(f"{entry.recipe.name} has a default for {name!r}, no option")
             if name in axes and axes[name] == _listed(name, getattr(Config, name)):
                 axes[name] = _listed(name, OPTIONS[name].clean(value))
-        axes |= {name: [value] for name, value in (entry.options | dict(problem.fixed)).items()}
+        fixed = entry.options | dict(problem.fixed) | self._decided
+        axes |= {name: [value] for name, value in fixed.items()}
         if min(axes["clients"]) < ranks:
             raise InputError(f"--clients {min(axes['clients'])} is fewer than the {ranks} ranks")
         if own := entry.recipe.declares.defaults.keys() - entry.options.keys():

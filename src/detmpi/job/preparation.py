@@ -4,6 +4,9 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from detmpi import plugins
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.config import Config
@@ -23,12 +26,18 @@ class Preparation:
 
     def __init__(self, config: Config, data: Data, group: Group) -> None:
         self.data, self._group = data, group
+        decided = {"clients": data.clients, "partition": data.partition}
         with group.agreeing():
-            self.plan = Plan(config, group.size)
+            self.plan = Plan(
+                config, group.size, {n: value for n, value in decided.items() if value}
+            )
         settings = self.plan.settings
         counts = sorted({setting.clients for setting in settings})
         self._channels = {count: Channel(group, "setup", count) for count in counts}
         self._objectives = objectives(config, data, settings, self._channels, group)
+        self.facts, self.headline = data.facts, data.headline
+        if plugins.is_reference(str(config.problem)):
+            self._follow_own_data()
         self.first = self._objectives[settings[0]]
         problem, memory = self.first.problem, limits.memory_per_rank(group)
 
@@ -48,10 +57,27 @@ class Preparation:
             # What was left to the ranks and the machine is stored, so that a resume keeps it.
             self.config = replace(
                 config,
-                clients=config.clients or group.size,
+                clients=config.clients or data.clients or group.size,
                 smoothness=model_of_l(config.smoothness),
             )
         self._steps: dict[tuple[Values, str], Steps] = {}
+
+    def _follow_own_data(self) -> None:
+        """A user's objective may ignore the shards that it was dealt. The result must not name them."""
+        group = self._group
+        for setting, objective in self._objectives.items():
+            problem = objective.problem
+            ranks = group.share(group.collect((problem.reads_data, problem.row_counts)))
+            reads_data, counts = any(reads for reads, _ in ranks), [own for _, own in ranks]
+            if all(own is not None for own in counts):
+                rows = np.concatenate(counts)
+            else:
+                rows = objective.rows_per_client * reads_data
+            self._objectives[setting] = replace(objective, rows_per_client=rows)
+        if not reads_data:
+            name, shape = "the objective's own data", (0, problem.dimension)
+            self.facts = {"name": name, "source": "", "sha256": "", "shape": shape}
+            self.headline = f"data: {name}, {problem.dimension:,} dimensions"
 
     def find_steps(self, specs: list[RunSpec]) -> None:
         alike: dict[tuple[Values, str], list[RunSpec]] = defaultdict(list)
@@ -72,4 +98,4 @@ class Preparation:
     def data_node(self) -> Node:
         """The result's /data."""
         arrays: dict[str, Any] = {"rows_per_client": self.first.rows_per_client}
-        return Node(self.data.facts, arrays | self.first.problem.known_arrays())
+        return Node(self.facts, arrays | self.first.problem.known_arrays())

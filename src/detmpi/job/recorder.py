@@ -10,6 +10,7 @@ from detmpi.config import OPTIONS, Config
 from detmpi.data.shards import Shards
 from detmpi.job import continuity
 from detmpi.job.objectives import Objective
+from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
 from detmpi.job.record import RunRecord
 from detmpi.job.steps import Steps
@@ -40,10 +41,12 @@ class Recorder:
                 "over ranks; --timings full keeps every rank's series"
             )
 
-    def take_over(self, facts: dict[str, Any]) -> set[str]:
+    def take_over(self, job: Preparation) -> set[str]:
         """Carry over an earlier file's runs, and name those that need no more work."""
         if earlier := self._output.earlier:
-            continuity.check_same_data(facts, earlier)
+            continuity.check_same_data(
+                job.data.facts if earlier.data["sha256"] else job.facts, earlier
+            )
             self._output.take_over(earlier, self._ranks)
         runs = self.runs.items()
         return {name for name, run in runs if run.attributes["status"] != "interrupted"}
