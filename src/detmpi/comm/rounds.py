@@ -64,3 +64,22 @@ class Collectives:
         self._comm.Reduce(buffer, total)
         self.uplink += buffer.nbytes
         return total
+
+    def allgather(self, rows: Array, senders: Senders) -> Array:
+        """Every sender's row, on every rank."""
+        inbox = self.inbox(rows, senders)
+        if senders.even:
+            self._comm.Allgather(rows, inbox)
+        else:
+            self._comm.Allgatherv(rows, [inbox, senders.counts * rows.shape[1]])
+        self.uplink += rows.nbytes
+        self.downlink += inbox.nbytes - rows.nbytes
+        return inbox
+
+    def allreduce(self, buffer: Array) -> Array:
+        """The sum of one buffer from each rank, on every rank."""
+        total = np.empty_like(buffer)
+        self._comm.Allreduce(buffer, total)
+        self.uplink += buffer.nbytes
+        self.downlink += total.nbytes
+        return total

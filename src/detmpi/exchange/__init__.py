@@ -7,5 +7,11 @@ A *tally* is what a round cost one client, as if it had a link of its own.
 
 from detmpi.exchange.base import Exchange
 from detmpi.exchange.central import Gather, Reduce, Relay
+from detmpi.exchange.peers import Peers
 
-EXCHANGES: dict[str, type[Exchange]] = {"gather": Gather, "reduce": Reduce, "relay": Relay}
+EXCHANGES: dict[str, type[Exchange]] = {
+    "gather": Gather,
+    "reduce": Reduce,
+    "relay": Relay,
+    "peers": Peers,
+}
