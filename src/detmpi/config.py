@@ -95,6 +95,9 @@ class RunOptions:
     target: float | Sequence[float] | None = option(
         None, float, Affects.RUN, "stop once the squared gradient norm is T times its first value",
         "T", sweep=True, valid=POSITIVE)
+    observe_every: int | None = option(
+        None, int, Affects.RUN, "take true gradients and losses only every N-th round, and the "
+        "last (default: 1; with --batch, once a pass over the rows)", "N", valid=between(1, 10**10))
     seed: int | Sequence[int] = option(
         0, int, Affects.OBJECTIVE, "decides the partition, sketches and coins", "S", sweep=True,
         valid=between(0, 2**63 - 1))

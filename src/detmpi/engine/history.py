@@ -44,7 +44,8 @@ class History:
     def add(self, block: Block) -> None:
         start = len(self.series)
         gradients = block.gradients
-        values = np.column_stack(
+        values = np.full((len(block.iterates), 3), np.nan)  # where a round is not observed
+        values[block.observed] = np.column_stack(
             [
                 block.losses,
                 np.einsum("kd,kd->k", gradients, gradients),
@@ -54,7 +55,7 @@ class History:
         if start == 0:
             self.first = values[0]
             self._sampled_next = block.iterates[0]
-        kept = self._judge(values, block.iterates, start)
+        kept = self._judge(values, block, start)
         self.series.append(np.hstack([values, block.tallies])[:kept], block.costs[:kept])
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
@@ -86,13 +87,14 @@ class History:
             if _is_scored(int(k))
         }
 
-    def _judge(self, values: Floats, iterates: list[Floats], start: int) -> int:
+    def _judge(self, values: Floats, block: Block, start: int) -> int:
         """Set the status, and tell how many of these rounds belong to the run."""
         loss, norm = values[:, 0], values[:, 1]
         ceiling = self.first[0] + self._rise * max(abs(self.first[0]), 1)
-        diverged = ~np.isfinite(values).all(axis=1) | (loss > ceiling)
+        diverged = loss > ceiling
+        diverged[block.observed] |= ~np.isfinite(values[block.observed]).all(axis=1)
         if self.spec.recipe.declares.tries_points:
-            diverged &= [not np.isfinite(x).all() for x in iterates]
+            diverged &= [not np.isfinite(x).all() for x in block.iterates]
         converged = norm <= (self.spec.target * self.first[1] if self.spec.target else -1)
         if (ended := diverged | converged).any():
             index = int(ended.argmax())

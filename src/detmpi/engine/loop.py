@@ -30,6 +30,7 @@ class Loop:
     group: Group
     stop: StopRequest
     rounds: int
+    observe_every: int
     index: int = 0  # of the next iterate
     seconds: float = 0.0
 
@@ -55,7 +56,8 @@ class Loop:
 
     def _block(self, count: int) -> None:
         method, network = self.method, self.network
-        end_round, record = self.meter.end_round, self.observer.record
+        end_round = self.meter.end_round
+        record, observe = self.observer.record, self.observer.observe
         # A user's method may have changed its gradients in place, so they are taken anew.
         reuses = self.audit is None
         try:
@@ -68,8 +70,10 @@ class Loop:
                 end_round()
                 if k < 2:  # refuse now what would fail at the first checkpoint
                     self.state.here()
-                known = reuses and method.x is network.last_point
-                record(method.x, network.last_gradients if known else None, network.tallies())
+                record(method.x, network.tallies())
+                if k % self.observe_every == 0 or k == self.rounds:
+                    known = reuses and method.x is network.last_point
+                    observe(method.x, network.last_gradients if known else None)
         except PluginError as error:
             raise PluginError(f"round {k}: {error}") from None
         self.index += count

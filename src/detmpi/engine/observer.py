@@ -17,6 +17,7 @@ class Block:
     """Consecutive rounds as the server sees them."""
 
     iterates: list[Floats]
+    observed: list[int]  # the places of those iterates that have a loss and a gradient
     losses: Floats
     gradients: Floats
     tallies: Floats  # [rounds, 2]: a client's bytes, and the rows read
@@ -33,20 +34,24 @@ class Observer:
         self._sums = np.empty((self.capacity, problem.dimension))
         self._ones = np.ones(problem.clients)
         self._tallies: list[tuple[float, int]] = []
+        self._observed: list[int] = []
         self._losses: list[float] = []
         self._iterates: list[Floats] = []
 
-    def record(self, x: Floats, gradients: Floats | None, tallies: tuple[float, int]) -> None:
-        """`gradients` are the problem's last ones, if they were taken at x."""
+    def record(self, x: Floats, tallies: tuple[float, int]) -> None:
+        self._tallies.append(tallies)
+        self._iterates.append(x.copy())  # a method may change it in place
+
+    def observe(self, x: Floats, gradients: Floats | None) -> None:
+        """Of the iterate just recorded. `gradients` are the problem's last, if those were at x."""
         if gradients is None:
             gradients = self._problem.gradients(x)
-        self._tallies.append(tallies)
+        self._observed.append(len(self._iterates) - 1)
         if len(gradients) == 1:
             self._sums[len(self._losses)] = gradients
         else:
             self._ones.dot(gradients, self._sums[len(self._losses)])
         self._losses.append(self._problem.last_loss())
-        self._iterates.append(x.copy())  # a method may change it in place
 
     def reduce(self, costs: Floats, stop_requested: bool) -> Block | None:
         count = len(self._losses)
@@ -54,11 +59,18 @@ class Observer:
         totals = self._channel.reduce(np.array([*self._losses, stop_requested], dtype=float))
         all_costs = self._channel.gather(costs.reshape(1, -1))
         iterates, self._iterates, self._losses = self._iterates, [], []
+        observed, self._observed = self._observed, []
         tallies, self._tallies = np.array(self._tallies), []
         if not self._channel.is_server:
             return None
         by_round = all_costs.reshape(-1, *costs.shape).transpose(1, 0, 2)
         gradients /= self._clients
         return Block(
-            iterates, totals[:-1] / self._clients, gradients, tallies, by_round, totals[-1] > 0
+            iterates,
+            observed,
+            totals[:-1] / self._clients,
+            gradients,
+            tallies,
+            by_round,
+            totals[-1] > 0,
         )

@@ -68,7 +68,16 @@ class Runner:
             None if recipe.built_in else Audit(method, recipe, network, ranks.collectives, group)
         )
         self._loop = Loop(
-            method, self._state, network, meter, observer, audit, group, ranks.stop, spec.rounds
+            method,
+            self._state,
+            network,
+            meter,
+            observer,
+            audit,
+            group,
+            ranks.stop,
+            spec.rounds,
+            spec.observe_every,
         )
 
     def resume(self, index: int, arrays: Mapping[str, Any]) -> None:

@@ -1,15 +1,18 @@
-"""What a user should know before the first run."""
+"""What a user should know before the first run, and after the last."""
 
 from collections.abc import Iterator, Mapping
 from math import floor, log10
 
 from detmpi import native
+from detmpi.formatting import duration
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
+from detmpi.job.summary import Outcome
 from detmpi.methods.rule import Guarantee
 from detmpi.options import flag
 from detmpi.spec import RunSpec
 
+NOTICEABLE_SECONDS = 5
 _TUNE = "; consider --tune 12"
 
 
@@ -32,6 +35,16 @@ def introduce(
         progress.warn(warning)
 
 
+def conclude(outcome: Outcome, progress: Progress) -> None:
+    timed = sum(run.seconds for run in outcome.runs)
+    wall = sum(run.wall_seconds for run in outcome.runs)
+    if wall - timed > max(timed, NOTICEABLE_SECONDS):
+        progress.warn(
+            f"observing losses and true gradients took {duration(wall - timed)} of the "
+            f"{duration(wall)} in rounds; --observe-every 10 takes them in every tenth round only"
+        )
+
+
 def _on_kernel() -> Iterator[str]:
     if not native.kernels:
         yield (
@@ -47,6 +60,11 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
         yield (
             f"{name}: the printed step is {over_proven:.{digits}f} times what its theorem "
             "allows, so it has no guarantee"
+        )
+    if spec.observe_every > 1 and not job.config.observe_every:
+        yield (
+            f"{name} is observed every {spec.observe_every:,} rounds, and a target is seen only "
+            "then; --observe-every changes that"
         )
     if method.own("omega") is not None:
         yield f"{method.name} keeps its own `omega`; the compressor's is net.omega"

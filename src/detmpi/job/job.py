@@ -87,7 +87,10 @@ class Job:
         if not self._ask(lambda recorder: recorder.is_complete):
             self._publish(status)
         headline = self._prepared.headline
-        return self._ask(lambda recorder: recorder.outcome(status, headline, specs))
+        outcome = self._ask(lambda recorder: recorder.outcome(status, headline, specs))
+        if self._recorder:
+            advice.conclude(outcome, self._recorder.progress)
+        return outcome
 
     def _complete(self, name: str, spec: RunSpec, first_repeat: str) -> None:
         budget = self._prepared.config.tune
@@ -155,7 +158,7 @@ class Job:
         history = record.history
         history.add(block)
         progress = cast(Recorder, self._recorder).progress
-        progress.advance(len(history.series) - 1, history.series.last_values[1])
+        progress.advance(len(history.series) - 1, history.series.last_observed[1])
         self._stopping = block.stop_requested
         return not (history.ended or self._stopping or monotonic() >= self._due)
 

@@ -121,6 +121,7 @@ class Plan:
         p = spec.p or (self._usual_p(spec, up) if own_p is None else None)
         return spec.replace(
             parameters=_applicable(spec),
+            observe_every=spec.observe_every or max(1, round(self._batches_a_pass(spec))),
             shape=shape,
             rule=rule,
             whiten=whiten,
@@ -131,9 +132,12 @@ class Plan:
             layer_multipliers=spec.layer_multipliers if shape == "layerwise" else None,
         )
 
+    def _batches_a_pass(self, spec: RunSpec) -> float:
+        return self._rows / spec.clients / spec.batch if spec.batch else 0
+
     def _usual_p(self, spec: RunSpec, up: Compression) -> float:
         """Uncompressed rounds then cost about as much as all others, in bytes or in rows."""
-        in_rows = spec.batch / (self._rows / spec.clients + spec.batch) if spec.batch else 1
+        in_rows = 1 / (1 + self._batches_a_pass(spec))
         return spec.participation * min(up.share, in_rows)
 
     def _check_sampling(self, spec: RunSpec, sketch: str, up: Compression) -> None:

@@ -24,6 +24,8 @@ class RunSummary:
     seconds: float
     setup_seconds: float
     test_accuracy: float | None
+    client_bytes: float = nan  # in both directions, with set-up
+    wall_seconds: float = nan  # of the rounds with their observation
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,26 @@ class Outcome:
 def summarise(name: str, run: Node) -> RunSummary:
     facts, arrays, series = run.attributes, run.arrays, run.series
     assert series is not None
-    rounds = facts["rounds"]
+    rounds, (loss, norm, _, last_bytes, _) = facts["rounds"], series.last_values
+    if facts["status"] == "interrupted":
+        loss, norm, *_ = series.last_observed
+    total, count = series.totals_before_last[2], series.counts_before_last[2]
     return RunSummary(
         name=name,
         method=facts["method"],
         status=facts["status"],
         rounds=rounds,
-        loss=float(series.last_values[0]),
-        grad_norm2=float(series.last_values[1]),
-        g=float(series.value_totals_before_last[2] / rounds) if rounds else nan,
+        loss=float(loss),
+        grad_norm2=float(norm),
+        g=float(total / count) if count else nan,
         uplink_bytes=int(series.cost_totals[:, BYTES_UP].sum()),
         downlink_bytes=int(series.cost_totals[:, BYTES_DOWN].sum()),
         setup_bytes=int(arrays["setup/uplink"].sum() + arrays["setup/downlink"].sum()),
         seconds=float(facts["seconds"]),
         setup_seconds=float(arrays["setup/seconds"].max()),
         test_accuracy=float(arrays["test_accuracy"][-1]) if "test_accuracy" in arrays else None,
+        client_bytes=float(
+            series.totals_before_last[3] + last_bytes + arrays["setup/client_bytes"]
+        ),
+        wall_seconds=float(arrays["loop_seconds"][0]),
     )

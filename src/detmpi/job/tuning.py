@@ -25,7 +25,9 @@ def score_of(trial: Node, point: Point) -> Score:
     if status == "converged":
         return _CONVERGED, rounds
     losses = np.concatenate([values[:, 0].copy() for _, values, _ in trial.series.slabs()])
-    return _FINISHED, float(losses[-1 - rounds // 10 :].mean())
+    last = losses[-1 - rounds // 10 :]
+    last = last[~np.isnan(last)]  # rounds that were not observed
+    return _FINISHED, float(last.mean()) if len(last) else np.inf
 
 
 class Winner(NamedTuple):

@@ -48,7 +48,8 @@ class Output:
             series = self.spool.series(run.ranks, run.summarised, run.attributes["max_rounds"])
             series.carry_over(run)
             series.widen(ranks if run.status == "interrupted" else 0)
-            node = self.runs[run.name] = Node(run.attributes, _checked_arrays(run), series)
+            arrays = {"setup/client_bytes": run.setup_client_bytes()} | _checked_arrays(run)
+            node = self.runs[run.name] = Node(run.attributes, arrays, series)
             self._shelf.note(run.name, node, run.source.path)
         earlier.close()
 

@@ -152,12 +152,14 @@ class Run:
     def table(self) -> dict[str, Array]:
         """A row for each iterate: its values, and the seconds and bytes spent until then."""
         values, costs = dict(zip(VALUES, self.values().T, strict=True)), self.over_ranks()
-        rounds = np.arange(self.rounds + 1)
+        rounds, norms = np.arange(self.rounds + 1), values["grad_norm2_d"][:-1]
         uplink, downlink = np.cumsum(costs.total[:, BYTES_UP:].astype(np.int64), axis=0).T
         return {
             "round": rounds,
             **{path: values[path] for path in OBSERVED},
-            "g": np.append(np.nan, np.cumsum(values["grad_norm2_d"][:-1]) / rounds[1:]),
+            "g": np.append(
+                np.nan, np.nancumsum(norms) / np.maximum(np.cumsum(~np.isnan(norms)), 1)
+            ),
             "seconds": np.cumsum(costs.seconds),
             "uplink_bytes": uplink,
             "downlink_bytes": downlink,

@@ -58,8 +58,9 @@ class Series:
         self._extents: list[tuple[int, int, int]] = []  # offset, rows, width
         self._length = 0
         self.cost_totals = np.zeros((ranks, len(COSTS)))
-        self.value_totals_before_last = np.zeros(len(VALUES))
-        self.first_values = self.last_values = np.zeros(len(VALUES))
+        self.first_values = self.last_values = self.last_observed = np.zeros(len(VALUES))
+        # Of the observed rounds. G is a mean over the iterates before the last.
+        self.totals_before_last, self.counts_before_last = np.zeros((2, len(VALUES)))
 
     def __len__(self) -> int:
         return self._length
@@ -105,8 +106,12 @@ class Series:
         else:
             self.first_values = values[0].copy()
         self._extents.append((offset, count, width))
+        earlier = np.vstack([self.last_values, values[:-1]])[0 if self._length else 1 :]
+        self.totals_before_last += np.nansum(earlier, axis=0)
+        self.counts_before_last += np.isfinite(earlier).sum(axis=0)
         self._length += len(values)
-        self.value_totals_before_last += self.last_values + values[:-1].sum(axis=0)
+        if (observed := np.isfinite(values[:, 0])).any():
+            self.last_observed = values[observed][-1]
         self.last_values = values[-1].copy()
 
     def carry_over(self, run: Run) -> None:
