@@ -61,7 +61,7 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
             f"{name}: the printed step is {over_proven:.{digits}f} times what its theorem "
             "allows, so it has no guarantee"
         )
-    if spec.observe_every > 1 and not job.config.observe_every:
+    if spec.batch and spec.observe_every > 1 and not job.config.observe_every:
         yield (
             f"{name} is observed every {spec.observe_every:,} rounds, and a target is seen only "
             "then; --observe-every changes that"

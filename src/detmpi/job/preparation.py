@@ -63,11 +63,11 @@ class Preparation:
         self._steps: dict[tuple[Values, str], Steps] = {}
 
     def _follow_own_data(self) -> None:
-        """A user's objective may ignore the shards that it was dealt. The result must not name them."""
+        """A user's objective may ignore its shards. Then the result must not name them."""
         group = self._group
         for setting, objective in self._objectives.items():
             problem = objective.problem
-            ranks = group.share(group.collect((problem.reads_data, problem.row_counts)))
+            ranks: list[Any] = group.share(group.collect((problem.reads_data, problem.row_counts)))
             reads_data, counts = any(reads for reads, _ in ranks), [own for _, own in ranks]
             if all(own is not None for own in counts):
                 rows = np.concatenate(counts)
