@@ -25,7 +25,7 @@ class _Rows:
 
     @cached_property
     def _factor(self) -> Floats:
-        return np.linalg.cholesky(self._small())
+        return np.asarray(np.linalg.cholesky(self._small()), float)
 
     def log_det(self) -> float:
         return float(2 * np.log(self._factor.diagonal()).sum())
