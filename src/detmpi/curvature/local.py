@@ -29,17 +29,20 @@ def local_shape(own: Operator) -> Explicit:
             "0, or another --shape"
         )
     ones = np.ones(block.dimension)
-    model = _of_rows(block, ones) if isinstance(block, Gram) else _of_matrix(block)
+    model = _of_rows(block, ones, 1 / 4) if isinstance(block, Gram) else _of_matrix(block)
     return operators.repeat(model.inverse(), copies)
 
 
 def scaled_local_shape(own: Operator) -> Explicit:
-    """As `local_shape`, with μI taken in each column's own unit. Without rows, W = I."""
+    """As `local_shape`, with 4μI taken in each column's own unit. Without rows, W = I.
+
+    It is made for a step that goes on learning, which gains from the more cautious start.
+    """
     copies = operators.copies_in(own)
     block = operators.fold(own, copies)
     if not isinstance(block, Gram) or not block.rows.data.any():
         return operators.identity(own.dimension)
-    return operators.repeat(_of_rows(block, _squared_units(block.rows)).inverse(), copies)
+    return operators.repeat(_of_rows(block, _squared_units(block.rows), 1).inverse(), copies)
 
 
 def _squared_units(rows: csr_array) -> Floats:
@@ -50,13 +53,14 @@ def _squared_units(rows: csr_array) -> Floats:
     return np.where(counts > 0, units, np.median(units[counts > 0]))
 
 
-def _of_rows(own: Gram, squared_units: Floats) -> Explicit:
+def _of_rows(own: Gram, squared_units: Floats, caution: float) -> Explicit:
+    """L_0 + μ·diag(squared_units), where μ = caution·(the trace of the data's part)/m."""
     rows, weight, count = own.rows, own.weight, own.rows.shape[0]
     trace = weight * np.sum(rows.data**2 / squared_units[rows.indices])
     if min(rows.shape) > MOST_SPELLED_OUT:  # too large both ways: take evenly spaced rows
         rows = rows[np.linspace(0, count - 1, MOST_SPELLED_OUT).astype(int)]
         weight, count = weight * count / MOST_SPELLED_OUT, MOST_SPELLED_OUT
-    diagonal = own.shift + trace / (4 * count) * squared_units
+    diagonal = own.shift + caution * trace / count * squared_units
     if own.dimension <= max(count, _ALWAYS_DENSE):
         return Dense(Gram(rows, weight, 0).dense()).shifted(diagonal)
     return Woodbury.of(np.sqrt(weight) * rows, diagonal)
