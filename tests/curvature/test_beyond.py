@@ -64,14 +64,18 @@ def test_matrix_free_steps_are_just_below_dense_ones(train, small, data, rank, s
         assert 0.98 <= free[name]["step_geomean"] / run["step_geomean"] <= 1 + 1e-7, name
 
 
-def test_matrix_free_set_up_is_the_same_across_ranks(train, small, tmp_path):
-    options = "--clients", 5, "--smoothness", "lowrank:3", "--rounds", 10, "--method", *ALL_METHODS
-    OURS.run(3, "--data", small[0], *options, "--out", tmp_path / "r.h5")
-    alone = train(data=small[0], clients=5, smoothness="lowrank:3", rounds=10, method=ALL_METHODS)
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_set_up_is_the_same_to_the_bit_on_any_ranks(train, small, tmp_path, ranks):
+    methods = [f"{method},smoothness=lowrank:3" for method in ALL_METHODS]
+    methods += ["det-cgd", "det-dasha,shape=optimal", "det-marina,smoothness=narrow,whiten=True"]
+    options = "--clients", 5, "--reg", 0.001, "--rounds", 10, "--method", *methods
+    OURS.run(ranks, "--data", small[0], *options, "--out", tmp_path / "r.h5")
+    alone = train(data=small[0], clients=5, reg=0.001, rounds=10, method=methods)
     for name, run in contents(tmp_path / "r.h5").items():
-        np.testing.assert_allclose(run["x"], alone[name]["x"], atol=1e-7)
-        if name in ("det-gd", "det-dasha"):
-            assert run["setup/uplink"].sum() == alone[name]["setup/uplink"].sum()
+        np.testing.assert_allclose(run["x"], alone[name]["x"], atol=1e-14, rtol=0)
+        for path in "step_geomean", "setup/client_bytes", "setup/round_trips":
+            np.testing.assert_array_equal(run[path], alone[name][path], f"{name}: {path}")
+        assert run["setup/uplink"].sum() == alone[name]["setup/uplink"].sum()
 
 
 def test_a_wide_problem_gets_no_square_array(train):

@@ -2,40 +2,12 @@
 
 import numpy as np
 import pytest
+from bounds import N, curvature_of, grams
 from scipy.sparse import csr_array
 
 from detmpi.operators import Dense, Diagonal, Repeated
 from detmpi.operators.gram import Gram
-from detmpi.problems.base import Problem
 from detmpi.sketches.rand import Rand
-
-N = 3
-
-
-class Bounds(Problem):
-    """A problem that is nothing but its L_i."""
-
-    gradients = last_values = last_loss = of = None
-
-    def __init__(self, matrices):
-        self.matrices, self.clients, self.dimension = matrices, len(matrices), matrices[0].dimension
-
-    def smoothness(self, client):
-        return self.matrices[client]
-
-
-def curvature_of(matrices, smoothness):
-    from detmpi.comm.channel import Channel
-    from detmpi.comm.group import Group
-    from detmpi.curvature.smoothness import curvature_for
-
-    return curvature_for(smoothness, Bounds(matrices), Channel(Group(), "test", len(matrices)))
-
-
-def grams(seed, d=6, m=5):
-    rng = np.random.default_rng(seed)
-    rows = rng.normal(size=(N, m, d)) * np.exp(rng.normal(size=d)) * (rng.random((N, m, d)) < 0.7)
-    return [Gram(csr_array(own), 0.25 / m, 0.02) for own in rows]
 
 
 def variances(d):
@@ -54,7 +26,7 @@ def variances(d):
 @pytest.mark.parametrize("whitened", [False, True])
 @pytest.mark.parametrize("name", ["identity", "inverse", "local"])
 @pytest.mark.parametrize("copies", [1, 2])
-@pytest.mark.parametrize("smoothness", ["dense", "lowrank:2"])
+@pytest.mark.parametrize("smoothness", ["dense", "narrow", "lowrank:2"])
 def test_the_two_way_step_meets_its_inequality(smoothness, copies, name, whitened):
     matrices = [Repeated(own, copies) if copies > 1 else own for own in grams(1)]
     curvature, d = curvature_of(matrices, smoothness), 6 * copies
@@ -68,8 +40,14 @@ def test_the_two_way_step_meets_its_inequality(smoothness, copies, name, whitene
             seen = half.T @ bound @ half
             seen += transcribed(seen) if whitened else half.T @ transcribed(bound) @ half
             used = gamma * np.linalg.eigvalsh(seen)[-1]
-            is_tight = exact and (smoothness == "dense" or not whitened)
-            assert (0.98 if is_tight else 0.2) < used <= 1 + 1e-9
+            is_tight = exact and (
+                smoothness == "dense" or (smoothness != "narrow" and not whitened)
+            )
+            assert (
+                (0.98 if is_tight else 0.8 if exact and smoothness == "narrow" else 0.2)
+                < used
+                <= 1 + 1e-9
+            )
 
 
 @pytest.mark.parametrize(("d", "m"), [(6, 20), (600, 7)])
@@ -93,8 +71,11 @@ def test_the_scaled_local_shape_follows_a_change_of_units(d, m):
         for unit in (1.0, units)
     )
     np.testing.assert_allclose(units[:, None] * stretched.dense() * units, plain.dense(), atol=1e-9)
-    signs = curvature_of([Gram(rows.sign(), 0.1, 0.02)], "dense")
-    np.testing.assert_allclose(*(signs.shape(name).w.dense() for name in ("local", "local-scaled")))
+    signs = Gram(rows.sign(), 0.1, 0.02)
+    model = curvature_of([signs], "dense").shape("local-scaled").w.inverse()
+    np.testing.assert_allclose(
+        model.dense(), signs.dense() + 0.1 * rows.nnz / m * np.eye(d), atol=1e-12
+    )
 
 
 def test_the_local_shape_inverts_a_singular_matrix():
@@ -102,7 +83,7 @@ def test_the_local_shape_inverts_a_singular_matrix():
     np.testing.assert_allclose(shape.w.diagonal(), 0.5)
 
 
-@pytest.mark.parametrize("smoothness", ["dense", "lowrank:2"])
+@pytest.mark.parametrize("smoothness", ["dense", "narrow", "lowrank:2"])
 def test_repeating_a_block_changes_neither_the_step_nor_its_cost(smoothness):
     found = []
     for matrices in grams(3), [Repeated(own, 5) for own in grams(3)]:

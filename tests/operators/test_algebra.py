@@ -4,6 +4,7 @@ from scipy.linalg import sqrtm
 from scipy.sparse import csr_array
 
 from detmpi import operators
+from detmpi.curvature import wire
 from detmpi.operators import Dense, Diagonal, LowRank, Repeated, lanczos
 from detmpi.operators.woodbury import Woodbury
 from detmpi.problems.quadratic import Rotated
@@ -29,7 +30,7 @@ def test_an_operator_behaves_as_its_matrix(operator, matrix):
         (operator.log_det(), np.linalg.slogdet(matrix)[1]),
         (forth(back(np.eye(D))), matrix),
         (back(np.eye(D)).T, forth(np.eye(D))),
-        (operators.unpack(*operators.kind_of(operator.blend(-0.1, 2)), D).dense(), blended),
+        (wire.unpack(*wire.pack(operator.blend(-0.1, 2)), D).dense(), blended),
         (sandwich.diagonal(), np.diag(matrix @ Rotated(SCALES).dense() @ matrix)),
     ]:
         np.testing.assert_allclose(ours, expected, atol=1e-10)
@@ -69,7 +70,7 @@ def test_woodbury_and_repeated_operators_behave_as_their_matrices():
         assert operator.top() == pytest.approx(np.linalg.eigvalsh(matrix)[-1], rel=3e-3)
 
     total = operators.plus(wide.blend(1, 1), LOW)
-    sent = operators.unpack(*operators.kind_of(total), D)
+    sent = wire.unpack(*wire.pack(total), D)
     np.testing.assert_allclose(sent.dense(), inverse + np.diag(inverse.diagonal()) + MATRIX)
 
 

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from detmpi.arrays import Array, Floats
 from detmpi.comm.group import Group
+from detmpi.comm.mpi import MPI
 
 LARGEST_MESSAGE = 2**31 - 1  # bytes; libraries before MPI 4 count in 32 bits
+MOST_GATHERED = 2**26  # bytes that the server takes in at once, to add them in client order
 
 
 def clients_per_rank(clients: int, ranks: int) -> Array:
     """Ranks host consecutive clients, so gathering by rank is gathering in client order."""
     return clients // ranks + (np.arange(ranks) < clients % ranks)
+
+
+class _Line:
+    """What a group's channels of one name share: MPI has only a few thousand communicators."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm = comm
+        self.inbox: Array = np.empty((0, 0))
+
+
+_LINES: WeakKeyDictionary[Group, dict[str, _Line]] = WeakKeyDictionary()
 
 
 class Channel:
@@ -34,11 +49,11 @@ class Channel:
         self.first_client = int(self._counts[: group.rank].sum())
         self.uplink = self.downlink = 0
         self._by_each = self._by_one = 0  # bytes that every client moved, and that just one did
-        self._comm = group.communicator(name)
-        # The ranks that host one client more than the rest.
-        self._fuller = clients % group.size
-        self._fuller_comm = group.communicator(f"{name}-fuller", self._fuller)
-        self._inbox: Array = np.empty((0, 0))
+        lines = _LINES.setdefault(group, {})
+        if name not in lines:
+            lines[name] = _Line(group.communicator(name))
+        self._line, self._comm = lines[name], lines[name].comm
+        self._is_even = clients % group.size == 0
 
     @property
     def client_bytes(self) -> Fraction:
@@ -49,22 +64,21 @@ class Channel:
         self.downlink += buffer.nbytes
         self._by_each += buffer.nbytes
 
-    def inbox(self, rows: Array) -> Array:
+    def _inbox(self, rows: Array) -> Array:
         """A reused buffer with a row like these for every client."""
-        inbox = self._inbox
-        if inbox.shape[1] != rows.shape[1] or inbox.dtype is not rows.dtype:
-            inbox = self._inbox = np.empty((self.clients, rows.shape[1]), rows.dtype)
-        return inbox
+        line, shape = self._line, (self.clients, rows.shape[1])
+        if line.inbox.shape != shape or line.inbox.dtype is not rows.dtype:
+            line.inbox = np.empty(shape, rows.dtype)
+        return line.inbox
 
     def gather(self, rows: Array) -> Any:
         """Each client's row, on the server, until the next gather; None elsewhere."""
-        inbox = self.inbox(rows) if self.is_server else None
-        if self._fuller:
-            self._comm.Gatherv(
-                rows, None if inbox is None else [inbox, self._counts * rows.shape[1]]
-            )
-        else:
+        inbox = self._inbox(rows) if self.is_server else None
+        if self._is_even:
             self._comm.Gather(rows, inbox)
+        else:
+            parts = None if inbox is None else [inbox, self._counts * rows.shape[1]]
+            self._comm.Gatherv(rows, parts)
         self.uplink += rows.nbytes
         self._by_each += rows.nbytes // len(rows)
         return inbox
@@ -78,41 +92,62 @@ class Channel:
         return mine
 
     def consult(
-        self, client: int, vector: Floats, answer: Callable[[int, Floats], Floats]
+        self, clients: Array, vectors: Floats, answer: Callable[[int, Floats], Floats]
     ) -> Floats:
-        """Send the server's vector to one client, and bring back `answer(its place, vector)`."""
-        rank = int(np.searchsorted(np.cumsum(self._counts), client, side="right"))
-        self._by_one += 2 * vector.nbytes
-        if rank == self._comm.rank:
-            if rank:
-                self._comm.Recv(vector, 0)
-            self.downlink += vector.nbytes
-            vector = np.ascontiguousarray(answer(client - self.first_client, vector))
-            self.uplink += vector.nbytes
-            if rank:
-                self._comm.Send(vector, 0)
-        elif self.is_server:
-            self._comm.Send(vector, rank)
-            self._comm.Recv(vector, rank)
-        return vector
+        """Give each of these ascending clients its row of the server's `vectors`.
+
+        The server gets back `answer(the client's place on its rank, row)`, of the same length.
+        """
+        ranks = np.searchsorted(np.cumsum(self._counts), clients, side="right")
+        lengths = np.bincount(ranks, minlength=len(self._counts)) * vectors.shape[1]
+        places = clients[ranks == self._comm.rank] - self.first_client
+        mine, answers = np.empty((len(places), vectors.shape[1])), np.empty_like(vectors)
+        self._comm.Scatterv([vectors, lengths] if self.is_server else None, mine)
+        for place, row in zip(places, mine, strict=True):
+            row[:] = answer(place, row)
+        self._comm.Gatherv(mine, [answers, lengths] if self.is_server else None)
+        self.downlink += mine.nbytes
+        self.uplink += mine.nbytes
+        self._by_one += 2 * vectors.nbytes
+        return answers
 
     def reduce(self, buffer: Array) -> Any:
         """The sum of one buffer from each rank, on the server; None elsewhere."""
         return self._reduce(self._comm, buffer)
 
+    def mean_of_rows(self, rows: Floats) -> Any:
+        """The mean of one row from each client, on the server, with the same bits on any ranks.
+
+        Searches amplify rounding, so the order of this sum decides how many questions they ask.
+        """
+        total, step = np.zeros(rows.shape[1]), max(1, MOST_GATHERED // (8 * self.clients))
+        for start in range(0, len(total), step):
+            piece = self.gather(np.ascontiguousarray(rows[:, start : start + step]))
+            if self.is_server:
+                np.add.reduce(piece, out=total[start : start + step])
+        return total / self.clients
+
     def mean_over_clients(self, contributions: Iterable[Floats]) -> Any:
-        """The mean of one array from each client, on the server, which holds two at a time.
+        """As `mean_of_rows`, but large arrays are made one at a time and added along MPI's tree.
 
         Each client sends its own array: adding them on the rank first would make the count
         depend on how many clients happen to share it.
         """
+        others = iter(contributions)
+        first = next(others)
+        if self.clients * first.nbytes <= MOST_GATHERED:
+            return self.mean_of_rows(np.array([first, *others]))
+        fewest = self._counts[-1]
+        fuller = self._comm.Split(0 if self.local_clients > fewest else MPI.UNDEFINED)
         total: Any = 0.0
-        for slot, contribution in enumerate(contributions):
-            comm = self._comm if slot < self._counts[-1] else self._fuller_comm
+        for slot, contribution in enumerate(itertools.chain([first], others)):
+            comm = self._comm if slot < fewest else fuller
             part = self._reduce(comm, np.ascontiguousarray(contribution))
             if self.is_server:
                 total += part
-        self._by_each += contribution.nbytes
+        if self.local_clients > fewest:
+            fuller.Free()
+        self._by_each += first.nbytes
         return total / self.clients
 
     def _reduce(self, comm: Any, buffer: Array) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -14,6 +14,7 @@ from detmpi import operators
 from detmpi.arrays import Floats
 from detmpi.curvature.local import local_shape, scaled_local_shape
 from detmpi.curvature.minima import minimise
+from detmpi.curvature.overflow import finite
 from detmpi.curvature.scale import Variance, largest_step, top_with_noise
 from detmpi.curvature.scale import root as root
 from detmpi.curvature.singular import nonzero
@@ -55,9 +56,7 @@ class Remote(Operator):
         self._curvature, self._weights, self.dimension = curvature, weights, curvature.survey.side
 
     def apply(self, vectors: Floats) -> Floats:
-        if vectors.ndim > 1:
-            return np.array([self.apply(vector) for vector in vectors])
-        return self._curvature.ask("mean_product", vectors, self._weights)
+        return self._curvature.ask("mean_product", vectors, self._weights).reshape(vectors.shape)
 
     def diagonal(self) -> Floats:
         if self._weights is None:
@@ -72,7 +71,8 @@ class Curvature(ABC):
     model_is_exact = True
 
     def __init__(self, survey: Survey) -> None:
-        self.survey, self.estimated, self.copies = survey, survey.estimated, survey.copies
+        self.survey = survey
+        self.estimated, self.copies = survey.answers.estimated, survey.answers.copies
         self.dimension, self.layers = survey.problem.dimension, survey.problem.layers
         self.clients = survey.channel.clients
         self.identity = operators.identity(self.dimension)
@@ -89,11 +89,16 @@ class Curvature(ABC):
         return operators.repeat(Remote(self, weights), self.copies)
 
     def ask(
-        self, question: str, argument: Any = None, weights: Floats | None = None, number: int = 0
+        self,
+        question: str,
+        argument: Any = None,
+        weights: Floats | None = None,
+        number: int | Sequence[int] = 0,
     ) -> Any:
+        """A question about the L_i."""
         if self.estimated:
             self.survey.ledger.once("estimate", lambda: self.survey.ask("estimate"))
-        return self.survey.ask(question, argument, weights, number)
+        return finite(self.survey.ask(question, argument, weights, number))
 
     @once
     def diagonal(self) -> Floats:
@@ -101,12 +106,16 @@ class Curvature(ABC):
 
     @once
     def shape(self, name: str) -> Shape:
+        """`identity` and the local shapes cost no traffic."""
+        return self._named(name)
+
+    def _named(self, name: str) -> Shape:
         if name == "identity":
             return Shape(name, self.identity)
         if name == "local":
-            return Shape(name, local_shape(self.survey.smoothness(0)))
+            return Shape(name, local_shape(self.survey.answers.smoothness(0)))
         if name == "local-scaled":
-            own = self.identity if self.estimated else self.survey.smoothness(0)
+            own = self.identity if self.estimated else self.survey.answers.smoothness(0)
             return Shape(name, scaled_local_shape(own))
         if name == "inverse":
             return Shape(name, self.model().inverse(), model_reach=1.0)
@@ -219,7 +228,7 @@ class Curvature(ABC):
     @once
     def minimum(self) -> float:
         def evaluate(x: Floats) -> tuple[float, Floats]:
-            answer = self.ask("value_and_gradient", x)
+            answer = self.survey.ask("value_and_gradient", x)
             return answer[0], answer[1:]
 
         return minimise(evaluate, self.survey.problem.start())[0]
@@ -229,12 +238,30 @@ class Curvature(ABC):
         """Δ* = min f − mean min f_i, an estimate."""
         if self.clients == 1:
             return 0.0
-        if not np.isfinite(local := float(self.ask("local_minima").mean())):
+        if not np.isfinite(local := float(self.survey.ask("local_minima").mean())):
             raise InputError(
                 "its step needs each client's minimum, and one was not found; give the objective "
                 "a `lower_bound`"
             )
         return self.minimum() - local
+
+    def caveat(self, accounts: frozenset[int]) -> str:
+        """What is uncertain in a step that drew on these accounts. No run is charged for this."""
+        if not self.survey.ledger.drew_on(accounts, ("minimum",)):
+            return ""
+        least, most = self._gap_range()
+        if most - least <= 1e-3 * abs(self.gap()):
+            return ""
+        return (
+            f"its step rests on the heterogeneity gap {self.gap():.3g}, which is uncertain: on "
+            "this objective the search for the clients' minima depends on rounding. Another "
+            f"kernel or processor may find {max(least, 0):.3g} to {most:.3g}, and so another step"
+        )
+
+    @once
+    def _gap_range(self) -> tuple[float, float]:
+        lowest, highest = self.survey.ask("ranges_of_minima").mean(axis=0)
+        return self.minimum() - highest, self.minimum() - lowest
 
 
 def _reciprocal(top: float) -> float:

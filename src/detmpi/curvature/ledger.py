@@ -56,6 +56,9 @@ class Ledger:
         """The accounts that a quantity drew on, its own included."""
         return frozenset(self._needs[self._known[key][1]])
 
+    def drew_on(self, accounts: frozenset[int], key: Hashable) -> bool:
+        return key in self._known and self._known[key][1] in accounts
+
     def client_bytes(self, accounts: frozenset[int]) -> float:
         """On the server: what the mean client would send and receive on a link of its own."""
         return float(sum(self._client_bytes[account] for account in accounts))

@@ -1,17 +1,22 @@
 """The server's model of L: a dense matrix, diagonal plus low rank, or a number for each layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from detmpi import operators
 from detmpi.arrays import Floats
-from detmpi.curvature import eigenpairs
+from detmpi.curvature import eigenpairs, wire
 from detmpi.curvature.base import Curvature, Shape, once
+from detmpi.curvature.lockstep import Lockstep
 from detmpi.curvature.singular import nonzero, singular
 from detmpi.operators import Dense, Diagonal, Explicit, Operator, fold, lanczos, repeat
 from detmpi.operators.base import Map
+
+# Solvers that run side by side on the server. Each takes a thread, and some 20 vectors.
+_MOST_TOGETHER = 64
+_MOST_FLOATS_TOGETHER = 2**21
 
 
 class DenseCurvature(Curvature):
@@ -48,6 +53,7 @@ class LowRankCurvature(Curvature):
     tolerance = lanczos.LOOSE
     model_is_exact = False
     rank: int
+    _lockstep: Lockstep | None = None  # while a solver runs for each client
 
     def mean(self) -> Operator:
         return self.weighted(None)
@@ -57,15 +63,43 @@ class LowRankCurvature(Curvature):
         block = eigenpairs.low_rank_model(fold(self.mean(), self.copies), self.rank)
         return repeat(block, self.copies)
 
-    def _own_product(self, client: int, vector: Floats) -> Floats:
-        return self.ask("own_product", vector, number=client)
+    def ask(
+        self,
+        question: str,
+        argument: Any = None,
+        weights: Floats | None = None,
+        number: int | Sequence[int] = 0,
+    ) -> Any:
+        if self._lockstep:
+            return self._lockstep.ask((question, argument, number))
+        return super().ask(question, argument, weights, number)
+
+    def _ask_together(self, requests: list[tuple[str, Floats, int]]) -> list[Floats]:
+        """One round trip for each kind of product."""
+        answers: dict[int, Floats] = {}
+        for question in dict.fromkeys(request[0] for request in requests):
+            places = [i for i, request in enumerate(requests) if request[0] == question]
+            _, vectors, numbers = zip(*(requests[i] for i in places), strict=True)
+            products = super().ask(question, np.array(vectors), number=numbers)
+            answers |= dict(zip(places, products, strict=True))
+        return [answers[i] for i in range(len(requests))]
 
     def _each_client(self, solve: Callable[[Map], float]) -> Floats:
         """A number for each client, which the server finds from products with its L_i."""
-        return np.array([solve(partial(self._own_product, i)) for i in range(self.clients)])
+        solvers = [
+            partial(solve, partial(self.ask, "own_product", number=client))
+            for client in range(self.clients)
+        ]
+        together = int(np.clip(_MOST_FLOATS_TOGETHER // self.survey.side, 1, _MOST_TOGETHER))
+        batches = (solvers[start : start + together] for start in range(0, self.clients, together))
+        self._lockstep = Lockstep(self._ask_together)
+        try:
+            return np.concatenate([*map(self._lockstep.run, batches)])
+        finally:
+            self._lockstep = None
 
     def tops(self, norm: Operator) -> Floats:
-        if operators.kind_of(block := fold(norm, self.copies)):
+        if wire.is_compact(block := fold(norm, self.copies)):
             return super().tops(norm)
         diagonal = block.diagonal()
         return self._each_client(

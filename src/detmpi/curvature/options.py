@@ -14,7 +14,8 @@ class CurvatureOptions:
         "inverse", str, Affects.STEP, "the matrix W of a det- method's step", sweep=True,
         choices=("identity", "diag", "inverse", "optimal", "layerwise", "local", "local-scaled"))
     smoothness: str | None = option(
-        None, str, Affects.STEP, "dense, lowrank:RANK or estimate (default: by size and problem)",
-        valid=(re.compile("dense|estimate|lowrank:[1-9][0-9]{0,5}").fullmatch,
-               "dense, lowrank:RANK with RANK above 0, or estimate"))
+        None, str, Affects.STEP,
+        "dense, narrow, lowrank:RANK or estimate (default: by size and problem)",
+        valid=(re.compile("dense|narrow|estimate|lowrank:[1-9][0-9]{0,5}").fullmatch,
+               "dense, narrow, lowrank:RANK with RANK above 0, or estimate"))
     # fmt: on

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from detmpi import operators
-from detmpi.operators import Dense, Diagonal, Explicit, Operator, top_of_product
+from detmpi.operators import Dense, Diagonal, Explicit, Operator, lanczos, top_of_product
 
 Variance = Callable[[Operator], Operator]  # a compressor's V, with E‖C(v) − v‖²_A ≤ ‖v‖²_V(A)
 
@@ -27,7 +27,7 @@ def largest_step(
         value = top(gamma)
         # φ rises, so whichever of the two is smaller meets the condition.
         safe = min(gamma, 1 / value)
-        if abs(gamma * value - 1) <= 3 * tolerance:
+        if abs(gamma * value - 1) <= 3 * max(tolerance, lanczos.TIGHT):
             break
         slope = np.clip((value - before[1]) / (gamma - before[0]), 0, value / gamma)
         level = value - slope * gamma

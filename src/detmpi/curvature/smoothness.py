@@ -1,10 +1,12 @@
 """`--smoothness`: which model of L a job uses."""
 
 from detmpi.comm.channel import Channel
+from detmpi.curvature.answers import copies_of
 from detmpi.curvature.base import Curvature
 from detmpi.curvature.eigenpairs import DEFAULT_RANK
 from detmpi.curvature.models import DenseCurvature, LayerCurvature, LowRankCurvature
-from detmpi.curvature.survey import Survey, copies_of
+from detmpi.curvature.narrow import NarrowCurvature
+from detmpi.curvature.survey import Survey
 from detmpi.errors import InputError
 from detmpi.formatting import size
 from detmpi.problems.base import Problem
@@ -12,12 +14,18 @@ from detmpi.problems.base import Problem
 MOST_DENSE_FEATURES = 10_000
 _DENSE_MATRICES_A_RANK = 12  # L, W, their factors, one L_i and LAPACK's workspace
 _LOW_RANK_COPIES = 8  # of r + 10 vectors: the eigensolver's, the model's and a message's
+_NARROW_BYTES_AN_ENTRY = 6  # the server keeps every triangle, and its message
 _AFFORDABLE = 1e11  # clients × d³: each client solves dense eigenproblems
 _ALWAYS_DENSE = 128
 
 
-def choose(given: str | None, problem: Problem, clients: int, memory: int) -> str:
-    """What was asked for, if it can work here; otherwise what suits the size and the problem."""
+def choose(
+    given: str | None, problem: Problem, clients: int, memory: int, frugal: bool = False
+) -> str:
+    """What was asked for, if it can work here; otherwise what suits the size and the problem.
+
+    A `frugal` run compresses both ways, so that exact matrices would be most of its bytes.
+    """
     if not problem.has_smoothness and given not in (None, "estimate"):
         raise InputError(
             f"--smoothness {given} needs a closed form for L, and this problem has none; use "
@@ -27,12 +35,17 @@ def choose(given: str | None, problem: Problem, clients: int, memory: int) -> st
         return "estimate"
     d = problem.dimension // copies_of(problem)
     needed = _DENSE_MATRICES_A_RANK * 8 * d**2
+    narrow = needed + _NARROW_BYTES_AN_ENTRY * clients * d**2
+    if given is None and frugal and narrow <= memory and _is_cheap_to_narrow(d, clients):
+        return "narrow"
+    if given == "narrow":
+        needed = narrow
     fits = d <= MOST_DENSE_FEATURES and needed <= memory
     if given is None:
         return "dense" if fits and _is_cheap(d, clients) else f"lowrank:{min(DEFAULT_RANK, d - 1)}"
-    if given == "dense" and not fits:
+    if given in ("dense", "narrow") and not fits:
         raise InputError(
-            f"dense {d:,}×{d:,} smoothness matrices would not fit: they need {size(needed)} of "
+            f"{given} {d:,}×{d:,} smoothness matrices would not fit: they need {size(needed)} of "
             f"memory a rank, with {size(memory)} at hand, and at most {MOST_DENSE_FEATURES:,} "
             f"features. Use --smoothness lowrank:{DEFAULT_RANK}"
         )
@@ -53,6 +66,11 @@ def _is_cheap(dimension: int, clients: int) -> bool:
     return dimension <= _ALWAYS_DENSE or max(clients, 12) * dimension**3 <= _AFFORDABLE
 
 
+def _is_cheap_to_narrow(dimension: int, clients: int) -> bool:
+    """The server alone solves every client's eigenproblems."""
+    return max(clients, 12) * max(dimension, 50) ** 3 <= _AFFORDABLE / 10
+
+
 def _rank(smoothness: str) -> int:
     return int(smoothness.partition(":")[2] or 0)
 
@@ -61,6 +79,8 @@ def curvature_for(smoothness: str, problem: Problem, channel: Channel) -> Curvat
     estimated = smoothness == "estimate"
     if estimated and len(problem.layers) > 1:
         return LayerCurvature(Survey(problem, channel, estimated))
+    if smoothness == "narrow":
+        return NarrowCurvature(Survey(problem, channel))
     if smoothness == "dense" or (estimated and _is_cheap(problem.dimension, channel.clients)):
         return DenseCurvature(Survey(problem, channel, estimated))
     curvature = LowRankCurvature(Survey(problem, channel, estimated, dense=False))

@@ -1,7 +1,7 @@
 """Symmetric positive semidefinite operators on R^d: steps, shapes and smoothness matrices.
 
 An `Operator` can be applied to vectors. An `Explicit` one can also be inverted, split into two
-halves and sent. top(A) is the largest eigenvalue of A.
+halves and packed. top(A) is the largest eigenvalue of A.
 """
 
 from detmpi.operators.algebra import plus, sandwich, top_of_product
@@ -9,7 +9,6 @@ from detmpi.operators.base import Explicit, Operator
 from detmpi.operators.explicit import Dense, Diagonal, identity
 from detmpi.operators.lowrank import LowRank
 from detmpi.operators.repeated import Repeated, copies_in, fold, repeat
-from detmpi.operators.wire import kind_of, unpack
 
 __all__ = [
     "Dense",
@@ -21,10 +20,8 @@ __all__ = [
     "copies_in",
     "fold",
     "identity",
-    "kind_of",
     "plus",
     "repeat",
     "sandwich",
     "top_of_product",
-    "unpack",
 ]

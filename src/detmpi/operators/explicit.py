@@ -88,9 +88,11 @@ class Dense(Explicit):
         values, vectors = np.linalg.eigh(self.matrix / scales / scales[:, None])
         return scales, np.maximum(values, 0), vectors
 
-    def rank(self) -> int:
+    def rank(self, floor: float = 0.0) -> int:
+        """How many eigenvalues, at a unit diagonal, lie above rounding and above `floor`."""
         _, values, _ = self._equilibrated
-        return int(np.sum(values > values[-1] * self.dimension * 16 * np.finfo(float).eps))
+        rounding = values[-1] * self.dimension * 16 * np.finfo(float).eps
+        return int(np.sum(values > max(rounding, floor)))
 
     @cached_property
     def factor(self) -> Floats:

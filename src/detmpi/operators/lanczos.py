@@ -41,6 +41,8 @@ def top(
         previous, v = v, w - alphas[-1] * v - length * previous
         bv = b(v)
         length = np.sqrt(max(float(v @ bv), 0))
+        if not np.isfinite(alphas[-1] + length):
+            raise FloatingPointError("Lanczos overflowed")
         exhausted = length <= 1e-13 * max(alphas)
         if exhausted or FEWEST_STEPS <= step < 60 or step % 10 == 0:
             values, vectors = np.linalg.eigh(np.diag(alphas) + np.diag(betas, -1))

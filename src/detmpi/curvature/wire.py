@@ -1,0 +1,53 @@
+"""Operators as buffers for MPI: the number of a kind, and floats."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from detmpi.arrays import Floats
+from detmpi.curvature.rounded import Rounded
+from detmpi.operators import Dense, Diagonal, LowRank, Operator
+from detmpi.operators.base import Blend, Sum
+from detmpi.operators.woodbury import Woodbury
+
+_READERS: dict[type, Callable[[Floats, int], Operator]] = {
+    Diagonal: Diagonal,
+    Dense: Dense.from_triangle,
+    LowRank: LowRank.unpack,
+    Woodbury: Woodbury.unpack,
+    Rounded: Rounded.from_floats,
+}
+_SUM = len(_READERS)
+_BLEND = _SUM + 1  # added to the kind of the operator inside
+
+
+def is_compact(operator: Operator) -> bool:
+    """Whether it travels in its own form. Any other has to be spelled out as a square array."""
+    if isinstance(operator, Blend):
+        return is_compact(operator.inner)
+    if isinstance(operator, Sum):
+        return is_compact(operator.first) and is_compact(operator.second)
+    return type(operator) in _READERS
+
+
+def pack(operator: Operator) -> tuple[int, Floats]:
+    if isinstance(operator, Diagonal | Dense | LowRank | Woodbury):
+        floats = operator.as_floats() if isinstance(operator, Rounded) else operator.pack()
+        return list(_READERS).index(type(operator)), floats
+    if isinstance(operator, Blend) and is_compact(operator):
+        kind, inner = pack(operator.inner)
+        return _BLEND + kind, np.append(inner, operator.weights)
+    if isinstance(operator, Sum) and is_compact(operator):
+        (first, head), (second, tail) = pack(operator.first), pack(operator.second)
+        return _SUM, np.concatenate([(first, second, len(head)), head, tail])
+    return pack(Dense(operator.dense()))
+
+
+def unpack(kind: int, packed: Floats, dimension: int) -> Operator:
+    if kind >= _BLEND:
+        return Blend(unpack(kind - _BLEND, packed[:-2], dimension), *packed[-2:])
+    if kind == _SUM:
+        first, second, cut = packed[:3].astype(int).tolist()
+        head, tail = np.split(packed[3:], [cut])
+        return Sum(unpack(first, head, dimension), unpack(second, tail, dimension))
+    return list(_READERS.values())[kind](packed, dimension)

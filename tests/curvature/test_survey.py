@@ -1,0 +1,87 @@
+"""How the server questions the clients."""
+
+import threading
+
+import numpy as np
+import pytest
+from bounds import curvature_of, grams
+from scipy.sparse import csr_array
+from support import OURS
+
+from detmpi.curvature.lockstep import Lockstep
+from detmpi.data.shards import Shards
+from detmpi.problems.linear import Logistic
+
+
+def test_round_trips_do_not_grow_with_the_clients():
+    trips = []
+    for matrices in grams(5), grams(5) * 6:
+        curvature = curvature_of(matrices, "lowrank:2")
+        curvature.beta()
+        ledger = curvature.survey.ledger
+        trips.append(ledger.round_trips(ledger.needs(("beta",))))
+    assert trips[1] <= 1.2 * trips[0]
+
+
+def test_a_failing_solver_ends_the_others():
+    lockstep, before = (
+        Lockstep(lambda numbers: [1 / n for n in numbers]),
+        set(threading.enumerate()),
+    )
+    assert lockstep.run([lambda: lockstep.ask(4), lambda: lockstep.ask(lockstep.ask(8))]) == [
+        0.25,
+        8,
+    ]
+    with pytest.raises(ZeroDivisionError):
+        lockstep.run([lambda: lockstep.ask(lockstep.ask(1)), lambda: lockstep.ask(1) / 0])
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+        assert not thread.is_alive()
+
+
+def test_channels_share_a_communicator():
+    from detmpi.comm.channel import Channel
+    from detmpi.comm.group import Group
+
+    group = Group()
+    channels = [Channel(group, "test", clients) for clients in range(1, 5000)]
+    assert channels[-1].mean_of_rows(np.arange(4999.0)[:, None]) == [2499]
+    group.close()
+
+
+@pytest.mark.parametrize("repeatable", [2, 500])
+def test_a_gap_from_long_searches_has_a_caveat_that_costs_nothing(small, monkeypatch, repeatable):
+    from detmpi.comm.channel import Channel
+    from detmpi.comm.group import Group
+    from detmpi.curvature import minima
+    from detmpi.curvature.smoothness import curvature_for
+
+    monkeypatch.setattr(minima, "REPEATABLE_ITERATIONS", repeatable)
+    shards = Shards(csr_array(small[1]), small[2].astype(float), np.array([0, 30, 61]))
+    curvature = curvature_for("dense", Logistic(shards, 0.1), Channel(Group(), "test", 2))
+    curvature.gap(), curvature.shape("inverse")
+    ledger = curvature.survey.ledger
+    accounts = ledger.needs(("gap",))
+    before = ledger.client_bytes(accounts)
+    # The loss is bounded below by 0, so the gap is at most the minimum.
+    assert (f"to {curvature.minimum():.3g}" in curvature.caveat(accounts)) == (repeatable == 2)
+    assert not curvature.caveat(ledger.needs(("shape", "inverse")))
+    assert ledger.client_bytes(accounts) == before
+
+
+LARGE = """
+import numpy as np
+from detmpi.comm import channel
+from detmpi.comm.group import Group
+
+channel.MOST_GATHERED = 64
+line = channel.Channel(Group(), "test", 7)
+rows = np.arange(line.first_client, line.first_client + line.local_clients)[:, None] + np.eye(3)[0]
+means = line.mean_over_clients(rows), line.mean_of_rows(rows)
+assert not line.is_server or np.array_equal(means, [[4, 3, 3]] * 2), means
+assert (line.uplink, line.client_bytes) == (2 * rows.nbytes, 48)
+"""
+
+
+def test_arrays_too_large_to_gather_at_once_have_the_same_mean_and_cost():
+    OURS.launch(3, "-c", LARGE)
