@@ -1,5 +1,6 @@
 """Rows from arrays in memory."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,15 @@ def rows(path: Path, matrix: Any, labels: Any) -> RowsInMemory:
         _check_values(path, "label", labels, np.arange(count + 1))
     _check_values(path, "value", matrix.data, matrix.indptr)
     return RowsInMemory(compact_csr(matrix.data, matrix.indices, matrix.indptr, width), labels)
+
+
+def sha256(rows: RowsInMemory) -> str:
+    """Of the numbers, so the same for dense and sparse arrays."""
+    digest, matrix = hashlib.sha256(repr(rows.classes.tolist()).encode()), rows.matrix
+    for part in rows.shape, matrix.indptr, matrix.indices, rows.codes(slice(None)):
+        digest.update(np.ascontiguousarray(part, "<i8").data)
+    digest.update(np.ascontiguousarray(matrix.data, "<f8").data)
+    return digest.hexdigest()
 
 
 def label_vector(given: Any, count: int) -> Array:

@@ -11,12 +11,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from detmpi.data.given import Given, is_frame
 from detmpi.data.partition import is_partition
 from detmpi.data.reading import FORMATS
 from detmpi.data.sizes import MOST_FEATURES
+from detmpi.errors import InputError
 from detmpi.options import Affects, Label, Option, between, option
 
+# A name, a path, the pair (X, y), or a data frame: a type that only pandas could spell.
+DataLike = str | os.PathLike[str] | tuple[Any, Any] | Any
 _HEADER = re.compile("yes|none|[1-9][0-9]*")
+
+
+class _Data(Option):
+    def clean(self, given: Any) -> Any:
+        if isinstance(given, Given):
+            return given
+        is_pair = isinstance(given, tuple | list) and len(given) == 2
+        if is_frame(given) or (is_pair and not isinstance(given[0], str | os.PathLike)):
+            return Given.of(given)
+        if hasattr(given, "shape"):
+            raise InputError("takes a matrix together with its labels, as the pair (X, y)")
+        return super().clean(given)
 
 
 class _Header(Option):
@@ -34,9 +50,10 @@ class _OneHot(Option):
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
     # fmt: off
-    data: str | os.PathLike[str] = option(
+    data: DataLike = option(
         "synthetic", str, Affects.SOURCE,
-        "a file, or a known name looked up in $DETMPI_DATA, then in the cache", "NAME|PATH")
+        "a file, or a known name looked up in $DETMPI_DATA, then in the cache", "NAME|PATH",
+        declared_as=_Data)
     features: int | None = option(
         None, int, Affects.DATA,
         "pad to D columns (default: the highest index, or a known name's width)", "D",
@@ -68,8 +85,9 @@ class DataOptions:
     scale: str = option(
         "none", str, Affects.DATA, "rows to length 1, or columns to a largest size of 1",
         choices=("none", "rows", "columns"))
-    test_data: str | os.PathLike[str] | None = option(
-        None, str, Affects.SOURCE, "held-out rows on which accuracy is scored", "NAME|PATH")
+    test_data: DataLike | None = option(
+        None, str, Affects.SOURCE, "held-out rows on which accuracy is scored", "NAME|PATH",
+        declared_as=_Data)
     clients: int | Sequence[int] | None = option(
         None, int, Affects.OBJECTIVE, "at least the number of ranks (default: one per rank)", "N",
         sweep=True, valid=between(1, 1_000_000))

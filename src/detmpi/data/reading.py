@@ -18,6 +18,7 @@ FORMATS = {
     "parquet": _COLUMNS,
     "arff": _COLUMNS,
 }
+_TAKEN = FORMATS | {"frame": _COLUMNS}
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,10 @@ class Reading:
 
     def refuse_unused(self, name: str, *formats: str) -> None:
         """`formats` are those of the data called `name` and of its test data."""
+        used = {option for kind in formats for option in _TAKEN.get(kind, ())}
         for option in dict.fromkeys(option for taken in FORMATS.values() for option in taken):
-            takers = [kind for kind, taken in FORMATS.items() if option in taken]
-            if getattr(self, option) is not None and not set(takers) & set(formats):
+            if getattr(self, option) is not None and option not in used:
+                takers = [kind for kind, taken in FORMATS.items() if option in taken]
                 advice = "; give it to `detmpi data prepare`" * (formats[0] == "prepared")
                 raise InputError(
                     f"{flag(option)} is for {' or '.join(takers)} files, and {name} is read as "

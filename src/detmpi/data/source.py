@@ -21,9 +21,18 @@ class Source:
     test: Source | None = None
     warnings: Sequence[str] = ()
 
+    @classmethod
+    def of(
+        cls, name: str, path: Path, kind: str, sha256: str, rows: Rows, features: int | None
+    ) -> Source:
+        width = features or rows.shape[1]
+        if width < rows.shape[1]:
+            raise text.at(path, 0, f"it has {rows.shape[1]:,} columns, past --features {width}")
+        return cls(text.storable(name), path, kind, sha256, rows, width)
+
     @property
     def is_on_disk(self) -> bool:
-        return self.format != "synthetic"
+        return self.format not in ("synthetic", "array", "frame")
 
     @property
     def origin(self) -> str:

@@ -78,6 +78,14 @@ def first_lines(path: Path, count: int) -> list[str]:
 
 
 @contextmanager
+def opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise at(Path(error.filename or path), 0, error.strerror or str(error)) from None
+
+
+@contextmanager
 def unpacking(path: Path) -> Iterator[None]:
     try:
         yield

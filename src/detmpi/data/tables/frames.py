@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from detmpi.data import text
+from detmpi.data import memory, text
 from detmpi.data.sizes import LARGEST_VALUE
 from detmpi.data.tables.base import SAMPLE_ROWS, Table
 from detmpi.data.tables.cells import Numbers
@@ -38,6 +38,19 @@ class Frame(Table):
 def _as_text(column: Any) -> list[str]:
     cells = zip(column.tolist(), column.isna().tolist(), strict=True)
     return ["" if missing else str(cell).strip() for cell, missing in cells]
+
+
+def with_labels(path: Path, frame: Any, labels: Any, name: str | None) -> Frame:
+    """The labels become the last column, row by row and whatever the index says."""
+    if name is None:
+        name = "y"
+        while name in frame.columns:
+            name += "'"
+    try:
+        column = pd.Series(memory.label_vector(labels, len(frame)), name=name)
+    except ValueError as error:
+        raise text.at(path, 0, str(error)) from None
+    return Frame(path, pd.concat([frame.reset_index(drop=True), column], axis=1))
 
 
 def parquet(path: Path) -> Frame:
