@@ -122,6 +122,8 @@ class Job:
             raise _Stopped
         group, recorder, prepared = self._group, self._recorder, self._prepared
         objective, steps = prepared.objective(spec), prepared.steps(spec)
+        if earlier := group.share(recorder.earlier_step(name) if recorder else None):
+            steps.keep(spec, *earlier)
         transforms, setup = steps.install(spec)
         problem, rows, constants = (
             objective.problem,

@@ -16,6 +16,8 @@ from detmpi.spec import RunSpec
 from detmpi.store.layout import PHASES, Node
 from detmpi.store.spool import Series
 
+SEARCHED_SHAPE = "checkpoint/shape"
+
 
 class RunRecord:
     def __init__(
@@ -30,6 +32,7 @@ class RunRecord:
     ) -> None:
         """`earlier` is the record of an interrupted run, which owns the series."""
         self._spec, self._objective, self._step = spec, objective, steps.of(spec)
+        self._searched_shape = steps.searched_shape(spec)
         self._marks, self._earlier = marks, earlier
         self.first, self._costs_before = len(series), series.cost_totals.copy()
         self.stored = earlier.arrays if earlier else {}
@@ -42,6 +45,8 @@ class RunRecord:
     def node(self, totals: Array, checkpoint: dict[str, Array], allocation: int) -> Node:
         """`totals` has a row for each rank: set-up's three costs, wall time, observed bytes."""
         arrays = self._totals(totals) | self.history.arrays() | checkpoint
+        if self._searched_shape is not None and checkpoint:
+            arrays[SEARCHED_SHAPE] = self._searched_shape
         spans = self.stored["allocations"].tolist() if self._earlier else []
         arrays["allocations"] = np.array([*spans, [allocation, len(totals), self.first]])
         arrays["rows_per_client"] = self._objective.rows_per_client

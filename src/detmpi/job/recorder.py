@@ -12,7 +12,7 @@ from detmpi.job import continuity
 from detmpi.job.objectives import Objective
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
-from detmpi.job.record import RunRecord
+from detmpi.job.record import SEARCHED_SHAPE, RunRecord
 from detmpi.job.steps import Steps
 from detmpi.job.summary import Outcome, summarise
 from detmpi.options import Affects, Plugin
@@ -50,6 +50,11 @@ class Recorder:
             self._output.take_over(earlier, self._ranks)
         runs = self.runs.items()
         return {name for name, run in runs if run.attributes["status"] != "interrupted"}
+
+    def earlier_step(self, name: str) -> tuple[float, Array | None] | None:
+        """Of a run that goes on: gm(D), and W if it is stored."""
+        run = self.runs.get(name)
+        return (run.attributes["step_geomean"], run.arrays.get(SEARCHED_SHAPE)) if run else None
 
     def begin(
         self,

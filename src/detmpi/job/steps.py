@@ -2,8 +2,9 @@
 
 import importlib
 from dataclasses import dataclass, replace
-from math import nan
+from math import isclose, nan
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from detmpi.errors import InputError, PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
 from detmpi.methods.rule import Case, Guarantee, Rate, extensions
-from detmpi.operators import Diagonal, Explicit
+from detmpi.operators import Diagonal, Explicit, kind_of, unpack
 from detmpi.options import Values
 from detmpi.spec import RunSpec
 
@@ -49,12 +50,16 @@ class Steps:
         self._curvature, self._survey, self._group = curvature, curvature.survey, group
         self._steps: dict[_Key, Step] = {}
         self._shapes: dict[_Key, Shape] = {}  # on the server
+        self._kept: dict[_Key, Any] = {}  # shapes that a checkpoint brought
 
     def of(self, spec: RunSpec) -> Step:
         return self._steps[_key(spec)]
 
     def find(self, specs: list[RunSpec]) -> None:
         group = self._group
+        if not (specs := [spec for spec in specs if _key(spec) not in self._steps]):
+            return
+        found = {}
         # An import is no cost of the step size.
         searches = any(spec.shape == "optimal" for spec in specs) and group.is_server
         if searches or any(spec.step_rule.needs_horizon for spec in specs):
@@ -68,14 +73,14 @@ class Steps:
             else:
                 try:
                     distinct = {_key(spec): spec for spec in specs}
-                    self._steps = {key: self._step(spec) for key, spec in distinct.items()}
+                    found = {key: self._step(spec) for key, spec in distinct.items()}
                 except PluginError:
                     raise  # in the middle of a question
                 except InputError:
                     self._survey.dismiss()
                     raise
                 self._survey.dismiss()
-        self._steps = group.share(self._steps)
+        self._steps |= group.share(found)
 
     def _step(self, spec: RunSpec) -> Step:
         curvature, ledger, rule = self._curvature, self._survey.ledger, spec.step_rule
@@ -133,10 +138,34 @@ class Steps:
             ledger.round_trips(accounts),
         )
 
+    def keep(self, spec: RunSpec, geomean: float, packed: Floats | None) -> None:
+        """Go back to the step that a resumed run began with: its gm(D), and its W if that is stored.
+
+        A search may end elsewhere on another machine, since it amplifies rounding.
+        """
+        if packed is not None:
+            self._kept[_key(spec)] = unpack(int(packed[0]), packed[1:], self._curvature.dimension)
+        step, is_server = self.of(spec), self._group.is_server
+        gamma = self._group.share(
+            geomean / spec.step_multiplier / self.shape(spec).geomean() if is_server else None
+        )
+        if not isclose(gamma, step.gamma, rel_tol=1e-13):
+            self._steps[_key(spec)] = replace(step, gamma=gamma)
+
+    def searched_shape(self, spec: RunSpec) -> Floats | None:
+        """On the server: what `keep` needs of W, if a search found it."""
+        sendable = kind_of(self._unscaled(spec)) if spec.shape == "optimal" else None
+        return None if sendable is None else np.append(*sendable)
+
+    def _unscaled(self, spec: RunSpec) -> Explicit:
+        key, held_as = _key(spec), self.of(spec).held_as
+        if key in self._kept:
+            return self._kept[key]
+        return self._shapes[key].w if held_as is None else self._survey.held[held_as]
+
     def shape(self, spec: RunSpec) -> Explicit:
         """W with the layers' multipliers: on the server, and on all ranks that hold it."""
-        held_as = self.of(spec).held_as
-        w = self._shapes[_key(spec)].w if held_as is None else self._survey.held[held_as]
+        w = self._unscaled(spec)
         if spec.layer_multipliers:
             stretch = np.repeat(spec.layer_multipliers, self._curvature.layers)
             return Diagonal(w.diagonal() * stretch, w.dimension)
