@@ -34,7 +34,8 @@ from detmpi.problems.catalogue import ProblemOptions
 from detmpi.sketches.catalogue import SKETCHES, is_sketch
 from detmpi.store.options import OutputOptions
 
-_DEFAULT_METHODS = ("gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha")
+PAPER_METHODS = ("gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha")
+DEFAULT_METHODS = PAPER_METHODS
 _is_method, _ANY_METHOD = named_or_plugin(METHODS)
 _COMPRESSOR = (lambda name: name == "none" or is_sketch(name)), f"none, {SKETCHES}"
 _WHITENED = [name for name, method in METHODS.items() if "whitened" in method.rules]
@@ -44,7 +45,7 @@ _WHITENED = [name for name, method in METHODS.items() if "whitened" in method.ru
 class RunOptions:
     # fmt: off
     method: Any = option(
-        _DEFAULT_METHODS, Plugin, Affects.STEP,
+        DEFAULT_METHODS, Plugin, Affects.STEP,
         f"each is one run: {', '.join(METHODS)} or MODULE:NAME. NAME,key=value,... gives "
         "options or parameters to that method alone", sweep=True,
         valid=(lambda entry: _is_method(entry.partition(",")[0]), _ANY_METHOD))

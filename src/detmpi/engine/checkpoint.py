@@ -56,6 +56,14 @@ class MethodState:
             state[name] = value
         return state
 
+    def size(self) -> int:
+        """The bytes of a checkpoint's arrays. On the server; call it on all ranks."""
+        arrays: dict[str, Array] = {}
+        for name, value in self.here().items():
+            if self._group.is_server or not self._is_servers(name, value):
+                flatten(value, name, arrays)
+        return sum(self._group.collect(sum(array.nbytes for array in arrays.values())))
+
     def collect(self) -> dict[str, Array]:
         """On the server: the datasets of a checkpoint."""
         own = self.here()

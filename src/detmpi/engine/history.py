@@ -67,14 +67,15 @@ class History:
     def ended(self) -> bool:
         return self.status != "interrupted"
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self, goes_on: bool) -> dict[str, Any]:
+        """With what a checkpoint needs, if the run `goes_on` now or later."""
         arrays: dict[str, Any] = {"x": self.x, "x_sampled": self.x_sampled}
         if self._scores:
             scores = self._scores | {len(self.series) - 1: self._score(self.x)}
             arrays["test_round"] = list(scores)
             for name in scores[0]:
                 arrays[f"test_{name}"] = [metrics.get(name, np.nan) for metrics in scores.values()]
-        if not self.ended:
+        if goes_on:
             arrays["checkpoint/sampled_next"] = self._sampled_next
         return arrays
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from math import nan
+from math import inf, nan
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,8 @@ class Runner:
         """This rank's wall time in the loop, and the bytes that it sent to be observed."""
         return self._loop.seconds, self._ranks.observation.uplink - self._observed_before
 
-    def checkpoint(self) -> dict[str, Array]:
-        """Call it on all ranks. The server gets the datasets."""
+    def checkpoint(self, most_bytes: float = inf) -> dict[str, Array]:
+        """Call it on all ranks. The server gets the datasets, unless they would be larger."""
+        if most_bytes < inf and self._ranks.group.share(self._state.size() > most_bytes):
+            return {}
         return self._state.collect()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detmpi import plugins
-from detmpi.config import OPTIONS, Config
+from detmpi.config import DEFAULT_METHODS, OPTIONS, PAPER_METHODS, Config
 from detmpi.data.options import differences
 from detmpi.errors import InputError
 from detmpi.options import Affects, Plugin, flag
@@ -21,7 +21,10 @@ _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
 
 
 def continued_config(config: Config, earlier: Result) -> Config:
-    """What was left to the ranks and the machine stays as it was. All else must be the same."""
+    """What was left to the ranks and the machine stays as it was.
+
+    There may be more rounds or more methods. All else must be the same.
+    """
     try:
         stored = Config(**earlier.config)
     except TypeError as error:
@@ -31,6 +34,8 @@ def continued_config(config: Config, earlier: Result) -> Config:
         clients=config.clients or stored.clients,
         smoothness=config.smoothness or stored.smoothness,
     )
+    if (config.method, stored.method) == (DEFAULT_METHODS, PAPER_METHODS):
+        config = replace(config, method=stored.method)  # the default when the file was made
     config = replace(config, **_older_names(stored, config))
     before, now = asdict(stored), asdict(config)
     _refuse(
@@ -38,10 +43,26 @@ def continued_config(config: Config, earlier: Result) -> Config:
         [
             f"{flag(name)} was {_shown(before[name])} and is now {_shown(now[name])}"
             for name in now
-            if OPTIONS[name].affects not in _FREE and before[name] != now[name]
+            if OPTIONS[name].affects not in _FREE
+            and before[name] != now[name]
+            and not _is_growth(name, before, now)
         ],
     )
     return config
+
+
+def _is_growth(name: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
+    if name == "method":
+        return {*before[name]} <= {*now[name]}
+    # Swept rounds stand in the runs' names, and tuning's winners depend on them.
+    single = name == "rounds" and len(before[name]) == len(now[name]) == 1 and not now["tune"]
+    return single and before[name] < now[name]
+
+
+def grows(continued: Config, earlier: Result) -> bool:
+    """Whether a `continued_config` asks for more than the file was made for."""
+    stored = Config(**earlier.config)
+    return (continued.rounds, {*continued.method}) != (stored.rounds, {*stored.method})
 
 
 def _older_names(stored: Config, config: Config) -> dict[str, Any]:

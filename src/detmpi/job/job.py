@@ -16,7 +16,7 @@ from detmpi.config import Config, name_plugins_as
 from detmpi.engine.observer import Block
 from detmpi.engine.runner import Ranks, Runner
 from detmpi.engine.signals import StopRequest
-from detmpi.job import advice, system, tuning
+from detmpi.job import advice, growth, system, tuning
 from detmpi.job.distribute import Data
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
@@ -142,10 +142,13 @@ class Job:
         ended = False
         while not (ended or self._stopping):
             runner.advance(lambda block: self._goes_on(cast(RunRecord, record), block))
-            here = bool(record and record.history.ended), self._stopping, monotonic() >= self._due
-            ended, self._stopping, due = group.share(here)
+            here = record and record.history.status, self._stopping, monotonic() >= self._due
+            status, self._stopping, due = group.share(here)
+            ended = status != "interrupted"
             totals = np.array(group.collect([*setup, *runner.spent()]))
             checkpoint = {} if ended else runner.checkpoint()
+            if status == "finished" and growth.can_grow(spec, marks):
+                checkpoint = runner.checkpoint(1e6 * prepared.config.keep_state)
             if recorder and record:
                 recorder.keep(name, record, totals, checkpoint)
             if due and not self._stopping:

@@ -10,6 +10,7 @@ import numpy as np
 from detmpi.arrays import Array
 from detmpi.data.shards import Shards
 from detmpi.engine.history import History
+from detmpi.job import growth
 from detmpi.job.objectives import Objective
 from detmpi.job.steps import Steps
 from detmpi.spec import RunSpec
@@ -44,9 +45,11 @@ class RunRecord:
 
     def node(self, totals: Array, checkpoint: dict[str, Array], allocation: int) -> Node:
         """`totals` has a row for each rank: set-up's three costs, wall time, observed bytes."""
-        arrays = self._totals(totals) | self.history.arrays() | checkpoint
+        arrays = self._totals(totals) | self.history.arrays(bool(checkpoint)) | checkpoint
         if self._searched_shape is not None and checkpoint:
             arrays[SEARCHED_SHAPE] = self._searched_shape
+        if self.history.ended:
+            arrays = growth.as_ended(arrays)
         spans = self.stored["allocations"].tolist() if self._earlier else []
         arrays["allocations"] = np.array([*spans, [allocation, len(totals), self.first]])
         arrays["rows_per_client"] = self._objective.rows_per_client

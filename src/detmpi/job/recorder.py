@@ -8,7 +8,7 @@ from typing import Any
 from detmpi.arrays import Array
 from detmpi.config import OPTIONS, Config
 from detmpi.data.shards import Shards
-from detmpi.job import continuity
+from detmpi.job import continuity, growth
 from detmpi.job.objectives import Objective
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
@@ -48,6 +48,9 @@ class Recorder:
                 job.data.facts if earlier.data["sha256"] else job.facts, earlier
             )
             self._output.take_over(earlier, self._ranks)
+            self.is_complete &= not continuity.grows(self.config, earlier)
+        for name in job.specs.keys() & self.runs.keys():
+            self.runs[name] = growth.reopened(name, self.runs[name], job.specs[name])
         runs = self.runs.items()
         return {name for name, run in runs if run.attributes["status"] != "interrupted"}
 
@@ -66,7 +69,8 @@ class Recorder:
         marks: dict[str, Any],
     ) -> RunRecord:
         earlier = self.runs.get(name)
-        series = earlier.series if earlier else None
+        if series := earlier.series if earlier else None:
+            series.widen(self._ranks)
         series = series or self._output.spool.series(self._ranks, self._summarises, spec.rounds)
         return RunRecord(spec, objective, steps, test, marks, series, earlier)
 

@@ -21,6 +21,9 @@ class OutputOptions:
     checkpoint_every: float = option(
         600.0, float, Affects.NOTHING, "publish the result so far, with a checkpoint, this often",
         "SECONDS", valid=POSITIVE)
+    keep_state: float = option(
+        16.0, float, Affects.NOTHING, "keep a finished run's state if it is at most this large, so "
+        "that --resume can add rounds", "MB", valid=(lambda size: size >= 0, "at least 0"))
     timings: str | None = option(
         None, str, Affects.NOTHING, "keep every rank's costs in every round, or summaries over "
         "ranks (default: full, unless the job is large)", choices=("full", "summary"))

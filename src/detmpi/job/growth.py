@@ -1,0 +1,47 @@
+"""More rounds for a finished run, from the state that it ended in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from detmpi.errors import InputError
+from detmpi.spec import RunSpec
+from detmpi.store.layout import Node
+
+_CHECKPOINT, _END = "checkpoint/", "end/"
+
+
+def can_grow(spec: RunSpec, marks: Mapping[str, Any]) -> bool:
+    return not spec.step_rule.needs_horizon and "tuning" not in marks
+
+
+def as_ended(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Only an interrupted run has a `checkpoint`; a finished one keeps it as `end`."""
+    return _renamed(arrays, _CHECKPOINT, _END)
+
+
+def reopened(name: str, run: Node, spec: RunSpec) -> Node:
+    """A stored run as an interrupted one, if it now has rounds left; otherwise as it is."""
+    before = run.attributes["max_rounds"]
+    if spec.rounds == before:
+        return run
+    if spec.step_rule.needs_horizon:
+        raise InputError(
+            f"cannot extend {name}: its step was made for {before:,} rounds, and would be another "
+            f"for {spec.rounds:,}. Choose another --out"
+        )
+    if run.attributes["status"] != "finished":
+        return run
+    if not any(path.startswith(_END) for path in run.arrays):
+        raise InputError(
+            f"cannot extend {name}: the file has not kept the state that it ended in, which was "
+            "larger than --keep-state or comes from an older detmpi. Choose another --out"
+        )
+    attributes = run.attributes | {"status": "interrupted"}
+    return Node(attributes, _renamed(run.arrays, _END, _CHECKPOINT), run.series)
+
+
+def _renamed(arrays: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {
+        new + path.removeprefix(old) if path.startswith(old) else path: array
+        for path, array in arrays.items()
+    }
