@@ -34,7 +34,7 @@ _OF_STEP = [name for name in PER_RUN if OPTIONS[name].affects is Affects.STEP]
 
 
 class RunSpec(Values):
-    """The `PER_RUN` options, `repeat` and the method's `parameters`.
+    """The `PER_RUN` options, `repeat`, the method's `parameters` and the names of the `tuned` ones.
 
     Options that the method ignores have one fixed value, so that it is run once.
     """
@@ -73,6 +73,7 @@ class Entry:
     recipe: Recipe
     options: dict[str, Any]
     parameters: dict[str, Any]
+    tuned: list[str]  # the parameters that are given as NAME=tune
 
 
 def entries(config: Config) -> list[Entry]:
@@ -83,6 +84,8 @@ def entries(config: Config) -> list[Entry]:
         method = recipe(name)
         try:
             found.append(_entry(method, pairs))
+            if found[-1].tuned and not config.tune:
+                raise InputError(f"{found[-1].tuned[0]}=tune needs --tune TRIALS")
         except InputError as error:
             raise InputError(f"--method {text}: {error}") from None
     return found
@@ -92,6 +95,7 @@ def _entry(method: Recipe, pairs: list[str]) -> Entry:
     known = {name: OPTIONS[name] for name in PER_RUN if name != "method"}
     known |= {name: parameter.option for name, parameter in method.parameters.items()}
     given: dict[str, Any] = {}
+    tuned = []
     for pair in pairs:
         key, has_value, value = (part.strip() for part in pair.partition("="))
         name = key.replace("-", "_")
@@ -99,13 +103,16 @@ def _entry(method: Recipe, pairs: list[str]) -> Entry:
             raise InputError(_unknown(key, method, list(known)))
         if name in given:
             raise InputError(f"{key} is given twice; to sweep it, list the method once for each")
+        if value == "tune" and name in method.parameters and known[name].kind in (int, float):
+            tuned.append(name)
+            value = str(method.usual_parameters()[name])
         try:
             given[name] = _value(known[name], value if has_value else None)
         except InputError as error:
             raise InputError(f"{key} {error}") from None
     parameters = {name: given.pop(name) for name in method.parameters if name in given}
     text = ",".join([method.name, *("".join(pair.split()) for pair in pairs)])
-    return Entry(text, method, given, parameters)
+    return Entry(text, method, given, parameters, tuned)
 
 
 def _unknown(key: str, method: Recipe, known: list[str]) -> str:

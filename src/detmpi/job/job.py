@@ -113,7 +113,7 @@ class Job:
                 self._run_one(trial_name, tuning.scaled(spec, point), marks)
             return self._ask(lambda recorder: tuning.score_of(recorder.runs[trial_name], point))
 
-        winner = tuning.search(score, layers, budget)
+        winner = tuning.search(score, layers, budget, len(spec.tuned.split()))
         if self._recorder:
             tuning.crown(winner, name, self._recorder.runs, self._recorder.progress)
 
@@ -122,6 +122,7 @@ class Job:
             raise _Stopped
         group, recorder, prepared = self._group, self._recorder, self._prepared
         objective, steps = prepared.objective(spec), prepared.steps(spec)
+        steps.find([spec])  # a trial's parameters may call for a step of their own
         if earlier := group.share(recorder.earlier_step(name) if recorder else None):
             steps.keep(spec, *earlier)
         transforms, setup = steps.install(spec)

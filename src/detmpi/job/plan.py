@@ -65,7 +65,11 @@ class Plan:
             chosen = (f"{flag(name)} {' '.join(map(str, axes[name]))}" for name in sorted(own))
             self.notes.append(f"{entry.text} runs with {', '.join(chosen)}")
         parameters = Values(entry.recipe.usual_parameters() | entry.parameters)
-        rest = {"method": [entry.recipe.name], "parameters": [parameters]}
+        rest = {
+            "method": [entry.recipe.name],
+            "parameters": [parameters],
+            "tuned": [" ".join(entry.tuned)],
+        }
         return axes | rest | {"repeat": range(config.repeats)}
 
     def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:

@@ -1,16 +1,19 @@
-"""Search for step multipliers, with the same number of trials for every method."""
+"""Search for step multipliers and parameters, with the same number of trials for every method."""
 
+import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmpi.job.progress import Progress
+from detmpi.methods.base import Parameter
+from detmpi.options import Values
 from detmpi.spec import RunSpec
 from detmpi.store.layout import Node, layer_multipliers, multipliers
 
 FIRST_STRIDE = 2.0  # in powers of two
-Point = tuple[float, ...]  # log₂ of each layer's multiplier
+Point = tuple[float, ...]  # log₂ of each layer's multiplier, then of each parameter's
 Score = tuple[float, ...]  # the smaller the better
 
 
@@ -36,10 +39,13 @@ class Winner(NamedTuple):
     at_edge: bool
 
 
-def search(score: Callable[[int, Point], Score], layers: int, budget: int) -> Winner:
+def search(
+    score: Callable[[int, Point], Score], layers: int, budget: int, parameters: int = 0
+) -> Winner:
     """A compass search from all ones. It depends on the scores alone, so a resumed job replays it.
 
-    It moves all layers together, then each by itself, as far as that helps; then halves its stride.
+    It moves all layers together, then each layer and parameter by itself, as far as that helps;
+    then it halves its stride.
     """
     tried: dict[Point, Score] = {}
 
@@ -48,9 +54,10 @@ def search(score: Callable[[int, Point], Score], layers: int, budget: int) -> Wi
             tried[point] = score(len(tried), point)
         return point in tried and (point == best or tried[point] < tried[best])
 
-    best: Point = (0.0,) * layers
+    best: Point = (0.0,) * (layers + parameters)
     improves(best)
-    directions = [np.ones(layers), *(np.eye(layers) if layers > 1 else [])]
+    axes = np.eye(layers + parameters)
+    directions = [axes[:layers].sum(axis=0), *axes[0 if layers > 1 else 1 :]]
     stride = FIRST_STRIDE
     while len(tried) < budget and stride > 1e-6:
         for direction in directions:
@@ -68,10 +75,27 @@ def search(score: Callable[[int, Point], Score], layers: int, budget: int) -> Wi
 
 
 def scaled(spec: RunSpec, point: Point) -> RunSpec:
+    names = spec.tuned.split()
+    point, powers = point[: len(point) - len(names)], point[len(point) - len(names) :]
+    moved = {
+        name: _moved(spec.recipe.parameters[name], spec.parameters[name], 2**power)
+        for name, power in zip(names, powers, strict=True)
+    }
+    spec = spec.replace(parameters=Values({**spec.parameters, **moved}))
     if len(point) == 1:
         return spec.replace(step_multiplier=spec.step_multiplier * 2 ** point[0])
     pairs = zip(spec.layer_multipliers or [1.0] * len(point), point, strict=True)
     return spec.replace(layer_multipliers=tuple(start * 2**power for start, power in pairs))
+
+
+def _moved(parameter: Parameter, value: float, factor: float) -> float:
+    """Between two bounds the odds are scaled, so that a momentum of 0.9 can go on to 0.97."""
+    low, high = parameter.low, parameter.high
+    if parameter.option.kind is float and high - low < np.inf and factor != 1:
+        share = min(max((value - low) / (high - low), 0.01), 0.99) if high > low else 0
+        return low + (high - low) * factor * share / (factor * share + 1 - share)
+    moved = min(max(value * factor, low), high)
+    return round(moved) if parameter.option.kind is int else moved
 
 
 def crown(winner: Winner, name: str, runs: dict[str, Node], progress: Progress) -> None:
@@ -79,7 +103,11 @@ def crown(winner: Winner, name: str, runs: dict[str, Node], progress: Progress) 
     run = runs[name] = runs.pop(f"{name},trial={winner.trial}")
     run.attributes.update(tuning="winner", tuning_at_edge=winner.at_edge)
     scales = multipliers(run.attributes)
-    progress.say(f"{name}: the best of {winner.trials} trials scales the step by {scales}")
+    parameters = json.loads(run.attributes.get("parameters", "{}"))
+    found = "".join(
+        f", with {n}={parameters[n]:.4g}" for n in run.attributes.get("tuned", "").split()
+    )
+    progress.say(f"{name}: the best of {winner.trials} trials scales the step by {scales}{found}")
     if winner.at_edge:
         progress.warn(f"{name}: the winner lies at the edge of what was tried; raise --tune")
 
@@ -87,5 +115,7 @@ def crown(winner: Winner, name: str, runs: dict[str, Node], progress: Progress) 
 def as_winner(spec: RunSpec, won: dict[str, Any]) -> RunSpec:
     """A further repeat of the run with these attributes."""
     return spec.replace(
-        step_multiplier=won["step_multiplier"], layer_multipliers=layer_multipliers(won)
+        step_multiplier=won["step_multiplier"],
+        layer_multipliers=layer_multipliers(won),
+        parameters=Values({**spec.parameters, **json.loads(won.get("parameters", "{}"))}),
     )
