@@ -16,3 +16,8 @@ class WriteError(OSError):
         super().__init__(
             f"cannot write {path}: {cause.strerror or cause}. What was last published is intact"
         )
+
+
+def out_of_memory(cause: MemoryError) -> InputError:
+    detail = f" ({cause})" if str(cause) else ""
+    return InputError(f"out of memory{detail}. Ask for more, or for a smaller job")

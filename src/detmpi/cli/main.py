@@ -7,8 +7,9 @@ import time
 from collections.abc import Sequence
 
 from detmpi.cli.parser import Parser
+from detmpi.cli.streams import outlasting_their_readers
 from detmpi.comm import launch
-from detmpi.errors import InputError, WriteError
+from detmpi.errors import InputError, WriteError, out_of_memory
 
 COMMANDS = {
     "run": "train and measure, under mpirun, srun or alone",
@@ -23,6 +24,7 @@ COMMANDS = {
 }
 
 
+@outlasting_their_readers()
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(
         "detmpi",
@@ -40,6 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             complain(error)
         else:
             time.sleep(2)  # the first exit makes the launcher kill the rank that speaks
+        return 2
+    except MemoryError as error:
+        complain(out_of_memory(error))
         return 2
     except WriteError as error:
         complain(error)

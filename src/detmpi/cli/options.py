@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Container
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from detmpi.config import OPTIONS, Config, option_name, read_toml
@@ -41,6 +42,10 @@ def config_from(path: str | None, flags: dict[str, Any]) -> Config:
     table = read_toml(path)
     try:
         options = {option_name(key): value for key, value in table.items()}
-        return Config(**options | flags)
+        config = Config(**options | flags)
+        out = Path(config.out or "").expanduser()
+        if out.is_file() and out.samefile(path):
+            raise InputError("--out is this config file itself")
+        return config
     except InputError as error:
         raise InputError(f"{path}{' with these flags' if flags else ''}: {error}") from None

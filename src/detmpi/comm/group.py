@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from detmpi.comm import launch
 from detmpi.comm.mpi import MPI, library
-from detmpi.errors import InputError, PluginError, WriteError
+from detmpi.errors import InputError, PluginError, WriteError, out_of_memory
 
 T = TypeVar("T")
 
@@ -111,6 +111,8 @@ class Group:
             if self.size == 1 or isinstance(error, AgreedError):
                 self.close()
                 raise
+            if isinstance(error, MemoryError):
+                error = out_of_memory(error)
             refused = isinstance(error, InputError)
             cause = (
                 f" {error}\n"

@@ -1,4 +1,4 @@
-"""Turn the signals of a scheduler or a keyboard into a request to stop at the next block."""
+"""Turn the signals of a scheduler or a terminal into a request to stop at the next block."""
 
 import signal
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_STOPPING = signal.SIGUSR1, signal.SIGTERM, signal.SIGINT
+_STOPPING = signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
 class StopRequest:
@@ -22,7 +22,10 @@ class StopRequest:
 
     def listen(self) -> None:
         for number in _STOPPING:
-            signal.signal(number, self._note)
+            if not (
+                number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            ):  # nohup
+                signal.signal(number, self._note)
 
     @contextmanager
     def listening(self) -> Iterator[None]:

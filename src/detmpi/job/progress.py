@@ -1,5 +1,6 @@
 """What a job tells its user while it runs. Only the server calls it."""
 
+import contextlib
 import sys
 
 
@@ -7,7 +8,8 @@ class Progress:
     """Warnings go to standard error; the command line adds a bar or log lines."""
 
     def warn(self, message: str) -> None:
-        print(f"detmpi: warning: {message}", file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # a closed terminal must not cost the job
+            print(f"detmpi: warning: {message}", file=sys.stderr, flush=True)
 
     def say(self, message: str) -> None:
         pass
