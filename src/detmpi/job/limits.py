@@ -1,6 +1,12 @@
 """Refuse at once what would fail late."""
 
 import os
+import resource
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from detmpi.comm.channel import LARGEST_MESSAGE
 from detmpi.comm.group import Group
@@ -10,26 +16,58 @@ from detmpi.formatting import size
 from detmpi.sketches.catalogue import message_bytes
 from detmpi.spec import RunSpec
 
+PROCESS, CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_MATRICES_A_MODEL = 4  # L, W and their factors, which set-up keeps for each objective
 _VECTORS_A_CLIENT = 6  # a method's state, and what a round makes of it
+_VECTORS_A_RANK = 8  # the iterate and its copies, set-up's, and the kernel's
 
 
 def memory_per_rank(group: Group) -> int:
-    """The smallest even share of a host's memory, or of SLURM's grant there."""
+    """The smallest even share of a host's memory, or of what SLURM or a cgroup grants there."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(
         os.environ.get("SLURM_CPUS_ON_NODE", 0)
     )
     granted = (per_cpu or int(os.environ.get("SLURM_MEM_PER_NODE", 0))) * 2**20
-    hosts = group.collect((group.host, min(total, granted or total)))
-    names = [name for name, _ in hosts]
-    return group.share(min((mem // names.count(name) for name, mem in set(hosts)), default=0))
+    ranks = group.collect((group.host, min(total, granted or total, *_cgroup_limits()), _rlimit()))
+    sharing = Counter(host for host, _, _ in ranks)
+    shares = (min(whole // sharing[host], own) for host, whole, own in ranks)
+    return group.share(min(shares, default=0))
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Of this process's group and those above it, under version 2 or 1."""
+    with suppress(OSError):
+        for line in (PROCESS / "cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            file = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
+            for folder in (Path(name), *Path(name).parents) if file else ():
+                with suppress(OSError, ValueError):  # none there, or "max"
+                    yield int(Path(f"{CGROUPS}/{controllers}{folder}/{file}").read_text())
+
+
+def _rlimit() -> int:
+    """What `ulimit -v` and `-d` leave to this process."""
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min((limit for limit in limits if limit >= 0), default=sys.maxsize)
 
 
 def check_state(clients_a_rank: int, dimension: int, memory: int) -> None:
-    if (needed := _VECTORS_A_CLIENT * 8 * clients_a_rank * dimension) > memory:
+    if (needed := 8 * dimension * (_VECTORS_A_CLIENT * clients_a_rank + _VECTORS_A_RANK)) > memory:
         raise InputError(
             f"{clients_a_rank:,} clients in {dimension:,} dimensions would not fit: they need "
             f"{size(needed)} of memory a rank, with {size(memory)} at hand. Use more nodes"
+        )
+
+
+def check_steps(specs: Iterable[RunSpec], dimension: int, memory: int) -> None:
+    """Every step is found before the first run, so a sweep holds them all."""
+    shapes = {(spec.setting, spec.smoothness) for spec in specs if spec.shape != "identity"}
+    floats = sum(dimension if model == "dense" else 10 for _, model in shapes) * dimension
+    if len(shapes) > 1 and (needed := 8 * _MATRICES_A_MODEL * floats) > memory:
+        raise InputError(
+            f"the steps of {len(shapes):,} objectives would not fit: they need {size(needed)} of "
+            f"memory, with {size(memory)} at hand. Split the sweep into several jobs"
         )
 
 

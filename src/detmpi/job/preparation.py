@@ -11,6 +11,7 @@ from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.config import Config
 from detmpi.curvature import smoothness
+from detmpi.curvature.survey import copies_of
 from detmpi.job import limits
 from detmpi.job.distribute import Data
 from detmpi.job.objectives import Objective, objectives
@@ -52,6 +53,7 @@ class Preparation:
                     problem, int(self.first.rows_per_client.sum())
                 ).items()
             }
+            limits.check_steps(self.specs.values(), problem.dimension // copies_of(problem), memory)
             for spec in self.specs.values():
                 limits.check_messages(spec, problem.dimension)
             # What was left to the ranks and the machine is stored, so that a resume keeps it.
