@@ -139,7 +139,7 @@ class Steps:
         )
 
     def keep(self, spec: RunSpec, geomean: float, packed: Floats | None) -> None:
-        """Go back to the step that a resumed run began with: its gm(D), and its W if that is stored.
+        """Go back to the step that a resumed run began with: its gm(D), and any stored W.
 
         A search may end elsewhere on another machine, since it amplifies rounding.
         """
