@@ -25,6 +25,7 @@ _FAMILIES = (
     "ef21",
     "nesterov",
     "local",
+    "quasi_newton",
 )
 
 
