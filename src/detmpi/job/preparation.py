@@ -11,7 +11,7 @@ from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.config import Config
 from detmpi.curvature import smoothness
-from detmpi.curvature.survey import copies_of
+from detmpi.curvature.answers import copies_of
 from detmpi.job import limits
 from detmpi.job.distribute import Data
 from detmpi.job.objectives import Objective, objectives
