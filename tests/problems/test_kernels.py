@@ -4,102 +4,182 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.sparse import csr_array, random_array
+from scipy.sparse import csr_array, vstack
 from scipy.special import expit
 
 from detmpi import native
 from detmpi.data import synthetic
 from detmpi.data.shards import Shards
-from detmpi.problems import kernels, layout
+from detmpi.problems import kernels, layout, links, twin
+from detmpi.problems.penalty import Penalty
+from detmpi.problems.twin import Twin
 
 SETS = native.kernels.instruction_sets() if native.kernels else ()
 compiled_only = pytest.mark.skipif(not SETS, reason="installed without a compiler")
+PENALTY = Penalty(0.2)
 
 
-def compiled(number, shards, reg):
-    return kernels.compiled(shards, reg, number)
+def compiled(number, shards, link):
+    return kernels.compiled(shards, link, 1, number)
+
+
+def blas(shards, link):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(twin, "FEWEST_DENSE_PRODUCTS", 0)
+        patch.setattr(twin, "DENSE_SHARE", 0.1)
+        return Twin(shards, link)
 
 
 COMPILED = [pytest.param(partial(compiled, i), id=name) for i, name in enumerate(SETS)]
-BLAS = pytest.param(kernels.BlasKernel, id="blas")
-EVERY = [pytest.param(kernels.ScipyKernel, id="scipy"), *COMPILED]
+EVERY = [pytest.param(Twin, id="scipy"), pytest.param(blas, id="blas"), *COMPILED]
+both_links = pytest.mark.parametrize("link", kernels.COMPILED_LINKS, ids=lambda f: f.__name__)
 
 
-def generate(sizes, d, per_row, common=None):
-    rng = np.random.default_rng(sum(sizes) + d)
-    matrix = random_array((sum(sizes), d), density=min(1, per_row / d), format="csr", rng=rng)
-    matrix.data[:] = common or rng.normal(size=matrix.nnz)
+def random_rows(rng, count, d, per_row, values):
+    """`values` is that of every entry, or "counts", or "real"."""
+    entries = rng.integers(count * d, size=int(count * per_row))
+    matrix = csr_array((np.ones(len(entries)), divmod(entries, d)), (count, d))
+    if values != "counts":
+        matrix.data[:] = rng.normal(size=matrix.nnz) if values == "real" else values
+    return matrix
+
+
+def generate(d, *clients):
+    """Each client is (rows, entries a row, values)."""
+    rng, sizes = np.random.default_rng(d), [client[0] for client in clients]
+    matrix = vstack([random_rows(rng, size, d, *rest) for size, *rest in clients], format="csr")
     labels = rng.choice([-1.0, 1.0], sum(sizes))
-    return Shards(matrix, labels, np.cumsum([0, *sizes])), rng.normal(size=d)
+    return Shards(matrix, labels, np.cumsum([0, *sizes])), rng.normal(size=d) / 3
 
 
-def evaluate(make, shards, x, reg=0.2):
-    kernel, out = make(shards, reg), np.empty((shards.clients, len(x)))
-    kernel.gradients(x, out)
-    return kernel.loss(), out
+def evaluate(kernel, clients, x, penalty=PENALTY):
+    """Each client's value, and then its gradient, in a row."""
+    out, values = np.empty((clients, len(x))), np.empty(clients)
+    assert kernel.gradients(penalty, x, out, values) == pytest.approx(values.sum(), nan_ok=True)
+    return np.column_stack([values, out])
 
 
-@pytest.mark.parametrize("make", [*EVERY, BLAS])
-def test_gradient_matches_finite_differences(make):
-    shards, x = generate([17], 6, 3)
-    slopes = [
-        (evaluate(make, shards, x + h)[0] - evaluate(make, shards, x - h)[0]) / 2e-6
-        for h in 1e-6 * np.eye(6)
-    ]
-    np.testing.assert_allclose(evaluate(make, shards, x)[1][0], slopes, atol=1e-8)
+def sample(kernel, x, clients, rows=None, penalty=PENALTY):
+    out = np.empty((len(clients), x.shape[-1]))
+    kernel.sample(penalty, x, np.array(clients, np.int64), rows, out)
+    return out
+
+
+@pytest.mark.parametrize("make", EVERY)
+@pytest.mark.parametrize("penalty", [PENALTY, Penalty(0.2, is_l2=True)])
+@both_links
+def test_gradients_match_finite_differences(make, link, penalty):
+    shards, x = generate(6, (17, 3, "real"), (90, 20, "real"), (401, 1, "counts"))
+    at = partial(evaluate, make(shards, link), 3, penalty=penalty)
+    slopes = [(at(x + h) - at(x - h))[:, 0] / 2e-6 for h in 1e-6 * np.eye(6)]
+    np.testing.assert_allclose(at(x)[:, 1:], np.transpose(slopes), atol=1e-8)
+
+
+CLIENTS = st.tuples(
+    st.sampled_from([1, 7, 8, 257, 399, 400, 2049]),
+    st.sampled_from([0, 0.5, 6, 70]),
+    st.sampled_from(["real", "counts", 1.0, -0.3]),
+)
 
 
 @pytest.mark.parametrize("make", COMPILED)
 @given(
-    st.lists(st.sampled_from([1, 7, 8, 300, 2048, 2049, 4500]), min_size=1, max_size=4),
-    st.sampled_from([1, 13, 65_535, 65_536]),
-    st.sampled_from([0, 0.5, 6]),
-    st.sampled_from([None, 1.0, -0.3]),
+    st.lists(CLIENTS, min_size=1, max_size=4),
+    st.sampled_from([1, 13, 300, 65_535, 65_536]),
+    st.sampled_from(kernels.COMPILED_LINKS),
+    st.booleans(),
 )
-def test_compiled_kernel_equals_its_twin(make, sizes, d, per_row, common):
-    shards, x = generate(sizes, d, per_row, common)
-    loss, gradients = evaluate(make, shards, x)
-    twin_loss, twin_gradients = evaluate(kernels.ScipyKernel, shards, x)
-    assert loss == pytest.approx(twin_loss, rel=1e-12)
-    np.testing.assert_allclose(gradients, twin_gradients, atol=1e-13, rtol=0)
+def test_compiled_kernel_equals_its_twin(make, clients, d, link, is_l2):
+    shards, x = generate(d, *clients)
+    cohort, penalty = np.arange(len(clients) % 2, len(clients)), Penalty(0.2, is_l2)
+    points, sizes = x + cohort[:, None] / 9, np.diff(shards.offsets)[cohort, None]
+    batch = np.random.default_rng(0).integers(sizes, size=(len(cohort), 70))
+
+    def answers(kernel):
+        yield evaluate(kernel, len(clients), x, penalty)
+        yield sample(kernel, points, cohort, None, penalty)
+        yield sample(kernel, x, cohort, batch, penalty)
+
+    for ours, twins in zip(answers(make(shards, link)), answers(Twin(shards, link)), strict=True):
+        np.testing.assert_allclose(ours, twins, atol=1e-13, rtol=1e-12)
 
 
-@pytest.mark.parametrize("make", [*COMPILED, BLAS])
-@pytest.mark.parametrize("sizes", [[30, 900, 5], [70_000]])
-def test_one_hot_rows_are_factored_and_give_the_twins_gradient(make, sizes):
-    matrix, labels = synthetic.generate(sum(sizes))
-    shards = Shards(csr_array(matrix * -0.5), labels, np.cumsum([0, *sizes]))
-    assert any(len(block.members.lengths) for block in layout.blocks(shards))
-    x = np.random.default_rng(0).normal(size=matrix.shape[1])
-    for ours, twins in zip(
-        evaluate(make, shards, x), evaluate(kernels.ScipyKernel, shards, x), strict=True
-    ):
-        np.testing.assert_allclose(ours, twins, rtol=0, atol=1e-12)
-
-
-@pytest.mark.parametrize("common", [None, 1.0])
-@pytest.mark.parametrize("make", EVERY)
-def test_a_gradient_has_the_same_bits_whoever_shares_the_rank(make, common):
-    shards, x = generate([5, 3000, 40, 2048], 30, 8, common)
-    together = evaluate(make, shards, x)[1]
-    for client in range(4):
-        np.testing.assert_array_equal(evaluate(make, shards.of(client), x)[1][0], together[client])
-
-
-@pytest.mark.parametrize("make", EVERY)
-def test_accurate_and_finite_at_any_margin(make):
-    shards = Shards(csr_array([[1.0]]), np.ones(1), np.array([0, 1]))
-    sizes = [0.0, 1e-300, *np.geomspace(1e-9, 590, 200), 750.0, 1e5, 1e200, 1e308]
-    for z in [*sizes, *np.negative(sizes)]:
-        loss, gradients = evaluate(make, shards, np.array([z]), reg=0)
-        assert loss == pytest.approx(np.logaddexp(0, -z), rel=2e-15, abs=1e-260)
-        assert gradients[0, 0] == pytest.approx(-expit(-z), rel=2e-15, abs=1e-260)
-        assert np.isfinite(np.append(*evaluate(make, shards, np.array([z])))).all()
+@pytest.fixture(scope="module")
+def one_hot():
+    matrix, labels = synthetic.generate(71_000)
+    shards = Shards(csr_array(matrix * -0.5), labels, np.array([0, 30, 930, 71_000]))
+    return shards, np.random.default_rng(0).normal(size=matrix.shape[1])
 
 
 @compiled_only
-def test_wrong_buffers_are_refused():
-    kernel = kernels.compiled(generate([4], 3, 2)[0], 0.1)
+@both_links
+def test_one_hot_rows_are_factored_and_give_the_twins_gradient(one_hot, link):
+    shards, x = one_hot
+    arranged = layout.arrange(shards)
+    assert [block.sparse.members is not None for block in arranged.blocks] == [False] + [True] * 4
+    expected = evaluate(Twin(shards, link), 3, x)
+    for number in range(len(SETS)):
+        kernel = native.kernels.Gradient(arranged, kernels.COMPILED_LINKS.index(link), 1, number)
+        np.testing.assert_allclose(evaluate(kernel, 3, x), expected, rtol=0, atol=1e-12)
+
+
+@compiled_only
+def test_results_do_not_depend_on_the_threads(one_hot):
+    mixed = generate(90, (9000, 200, "real"), (20, 3, 1.0), (17_000, 25, "counts"))
+    for shards, x in one_hot, mixed:
+        arranged = layout.arrange(shards)
+        assert sum(block.opens_task for block in arranged.blocks) >= 5
+        points = x + np.array([[0.0], [0.1]])
+        one, *more = (
+            np.vstack([evaluate(kernel, 3, x)[:, 1:], sample(kernel, points, [0, 2])]).tobytes()
+            + evaluate(kernel, 3, x).tobytes()
+            for kernel in (native.kernels.Gradient(arranged, 0, threads) for threads in (1, 2, 7))
+        )
+        assert more == [one, one]
+        twins = evaluate(Twin(shards, links.logistic), 3, x)
+        ours = evaluate(native.kernels.Gradient(arranged, 0, 2), 3, x)
+        np.testing.assert_allclose(ours, twins, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("make", EVERY)
+def test_a_client_has_the_same_bits_whoever_shares_the_rank(make):
+    kinds = [(8, "real"), (8, 1.0), (8, -0.3), (2, "counts"), (99, "real")]
+    clients = [(size, *kind) for size in (5, 40, 2100) for kind in kinds]
+    shards, x = generate(30, *clients)
+    kernel, numbers = make(shards, links.logistic), range(len(clients))
+    together, sampled = evaluate(kernel, len(clients), x), sample(kernel, x, numbers)
+    for client in numbers:
+        alone = make(shards.of(client), links.logistic)
+        np.testing.assert_array_equal(evaluate(alone, 1, x)[0], together[client])
+        np.testing.assert_array_equal(sample(alone, x, [0])[0], sampled[client])
+        np.testing.assert_array_equal(sample(kernel, x[None], [client])[0], sampled[client])
+
+
+@pytest.mark.parametrize("make", EVERY)
+@pytest.mark.parametrize("rows", [1, 512])
+def test_accurate_and_finite_at_any_margin(make, rows):
+    shards = Shards(csr_array(np.ones((rows, 1))), np.ones(rows), np.array([0, rows]))
+    at = partial(evaluate, make(shards, links.logistic), 1)
+    sizes = [0.0, 1e-300, *np.geomspace(1e-9, 590, 100), 750.0, 1e5, 1e200, 1e305]
+    for z in [*sizes, *np.negative(sizes)]:
+        expected = np.logaddexp(0, -z), -expit(-z)
+        tolerance = 2e-15 if rows == 1 else 2e-14
+        np.testing.assert_allclose(at(np.array([z]), Penalty(0))[0], expected, tolerance, 1e-260)
+        assert np.isfinite(at(np.array([z]))).all()
+    assert np.isnan(at(np.array([np.nan]))).all()
+
+
+@compiled_only
+def test_wrong_buffers_and_numbers_are_refused():
+    kernel = kernels.compiled(generate(3, (4, 2, 1.0), (2, 2, 1.0))[0], links.logistic)
     for x in np.zeros(2), np.zeros(3, np.int64):
         with pytest.raises(ValueError, match="expected 3 float64"):
-            kernel.gradients(x, np.empty((1, 3)))
+            kernel.gradients(PENALTY, x, np.empty((2, 3)), np.empty(2))
+    for clients in [1, 0], [0, 0], [2], [-1]:
+        with pytest.raises(ValueError, match="ascending"):
+            sample(kernel, np.zeros(3), clients)
+    for row in -1, 2:
+        with pytest.raises(ValueError, match="does not have"):
+            sample(kernel, np.zeros(3), [1], np.array([[0, row]]))
+    with pytest.raises(ValueError, match="one for each client"):
+        sample(kernel, np.zeros((3, 3)), [0, 1])

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from detmpi.data.shards import Shards, Targets
 from detmpi.operators import Operator
 from detmpi.options import Values
 from detmpi.problems.catalogue import DEFAULT_REG
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,18 @@ class Task:
     shards: Any  # their `Shards`; None for a generated problem
     rows_per_client: Array  # of all clients
     facts: Mapping[str, Any]  # about the data, as the result's /data holds them
+    kept: list[Any] = field(default_factory=list)  # common to all tasks on these shards
+
+    @property
+    def classes(self) -> int:
+        """Their number, for a problem whose targets are classes."""
+        return 1 + max(json.loads(self.facts["label_mapping"]).values())
+
+    def once(self, make: Callable[[], T]) -> T:
+        """The one large thing that a problem makes of its shards, shared by a sweep of --reg."""
+        if not self.kept:
+            self.kept.append(make())
+        return self.kept[0]
 
 
 class Problem(ABC):
@@ -33,6 +48,7 @@ class Problem(ABC):
     # The declaration, from which the rest of the package learns what this problem needs.
     options: ClassVar[tuple[str, ...]] = ("reg",)  # the `ProblemOptions` that it reads
     defaults: ClassVar[Mapping[str, Any]] = {"reg": DEFAULT_REG}  # for those that are not given
+    least_loss: ClassVar[float | None] = None  # f*, if it is known
     fixed: ClassVar[Mapping[str, Any]] = {}  # swept options that have no meaning for it
     targets: ClassVar[Targets | None] = "numbers"  # what labels become; None if it reads no data
     scores_classes: ClassVar[bool] = True  # whether `accuracy` applies
@@ -50,6 +66,11 @@ class Problem(ABC):
     @classmethod
     def build(cls, task: Task) -> Problem:
         raise NotImplementedError(f"{cls.__name__} cannot be built from options")
+
+    @classmethod
+    def dimension_of(cls, task: Task) -> int | None:
+        """If it is known before `build`, so that what cannot fit is refused, not allocated."""
+        return None
 
     @classmethod
     def generated_facts(cls, config: Any) -> dict[str, Any]:
@@ -102,6 +123,12 @@ class Problem(ABC):
             gradient[:] = self.of(int(client)).gradients(point)[0]
         return out
 
+    def sampled_pair(
+        self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
+    ) -> tuple[Floats, Floats]:
+        """`sampled_gradients` at two points, which some problems find in one pass over the rows."""
+        return self.sampled_gradients(x, clients, rows), self.sampled_gradients(y, clients, rows)
+
     def row_top(self, client: int, norm: Operator) -> float:
         """ρ_i, if `bounds_rows`: the largest top(norm · H) that one row's Hessian H can have."""
         raise NotImplementedError(f"{type(self).__name__} has no bound on a row's Hessian")
@@ -113,6 +140,10 @@ class Problem(ABC):
     @abstractmethod
     def of(self, client: int) -> Problem:
         """One client by itself. Evaluating it leaves this problem's `last_values` alone."""
+
+    def thinned(self) -> Problem:
+        """The problem from which L is estimated, perhaps on fewer rows."""
+        return self
 
     def accuracy(self, test: Shards, x: Floats) -> float:
         """The share of test rows that x classifies rightly; a margin of zero counts as −1."""

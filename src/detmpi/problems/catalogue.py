@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from detmpi import plugins
-from detmpi.options import Affects, Plugin, between, named_or_plugin, option
+from detmpi.options import Affects, Plugin, between, flag, named_or_plugin, option
 
 if TYPE_CHECKING:
     from detmpi.problems.base import Problem
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 PROBLEMS = {
     "logistic": "linear:Logistic",
     "least-squares": "linear:LeastSquares",
+    "softmax": "linear:Softmax",
     "quadratic": "quadratic:Quadratic",
     "mlp": "mlp:Mlp",
     "torch": "pytorch:TorchClassifier",
@@ -68,31 +69,75 @@ class ProblemOptions:
         None, float, Affects.OBJECTIVE,
         f"weight λ of the regulariser (default: {DEFAULT_REG}; 0 for networks)", "LAMBDA",
         sweep=True, valid=(lambda value: 0 <= value <= 1e100, "between 0 and 1e100"))
+    penalty: str = option(
+        "nonconvex", str, Affects.OBJECTIVE, "the regulariser: λΣx²/(1 + x²), or λΣx²",
+        choices=("nonconvex", "l2"))
+    weights: str = option(
+        "equal", str, Affects.OBJECTIVE, "of the clients in f: all alike, or by their rows",
+        choices=("equal", "rows"))
+    threads: int = option(
+        1, int, Affects.RUN, "for a rank's gradients of logistic and least-squares", "N",
+        valid=between(1, 1024))
     # fmt: on
+
+
+_DECLARED = {entry.name: entry for entry in fields(ProblemOptions) if entry.name != "problem"}
+# Configs that give these to the wrong one of these problems have always run, so they only warn.
+_FIRST_OPTIONS = "widths", "condition", "heterogeneity", "reg"
+_FIRST_PROBLEMS = "logistic", "least-squares", "quadratic", "mlp"
+
+
+def options_of(problem: str) -> tuple[str, ...]:
+    """Those that it reads. Any problem with rows can be weighted by them."""
+    declared = declaration(problem)
+    return (*declared.options, "weights") if declared.targets else declared.options
+
+
+def unread(config: Any) -> dict[str, str]:
+    """The options that are given but that the problem does not read, each with a message."""
+    return {
+        name: f"--problem {config.problem} takes no {flag(name)}"
+        for name, entry in _DECLARED.items()
+        if getattr(config, name) != entry.default and name not in options_of(config.problem)
+    }
 
 
 def conflicts(config: Any) -> dict[str, Any]:
     """{message: whether it applies}."""
     has_files = config.data != "synthetic" or config.test_data
+    is_strict = config.problem in PROBLEMS and config.problem not in _FIRST_PROBLEMS
     return {
         "--widths takes two values, one for each hidden layer": len(config.widths) != 2,
         f"--problem {config.problem} needs --model MODULE:NAME": config.model is None
         and "model" in declaration(config.problem).options,
         f"--problem {config.problem} is generated, and takes no data": has_files
         and not declaration(config.problem).targets,
+    } | {
+        message: name not in _FIRST_OPTIONS or is_strict for name, message in unread(config).items()
     }
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A result's problem, and those of its options that hold for the whole job and change f."""
-    name = config.get("problem", ProblemOptions.problem)
-    return {"problem": name} | {
-        entry.name: _hashable(config.get(entry.name, entry.default))
-        for entry in fields(ProblemOptions)
-        if entry.name in declaration(name).options
-        and entry.metadata["option"].affects is Affects.OBJECTIVE
-        and not entry.metadata["option"].sweep
-    }
+    """A result's problem, and those of its options that hold for the whole job and change f.
+
+    Defaults are left out, but for the first options.
+    """
+    problem = config.get("problem", ProblemOptions.problem)
+    found = {"problem": problem}
+    for name, entry in _DECLARED.items():
+        declared, value = entry.metadata["option"], _hashable(config.get(name, entry.default))
+        changes_f = declared.affects is Affects.OBJECTIVE and name in options_of(problem)
+        if changes_f and not declared.sweep and (value != entry.default or name in _FIRST_OPTIONS):
+            found[name] = value
+    return found
+
+
+def title(config: Mapping[str, Any]) -> str:
+    """Such as "mlp 32-32" or "softmax, penalty l2, weights rows"."""
+    return "".join(
+        f" {'-'.join(map(str, value))}" if isinstance(value, tuple) else f", {name} {value}"
+        for name, value in identity(config).items()
+    ).removeprefix(", problem ")
 
 
 def _hashable(value: Any) -> Any:

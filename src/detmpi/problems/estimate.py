@@ -5,7 +5,6 @@ import numpy as np
 from detmpi.arrays import Floats
 from detmpi.operators import Dense, Diagonal, LowRank, Operator, lanczos
 from detmpi.problems.base import Problem
-from detmpi.problems.network import NeuralNetwork
 from detmpi.randomness import Purpose, stream, uniforms
 
 POWER_STEPS = 12
@@ -16,9 +15,7 @@ _FLOOR = 1e-8  # of the diagonal, so that a flat direction at x⁰ gets no endle
 
 
 def smoothness(client: Problem, clients: int) -> Operator:
-    if isinstance(client, NeuralNetwork):
-        client = client.thinned()
-    hessian, d = Hessian(client), client.dimension
+    hessian, d = Hessian(client.thinned()), client.dimension
     if len(client.layers) > 1:
         return _by_layer(hessian, client.layers)
     if d <= 2 * RANK or (d <= MOST_PROBED and clients * d**2 <= MOST_ENTRIES):

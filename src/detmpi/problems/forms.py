@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from detmpi.arrays import Floats
 from detmpi.operators import Diagonal, LowRank, Operator
-from detmpi.operators.base import Blend
+from detmpi.operators.base import Blend, Sum
 
 _PIECE = 2**20  # entries of rows that are made dense at a time
 
@@ -17,6 +17,8 @@ def quadratic_forms(rows: csr_array, norm: Operator) -> Floats:
         own, diagonal = norm.weights
         on_diagonal = rows.power(2) @ norm.inner.diagonal()
         return own * quadratic_forms(rows, norm.inner) + diagonal * on_diagonal
+    if isinstance(norm, Sum):
+        return quadratic_forms(rows, norm.first) + quadratic_forms(rows, norm.second)
     if isinstance(norm, LowRank):
         low = (rows @ (norm.basis * norm.scales).T) ** 2 @ (norm.values - norm.rest)
         return low + norm.rest * (rows.power(2) @ norm.scales**2)

@@ -1,132 +1,144 @@
-"""Rearrange shards for the compiled kernel; native/gradient.c explains the layout."""
+"""Cut shards into blocks for the compiled kernel; native/gradient.h explains each field."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
-from detmpi.problems import patterns
-from detmpi.problems.patterns import positions
+from detmpi.problems import patterns, slicing
 
-LANES = 8
+DENSE_SHARE = 0.4
+FEWEST_DENSE_ENTRIES = 256  # a client
+SMALL_CLIENT = 400  # rows. Below that, clients share blocks
 BLOCK_ROWS = 2048  # their slopes take half of an L1 cache
+SHARED_OUTPUT = 2**15  # entries in the gradients of a block of small clients
 FACTORED_ROWS = 32_768
-FEWEST_ROWS_TO_FACTOR = 400
-SEGMENT = 128  # long columns are cut, so that the lanes of a slice are about equally long
-
-
-class Sliced(NamedTuple):
-    lengths: Array
-    indices: Array
-    values: Floats
+TASK_ENTRIES = 2**17
+ENTRIES_A_COLUMN = 16  # in a task at least, since its gradient has to be added to the others
 
 
 class Block(NamedTuple):
-    """If there are `members`, `rows` and `columns` hold the patterns that they point at."""
-
-    rows: Sliced
-    columns: Sliced
-    members: Sliced
-    targets: Array
-    signs: Floats
-    weights: Floats
-    owners: Array
+    client: int
+    clients: int
+    first: int
+    rows: int
+    opens_task: bool
+    dense: Floats | None
+    sparse: slicing.Sparse | None
 
 
-def blocks(shards: Shards) -> Iterator[Block]:
-    """How a client is cut and factored depends on its own rows, whatever its neighbours are."""
-    data = shards.matrix.data
-    common = float(data[0]) if len(data) and data.min() == data.max() else None
-    waiting = 0  # small clients share a block
-    for start, stop in pairwise(shards.offsets.tolist()):
-        ranges = None
-        if common is not None and stop - start >= FEWEST_ROWS_TO_FACTOR:
-            sample = shards.rows(start, min(stop, start + FACTORED_ROWS))
-            ranges = patterns.best_ranges(sample) if sample.nnz else None
-        if waiting < start and (ranges or stop - waiting > BLOCK_ROWS):
-            yield _block(shards, waiting, start, common)
-            waiting = start
-        if ranges or stop - start > BLOCK_ROWS:
-            yield from _pieces(shards, start, stop, common, ranges)
-            waiting = stop
-    if waiting < len(shards.labels):
-        yield _block(shards, waiting, len(shards.labels), common)
+class Layout(NamedTuple):
+    clients: int
+    dimension: int
+    offsets: Array
+    starts: Array
+    columns: Array
+    values: Floats | None
+    labels: Floats
+    blocks: tuple[Block, ...]
 
 
-def _pieces(
-    shards: Shards, start: int, stop: int, common: float | None, ranges: int | None
-) -> Iterator[Block]:
-    for first, last in pairwise(
-        [*range(start, stop, FACTORED_ROWS if ranges else BLOCK_ROWS), stop]
-    ):
+def arrange(shards: Shards) -> Layout:
+    """All but the blocks share their memory with `shards`."""
+    matrix = shards.matrix
+    return Layout(
+        shards.clients,
+        matrix.shape[1],
+        np.ascontiguousarray(shards.offsets, np.int64),
+        np.ascontiguousarray(matrix.indptr, np.int64),
+        np.ascontiguousarray(matrix.indices, np.int32),
+        None if _common(matrix.data) == 1 else np.ascontiguousarray(matrix.data, float),
+        np.ascontiguousarray(shards.labels, float),
+        tuple(_blocks(shards)),
+    )
+
+
+def dense_clients(shards: Shards, share: float, fewest: int) -> Array:
+    entries = np.diff(shards.matrix.indptr[shards.offsets])
+    return entries >= np.maximum(share * shards.matrix.shape[1] * np.diff(shards.offsets), fewest)
+
+
+def as_dense(matrix: csr_array) -> Floats:
+    """The entries of a full matrix are shared, not copied."""
+    if matrix.nnz == np.prod(matrix.shape) and matrix.has_canonical_format:
+        return np.ascontiguousarray(matrix.data, float).reshape(matrix.shape)
+    return matrix.toarray().astype(float, copy=False)
+
+
+def _common(values: Floats) -> float | None:
+    return float(values[0]) if len(values) and values.min() == values.max() else None
+
+
+def _blocks(shards: Shards) -> Iterator[Block]:
+    matrix, offsets = shards.matrix, shards.offsets.tolist()
+    is_dense = dense_clients(shards, DENSE_SHARE, FEWEST_DENSE_ENTRIES)
+    is_small = (np.diff(offsets) < SMALL_CLIENT) & ~is_dense
+    client = 0
+    while client < shards.clients:
+        stop = client + 1
+        if is_small[client]:
+            while (
+                stop < shards.clients
+                and is_small[stop]
+                and offsets[stop + 1] - offsets[client] <= BLOCK_ROWS
+                and (stop + 1 - client) * matrix.shape[1] <= SHARED_OUTPUT
+            ):
+                stop += 1
+            yield _shared_block(shards, client, stop)
+        else:
+            yield from _own_blocks(shards, client, bool(is_dense[client]))
+        client = stop
+
+
+def _shared_block(shards: Shards, client: int, stop: int) -> Block:
+    """Only ones go unstored here: any other common value would round a neighbour's sums."""
+    first, last = shards.offsets[[client, stop]].tolist()
+    matrix, owners = shards.rows(first, last), shards.owners(first, last) - client
+    common = 1.0 if _common(matrix.data) == 1 else None
+    sparse = slicing.sparse(matrix, shards.labels[first:last], common, owners=owners)
+    return Block(client, stop - client, first, last - first, True, None, sparse)
+
+
+def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[Block]:
+    start, stop = shards.offsets[client : client + 2].tolist()
+    whole, starts = shards.rows(start, stop), shards.matrix.indptr
+    common, least = _common(whole.data), max(TASK_ENTRIES, ENTRIES_A_COLUMN * whole.shape[1])
+    if is_dense and (common is None or stop - start < SMALL_CLIENT):
+        for first, last in _parts(start, stop, max(1, least // whole.shape[1])):
+            yield Block(
+                client, 1, first, last - first, True, as_dense(shards.rows(first, last)), None
+            )
+        return
+    opened = start
+    for first, last, factors in _sparse_parts(shards, start, stop, common is not None):
+        if min(starts[first] - starts[opened], starts[stop] - starts[first]) >= least:
+            opened = first
+        sparse = slicing.sparse(
+            shards.rows(first, last), shards.labels[first:last], common, factors
+        )
+        yield Block(client, 1, first, last - first, first == opened, None, sparse)
+
+
+def _sparse_parts(
+    shards: Shards, start: int, stop: int, may_factor: bool
+) -> Iterator[tuple[int, int, patterns.Factors | None]]:
+    ranges = None
+    for first, last in _parts(start, stop, FACTORED_ROWS):
         matrix = shards.rows(first, last)
+        if first == start and may_factor and matrix.nnz:
+            ranges = patterns.best_ranges(matrix)
         factors = patterns.factor(matrix, ranges) if ranges and matrix.nnz else None
         if factors and factors.cost() < matrix.nnz:
-            yield _block(shards, first, last, common, factors)
-        elif ranges:
-            yield from _pieces(shards, first, last, common, None)
+            yield first, last, factors
         else:
-            yield _block(shards, first, last, common)
+            yield from ((*bounds, None) for bounds in _parts(first, last, BLOCK_ROWS))
 
 
-def _block(
-    shards: Shards,
-    start: int,
-    stop: int,
-    common: float | None,
-    factors: patterns.Factors | None = None,
-) -> Block:
-    matrix = shards.rows(start, stop)
-    dimension = matrix.shape[1]
-    owners = shards.owners(start, stop)
-    lengths, indices = factors[2:] if factors else (np.diff(matrix.indptr), matrix.indices)
-    values = matrix.data if common is None else None
-    rows, lanes = _slice(lengths, indices, values, padding=dimension)
-    past_rows = LANES * len(rows.lengths)
-
-    outputs = (owners[0] if factors else np.repeat(owners, lengths)) * dimension + indices
-    by_output = np.argsort(outputs, kind="stable")
-    outputs = outputs[by_output]
-    column_starts = np.flatnonzero(np.diff(outputs, prepend=-1))
-    segments = np.flatnonzero(positions(np.diff(column_starts, append=len(outputs))) % SEGMENT == 0)
-    columns, segment_lanes = _slice(
-        np.diff(segments, append=len(outputs)),
-        np.repeat(lanes, lengths)[by_output],
-        None if values is None else values[by_output],
-        padding=past_rows,
-    )
-    targets = np.full(LANES * len(columns.lengths), -1, dtype=np.int64)
-    targets[segment_lanes] = outputs[segments]
-
-    members = Sliced(*np.empty((3, 0)))
-    if factors:
-        members, lanes = _slice(factors.member_lengths, lanes[factors.members], None, past_rows)
-    signs, weights = np.zeros((2, LANES * len((members if factors else rows).lengths)))
-    signs[lanes] = shards.labels[start:stop] * (1.0 if common is None else common)
-    weights[lanes] = 1 / np.diff(shards.offsets)[owners]
-    lane_owners = np.full(len(signs), owners[0], np.int32)
-    lane_owners[lanes] = owners
-    return Block(rows, columns, members, targets, signs, weights, lane_owners)
-
-
-def _slice(
-    lengths: Array, indices: Array, values: Floats | None, padding: int
-) -> tuple[Sliced, Array]:
-    """Interleave consecutive lists, longest first, and tell the lane that each one got."""
-    order = np.argsort(-lengths, kind="stable")
-    lanes = np.argsort(order)
-    slice_lengths = lengths[order[::LANES]].astype(np.int32)
-    slice_starts = LANES * (np.cumsum(slice_lengths, dtype=np.int64) - slice_lengths)
-    places = np.repeat(slice_starts[lanes // LANES] + lanes % LANES, lengths)
-    places += LANES * positions(lengths)
-
-    size = LANES * int(slice_lengths.sum())
-    sliced_indices = np.full(size, padding, dtype=np.uint16 if padding < 2**16 else np.uint32)
-    sliced_indices[places] = indices
-    sliced_values = np.zeros(0 if values is None else size)
-    if values is not None:
-        sliced_values[places] = values
-    return Sliced(slice_lengths, sliced_indices, sliced_values), lanes
+def _parts(start: int, stop: int, most: int) -> Iterator[tuple[int, int]]:
+    """The fewest even parts of a range that are at most that long."""
+    count = -((start - stop) // most)
+    return pairwise(start + (stop - start) * part // count for part in range(count + 1))

@@ -1,6 +1,8 @@
-"""f_i(x) = mean loss(⟨a, x⟩, b) + λ Σ x_t²/(1 + x_t²)."""
+"""Linear models: f_i(x) = the mean over client i's rows a of loss(⟨a, x⟩, b), plus the penalty."""
 
 from __future__ import annotations
+
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -8,65 +10,106 @@ from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
 from detmpi.operators import Operator
 from detmpi.operators.gram import Gram
-from detmpi.problems import kernels
+from detmpi.operators.repeated import fold, repeat
+from detmpi.problems import kernels, links
 from detmpi.problems.base import Problem, Task
 from detmpi.problems.forms import quadratic_forms
+from detmpi.problems.penalty import Penalty
 
 
 class Linear(Problem):
+    """x holds a vector of weights for each of `outputs`, one after another."""
+
+    options: ClassVar[tuple[str, ...]] = (*Problem.options, "penalty", "threads")
     lower_bound = 0.0
     takes_batches = bounds_rows = True
-    link: kernels.Link
+    link: links.Link
     second_derivative: float  # a bound on the loss's
 
-    def __init__(self, shards: Shards, reg: float) -> None:
-        self.shards, self.reg = shards, reg
-        self.dimension = shards.matrix.shape[1]
-        self.clients = shards.clients
-        self._kernel = kernels.fastest(shards, reg, self.link)
+    def __init__(
+        self,
+        shards: Shards,
+        reg: float,
+        is_l2: bool = False,
+        outputs: int = 1,
+        kernel: kernels.Kernel | None = None,
+    ) -> None:
+        self.shards, self.penalty, self.outputs = shards, Penalty(reg, is_l2), outputs
+        self.dimension, self.clients = outputs * shards.matrix.shape[1], shards.clients
+        self._kernel = kernel or kernels.fastest(shards, self.link, outputs)
+        self._values = np.empty(self.clients)
 
     @classmethod
-    def build(cls, task: Task) -> Linear:
-        return cls(task.shards, task.options.reg)
+    def dimension_of(cls, task: Task) -> int:
+        return task.shards.matrix.shape[1]
+
+    @classmethod
+    def build(cls, task: Task) -> Self:
+        shards, given = task.shards, task.options
+        outputs = cls.dimension_of(task) // shards.matrix.shape[1]
+        kernel = task.once(lambda: kernels.fastest(shards, cls.link, outputs, given.threads))
+        return cls(shards, *Penalty.of(given), outputs, kernel)
 
     def gradients(self, x: Floats) -> Floats:
         out = np.empty((self.clients, self.dimension))
-        self._kernel.gradients(x, out)
+        self._loss = self._kernel.gradients(self.penalty, x, out, self._values)
         return out
 
     def last_loss(self) -> float:
-        return self._kernel.loss()
+        return self._loss
 
     def last_values(self) -> Floats:
-        out = np.empty(self.clients)
-        self._kernel.values(out)
-        return out
+        return self._values.copy()
 
     def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
-        return kernels.sampled_gradients(self.shards, self.reg, self.link, x, clients, rows)
+        out = np.empty((len(clients), self.dimension))
+        x, clients = np.ascontiguousarray(x, float), np.ascontiguousarray(clients, np.int64)
+        rows = None if rows is None else np.ascontiguousarray(rows, np.int64)
+        self._kernel.sample(self.penalty, x, clients, rows, out)
+        return out
 
     def row_top(self, client: int, norm: Operator) -> float:
-        forms = quadratic_forms(self.shards.of(client).matrix, norm)
+        forms = quadratic_forms(self.shards.of(client).matrix, fold(norm, self.outputs))
         return self.second_derivative * float(forms.max())
 
     def smoothness(self, client: int) -> Operator:
         rows = self.shards.of(client).matrix
-        return Gram(rows, self.second_derivative / rows.shape[0], 2 * self.reg)
+        weight = self.second_derivative / rows.shape[0]
+        block: Operator = Gram(rows, weight, 2 * self.penalty.weight)
+        return repeat(block, self.outputs)
 
-    def of(self, client: int) -> Linear:
-        return type(self)(self.shards.of(client), self.reg)
+    def of(self, client: int) -> Self:
+        kernel = self._kernel if self.clients == 1 else None
+        return type(self)(self.shards.of(client), *self.penalty, self.outputs, kernel)
 
 
 class Logistic(Linear):
     """log(1 + exp(−b⟨a, x⟩))."""
 
     targets = "signs"
-    link = staticmethod(kernels.logistic_link)
+    link = staticmethod(links.logistic)
     second_derivative = 0.25
 
 
 class LeastSquares(Linear):
     """½(⟨a, x⟩ − b)²."""
 
-    link = staticmethod(kernels.square_link)
+    link = staticmethod(links.square)
     second_derivative = 1.0
+
+
+class Softmax(Linear):
+    """log Σ_c exp⟨a, x_c⟩ − ⟨a, x_b⟩. Its Hessian in the products is at most I/2 (Böhning)."""
+
+    options = (*Problem.options, "penalty")
+    targets = "classes"
+    link = staticmethod(links.softmax)
+    second_derivative = 0.5
+
+    @classmethod
+    def dimension_of(cls, task: Task) -> int:
+        return task.classes * super().dimension_of(task)
+
+    def accuracy(self, test: Shards, x: Floats) -> float:
+        scores = test.matrix @ x.reshape(self.outputs, -1).T
+        return float(np.mean(scores.argmax(axis=1) == test.labels))

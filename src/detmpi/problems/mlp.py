@@ -10,7 +10,7 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Task
-from detmpi.problems.network import NeuralNetwork, count_classes
+from detmpi.problems.network import NeuralNetwork
 from detmpi.randomness import Purpose, stream, uniforms
 
 
@@ -84,4 +84,4 @@ class Mlp(NeuralNetwork):
 
 def _shapes(task: Task) -> list[tuple[int, int]]:
     """The inputs and outputs of each layer."""
-    return list(pairwise([task.shards.matrix.shape[1], *task.options.widths, count_classes(task)]))
+    return list(pairwise([task.shards.matrix.shape[1], *task.options.widths, task.classes]))

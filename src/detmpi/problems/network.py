@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
@@ -12,7 +11,7 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Problem, Task
-from detmpi.problems.kernels import penalty, penalty_gradient
+from detmpi.problems.penalty import Penalty
 from detmpi.randomness import Purpose, shuffled, stream
 
 DENSE_SHARE = 0.15  # products with matrices favour BLAS sooner than products with vectors
@@ -24,16 +23,18 @@ class NeuralNetwork(Problem):
     Only the misfit is computed in `precision`; x and the gradients stay in float64.
     """
 
-    options: ClassVar[tuple[str, ...]] = ("reg", "precision", "estimate_rows")
+    options: ClassVar[tuple[str, ...]] = ("reg", "penalty", "precision", "estimate_rows")
     defaults: ClassVar = {"reg": 0.0}
     has_smoothness = False
     takes_batches = True
 
     def __init__(self, task: Task) -> None:
         given, shards = task.options, task.shards
-        self.reg, self.precision = given.reg, np.dtype(given.precision)
+        self.penalty, self.precision = Penalty.of(given), np.dtype(given.precision)
         self.clients, self._estimate_rows = shards.clients, given.estimate_rows
-        self._shards = [self._converted(shards.of(i)) for i in range(shards.clients)]
+        self._shards = task.once(
+            lambda: [self._converted(shards.of(i)) for i in range(self.clients)]
+        )
         self._test: tuple[Any, Array] | None = None
 
     @classmethod
@@ -67,8 +68,8 @@ class NeuralNetwork(Problem):
             if i == 0 or x.ndim == 2:
                 self._load(x[i] if x.ndim == 2 else x)
             misfits[i] = self._misfit(*shard, gradients[i])
-        if self.reg:
-            gradients += self.reg * penalty_gradient(x)
+        if self.penalty.weight:
+            gradients += self.penalty.gradient(x)
         return misfits, gradients
 
     def gradients(self, x: Floats) -> Floats:
@@ -77,7 +78,7 @@ class NeuralNetwork(Problem):
         return gradients
 
     def last_values(self) -> Floats:
-        return self._misfits + (self.reg * penalty(self._x) if self.reg else 0)
+        return self._misfits + (self.penalty.value(self._x) if self.penalty.weight else 0)
 
     def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
         shards = [self._shards[client] for client in clients]
@@ -101,7 +102,3 @@ class NeuralNetwork(Problem):
             kept = np.sort(shuffled(key, len(labels), 0, min(len(labels), self._estimate_rows)))
             fewer._shards.append((inputs[kept], labels[kept]))
         return fewer
-
-
-def count_classes(task: Task) -> int:
-    return 1 + max(json.loads(task.facts["label_mapping"]).values())

@@ -10,7 +10,7 @@ from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
 from detmpi.errors import InputError
 from detmpi.problems.base import Task
-from detmpi.problems.network import NeuralNetwork, count_classes
+from detmpi.problems.network import NeuralNetwork
 
 
 class TorchNetwork(NeuralNetwork):
@@ -24,7 +24,7 @@ class TorchNetwork(NeuralNetwork):
         from detmpi.problems.torch_model import Model
 
         super().__init__(task)
-        classes = count_classes(task) if self.targets == "classes" else None
+        classes = task.classes if self.targets == "classes" else None
         self._model = Model(task.options, classes, *self._shards[0])
         self.dimension = sum(self.layers)
         self.lower_bound = -np.inf if task.options.loss else 0.0

@@ -45,6 +45,7 @@ class Quadratic(Problem):
     options = ("condition", "heterogeneity")
     fixed: ClassVar = {"reg": 0.0, "partition": "none"}
     targets = None
+    least_loss = 0.0
 
     def __init__(
         self, dimension: int, condition: float, heterogeneity: float, own: range, clients: int
@@ -71,8 +72,12 @@ class Quadratic(Problem):
         }
 
     @classmethod
+    def dimension_of(cls, task: Task) -> int:
+        return task.facts["shape"][1]
+
+    @classmethod
     def build(cls, task: Task) -> Quadratic:
-        given, dimension = task.options, task.facts["shape"][1]
+        given, dimension = task.options, cls.dimension_of(task)
         return cls(dimension, given.condition, given.heterogeneity, task.own, given.clients)
 
     def known_arrays(self) -> dict[str, Array]:

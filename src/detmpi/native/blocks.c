@@ -1,0 +1,250 @@
+/* The arithmetic, for each way in which rows are stored.
+ *
+ * Rows pass in tiles that stay in the cache: first their products with x, then their slopes.
+ */
+#include "losses.h"
+
+#define MOST_CLIENTS 2048 /* of a block, as in problems/layout.py */
+
+INLINE double row_weight(const Model *m, Py_ssize_t client)
+{
+    return 1.0 / (m->offsets[client + 1] - m->offsets[client]);
+}
+
+/* ---- Sliced blocks ---- */
+
+/* The sums of entry times v over the lists of some slices, whose entries start `at`. Returns where
+ * those of the next slice start. Each sum goes to `out`, or is added to out[its target]. */
+INLINE Py_ssize_t sums_of(int index_bytes, int value_bytes, const Sliced *lists, Py_ssize_t first,
+                          Py_ssize_t count, Py_ssize_t at, const double *restrict v,
+                          double *restrict out, const int32_t *targets)
+{
+    const uint16_t *narrow = lists->indices;
+    const uint32_t *wide = lists->indices;
+    const float *singles = lists->values;
+    const double *doubles = lists->values;
+#define V(i) v[index_bytes == 2 ? narrow[i] : wide[i]]
+#define GATHERED(i) (Four){V(i), V(i + 1), V(i + 2), V(i + 3)}
+#define WIDENED(i) (Four){singles[i], singles[i + 1], singles[i + 2], singles[i + 3]}
+    for (Py_ssize_t s = 0; s < count; s++) {
+        Four low = {0}, high = {0};
+        for (Py_ssize_t stop = at + LANES * (Py_ssize_t)lists->lengths[first + s]; at < stop; at += LANES)
+            if (value_bytes == 8)
+                low += FOUR(doubles + at) * GATHERED(at), high += FOUR(doubles + at + 4) * GATHERED(at + 4);
+            else if (value_bytes == 4)
+                low += WIDENED(at) * GATHERED(at), high += WIDENED(at + 4) * GATHERED(at + 4);
+            else
+                low += GATHERED(at), high += GATHERED(at + 4);
+        if (targets)
+            for (int lane = 0; lane < 4; lane++) {
+                out[targets[s * LANES + lane]] += low[lane];
+            }
+        if (targets)
+            for (int lane = 0; lane < 4; lane++) {
+                out[targets[s * LANES + 4 + lane]] += high[lane];
+            }
+        else
+            FOUR(out + s * LANES) = low, FOUR(out + s * LANES + 4) = high;
+    }
+    return at;
+}
+
+/* The compiler makes a loop for each type of index and of value. */
+INLINE Py_ssize_t sums(const Sliced *lists, Py_ssize_t first, Py_ssize_t count, Py_ssize_t at,
+                       const double *v, double *out, const int32_t *targets)
+{
+#define SUMS(index_bytes, value_bytes) sums_of(index_bytes, value_bytes, lists, first, count, at, v, out, targets)
+#define BY_VALUE(index_bytes) \
+    (lists->value_bytes == 8 ? SUMS(index_bytes, 8) : lists->value_bytes ? SUMS(index_bytes, 4) : SUMS(index_bytes, 0))
+    return lists->index_bytes == 2 ? BY_VALUE(2) : BY_VALUE(4);
+}
+
+/* A pattern has too few rows to gather from them. */
+INLINE void scatter(const Sliced *members, const double *restrict slopes, double *restrict patterns)
+{
+    const uint16_t *index = members->indices;
+    for (Py_ssize_t s = 0; s < members->slices; s++, slopes += LANES)
+        for (Py_ssize_t j = members->lengths[s]; j; j--, index += LANES)
+            for (int lane = 0; lane < LANES; lane++)
+                patterns[index[lane]] += slopes[lane];
+}
+
+INLINE void add_sparse(const Model *m, const Block *block, const double *x, double *gradients,
+                       double *values, double *scratch)
+{
+    const Sparse *b = &block->sparse;
+    const Sliced *rows = b->members.slices ? &b->members : &b->rows;
+    double *slopes = scratch, *patterns = scratch + SCRATCH, weight = row_weight(m, block->client);
+    Py_ssize_t padding = b->rows.slices * LANES, at = 0;
+    if (b->members.slices) {
+        sums(&b->rows, 0, b->rows.slices, 0, x, patterns, NULL);
+        patterns[padding] = 0, x = patterns;
+    }
+    struct { double weight, direct, kept, lost; } small[MOST_CLIENTS];
+    for (Py_ssize_t c = 0; b->owners && c < block->clients; c++)
+        small[c] = (__typeof__(*small)){row_weight(m, block->client + c), .kept = 1};
+    for (Py_ssize_t done = 0; done < block->count; done += TILE) {
+        Py_ssize_t count = Py_MIN(TILE, block->count - done);
+        Losses losses;
+        at = sums(rows, done / LANES, (count + LANES - 1) / LANES, at, x, slopes + done, NULL);
+        link_rows(m->loss, count, slopes + done, b->labels + done, b->scale, b->owners ? 1 : weight, &losses);
+        if (!b->owners)
+            *values += weight * total_loss(&losses, count);
+        for (Py_ssize_t i = 0; b->owners && i < count; i++) {
+            __typeof__(*small) *own = small + b->owners[done + i];
+            slopes[done + i] *= own->weight, own->direct += losses.direct[i];
+            MULTIPLY_IN(own->kept, own->lost, losses.doubt[i]);
+        }
+    }
+    for (Py_ssize_t c = 0; b->owners && c < block->clients; c++)
+        values[c] += small[c].weight * (small[c].direct + log1p(small[c].lost / small[c].kept));
+    if (b->members.slices) {
+        memset(patterns, 0, padding * sizeof *patterns);
+        scatter(rows, slopes, patterns);
+        slopes = patterns;
+    }
+    slopes[padding] = 0;
+    sums(&b->columns, 0, b->columns.slices, 0, slopes, gradients, b->targets);
+}
+
+/* ---- Dense blocks, four rows at a time ---- */
+
+INLINE void dense_products(const double *const *rows, Py_ssize_t d, const double *x, double *out)
+{
+    Four sum[4] = {0};
+    Py_ssize_t t = 0;
+    for (; t + 4 <= d; t += 4)
+        for (int i = 0; i < 4; i++)
+            sum[i] += FOUR(rows[i] + t) * FOUR(x + t);
+    Four total = {ADD_FOUR(sum[0]), ADD_FOUR(sum[1]), ADD_FOUR(sum[2]), ADD_FOUR(sum[3])};
+    for (; t < d; t++)
+        total += (Four){rows[0][t], rows[1][t], rows[2][t], rows[3][t]} * x[t];
+    FOUR(out) = total;
+}
+
+INLINE void dense_add(const double *const *rows, Py_ssize_t d, const double *slopes, double *restrict out)
+{
+    const double *a = rows[0], *b = rows[1], *c = rows[2], *e = rows[3];
+    Four s = FOUR(slopes);
+    Py_ssize_t t = 0;
+    for (; t + 4 <= d; t += 4)
+        FOUR(out + t) += s[0] * FOUR(a + t) + s[1] * FOUR(b + t) + s[2] * FOUR(c + t) + s[3] * FOUR(e + t);
+    for (; t < d; t++)
+        out[t] += s[0] * a[t] + s[1] * b[t] + s[2] * c[t] + s[3] * e[t];
+}
+
+INLINE void add_dense(const Model *m, const Block *block, const double *x, double *gradient, double *value)
+{
+    Py_ssize_t d = m->d, tile = Py_MAX(LANES, Py_MIN(TILE, 2048 / d & -LANES));
+    double weight = row_weight(m, block->client), slopes[TILE], labels[TILE];
+    for (Py_ssize_t done = 0; done < block->count; done += tile) {
+        Py_ssize_t count = Py_MIN(tile, block->count - done);
+        const double *rows[TILE];
+        Losses losses;
+        for (Py_ssize_t i = 0; i < count || i % LANES; i++) { /* padding repeats a row */
+            Py_ssize_t row = done + (i < count ? i : 0);
+            rows[i] = block->dense + row * d, labels[i] = m->labels[block->first + row], slopes[i] = 0;
+        }
+        for (Py_ssize_t i = 0; i < count; i += 4)
+            dense_products(rows + i, d, x, slopes + i);
+        link_rows(m->loss, count, slopes, labels, 1, weight, &losses);
+        *value += weight * total_loss(&losses, count);
+        for (Py_ssize_t i = 0; i < count; i += 4)
+            dense_add(rows + i, d, slopes + i, gradient);
+    }
+}
+
+/* ---- Any rows, as SciPy holds them ---- */
+
+INLINE double row_product(const Model *m, int has_values, Py_ssize_t row, const double *x)
+{
+    const int32_t *columns = m->columns;
+    const double *values = m->values;
+    int64_t at = m->starts[row], stop = m->starts[row + 1];
+    double even = 0, odd = 0;
+#define TERM(i) (has_values ? values[i] : 1) * x[columns[i]]
+    for (; at + 2 <= stop; at += 2)
+        even += TERM(at), odd += TERM(at + 1);
+    return at < stop ? even + odd + TERM(at) : even + odd;
+}
+
+INLINE void add_row(const Model *m, int has_values, Py_ssize_t row, double slope, double *out)
+{
+    const int32_t *columns = m->columns;
+    const double *values = m->values;
+    int64_t at = m->starts[row], stop = m->starts[row + 1];
+#define ADD(i) out[columns[i]] += (has_values ? values[i] : 1) * slope
+    for (; at + 2 <= stop; at += 2)
+        ADD(at), ADD(at + 1);
+    if (at < stop)
+        ADD(at);
+}
+
+INLINE void add_rows(const Model *m, int has_values, Py_ssize_t client, const int64_t *picks,
+                     Py_ssize_t total, const double *x, double *gradient)
+{
+    for (Py_ssize_t done = 0; done < total; done += 64) {
+        Py_ssize_t count = Py_MIN(64, total - done), rows[64];
+        double slopes[64], labels[64];
+        Losses unused;
+        for (Py_ssize_t i = 0; i < count; i++) {
+            rows[i] = m->offsets[client] + (picks ? picks[done + i] : done + i);
+            slopes[i] = row_product(m, has_values, rows[i], x), labels[i] = m->labels[rows[i]];
+        }
+        for (Py_ssize_t i = count; i % LANES; i++)
+            slopes[i] = labels[i] = 0;
+        link_rows(m->loss, count, slopes, labels, 1, 1.0 / total, &unused);
+        for (Py_ssize_t i = 0; i < count; i++)
+            add_row(m, has_values, rows[i], slopes[i], gradient);
+    }
+}
+
+/* ---- Instruction sets, chosen at run time: a cluster's login and compute nodes differ ---- */
+
+#define DEFINE_SET(name, attribute)                                                                \
+    attribute static void name##_block(const Model *m, const Block *block, const double *x,        \
+                                       double *gradients, double *values, double *scratch)         \
+    {                                                                                              \
+        block->dense ? add_dense(m, block, x, gradients, values)                                   \
+                     : add_sparse(m, block, x, gradients, values, scratch);                        \
+    }                                                                                              \
+    attribute static void name##_rows(const Model *m, Py_ssize_t client, const int64_t *picks,     \
+                                      Py_ssize_t count, const double *x, double *gradient)         \
+    {                                                                                              \
+        m->values ? add_rows(m, 1, client, picks, count, x, gradient)                              \
+                  : add_rows(m, 0, client, picks, count, x, gradient);                             \
+    }                                                                                              \
+    attribute static double name##_penalise(Penalty p, Py_ssize_t d, const double *x, double *out) \
+    {                                                                                              \
+        return penalise(p, d, x, out);                                                             \
+    }
+DEFINE_SET(baseline, )
+#ifdef __x86_64__
+DEFINE_SET(avx2, __attribute__((target("avx2,fma"))))
+DEFINE_SET(avx512, __attribute__((target("avx512f,avx2,fma"))))
+#endif
+
+const InstructionSet gradient_sets[] = {
+    {"baseline", baseline_block, baseline_rows, baseline_penalise},
+#ifdef __x86_64__
+    {"avx2", avx2_block, avx2_rows, avx2_penalise},
+    {"avx512", avx512_block, avx512_rows, avx512_penalise},
+#endif
+};
+
+int supported_sets(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return __builtin_cpu_supports("avx512f") ? 3 : 2;
+#endif
+    return 1;
+}
+
+PyObject *instruction_sets(PyObject *module, PyObject *unused)
+{
+    PyObject *names = PyTuple_New(supported_sets());
+    for (int i = 0; names && i < supported_sets(); i++)
+        PyTuple_SET_ITEM(names, i, PyUnicode_FromString(gradient_sets[i].name));
+    return names;
+}

@@ -1,0 +1,106 @@
+/* Values and gradients of a linear model for all of a rank's clients in one call.
+ *
+ * problems/layout.py cuts the rows into blocks, and the blocks into tasks for threads. How a client
+ * is cut depends on its own rows alone, and its parts are added in order. So a result has the same
+ * bits however the clients are dealt to ranks, and on any number of threads.
+ *
+ * gradient.c is the Python type, tasks.c deals out the work, and blocks.c does the arithmetic.
+ */
+#ifndef DETMPI_GRADIENT_H
+#define DETMPI_GRADIENT_H
+
+#include "kernels.h"
+
+#define LANES 8
+#define SCRATCH (1 << 16) /* doubles: all that a 16-bit index reaches */
+
+typedef enum { LOGISTIC, SQUARE } Loss;
+typedef struct {
+    double weight;
+    int is_l2;
+} Penalty;
+
+/* All of the rank's rows, as SciPy holds them. Batches are read from here. */
+typedef struct {
+    Py_ssize_t clients, d;
+    const int64_t *offsets; /* client i has the rows from offsets[i] up to offsets[i + 1] */
+    const int64_t *starts;
+    const int32_t *columns;
+    const double *values; /* NULL if all are 1 */
+    const double *labels;
+    Loss loss;
+} Model;
+
+/* Lists of entries, interleaved in slices of LANES lists that are padded to one length. A sum over
+ * each is then LANES independent sums, with no branch and no store. Padding points at a zero. */
+typedef struct {
+    Py_ssize_t slices;
+    const int32_t *lengths;
+    const void *indices, *values;
+    int index_bytes, value_bytes; /* 2 or 4; and 4, 8 or, if no values are stored, 0 */
+} Sliced;
+
+/* A block's entries, by rows and again by columns. If there are `members`, those two hold patterns
+ * (problems/patterns.py), and each row is a list of patterns. */
+typedef struct {
+    Sliced rows, columns, members;
+    double scale;           /* of every entry */
+    const int32_t *targets; /* where in the task's gradients each lane of `columns` adds */
+    const double *labels;   /* of each row, by lane */
+    const uint16_t *owners; /* likewise its client, from the block's first; NULL unless small */
+} Sparse;
+
+/* Consecutive rows: some of one client's, or all those of several small clients. */
+typedef struct {
+    Py_ssize_t client, clients, first, count;
+    int opens_task;
+    const double *dense; /* the rows; if NULL, see `sparse` */
+    Sparse sparse;
+} Block;
+
+/* Add to `gradients` and `values` the mean over a client's rows of one block's part. */
+typedef void AddBlock(const Model *, const Block *, const double *x, double *gradients,
+                      double *values, double *scratch);
+/* Add the mean gradient of some of a client's rows; of the first `count`, if `picks` is NULL. */
+typedef void AddRows(const Model *, Py_ssize_t client, const int64_t *picks, Py_ssize_t count,
+                     const double *x, double *gradient);
+/* Write the penalty's gradient, and return its value. */
+typedef double Penalise(Penalty, Py_ssize_t d, const double *x, double *gradient);
+
+typedef struct {
+    const char *name;
+    AddBlock *add_block; /* needs 2 SCRATCH doubles, and x[d] = 0 */
+    AddRows *add_rows;
+    Penalise *penalise;
+} InstructionSet;
+
+extern const InstructionSet gradient_sets[];
+int supported_sets(void);
+
+typedef struct Task Task;
+typedef struct {
+    Model model;
+    const InstructionSet *set;
+    Py_ssize_t block_count, threads;
+    Block *blocks;
+    /* The rest is tasks.c's. */
+    Py_ssize_t *first_blocks;
+    Task *tasks;
+    double *x, *penalty_gradient, *spare, *scratch;
+} Kernel;
+
+/* What to evaluate: all clients, with their `values`, or a sample. */
+typedef struct {
+    Penalty penalty;
+    const double *x;
+    int shares_x; /* else there is a point for each client */
+    const int64_t *clients, *picks;
+    Py_ssize_t count, batch;
+    double *gradients, *values;
+} Request;
+
+int prepare_kernel(Kernel *); /* -1 if memory is short */
+void release_kernel(Kernel *);
+void evaluate(Kernel *, const Request *);
+
+#endif
