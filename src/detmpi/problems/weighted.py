@@ -1,0 +1,64 @@
+"""`--weights rows` for any problem: Σ w_i f_i is the plain mean of the n·w_i·f_i."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+from detmpi.arrays import Array, Floats
+from detmpi.operators import Operator
+from detmpi.problems.base import Problem
+
+
+def weighted(problem: Problem, factors: Floats) -> Problem:
+    """Client i's function times factors[i]."""
+    return cast(Problem, Weighted(problem, factors))
+
+
+class Weighted:
+    """It has all that scales with f_i, and leaves the rest to the problem within."""
+
+    def __init__(self, problem: Problem, factors: Floats) -> None:
+        self._problem, self._factors = problem, factors
+        if problem.clients == 1:  # a bound on all clients also bounds their weighted mean
+            self.lower_bound = problem.lower_bound * factors[0]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._problem, name)
+
+    def gradients(self, x: Floats) -> Floats:
+        return self._scaled(self._problem.gradients(x), slice(None))
+
+    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
+        return self._scaled(self._problem.sampled_gradients(x, clients, rows), clients)
+
+    def sampled_pair(
+        self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
+    ) -> tuple[Floats, Floats]:
+        at_x, at_y = self._problem.sampled_pair(x, y, clients, rows)
+        return self._scaled(at_x, clients), self._scaled(at_y, clients)
+
+    def _scaled(self, gradients: Floats, clients: Array | slice) -> Floats:
+        gradients *= self._factors[clients, None]
+        return gradients
+
+    def last_values(self) -> Floats:
+        return self._factors * self._problem.last_values()
+
+    def last_loss(self) -> float:
+        return float(self._factors @ self._problem.last_values())
+
+    def local_minimum(self) -> float | None:
+        least = self._problem.local_minimum()
+        return least and least * self._factors[0]
+
+    def smoothness(self, client: int) -> Operator:
+        return self._problem.smoothness(client).blend(self._factors[client], 0)
+
+    def row_top(self, client: int, norm: Operator) -> float:
+        return self._factors[client] * self._problem.row_top(client, norm)
+
+    def of(self, client: int) -> Problem:
+        return weighted(self._problem.of(client), self._factors[client : client + 1])
+
+    def thinned(self) -> Problem:
+        return weighted(self._problem.thinned(), self._factors)
