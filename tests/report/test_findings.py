@@ -34,12 +34,12 @@ def test_costs_to_the_target_are_those_in_the_file(result, report, monkeypatch):
                     seconds + run["setup/seconds"][0],
                 ]
             )
-    assert list(found["marina multiplier=1"]["to_target"].values()) == pytest.approx(
+    assert list(found["marina multiplier=1"]["to_target"].values())[:7] == pytest.approx(
         np.median(expected, axis=0)
     )
     assert found["dcgd multiplier=1"]["to_target"]["rounds"] is None
     assert found["gd multiplier=1e+06"]["marks"] == ["diverged", "no guarantee"]
-    sent = [entry["to_target"]["uplink_bytes"] or np.inf for entry in found.values()]
+    sent = [entry["to_target"]["client_bytes"] or np.inf for entry in found.values()]
     assert sent == sorted(sent)
 
 

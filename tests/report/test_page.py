@@ -52,14 +52,14 @@ def test_the_page_works_offline_and_keeps_names_as_text(browser, hostile, tmp_pa
     def find(selector):
         return browser.find_elements("css selector", selector)
 
-    measure, axis = map(Select, find("select"))
+    measure, axis = map(Select, find(".convergence select"))
     for shown in "test_accuracy", "g":
         measure.select_by_value(shown)
         axis.select_by_value("seconds")
-    assert "proven bound" in find(".convergence .legend")[0].text
-    find(".ranking th button")[0].click()
+    assert "proven bound" in find(".convergence figcaption")[0].text
+    find(".ranking th button")[1].click()
     assert find(".ranking td")[0].text == "gd multiplier=1"
-    assert len(find(".js-plotly-plot")) == 3
+    assert len(find(".js-plotly-plot")) == 4
     assert find("h2")[0].text.startswith(MARKUP)
     assert MARKUP in find(".ranks .ytick text")[0].get_attribute("textContent")
     assert (browser.title, find("body img")) == ("detmpi report", [])

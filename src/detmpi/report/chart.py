@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from detmpi.arrays import Array
 
 Numbers = Sequence[float] | Array
+Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,9 @@ class Axis:
     ticks: Mapping[float, str] = field(default_factory=dict)  # in place of automatic ones
     guide: str = ""  # what the lines' guides on this axis are, such as "ideal"
     target: float | None = None  # drawn as a level line
-    floor: float | None = None  # the axis gives no room to what lies below
+    floor: float | None = None  # the axis gives no room to what lies below,
+    ceiling: float | None = None  # or above
+    meaning: str = ""  # the page explains the title with it
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,33 @@ class Lines:
 
     def having(self, y: str, x: str) -> list[Line]:
         return [line for line in self.lines if y in line.values and x in line.values]
+
+    def limits(self, y: str, x: str) -> tuple[Span, Span] | None:
+        """Of y and x: what the sound lines need. charts.js does the same for the lines selected."""
+        up, across = self.y[y], self.x[x]
+        floor = -np.inf if up.floor is None else up.floor
+        heights, places = [] if up.target is None else [up.target], []
+        for line in self.having(y, x):
+            if not line.off_scale:
+                values, spots = (np.asarray(line.values[name], float) for name in (y, x))
+                above = np.flatnonzero(values >= floor)
+                end = len(values) if len(line.hollow) else above[-1] + 2 if len(above) else 0
+                heights += [*values[:end], *line.guides.get(y, [])[:end]]
+                places += list(spots[:end])
+        ceiling = np.inf if up.ceiling is None else up.ceiling
+        spans = _span(np.clip(heights, floor, ceiling), up.log), _span(places, across.log)
+        return (spans[0], spans[1]) if spans[0] and spans[1] else None
+
+
+def _span(values: Numbers, log: bool) -> Span | None:
+    """With a margin at both ends."""
+    with np.errstate(all="ignore"):
+        scaled = np.log10(values) if log else np.asarray(values, float)
+    if not len(scaled := scaled[np.isfinite(scaled)]):
+        return None
+    margin = 0.04 * (np.ptp(scaled) or max(abs(scaled[0]), 1))
+    low, high = scaled.min() - margin, scaled.max() + margin
+    return (10**low, 10**high) if log else (low, high)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from math import isclose, nan
 
 from detmpi.errors import InputError
 from detmpi.formatting import duration, size
-from detmpi.report.contests import DEFAULT_TARGET, objective_of
+from detmpi.report.objectives import Objective
 from detmpi.report.table import Table
-from detmpi.report.track import Track
+from detmpi.report.track import Goal, Track
 from detmpi.store.reader import Result
 
 _WORSE = ["converged", "finished", "interrupted", "diverged"]
@@ -19,16 +19,15 @@ def compare(old: Result, new: Result, slower: float, tolerance: float) -> tuple[
         if run.attributes.get("tuning") == "trial":
             continue
         if name not in new.runs:
-            rows.append([name, "missing", "", "", ""])
+            rows.append([name, "missing", "", "", "", ""])
             continue
-        before, after = objective_of(old, run), objective_of(new, new.runs[name])
-        if differing := [fact for fact in before if before[fact] != after[fact]]:
+        if differing := Objective.of(old, run).differences(Objective.of(new, new.runs[name])):
             raise InputError(
                 f"{name} solves another problem in {new.path}: it differs in {', '.join(differing)}"
             )
-        tracks = Track(old, run, DEFAULT_TARGET), Track(new, new.runs[name], DEFAULT_TARGET)
+        tracks = Track(old, run, Goal()), Track(new, new.runs[name], Goal())
         rows.append([name, *_judge(*tracks, slower, tolerance)])
-    header = ["run", "verdict", "last loss", "bytes", "median round"]
+    header = ["run", "verdict", "last loss", "a client's bytes", "bytes", "median round"]
     return Table(f"{old.path} -> {new.path}", header, rows, "", 2), any(
         row[1] != "ok" for row in rows
     )
@@ -40,17 +39,19 @@ def _judge(old: Track, new: Track, slower: float, tolerance: float) -> list[str]
     sent = [
         t.curves["uplink_bytes"][-1] + t.curves["downlink_bytes"][-1] / t.ranks for t in (old, new)
     ]
+    of_client = [track.curves["client_bytes"][-1] for track in (old, new)]
     times = [track.timing.round_seconds[1] for track in (old, new)]
     close = isclose(losses[0], losses[1], rel_tol=tolerance, abs_tol=1e-15)
     faults = {
         f"now {new.status}": _WORSE.index(new.status) > _WORSE.index(old.status),
         "higher loss": old.status != "diverged" and not (losses[1] <= losses[0] or close),
-        "more bytes": sent[1] > sent[0] * (1 + tolerance),
+        "more bytes": any(after > before * (1 + tolerance) for before, after in (sent, of_client)),
         f"{times[1] / (times[0] or nan):.2f} times slower": times[1] > slower * times[0],
     }
     return [
         ", ".join(fault for fault, found in faults.items() if found) or "ok",
         " -> ".join(f"{loss:.9g}" for loss in losses),
+        " -> ".join(map(size, of_client)),
         " -> ".join(map(size, sent)),
         " -> ".join(map(duration, times)),
     ]

@@ -1,35 +1,108 @@
 """The chart of the race: a measure of progress against what it has cost."""
 
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from detmpi.arrays import Floats
+from detmpi.methods.catalogue import is_bounded
+from detmpi.report import marks, ranking
 from detmpi.report.chart import Axis, Line, Lines
 from detmpi.report.contests import AXES, MEASURES, Contest, Entry
+from detmpi.report.track import Track, thinned
+
+_X = {name: Axis(title) for name, title in AXES.items()}
+_X["client_bytes"] = replace(
+    _X["client_bytes"], log=True, unit="B", meaning=ranking.COSTS["client_bytes"].meaning
+)
+_X["uplink_bytes"] = replace(_X["uplink_bytes"], unit="B")
+_X["seconds"] = replace(_X["seconds"], unit="s", meaning=ranking.COSTS["seconds"].meaning)
+_G = (
+    "the mean of ‖∇f‖² over the rounds so far, in the norm of the method's step D and divided by "
+    "the geometric mean of D's eigenvalues. The theorems bound it, here with the least loss seen "
+    "for the minimum. Its norm differs between methods"
+)
+_GAP = "(f − f*)/(f(x⁰) − f*), where f* is the minimum if known, or else the least loss of any run"
 
 
-def chart(contest: Contest, points: int = 400) -> Lines:
-    lines = [_line(entry, points, contest.lowest_loss()) for entry in contest.ranked()]
-    y = {
-        name: Axis(title, log=name in ("g", "grad_norm2"))
-        for name, title in MEASURES.items()
-        if any(name in line.values for line in lines)
+def chart(contest: Contest, points: int = 400, entries: Sequence[Entry] = ()) -> Lines:
+    entries = entries or contest.ranked()
+    lines = [_line(entry, points) for entry in entries]
+
+    def drawable(axes: dict[str, Axis]) -> dict[str, Axis]:
+        return {n: axis for n, axis in axes.items() if any(n in line.values for line in lines)}
+
+    x = drawable(_X)
+    if any(marks.among(entry.marks(), "oversubscribed") for entry in entries):
+        x["seconds"] = replace(x["seconds"], title=f"{x['seconds'].title} (oversubscribed)")
+    pooled = any(len(entry.tracks) > 1 for entry in entries)
+    note = "Lines are medians, and bands the range of the repeats." * pooled
+    return Lines("", "Convergence", x, drawable(_measures(contest)), lines, note)
+
+
+def _measures(contest: Contest) -> dict[str, Axis]:
+    tracks = [track for entry in contest.entries for track in entry.tracks]
+    gradient, loss = (np.median([t.curves[n][0] for t in tracks]) for n in ("grad_norm2", "loss"))
+    fall = loss - min(track.minimum for track in tracks)
+    # As far below the target as that is below the start, but clear of rounding noise.
+    share = contest.target
+    lowest = min(max(share**2, 1e-24), share / 100)
+    axes = {name: Axis(title) for name, title in MEASURES.items()}
+    settings: dict[str, dict[str, object]] = {
+        "grad_norm2": {"log": True, "floor": lowest * gradient, "ceiling": 1e4 * gradient},
+        "loss_gap": {"log": True, "floor": max(lowest, 1e-14), "ceiling": 100, "meaning": _GAP},
+        "g": {"log": True, "guide": "proven bound", "meaning": _G},
+        "loss": {"ceiling": loss + fall if fall > 0 else None},
     }
-    y["g"] = replace(y["g"], guide="proven bound")
-    note = (
-        "Lines are medians and bands the range of the repeats. The bound on G takes the lowest "
-        "loss seen for the minimum."
-    )
-    return Lines("", "Convergence", {n: Axis(title) for n, title in AXES.items()}, y, lines, note)
+    by_gap = contest.goal.measure == "loss_gap"
+    settings[contest.goal.measure]["target"] = share if by_gap else share * gradient
+    axes |= {name: replace(axes[name], **own) for name, own in settings.items()}  # type: ignore[arg-type]
+    return {contest.goal.measure: axes[contest.goal.measure]} | axes
 
 
-def _line(entry: Entry, points: int, lowest_loss: float) -> Line:
-    curves = entry.curves(points, lowest_loss)
-    measured = {name: curves[name] for name in MEASURES if name in curves}
+def _line(entry: Entry, points: int) -> Line:
+    """It ends with the median repeat, so that a lone straggler does not stand for all."""
+    tracks = entry.tracks
+    whole = sorted((t for t in tracks if t.status != "interrupted"), key=lambda t: t.rounds)
+    guide = whole[len(whole) // 2] if whole else max(tracks, key=lambda track: track.rounds)
+    rounds = guide.curves["round"][thinned(len(guide.curves["round"]), points)]
+    running = np.array([rounds <= track.rounds for track in tracks])
+    # One that converged or diverged stays in the median, on its side. One that was cut leaves it.
+    counted = running | np.array([[track.status != "interrupted"] for track in tracks])
+
+    values: dict[str, Floats] = {}
+    bands = {}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # G has no first value
+        for name in (n for n in (*AXES, *MEASURES) if all(n in track.curves for track in tracks)):
+            each = np.array([np.interp(rounds, t.curves["round"], t.curves[name]) for t in tracks])
+            median = np.nanmedian(np.where(counted, each, np.nan), axis=0)
+            if np.isfinite(median).any():
+                values[name] = median
+            if name in values and name in MEASURES and len(tracks) > 1:
+                live = np.vstack([np.where(running, each, np.nan), median])
+                bands[name] = np.nanmin(live, axis=0), np.nanmax(live, axis=0)
+    guides = {}
+    if all(map(_has_bound, tracks)):
+        height = max((t.curves["loss"][0] - t.minimum) / t.facts["step_geomean"] for t in tracks)
+        guides["g"] = 2 * height / np.where(rounds, rounds, np.nan)
     return Line(
         entry.marked_label(),
         entry.colour,
-        {name: curves[name] for name in AXES} | {name: c[0] for name, c in measured.items()},
-        bands={name: (c[1], c[2]) for name, c in measured.items() if len(c) > 1},
-        guides={"g": curves["bound"]} if "bound" in curves else {},
-        variant=entry.variant,
+        values | {"round": rounds},
+        bands,
+        guides,
+        entry.variant,
+        off_scale=2 * sum(track.status == "diverged" for track in tracks) >= len(tracks),
         entries=[entry.label],
     )
+
+
+def _has_bound(track: Track) -> bool:
+    """Whether a theorem gives E[G_K] ≤ 2(f(x⁰) − f*)/(gm(D)·K)."""
+    facts = track.facts
+    declared = facts.get("bounded", is_bounded(facts["method"], facts["rule"]))
+    return bool(declared) and marks.is_proven(track)

@@ -1,14 +1,16 @@
 """Draw a chart on matplotlib's axes."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as Ruler
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from matplotlib.axis import XAxis
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from detmpi.report.chart import Axis, Bars, Heat, Line, Lines
+from detmpi.report.chart import Axis, Bars, Heat, Line, Lines, Span
 
 _DASHES = "-", (0, (4, 1.5)), "-.", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1))
 _MARKERS = None, "o", "s", "^", "v", "D", "P", "X", "*", "<", ">", "p", "h"
@@ -19,46 +21,82 @@ def text(name: str) -> str:
     return re.sub("^_", " _", name.replace("$", r"\$"))
 
 
-def lines(axes: Axes, chart: Lines, y: str, x: str) -> None:
-    for line in chart.having(y, x):
-        _line(axes, line, y, x)
-    if chart.x[x].log:
-        axes.set_xscale("log", nonpositive="mask")
-    if chart.y[y].log:
-        axes.set_yscale("log", nonpositive="mask")
-    if any(y in line.guides for line in chart.having(y, x)):
-        axes.plot([], [], color="#555555", lw=0.8, linestyle=":", label=chart.y[y].guide)
-    _rule(axes.xaxis, chart.x[x])
-    _rule(axes.yaxis, chart.y[y])
+def lines(axes: Axes, chart: Lines, y: str, x: str, names: Mapping[str, str] | None = None) -> None:
+    """`names` replace the labels of entries, and may hold matplotlib's mathematics."""
+    limits = chart.limits(y, x)
+    if limits and axes.has_data():  # the user's own lines stay in sight
+        limits = _joined(limits[0], axes.get_ylim()), _joined(limits[1], axes.get_xlim())
+    shown, up, across = chart.having(y, x), chart.y[y], chart.x[x]
+    for line in shown:
+        _line(axes, line, y, x, _label(line, names or {}))
+    if any(y in line.guides for line in shown):
+        axes.plot([], [], color="#555555", lw=0.8, linestyle=":", label=up.guide)
+    if up.target:
+        axes.axhline(up.target, color="#555555", lw=0.6, linestyle=(0, (2, 2)), label="target")
+    if limits:
+        axes.set(ylim=limits[0], xlim=limits[1])
+        # A logarithmic axis needs a value above 0, which there is if there are limits.
+        for axis, set_scale in (up, axes.set_yscale), (across, axes.set_xscale):
+            if axis.log:
+                set_scale("log")
+    elif up.log and any(np.any(np.asarray(line.values[y]) > 0) for line in shown):
+        axes.set_yscale("log")
+    _rule(axes.xaxis, across)
+    _rule(axes.yaxis, up)
     axes.grid(alpha=0.25, lw=0.5)
 
 
-def _line(axes: Axes, line: Line, y: str, x: str) -> None:
-    across, up = line.values[x], line.values[y]
+def _joined(ours: Span, theirs: Span) -> Span:
+    """Their margin may reach below 0, where a logarithmic axis cannot follow."""
+    low = ours[0] if theirs[0] <= 0 < ours[0] else min(ours[0], theirs[0])
+    return low, max(ours[1], theirs[1])
+
+
+def _label(line: Line, names: Mapping[str, str]) -> str:
+    """A new name keeps the marks that follow the label."""
+    old = line.entries[0] if line.entries else line.label
+    if old in names and line.label.startswith(old):
+        return names[old] + text(line.label.removeprefix(old))
+    return text(line.label)
+
+
+def _line(axes: Axes, line: Line, y: str, x: str, label: str) -> None:
+    # Matplotlib overflows near the largest float, where a diverged run may end.
+    across, up = line.values[x], np.clip(line.values[y], -1e100, 1e100)
     marker, dash = divmod(line.variant, len(_DASHES))
-    style: dict[str, Any] = {"linestyle": _DASHES[dash], "label": text(line.label)}
+    shape = _MARKERS[marker % len(_MARKERS)]
+    style: dict[str, Any] = {"linestyle": _DASHES[dash], "label": label}
     if len(line.hollow):
         faces = ["white" if hollow else line.colour for hollow in line.hollow]
-        axes.scatter(across, up, 16, faces, edgecolors=line.colour, zorder=3)
+        axes.scatter(across, up, 12, faces, marker=shape, edgecolors=line.colour, zorder=3)
     else:
-        style |= {"marker": _MARKERS[marker % len(_MARKERS)], "markevery": 1 + len(up) // 8}
-    axes.plot(across, up, color=line.colour, lw=1.3, ms=3, **style)
+        style |= {"marker": shape or ("o" if len(up) == 1 else None), "markevery": 1 + len(up) // 8}
+    axes.plot(across, up, color=line.colour, lw=1.1, ms=2.5, **style)
     if y in line.bands:
-        axes.fill_between(across, *line.bands[y], color=line.colour, alpha=0.15, lw=0)
+        low, high = np.clip(np.array(line.bands[y]), -1e100, 1e100)
+        axes.fill_between(across, low, high, color=line.colour, alpha=0.15, lw=0)
     if y in line.guides:
         axes.plot(across, line.guides[y], color=line.colour, lw=0.8, linestyle=":")
 
 
 def _rule(ruler: Ruler, axis: Axis) -> None:
     ruler.set_label_text(text(axis.title))
+    is_across, (low, high) = isinstance(ruler, XAxis), ruler.get_view_interval()
     if axis.ticks:
         ruler.set_ticks(list(axis.ticks), [text(name) for name in axis.ticks.values()])
         ruler.set_ticks([], minor=True)
+        if is_across and sum(map(len, axis.ticks.values())) > 32:
+            ruler.set_tick_params(labelrotation=45)
         return
-    if not axis.log and ruler.axis_name == "x":  # type: ignore[attr-defined]
-        ruler.set_major_locator(MaxNLocator(4))
+    if ruler.get_scale() == "log" and high < 40 * low:  # powers of ten would be too few
+        ruler.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(4))
+        ruler.set_major_formatter("{x:g}")
+    elif ruler.get_scale() == "linear" and is_across:
+        ruler.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if axis.unit:
         ruler.set_major_formatter(EngFormatter(axis.unit))
+    elif is_across and high >= 1e5 and ruler.get_scale() == "linear":
+        ruler.set_major_formatter(EngFormatter())
     ruler.set_minor_formatter(NullFormatter())
 
 

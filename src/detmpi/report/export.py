@@ -2,28 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detmpi.errors import InputError
 from detmpi.store.destination import Destination
-from detmpi.store.reader import is_hdf5
+from detmpi.store.reader import Result, is_hdf5
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def write_text(path: Path, text: str) -> None:
-    """Reports are made again at will, but a result that was named by mistake is not."""
-    if path.is_file() and is_hdf5(path):
+def inputs_of(results: Iterable[Result]) -> list[str]:
+    """The data that these were trained and tested on."""
+    named = {
+        str(facts[key])
+        for result in results
+        for facts, keys in [
+            (result.data, ("source", "test_source")),
+            (result.config, ("data", "test_data")),
+        ]
+        for key in keys
+        if facts.get(key)
+    }
+    return sorted(named)
+
+
+def destination(path: Path, inputs: Sequence[str] = ()) -> Destination:
+    """Reports are made again at will, but a result or data that was named by mistake is not."""
+    found = Destination(path, replace=True, inputs=inputs)
+    if found.path.is_file() and is_hdf5(found.path):
         raise InputError(f"{path} is an HDF5 file, which a report will not overwrite")
-    Destination(path, replace=True).publish(lambda file: file.write(text.encode(errors="replace")))
+    return found
 
 
-def write_figures(folder: Path, figures: Iterable[tuple[str, Figure]], kind: str) -> None:
+def write_text(to: Path | Destination, text: str) -> None:
+    to = to if isinstance(to, Destination) else destination(to)
+    to.publish(lambda file: file.write(text.encode(errors="replace")))
+
+
+def write_figures(
+    folder: Path, figures: Iterable[tuple[str, Figure]], kind: str, inputs: Sequence[str] = ()
+) -> None:
     from detmpi.report.figures import save
 
     for name, figure in figures:
-        Destination(folder / f"{name}.{kind}", replace=True).publish(partial(save, figure, kind))
+        destination(folder / f"{name}.{kind}", inputs).publish(partial(save, figure, kind))

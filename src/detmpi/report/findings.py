@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.report.contests import Contest, Entry
+from detmpi.report.contests import MEASURES, Contest, Entry
 from detmpi.report.part import Facts, Part
 from detmpi.report.parts import PARTS
 from detmpi.report.track import Track
@@ -38,9 +38,31 @@ def _contest(contest: Contest, parts: Sequence[Part]) -> Facts:
     return {
         "title": contest.title,
         "target": contest.target,
+        "measure": contest.goal.measure,
+        "caveats": _caveats(contest),
         "entries": [_entry(entry, parts) for entry in contest.ranked()],
         **_joined(part.of_contest(contest) for part in parts),
     }
+
+
+def _caveats(contest: Contest) -> list[str]:
+    """What the winners may owe to more than their merit."""
+    files = dict.fromkeys(result for result, _ in contest.objective.runs)
+    caveats = [
+        f"{result.path} was stopped after {len(result.runs):,} runs, and any that had not started "
+        "are missing. Repeat its command with --resume."
+        for result in files
+        if result.status == "interrupted"
+    ]
+    if len(caveats) > 3:
+        caveats[2:] = [f"{len(caveats) - 2:,} more files were stopped too."]
+    if contest.goal.measure == "loss_gap" and contest.objective.minimum is None:
+        least = min(contest.objective.least_losses.values())
+        caveats.append(
+            f"The minimum is taken to be the least loss seen ({least:.6g}), which favours the run "
+            "that saw it."
+        )
+    return caveats
 
 
 def _entry(entry: Entry, parts: Sequence[Part]) -> dict[str, Any]:
@@ -48,11 +70,8 @@ def _entry(entry: Entry, parts: Sequence[Part]) -> dict[str, Any]:
         return np.median(list(values), axis=0)
 
     tracks = entry.tracks
-    last = [
-        name
-        for name in ("loss", "grad_norm2", "g", "test_accuracy")
-        if all(name in t.curves for t in tracks)
-    ]
+    last = [name for name in MEASURES if all(name in track.curves for track in tracks)]
+    met = [track.loss_at_target for track in tracks if track.reached is not None]
     return {
         "label": entry.label,
         "colour": entry.colour,
@@ -60,6 +79,7 @@ def _entry(entry: Entry, parts: Sequence[Part]) -> dict[str, Any]:
         "marks": entry.marks(),
         "to_target": entry.to_target(),
         "last": {name: median(t.curves[name][-1] for t in tracks) for name in last},
+        "loss_at_target": np.median(met) if met else np.nan,
         "step_geomean": median(t.facts["step_geomean"] for t in tracks),
         "step_over_proven": median(t.facts.get("step_over_proven", np.nan) for t in tracks),
         **_joined(part.of_entry(entry) for part in parts),
@@ -76,6 +96,7 @@ def _run(track: Track, parts: Sequence[Part]) -> dict[str, Any]:
         "status": track.status,
         "rounds": track.rounds,
         "to_target": track.to_target,
+        "loss_at_target": track.loss_at_target,
         **_joined(part.of_run(track) for part in parts),
     }
 

@@ -1,43 +1,179 @@
 "use strict";
+// The controls, legends and tables around the charts.
+const PRINTED_WIDTH = 680;
+const FONT = { family: "system-ui, sans-serif" };
+let printing = false;
 
-function show(figure) {
-  const chart = JSON.parse(figure.querySelector("script").textContent);
-  const element = figure.querySelector(".plot");
-  const choose = (label, axes) => {
-    const select = document.createElement("select");
-    Object.entries(axes).forEach(([name, axis]) => select.add(new Option(axis.title, name)));
-    select.onchange = draw;
-    const holder = document.createElement("label");
-    holder.append(`${label} `, select);
-    if (select.length > 1) figure.querySelector(".controls").append(holder);
-    return select;
-  };
-  const [y, x] = chart.lines ? [choose("Show", chart.y), choose("against", chart.x)] : [];
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
 
-  function draw() {
-    const { traces, layout } = chart.lines ? linesPlot(chart, y.value, x.value) : chart.layers ? barsPlot(chart) : heatPlot(chart[0]);
-    element.style.height = `${layout.height}px`;
-    const common = { margin: { t: 28, r: 10, b: 45, l: 60 }, font: { family: "system-ui, sans-serif" } };
-    Plotly.react(element, traces, { ...common, ...layout }, { displaylogo: false, responsive: true, showSendToCloud: false });
+function swatch(item) {
+  const holder = make("span", { className: "swatch", ariaHidden: "true" });
+  const stroke = item.variant === undefined ? 'stroke-width="10"' : `stroke-width="2" stroke-dasharray="${dashOf(item)}"`;
+  const sign = SIGNS[item.variant === undefined ? 0 : markerOf(item)];
+  holder.style.color = item.colour;
+  holder.innerHTML = `<svg width="30" height="12"><path d="M0 6h30" stroke="currentColor" ${stroke}/>
+    <text x="15" y="10" font-size="11" text-anchor="middle" fill="currentColor">${sign}</text></svg>`;
+  return holder;
+}
+
+class ChartView {
+  constructor(figure) {
+    this.figure = figure;
+    this.chart = JSON.parse(figure.querySelector("script").textContent);
+    this.element = figure.querySelector(".plot");
+    this.hidden = new Set(); // labels of what is no single entry, and was clicked away
+    this.isNear = false;
+    const controls = figure.querySelector(".controls");
+    if (this.chart.lines) {
+      this.logs = {};
+      this.y = this.chooser(controls, "Show", this.chart.y);
+      this.x = this.chooser(controls, "against", this.chart.x);
+      this.log = make("input", { type: "checkbox", className: "log" });
+      this.log.onchange = () => {
+        this.logs[this.x.value] = this.log.checked;
+        this.update();
+      };
+      controls.append(make("label", {}, this.log, "logarithmic x"));
+    }
+    controls.append(make("button", { className: "download", onclick: () => this.download() }, "Download SVG"));
+    this.items = this.chart.lines ?? this.chart.layers ?? [];
+    this.keys = this.items.map((item) => make("button", { onclick: () => this.toggle(item) }, swatch(item), item.label));
+    figure.querySelector(".key").append(...this.keys);
+    selection.follow(() => this.update());
   }
-  draw();
+
+  chooser(controls, label, axes) {
+    const options = Object.entries(axes).map(([name, axis]) => new Option(axis.title, name));
+    const select = make("select", { onchange: () => this.update() }, ...options);
+    if (options.length > 1) controls.append(make("label", {}, `${label} `, select));
+    return select;
+  }
+
+  isShown(item) {
+    return !this.hidden.has(item.label) && selection.is("shown", item.entries ?? [], this.figure);
+  }
+
+  toggle(item) {
+    if (item.entries?.length === 1) return selection.tick(item.entries[0], !this.isShown(item));
+    if (!this.hidden.delete(item.label)) this.hidden.add(item.label);
+    return this.update();
+  }
+
+  // Plotly's traces and layout. The legend and the captions are brought up to date on the way.
+  describe() {
+    const { chart, figure } = this;
+    const [y, x] = [this.y?.value, this.x?.value];
+    const isDrawable = (item) => !chart.lines || (y in item.values && x in item.values);
+    this.items.forEach((item, number) => {
+      const listed = item.entries?.length === 1 ? "offered" : "shown";
+      this.keys[number].hidden = !(isDrawable(item) && selection.is(listed, item.entries ?? [], figure));
+      this.keys[number].ariaPressed = this.isShown(item);
+    });
+    const shown = this.items.filter((item) => isDrawable(item) && this.isShown(item));
+    if (chart.lines) {
+      const [up, across] = [chart.y[y], { ...chart.x[x], log: this.logs[x] ?? chart.x[x].log }];
+      this.log.checked = across.log;
+      this.log.disabled = Object.keys(across.ticks).some((at) => Number(at) <= 0);
+      const meanings = [up, across].filter((axis) => axis.meaning).map((axis) => `${axis.title}: ${axis.meaning}.`);
+      if (shown.some((line) => y in line.guides)) meanings.push(`Dotted: ${up.guide}.`);
+      figure.querySelector(".meanings").textContent = meanings.map((one) => one[0].toUpperCase() + one.slice(1)).join(" ");
+      return linesPlot(shown, y, x, up, across);
+    }
+    if (chart.layers) {
+      const rows = [...chart.rows.keys()].filter((row) => selection.is("shown", [chart.rows[row]], figure));
+      return barsPlot(chart, shown, rows, Math.floor(this.width() / 20));
+    }
+    const heat = chart.find((one) => selection.is("shown", [one.entry], figure)) ?? chart[0];
+    figure.querySelector("h3").textContent = heat.title;
+    return heatPlot(heat);
+  }
+
+  width() {
+    return printing ? PRINTED_WIDTH : this.element.clientWidth;
+  }
+
+  // A chart that is far off is only given its height, and drawn when it comes near.
+  update() {
+    const { traces, layout } = this.describe();
+    this.element.style.height = `${layout.height}px`;
+    this.isStale = !(this.isNear || printing);
+    if (this.isStale) return;
+    const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom"; // a finger scrolls
+    const common = { width: this.width(), margin: { t: 24, r: 12, b: 40, l: 40 }, font: FONT, showlegend: false, dragmode };
+    const buttons = { displaylogo: false, showSendToCloud: false, modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "resetScale2d"]] };
+    Plotly.react(this.element, traces, { ...common, ...layout }, buttons);
+  }
+
+  download() {
+    const { traces, layout } = this.describe();
+    const names = traces.filter((trace) => trace.name).map((trace) => trace.name);
+    const headings = [this.figure.closest(".contest")?.querySelector("h2"), this.figure.querySelector("h3")];
+    const lines = headings.filter(Boolean).map((heading) => text(heading.textContent));
+    const longest = (some) => Math.max(0, ...some.map((one) => one.length));
+    const width = Math.max(760 + 8 * longest(names), 9 * longest(lines));
+    const height = Math.max(layout.height + 80, 220 + 20 * names.length);
+    const title = { text: lines.join("<br>"), font: { size: 14 } };
+    const whole = { ...layout, title, font: FONT, showlegend: names.length > 0, legend: { traceorder: "normal" } };
+    return Plotly.downloadImage({ data: traces, layout: whole }, { format: "svg", width, height, filename: this.figure.className });
+  }
 }
 
-for (const button of document.querySelectorAll("th button")) {
-  button.onclick = () => {
-    const body = button.closest("table").tBodies[0];
-    const key = (row) => Number(row.cells[button.parentNode.cellIndex].dataset.key.replace("inf", "1e300"));
-    body.append(...[...body.rows].sort((a, b) => key(a) - key(b)));
-  };
+function sortBy(heading) {
+  const body = heading.closest("table").tBodies[0];
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  const key = (row) => sign * Number(row.cells[heading.cellIndex].dataset.key.replace("inf", `${sign}e300`));
+  body.append(...[...body.rows].sort((a, b) => key(a) - key(b)));
+  for (const other of heading.parentNode.cells) other.ariaSort = null;
+  heading.ariaSort = sign > 0 ? "ascending" : "descending";
 }
 
-// A study has dozens of charts, so each is drawn as it comes near.
-document.querySelectorAll("figure").forEach((figure, number) => {
-  if (number < 9) return show(figure);
-  const watcher = new IntersectionObserver((seen) => {
-    if (!seen.some((one) => one.isIntersecting)) return;
-    watcher.disconnect();
-    show(figure);
-  }, { rootMargin: "600px" });
-  watcher.observe(figure);
+for (const button of document.querySelectorAll("th button")) button.onclick = () => sortBy(button.parentNode);
+
+// The ranking lists every entry that passes the filters, and the other tables those that are shown.
+document.querySelectorAll(".contest").forEach((section, number) => {
+  section.querySelector(".ranking th button").parentNode.ariaSort = "ascending";
+  for (const row of section.querySelectorAll("tbody tr")) {
+    const label = row.cells[0].textContent;
+    if (!row.closest(".ranking")) {
+      selection.follow(() => { row.hidden = !selection.is("shown", [label], row); });
+      continue;
+    }
+    const box = make("input", { type: "checkbox", onchange: () => selection.tick(label, box.checked) });
+    box.style.accentColor = selection.contests[number][row.sectionRowIndex].colour;
+    row.cells[0].replaceChildren(make("label", {}, box, label));
+    selection.follow(() => {
+      box.checked = selection.is("shown", [label], row);
+      row.hidden = !selection.is("passes", [label], row);
+    });
+  }
 });
+
+const views = new Map([...document.querySelectorAll("figure")].map((figure) => [figure, new ChartView(figure)]));
+const watcher = new IntersectionObserver((seen) => seen.forEach(({ target, isIntersecting }) => {
+  const view = views.get(target);
+  view.isNear = isIntersecting;
+  if (view.isStale) view.update();
+}), { rootMargin: "1500px" });
+[...views].forEach(([figure, view], number) => {
+  if (number >= 6) return watcher.observe(figure);
+  view.isNear = true;
+  return view.update();
+});
+
+const updateAll = () => views.forEach((view) => view.update());
+let windowWidth = document.body.clientWidth;
+addEventListener("resize", () => {
+  if (windowWidth !== document.body.clientWidth) updateAll();
+  windowWidth = document.body.clientWidth;
+});
+for (const [event, starts] of [["beforeprint", true], ["afterprint", false]]) {
+  addEventListener(event, () => {
+    printing = starts;
+    document.querySelectorAll(".terms").forEach((terms) => { terms.open = starts; });
+    updateAll();
+  });
+}

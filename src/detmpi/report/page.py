@@ -1,37 +1,40 @@
 """One HTML page that needs nothing else. page.html lays it out."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from detmpi.report import convergence, parts, tables
-from detmpi.report.chart import Chart, Heat
-from detmpi.report.contests import Contest
-from detmpi.report.findings import Findings, plain
+from detmpi.report import convergence, parts, ranking, sweeps, tables
+from detmpi.report.chart import Heat
+from detmpi.report.contests import MOST_LINES, Contest, Entry
+from detmpi.report.findings import Findings
+from detmpi.report.labels import written
 from detmpi.report.part import View
 from detmpi.report.table import Table
+from detmpi.report.templates import render
 
 # For the whole page, which then stays under 10 MB.
-CURVE_POINTS, HEAT_CELLS = 15_000, 200_000
+CURVE_POINTS, HEAT_CELLS = 12_000, 200_000
 
 
 def page(found: Findings, contests: list[Contest], opening: list[Table] | None = None) -> str:
     entries = sum(len(contest.entries) for contest in contests)
     points = int(np.clip(CURVE_POINTS / max(entries, 1), 12, 240))
-    cells = HEAT_CELLS // max(len(contests), 1)
+    cells = min(HEAT_CELLS // max(len(contests), 1), HEAT_CELLS // 3)
+    first, last = parts.report_views(found, contests)
     sections = [
         {
             "facts": facts,
-            "answers": tables.answers(facts),
-            "ranking": tables.ranking(facts),
+            "answers": ranking.answers(facts),
+            "no_winner": ranking.no_winner(facts),
+            "ranking": ranking.table(facts, list(ranking.COLUMNS)),
             "views": _fitted(
                 [
                     convergence.chart(contest, points),
+                    *sweeps.within(contest),
                     *parts.contest_views(contest, facts, found),
                     tables.steps(facts),
                 ],
@@ -40,25 +43,40 @@ def page(found: Findings, contests: list[Contest], opening: list[Table] | None =
         }
         for contest, facts in zip(contests, found["contests"], strict=True)
     ]
-    templates = Environment(
-        loader=PackageLoader("detmpi.report", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.tests["chart"] = lambda view: isinstance(view, Chart | list)
-    templates.tests["table"] = lambda view: isinstance(view, Table)
-    templates.filters["embedded"] = _embedded
-    return templates.get_template("page.html").render(
+    return render(
+        "page.html",
         opening=opening or [],
+        first=first,
         sections=sections,
-        across=[v for v in parts.report_views(found) if not isinstance(v, Table) or v.rows],
+        across=[*sweeps.across(contests), *last],
         closing=[tables.tuning(found), tables.files(found)],
         files=found["files"],
-        not_reached=tables.NOT_REACHED,
+        choices=_choices(contests),
         plotly=get_plotlyjs(),
     )
+
+
+def _choices(contests: list[Contest]) -> dict[str, Any]:
+    """What the selection works on: each contest's entries, best first, and the filters."""
+    entries = [entry for contest in contests for entry in contest.entries]
+    filters = {}
+    for name in dict.fromkeys(["method", *(name for entry in entries for name in entry.varying)]):
+        values = {entry.options.get(name) for entry in entries} - {None}
+        filters[name] = list(dict.fromkeys(map(written, sorted(values, key=_numbers_first))))
+
+    def described(entry: Entry) -> dict[str, Any]:
+        own = {name: written(entry.options[name]) for name in ("method", *entry.varying)}
+        return {"label": entry.label, "colour": entry.colour, "options": own}
+
+    ranked = [[described(entry) for entry in contest.ranked()] for contest in contests]
+    return {"contests": ranked, "filters": filters, "most": MOST_LINES}
+
+
+def _numbers_first(value: Any) -> tuple[float, str]:
+    try:
+        return float(value), ""
+    except (TypeError, ValueError):
+        return np.inf, str(value)
 
 
 def _fitted(views: Iterable[View], cells: int) -> list[View | list[Heat]]:
@@ -85,8 +103,3 @@ def _merged(heat: Heat, cells: int) -> Heat:
     cuts = np.arange(0, count, -(-heat.cells.size // max(cells, len(heat.rows))))
     means = np.add.reduceat(heat.cells, cuts, axis=1) / np.diff(cuts, append=count)
     return replace(heat, columns=np.asarray(heat.columns)[cuts], cells=means)
-
-
-def _embedded(value: Any, digits: int = 6) -> str:
-    """JSON in which no name can close the script element."""
-    return json.dumps(plain(value, digits), separators=(",", ":")).replace("<", "\\u003c")

@@ -48,6 +48,11 @@ class Part:
         return {}
 
     @staticmethod
+    def headline(found: Facts) -> str | None:
+        """If nobody set a target, the report opens with this and with the part's `report_views`."""
+        return None
+
+    @staticmethod
     def contest_views(contest: Contest, facts: Facts, found: Facts) -> Iterable[View]:
         """Below a contest's ranking. `facts` are its findings, and `found` the whole report's."""
         return ()

@@ -1,9 +1,10 @@
-"""The topics of a report besides the ranking, in the order in which they are shown."""
+"""The topics of a report besides the race, in the order in which they are shown."""
 
 from detmpi.report.contests import Contest
 from detmpi.report.model_part import WhatIf
-from detmpi.report.part import Facts, Part, View
+from detmpi.report.part import Facts, Note, Part, View
 from detmpi.report.scaling_part import Scaling
+from detmpi.report.table import Table
 from detmpi.report.timing_part import Timings
 
 PARTS: tuple[type[Part], ...] = (Timings, WhatIf, Scaling)
@@ -13,5 +14,15 @@ def contest_views(contest: Contest, facts: Facts, found: Facts) -> list[View]:
     return [view for part in PARTS for view in part.contest_views(contest, facts, found)]
 
 
-def report_views(found: Facts) -> list[View]:
-    return [view for part in PARTS for view in part.report_views(found)]
+def report_views(found: Facts, contests: list[Contest]) -> tuple[list[View], list[View]]:
+    """Those that open the report, because it is no race, and those that follow the contests."""
+    is_race = any(contest.has_own_target for contest in contests)
+    first: list[View] = []
+    last: list[View] = []
+    for part in PARTS:
+        views = [v for v in part.report_views(found) if not isinstance(v, Table) or v.rows]
+        if not is_race and (headline := part.headline(found)):
+            first += [Note(headline), *views]
+        else:
+            last += views
+    return first, last

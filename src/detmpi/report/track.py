@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from detmpi.report.timing import Timing
 from detmpi.store.reader import Result, Run
 
 KEPT_POINTS = 4000
+DEFAULT_TARGET = 1e-6
 COSTS = (
     "rounds",
     "uplink_bytes",
@@ -19,7 +21,17 @@ COSTS = (
     "bytes_both_ways_with_setup",
     "seconds",
     "seconds_with_setup",
+    "client_bytes",
+    "rows_read",
 )
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A run meets it once its `measure` is `share` of its first value."""
+
+    share: float = DEFAULT_TARGET
+    measure: str = "grad_norm2"  # or loss_gap
 
 
 def thinned(length: int, points: int) -> Array:
@@ -30,8 +42,26 @@ def thinned(length: int, points: int) -> Array:
     return np.unique(np.rint(np.concatenate(spaced)).astype(int)) - 1
 
 
+def is_clearly_worse(loss: float, least: float, first: float, share: float) -> bool:
+    """Whether a loss is further above the least than a target of that share explains, and shows it.
+
+    Near a minimum the gap falls as the squared gradient norm does, so the share's root is generous.
+    """
+    fall = first - least
+    explained, visible = max(share**0.5, 1e-3) * fall, min(0.01 * abs(least), 0.02 * fall)
+    return bool(loss - least > max(explained, visible))
+
+
 class Track:
-    def __init__(self, result: Result, run: Run, target: float) -> None:
+    def __init__(
+        self,
+        result: Result,
+        run: Run,
+        goal: Goal,
+        least_seen: float = np.nan,
+        minimum: float | None = None,
+    ) -> None:
+        """`least_seen` is the least loss of any run of this seed, and `minimum` is f* if known."""
         self.result, self.name, self.status = result, run.name, run.status
         self.facts: dict[str, Any] = run.attributes
         self.clients: int = self.facts["clients"]
@@ -43,15 +73,24 @@ class Track:
         )
 
         table = run.table()
-        hits = np.flatnonzero(table["grad_norm2"] <= target * table["grad_norm2"][0])
+        loss = table["loss"]
+        self.minimum = least_seen if minimum is None else minimum
+        with np.errstate(all="ignore"):  # a diverged run's losses overflow
+            table["loss_gap"] = (loss - self.minimum) / (loss[0] - self.minimum)
+        progress = table[goal.measure]
+        hits = np.flatnonzero(progress <= goal.share * progress[0])
         self.reached = int(hits[0]) if len(hits) and run.status != "diverged" else None
         self.to_target = self._costs(table)
-        self.lowest_loss = float(np.fmin.reduce(table["loss"]))
+        self.loss_at_target = np.nan if self.reached is None else float(loss[self.reached])
+        self.met_between_looks = bool(self.reached and np.isnan(loss[self.reached - 1]))
+        self.has_worse_loss = is_clearly_worse(self.loss_at_target, least_seen, loss[0], goal.share)
+
         if "test_accuracy" in run:
             table["test_accuracy"] = np.interp(
                 table["round"], run["test_round"], run["test_accuracy"]
             )
-        kept = thinned(run.rounds + 1, KEPT_POINTS)
+        observed = np.append(np.flatnonzero(~np.isnan(loss[:-1])), run.rounds)
+        kept = observed[thinned(len(observed), KEPT_POINTS)]
         self.curves = {name: column[kept] for name, column in table.items()}
         self.timing = Timing(result, run, self.reached)
         self.ranks = self.timing.ranks
@@ -59,12 +98,14 @@ class Track:
     def _costs(self, table: dict[str, Array]) -> dict[str, float]:
         if self.reached is None:
             return dict.fromkeys(COSTS, np.inf)
-        up, down, seconds = (
-            table[n][self.reached] for n in ("uplink_bytes", "downlink_bytes", "seconds")
-        )
+        spent = {name: float(column[self.reached]) for name, column in table.items()}
+        up, down = spent["uplink_bytes"], spent["downlink_bytes"]
         setup_up, setup_down = self.setup["uplink"].sum(), self.setup["downlink"].sum()
-        values = (
-            *(self.reached, up, up + setup_up, up + down, up + down + setup_up + setup_down),
-            *(seconds, seconds + self.setup["seconds"].max()),
-        )
-        return dict(zip(COSTS, map(float, values), strict=True))
+        spent |= {
+            "rounds": self.reached,
+            "uplink_bytes_with_setup": up + setup_up,
+            "bytes_both_ways": up + down,
+            "bytes_both_ways_with_setup": up + down + setup_up + setup_down,
+            "seconds_with_setup": spent["seconds"] + self.setup["seconds"].max(),
+        }
+        return {cost: float(spent[cost]) for cost in COSTS}

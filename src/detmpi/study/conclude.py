@@ -4,7 +4,7 @@ import itertools
 import json
 
 from detmpi.errors import InputError
-from detmpi.report import export, figures, tables
+from detmpi.report import export, figures, ranking, tables
 from detmpi.report.contests import contests
 from detmpi.report.findings import findings, plain
 from detmpi.report.page import page
@@ -59,7 +59,7 @@ def conclude(study: Study, kind: str) -> tuple[str, bool]:
             contest.title = f"{experiment.name}: {contest.title}"
         if not experiment.claims:
             texts += [
-                f"== {facts['title']} ==\n{tables.ranking(facts).text()}"
+                f"== {facts['title']} ==\n{ranking.table(facts).text()}"
                 for facts in findings(own, ranked)["contests"]
             ]
         everything += ranked

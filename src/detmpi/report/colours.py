@@ -1,0 +1,45 @@
+"""A hue for each family of methods, in which a matrix step is the darker shade."""
+
+import zlib
+from collections.abc import Iterable
+from itertools import cycle
+
+from detmpi.methods.catalogue import METHODS
+
+_HUES = [
+    *[("#9a9a9a", "#222222"), ("#e6a33c", "#b35900"), ("#6db3e8", "#0b5aa6")],
+    *[("#f08a9b", "#c2182f"), ("#1b9e77", "#0a5c44"), ("#9aad1f", "#5c6a08")],
+    *[("#b39ddb", "#6a3d9a"), ("#00b7c7", "#00707a"), ("#66c266", "#0f8a2a")],
+    *[("#c49a6c", "#7a5c2e"), ("#e58fdc", "#a3219a")],
+]
+_SPARE = [
+    *("#8c564b", "#3f3fd0", "#d33fc6", "#ff6f3c", "#3d6b35", "#e0c200"),
+    *("#5f7f95", "#7b1440", "#00c08b", "#8c7ae6"),
+]
+
+
+def _built_in() -> dict[str, str]:
+    """Uncompressed methods have a hue of their own. A third method of one hue takes a spare."""
+    hues: dict[tuple[str, bool], tuple[str, str]] = {}
+    colours: dict[str, str] = {}
+    unused_hues, spares = cycle(_HUES), cycle(_SPARE)
+    for name, recipe in METHODS.items():
+        kind = recipe.family, recipe.declares.compressed
+        if kind not in hues:
+            hues[kind] = next(unused_hues)
+        shade = hues[kind][recipe.matrix_step]
+        colours[name] = next(spares) if shade in colours.values() else shade
+    return colours
+
+
+_BUILT_IN = _built_in()
+
+
+def of(methods: Iterable[str]) -> dict[str, str]:
+    """A user's method takes a spare by its name, or the next one that is free among these."""
+    colours = {method: _BUILT_IN.get(method, "") for method in methods}
+    for method in (method for method, colour in colours.items() if not colour):
+        first = zlib.crc32(method.encode()) % len(_SPARE)
+        free = [c for c in _SPARE[first:] + _SPARE[:first] if c not in colours.values()]
+        colours[method] = free[0] if free else _SPARE[first]
+    return colours

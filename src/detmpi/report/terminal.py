@@ -1,0 +1,20 @@
+"""A report as text."""
+
+from detmpi.report import parts, ranking, tables
+from detmpi.report.contests import Contest
+from detmpi.report.findings import Findings
+from detmpi.report.part import Note, View
+from detmpi.report.table import Table, printable
+
+
+def text(found: Findings, contests: list[Contest]) -> str:
+    first, last = parts.report_views(found, contests)
+    views: list[View] = [*first]
+    for contest, facts in zip(contests, found["contests"], strict=True):
+        verdict = facts["caveats"] if first else ranking.verdict(facts)
+        views += [Note(f"== {facts['title']} =="), Note("\n".join(verdict)), ranking.table(facts)]
+        views += parts.contest_views(contest, facts, found)
+    views += [*last, tables.tuning(found), tables.files(found)]
+    shown = [view for view in views if isinstance(view, Table | Note) and not view.page_only]
+    texts = [view.text() if isinstance(view, Table) else view.text for view in shown]
+    return printable("\n\n".join(filter(None, texts)))
