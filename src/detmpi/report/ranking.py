@@ -120,11 +120,6 @@ def no_winner(contest: Facts) -> str:
     return f"No method reached the target; run more rounds, or try a looser {flag}."
 
 
-def verdict(contest: Facts) -> list[str]:
-    lines = [answer.text() for answer in answers(contest)] or [no_winner(contest)]
-    return [*lines, *contest["caveats"]]
-
-
 def goal(contest: Facts) -> str:
     measure = "loss gap" if contest["measure"] == "loss_gap" else "squared gradient norm"
     return f"the {measure} is {contest['target']:g} of its first value"

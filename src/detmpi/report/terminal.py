@@ -11,7 +11,8 @@ def text(found: Findings, contests: list[Contest]) -> str:
     first, last = parts.report_views(found, contests)
     views: list[View] = [*first]
     for contest, facts in zip(contests, found["contests"], strict=True):
-        verdict = facts["caveats"] if first else ranking.verdict(facts)
+        verdict = [answer.text() for answer in ranking.answers(facts)]
+        verdict = [*(verdict or [ranking.no_winner(facts)] * (not first)), *facts["caveats"]]
         views += [Note(f"== {facts['title']} =="), Note("\n".join(verdict)), ranking.table(facts)]
         views += parts.contest_views(contest, facts, found)
     views += [*last, tables.tuning(found), tables.files(found)]
