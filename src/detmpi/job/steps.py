@@ -10,13 +10,14 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.comm.group import Group
+from detmpi.curvature import wire
 from detmpi.curvature.base import Curvature, Shape
 from detmpi.curvature.optimal import optimal_shape
 from detmpi.errors import InputError, PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
 from detmpi.methods.rule import Case, Guarantee, Rate, extensions
-from detmpi.operators import Diagonal, Explicit, kind_of, unpack
+from detmpi.operators import Diagonal, Explicit
 from detmpi.options import Values
 from detmpi.spec import RunSpec
 
@@ -144,7 +145,9 @@ class Steps:
         A search may end elsewhere on another machine, since it amplifies rounding.
         """
         if packed is not None:
-            self._kept[_key(spec)] = unpack(int(packed[0]), packed[1:], self._curvature.dimension)
+            self._kept[_key(spec)] = wire.unpack(
+                int(packed[0]), packed[1:], self._curvature.dimension
+            )
         step, is_server = self.of(spec), self._group.is_server
         gamma = self._group.share(
             geomean / spec.step_multiplier / self.shape(spec).geomean() if is_server else None
@@ -154,8 +157,9 @@ class Steps:
 
     def searched_shape(self, spec: RunSpec) -> Floats | None:
         """On the server: what `keep` needs of W, if a search found it."""
-        sendable = kind_of(self._unscaled(spec)) if spec.shape == "optimal" else None
-        return None if sendable is None else np.append(*sendable)
+        if spec.shape == "optimal" and wire.is_compact(w := self._unscaled(spec)):
+            return np.append(*wire.pack(w))
+        return None
 
     def _unscaled(self, spec: RunSpec) -> Explicit:
         key, held_as = _key(spec), self.of(spec).held_as
