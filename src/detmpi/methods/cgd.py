@@ -52,14 +52,14 @@ def dcgd(c: Case) -> Rate:
 def det_cgd(c: Case) -> Rate:
     """φ = max top(L_i^½ B L_i^½) with B = V(WLW) (Theorem I.1)."""
     noise = c.variance(sandwich(c.w, c.curvature.mean()))
-    return _without_variance_reduction(c, c.tops(noise).max())
+    return _without_variance_reduction(c, c.curvature.tops(noise).max())
 
 
 @rule(Guarantee.OTHER, needs_horizon=True)
 def det_cgd2(c: Case) -> Rate:
     """As `det_cgd`, with B = W·V(L)·W, since the sketch comes after D."""
     noise = sandwich(c.w, c.variance(c.curvature.mean()))
-    return _without_variance_reduction(c, c.tops(noise).max())
+    return _without_variance_reduction(c, c.curvature.tops(noise).max())
 
 
 class Gd(Cgd, name="gd", rules={"theorem": descent}, compressed=False):

@@ -10,8 +10,7 @@ from detmpi.curvature.base import root
 from detmpi.methods.base import Method, State
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
-from detmpi.methods.sums import weighted_sum
-from detmpi.operators import Operator, sandwich
+from detmpi.operators import Operator, plus, sandwich
 
 
 class MarinaRecursion(Method, samples=True):
@@ -84,8 +83,8 @@ def sharp(c: Case) -> Rate:
     if _alpha(c) == 0:
         return Rate(c.reach)
     noise = c.variance(c.w)
-    of_batch = c.batch_noise(weighted_sum((1, c.w), (1, noise))) if c.options.batch else 0
-    return Rate(c.scale(_alpha(c) * (c.tops(noise) + of_batch)))
+    of_batch = c.batch_noise(plus(c.w, noise)) if c.options.batch else 0
+    return Rate(c.scale(_alpha(c) * (c.curvature.tops(noise) + of_batch)))
 
 
 @rule(Guarantee.BOUND, covers=("downlink", "participation", "batch"))

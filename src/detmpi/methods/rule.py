@@ -12,8 +12,7 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.curvature.base import Curvature, Shape
-from detmpi.methods.sums import each_client, weighted_sum
-from detmpi.operators import Diagonal, Explicit, Operator, top_of_product
+from detmpi.operators import Diagonal, Explicit, Operator, plus, top_of_product
 from detmpi.options import Values
 from detmpi.sketches.base import Sketch
 
@@ -82,15 +81,17 @@ class Case:
 
     def variance(self, norm: Operator) -> Operator:
         """V(A), with E‖S(v) − v‖²_A ≤ ‖v‖²_V(A)."""
-        q = self.options.participation
-        return weighted_sum((1 / q, self.sketch.variance(norm)), (1 / q - 1, norm))
+        q, own = self.options.participation, self.sketch.variance(norm)
+        return own if q == 1 else plus(own.blend(1 / q, 0), norm.blend(1 / q - 1, 0))
 
     def diagonal_variance(self) -> Operator:
         """Q, a diagonal matrix above V(W) with V(Q) ⪯ ωQ."""
         q, own = self.options.participation, self.sketch.diagonal_variance(self.w)
-        return own if q == 1 else weighted_sum((1 / q, own), (1 / q - 1, self._diagonal_above_w()))
+        return (
+            own if q == 1 else plus(own.blend(1 / q, 0), self._diagonal_above_w().scaled(1 / q - 1))
+        )
 
-    def _diagonal_above_w(self) -> Operator:
+    def _diagonal_above_w(self) -> Diagonal:
         """A multiple of diag W if its variance is within ω times itself, or else one of I."""
         diagonal = Diagonal(self.w.diagonal(), self.w.dimension)
         noise = self.sketch.variance(diagonal).diagonal()
@@ -102,15 +103,11 @@ class Case:
     def _tolerance(self) -> float:
         return 0.0 if self.curvature.model_is_exact else self.curvature.tolerance
 
-    def tops(self, norm: Operator) -> Floats:
-        """top(L_i^½ A L_i^½) of each client."""
-        return each_client(self.curvature.tops, norm)
-
     def batch_noise(self, norm: Operator) -> Floats | float:
         """ρ_i/B: a batch's change of gradient strays by at most that times ‖δ‖²_L_i."""
         if self.options.batch is None or not self.curvature.survey.problem.bounds_rows:
             return 0.0
-        return each_client(self.curvature.row_tops, norm) / self.options.batch
+        return self.curvature.row_tops(norm) / self.options.batch
 
     @cached_property
     def reach(self) -> float:
@@ -130,7 +127,7 @@ class Case:
         """The largest γ with W⁻¹/γ ⪰ L + γ·factor·mean top(L_i^½ A L_i^½)·L_i."""
         if factor == 0:
             return self.reach
-        return self.scale(factor * self.tops(norm))
+        return self.scale(factor * self.curvature.tops(norm))
 
     def whitened_tops(self, factor: float) -> Floats:
         """factor·top(WL_i): `tops` of I in the coordinates in which W is I."""
