@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from detmpi.methods.base import Method, Parameter, State
     from detmpi.methods.network import Network
     from detmpi.problems.user import Client
+    from detmpi.report.plot import plot
     from detmpi.sketches.base import Draw, Sketch
     from detmpi.store.reader import Result, Run, read
     from detmpi.tools.conformance import conform
+    from detmpi.tools.prepare import prepare
 
 __all__ = [
     "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Parameter", "Result",
-    "Run", "RunSummary", "Sketch", "State", "__version__", "conform", "read", "train",
+    "Run", "RunSummary", "Sketch", "State", "__version__", "conform", "plot", "prepare", "read",
+    "train",
 ]  # fmt: skip
 
 # Loaded on first use: importing detmpi must start neither MPI nor BLAS threads.
@@ -27,6 +30,8 @@ _HOMES = {
     "Client": "problems.user",
     "Config": "config",
     "conform": "tools.conformance",
+    "plot": "report.plot",
+    "prepare": "tools.prepare",
     "train": "job.job",
     **dict.fromkeys(["Draw", "Sketch"], "sketches.base"),
     **dict.fromkeys(["Method", "Parameter", "State"], "methods.base"),

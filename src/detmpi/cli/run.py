@@ -27,6 +27,11 @@ examples:
   mpirun -n 4 detmpi run --data train.svm --tau 5 20 --target 1e-8 --rounds 1e5 --out tau.h5
   detmpi run --config sweep.toml --repeats 5
 """
+_LEGEND = """\
+G: the mean squared gradient norm over the run, in its step's norm; theorems bound it.
+Uplink, downlink and set-up are totals over all ranks. A client: all that one sends and receives.
+Seconds: in the rounds. Wall: with the observation of losses and gradients.
+"""
 
 
 def main(arguments: list[str]) -> int:
@@ -52,7 +57,10 @@ def main(arguments: list[str]) -> int:
         config = group.on_server(lambda: config_from(config_file, flags))
         outcome = Job(config, group, progress.for_standard_error(), stop).run()
         if group.is_server:
-            print(closing_table(outcome))
+            from detmpi.report import closing
+
+            print(closing_table(outcome), flush=True)
+            print(closing.lines(outcome.path), outcome.path, sep="\n")
         if outcome.status == "finished":
             return 0
         if group.is_server:
@@ -70,7 +78,7 @@ def main(arguments: list[str]) -> int:
 
 def closing_table(outcome: Outcome) -> str:
     header = ["run", "status", "rounds", "loss", "|grad|^2", "G", "uplink", "downlink"]
-    header += ["set-up bytes", "seconds", "set-up seconds"]
+    header += ["set-up bytes", "a client", "seconds", "wall", "set-up seconds"]
     if any(run.test_accuracy is not None for run in outcome.runs):
         header.append("test accuracy")
     rows = [
@@ -81,12 +89,12 @@ def closing_table(outcome: Outcome) -> str:
             f"{run.loss:.6g}",
             f"{run.grad_norm2:.2e}",
             f"{run.g:.2e}",
-            *map(size, (run.uplink_bytes, run.downlink_bytes, run.setup_bytes)),
+            *map(size, (run.uplink_bytes, run.downlink_bytes, run.setup_bytes, run.client_bytes)),
             f"{run.seconds:.3f}",
+            f"{run.wall_seconds:.3f}",
             f"{run.setup_seconds:.3f}",
             *([] if run.test_accuracy is None else [f"{run.test_accuracy:.2%}"]),
         ]
         for run in outcome.runs
     ]
-    lines = outcome.data, table(header, rows, 2), "Bytes are totals over all ranks.", outcome.path
-    return "\n".join(map(str, lines))
+    return "\n".join([outcome.data, table(header, rows, 2), _LEGEND])

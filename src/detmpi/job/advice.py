@@ -20,9 +20,12 @@ def introduce(
     job: Preparation, pending: Mapping[str, RunSpec], ranks: int, progress: Progress
 ) -> None:
     done = len(job.specs) - len(pending)
+    specs = job.specs.values()
+    models = dict.fromkeys(s.smoothness for s in specs if s.recipe.declares.smoothness)
     progress.say(
         f"{job.headline}; {len(job.specs)} runs{f' ({done} done)' if done else ''} on "
-        f"{ranks} ranks; smoothness: {job.config.smoothness}; kernel: {native.describe()}"
+        f"{ranks} ranks; smoothness: {', '.join(models) or 'none needed'}; "
+        f"kernel: {native.describe()}"
     )
     used = job.facts is job.data.facts
     for note in [*job.data.notes * used, *job.plan.notes]:
@@ -61,6 +64,8 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
             f"{name}: the printed step is {over_proven:.{digits}f} times what its theorem "
             "allows, so it has no guarantee"
         )
+    if caveat := job.steps(spec).of(spec).caveat:
+        yield f"{name}: {caveat}"
     if spec.batch and spec.observe_every > 1 and not job.config.observe_every:
         yield (
             f"{name} is observed every {spec.observe_every:,} rounds, and a target is seen only "

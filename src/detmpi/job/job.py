@@ -55,7 +55,8 @@ class Job:
         agreed = self._ask(lambda recorder: recorder.config)
         name_plugins_as(agreed, config)
         data = Data(agreed, group, self._recorder.stored_facts if self._recorder else None)
-        self._prepared = prepared = Preparation(agreed, data, group)
+        models = self._ask(lambda recorder: recorder.stored_models)
+        self._prepared = prepared = Preparation(agreed, data, group, models)
         self._done = self._ask(lambda recorder: recorder.take_over(prepared))
         pending = {name: spec for name, spec in prepared.specs.items() if name not in self._done}
         prepared.find_steps(list(pending.values()))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from detmpi.config import OPTIONS, Config
+from detmpi.config import DEFAULT_METHODS, NEWER_METHODS, OPTIONS, Config
 from detmpi.errors import InputError
 from detmpi.exchange import EXCHANGES
 from detmpi.methods.rule import extensions
@@ -34,6 +34,7 @@ class Plan:
     def __init__(self, config: Config, ranks: int, decided: dict[str, Any]) -> None:
         """`decided` holds the options whose value comes with the data."""
         self._decided = decided
+        self._optional = NEWER_METHODS if config.method == DEFAULT_METHODS else ()
         self.notes: list[str] = []
         self._entries = [(entry, self._axes(config, entry, ranks)) for entry in entries(config)]
         count = sum(math.prod(map(len, axes.values())) for _, axes in self._entries)
@@ -75,7 +76,14 @@ class Plan:
     def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:
         """By name, those on one objective together. `rows` are those of all clients."""
         self._problem, self._rows = problem, rows
-        named = [pair for entry, axes in self._entries for pair in self._of(entry, axes)]
+        named = []
+        for entry, axes in self._entries:
+            try:
+                named += list(self._of(entry, axes))
+            except InputError as error:
+                if entry.text not in self._optional:
+                    raise
+                self.notes.append(f"{entry.text} is left out: {error}")
         position = {setting: index for index, setting in enumerate(self.settings)}
         return dict(sorted(named, key=lambda pair: position[pair[1].setting]))
 

@@ -25,7 +25,8 @@ from detmpi.store.layout import Node
 class Preparation:
     """The objectives and the runs of a job, and then their steps. On all ranks."""
 
-    def __init__(self, config: Config, data: Data, group: Group) -> None:
+    def __init__(self, config: Config, data: Data, group: Group, models: dict[str, Any]) -> None:
+        """`models` holds the --smoothness of each run that a resumed file has already."""
         self.data, self._group = data, group
         decided = {"clients": data.clients, "partition": data.partition}
         with group.agreeing():
@@ -42,25 +43,27 @@ class Preparation:
         self.first = self._objectives[settings[0]]
         problem, memory = self.first.problem, limits.memory_per_rank(group)
 
-        def model_of_l(given: str | None) -> str:
-            return smoothness.choose(given, problem, counts[-1], memory)
+        def model_of_l(given: str | None, frugal: bool = False) -> str:
+            return smoothness.choose(given, problem, counts[-1], memory, frugal)
 
         with group.agreeing():
             limits.check_state(-(-counts[-1] // group.size), problem.dimension, memory)
+            planned = self.plan.runs(problem, int(self.first.rows_per_client.sum()))
             self.specs = {
-                name: spec.replace(smoothness=model_of_l(spec.smoothness))
-                for name, spec in self.plan.runs(
-                    problem, int(self.first.rows_per_client.sum())
-                ).items()
+                name: spec.replace(
+                    smoothness=model_of_l(spec.smoothness or models.get(name), _is_frugal(spec))
+                )
+                for name, spec in planned.items()
             }
             limits.check_steps(self.specs.values(), problem.dimension // copies_of(problem), memory)
             for spec in self.specs.values():
                 limits.check_messages(spec, problem.dimension)
             # What was left to the ranks and the machine is stored, so that a resume keeps it.
+            by_run = not config.smoothness and any(map(_is_frugal, planned.values()))
             self.config = replace(
                 config,
                 clients=config.clients or data.clients or group.size,
-                smoothness=model_of_l(config.smoothness),
+                smoothness=None if by_run else model_of_l(config.smoothness),
             )
         self._steps: dict[tuple[Values, str], Steps] = {}
 
@@ -101,3 +104,8 @@ class Preparation:
         """The result's /data."""
         arrays: dict[str, Any] = {"rows_per_client": self.first.rows_per_client}
         return Node(self.facts, arrays | self.first.problem.known_arrays())
+
+
+def _is_frugal(spec: RunSpec) -> bool:
+    """With a compressed downlink, exact matrices would be most of a run's bytes."""
+    return spec.downlink != "none" and spec.recipe.declares.smoothness

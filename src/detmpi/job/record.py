@@ -92,5 +92,6 @@ class RunRecord:
             "gamma": step.gamma * spec.step_multiplier,
             "step_geomean": step.gamma * spec.step_multiplier * self.history.shape_geomean,
             "step_over_proven": step.over_proven * largest,
+            **({"step_caveat": step.caveat} if step.caveat else {}),
             "bounded": step.bounded,
         }

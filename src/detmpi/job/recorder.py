@@ -28,6 +28,8 @@ class Recorder:
         earlier = self._output.earlier
         self.config = continuity.continued_config(config, earlier) if earlier else config
         self.stored_facts = earlier.data if earlier else None
+        stored = earlier.runs.items() if earlier else ()
+        self.stored_models = {name: run.attributes.get("smoothness") for name, run in stored}
         self.is_complete = earlier is not None and earlier.status == "finished"
         self._summarises = False
 

@@ -2,7 +2,7 @@
 
 import importlib
 from dataclasses import dataclass, replace
-from math import isclose, nan
+from math import inf, isclose, nan
 from time import perf_counter
 from typing import Any
 
@@ -12,7 +12,9 @@ from detmpi.arrays import Floats
 from detmpi.comm.group import Group
 from detmpi.curvature import wire
 from detmpi.curvature.base import Curvature, Shape
+from detmpi.curvature.models import LowRankCurvature
 from detmpi.curvature.optimal import optimal_shape
+from detmpi.curvature.overflow import refusing_overflow
 from detmpi.errors import InputError, PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
@@ -33,6 +35,7 @@ class Step:
     over_proven: float  # γ over the largest γ that a theorem allows; NaN if none does
     bounded: bool  # whether that theorem is the bound on G
     uncovered: frozenset[str]  # the options that cost the rule its guarantee
+    caveat: str  # what is uncertain in γ, if anything
     held_as: int | None  # where every rank keeps W, if the run needs it there
     accounts: frozenset[int]  # in the ledger of curvature/
     client_bytes: float
@@ -42,6 +45,15 @@ class Step:
 def _key(spec: RunSpec) -> _Key:
     on_clients = spec.whiten or spec.recipe.declares.clients_apply_step
     return spec.step_options, on_clients or EXCHANGES[spec.exchange].every_rank_serves
+
+
+def _proven(spec: RunSpec, case: Case, gamma: float) -> tuple[float, Guarantee]:
+    """The largest γ that a theorem allows the run, and what it then promises."""
+    guarantee = spec.step_rule.guarantee
+    if guarantee is Guarantee.UP_TO_THEOREM:
+        theorem = spec.recipe.rules["theorem"]
+        return theorem.find(case).gamma, theorem.guarantee
+    return nan if guarantee is Guarantee.NONE else gamma, guarantee
 
 
 class Steps:
@@ -65,7 +77,8 @@ class Steps:
         searches = any(spec.shape == "optimal" for spec in specs) and group.is_server
         if searches or any(spec.step_rule.needs_horizon for spec in specs):
             importlib.import_module("scipy.optimize")
-        if group.is_server and not self._curvature.model_is_exact:
+        iterative = isinstance(self._curvature, LowRankCurvature)
+        if group.is_server and iterative and any(s.recipe.declares.smoothness for s in specs):
             importlib.import_module("scipy.sparse.linalg")
         group.barrier()
         with group.agreeing():
@@ -107,36 +120,33 @@ class Steps:
             shape, rate = ledger.once(options, solve)
             return shape, rate, curvature.hold(shape) if everywhere else None
 
+        provable = {"downlink": down.unbiased, "batch": self._survey.problem.bounds_rows}
+        uncovered = extensions(spec) - {name for name in rule.covers if provable.get(name, True)}
+        assumed = curvature.estimated or not (case.sketch.proven and down.proven)
         try:
-            shape, rate, held_as = ledger.once(key, hand_out)
-            proven, guarantee = rate.gamma, rule.guarantee
-            if guarantee is Guarantee.UP_TO_THEOREM:
-                theorem = spec.recipe.rules["theorem"]
-                proven, guarantee = (
-                    theorem.find(replace(case, shape=shape)).gamma,
-                    theorem.guarantee,
-                )
+            with refusing_overflow():
+                shape, rate, held_as = ledger.once(key, hand_out)
+                if not 0 < rate.gamma < inf:
+                    raise FloatingPointError
+                proven, guarantee = _proven(spec, replace(case, shape=shape), rate.gamma)
         except InputError as error:
             raise type(error)(f"{spec.method}: {error}") from None
-        if not down.unbiased and spec.recipe.declares.smoothness:
-            rate = Rate(rate.gamma * (1 - down.omega), **rate.constants)  # for the error's delay
-        provable = {"downlink": down.unbiased, "batch": self._survey.problem.bounds_rows}
-        covered = {name for name in rule.covers if provable.get(name, True)}
-        uncovered = frozenset(extensions(spec) - covered)
-        stated = case.sketch.proven and down.proven and not curvature.estimated
-        if guarantee is Guarantee.NONE or uncovered or not stated:
+        if uncovered or assumed:
             proven, guarantee = nan, Guarantee.NONE
+        # A biased downlink delivers a step late, so the step shrinks to the share that arrives.
+        delay = 1 if down.unbiased or not spec.recipe.declares.smoothness else 1 - down.omega
         self._shapes[key], accounts = shape, ledger.needs(key)
         return Step(
-            rate.gamma,
-            rate.constants,
-            rate.gamma / proven,
-            guarantee is Guarantee.BOUND,
-            uncovered,
-            held_as,
-            accounts,
-            ledger.client_bytes(accounts),
-            ledger.round_trips(accounts),
+            gamma=rate.gamma * delay,
+            constants=rate.constants,
+            over_proven=rate.gamma / proven,
+            bounded=guarantee is Guarantee.BOUND,
+            uncovered=frozenset(uncovered),
+            caveat=curvature.caveat(accounts),
+            held_as=held_as,
+            accounts=accounts,
+            client_bytes=ledger.client_bytes(accounts),
+            round_trips=ledger.round_trips(accounts),
         )
 
     def keep(self, spec: RunSpec, geomean: float, packed: Floats | None) -> None:

@@ -37,6 +37,12 @@ class Outcome:
     data: str
     runs: tuple[RunSummary, ...]
 
+    def _repr_html_(self) -> str:
+        """In a notebook, its ranking."""
+        from detmpi.report import closing
+
+        return closing.html(self.path)
+
 
 def summarise(name: str, run: Node) -> RunSummary:
     facts, arrays, series = run.attributes, run.arrays, run.series
