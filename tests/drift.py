@@ -17,36 +17,49 @@ def _norm(vector, matrix):
     return vector.T @ matrix @ vector
 
 
-def _top(descent, hessians, gradient, move, step):
-    """Add f(x⁺) − f(x) + ½‖∇f‖²_D to the form, and give its largest eigenvalue."""
-    form = descent + gradient.T @ move + _norm(move, np.mean(hessians, axis=0)) / 2
+def _top(descent, hessians, gradient, moves, step):
+    """Add E f(x⁺) − f(x) + ½‖∇f‖²_D to the form, and give its largest eigenvalue."""
+    mean = np.mean(hessians, axis=0)
+    form = descent + np.mean([gradient.T @ move + _norm(move, mean) / 2 for move in moves], axis=0)
     form += _norm(gradient, step) / 2
     form = (form + form.T) / 2
     return np.linalg.eigvalsh(form)[-1] / np.abs(form).max()
 
 
-def marina(hessians, step, choices, p, swapped=False):
+def _moves(move, down):
+    """`down` are the equally likely sketches of a compressed step."""
+    return [move] if down is None else [sketch @ move for sketch in down]
+
+
+def descent(hessians, step, down):
+    gradient = np.eye(len(step))
+    return _top(0, hessians, gradient, _moves(-step, down), step)
+
+
+def marina(hessians, step, choices, p, swapped=False, down=None, batches=None):
+    """`batches` holds each client's equally likely estimates of its Hessian."""
     n, d = len(hessians), len(step)
     gradient, g = np.split(np.eye(2 * d), 2)
     before = step if swapped else np.eye(d)
-    move = -g if swapped else -step @ g
+    moves = _moves(-g if swapped else -step @ g, down)
     norm = np.linalg.inv(step) if swapped else step
     error = g - before @ gradient
+    noises = [
+        [s @ before @ estimate - before @ true for s in choices for estimate in estimates]
+        for true, estimates in zip(hessians, batches or [[a] for a in hessians], strict=True)
+    ]
     after = [
-        error
-        + sum((s - np.eye(d)) @ before @ a @ move for s, a in zip(drawn, hessians, strict=True)) / n
-        for drawn in itertools.product(choices, repeat=n)
+        error + sum(drawn) @ move / n for drawn in itertools.product(*noises) for move in moves
     ]
     expected = (1 - p) * np.mean([_norm(e, norm) for e in after], axis=0)
-    return _top((expected - _norm(error, norm)) / (2 * p), hessians, gradient, move, step)
+    return _top((expected - _norm(error, norm)) / (2 * p), hessians, gradient, moves, step)
 
 
-def dasha(hessians, step, choices, a, kappa, client_norm):
+def dasha(hessians, step, choices, a, kappa, client_norm, down=None):
     """Of f + κ‖g − ∇f‖²_D + mean ‖g_i − h_i‖² in the given norm."""
     n, d = len(hessians), len(step)
     h, g = np.eye(2 * n * d).reshape(2, n, d, -1)
-    move = -step @ g.mean(axis=0)
-    new = h + np.array(hessians) @ move
+    moves = _moves(-step @ g.mean(axis=0), down)
 
     def lyapunov(errors):
         own = np.mean([_norm(e, client_norm) for e in errors], axis=0)
@@ -54,9 +67,10 @@ def dasha(hessians, step, choices, a, kappa, client_norm):
 
     after = [
         lyapunov(g + np.array(drawn) @ (new - h - a * (g - h)) - new)
+        for new in (h + np.array(hessians) @ move for move in moves)
         for drawn in itertools.product(choices, repeat=n)
     ]
-    return _top(np.mean(after, axis=0) - lyapunov(g - h), hessians, h.mean(axis=0), move, step)
+    return _top(np.mean(after, axis=0) - lyapunov(g - h), hessians, h.mean(axis=0), moves, step)
 
 
 def _shifted(hessians, gamma, choices, weight, one_round):
@@ -70,7 +84,7 @@ def _shifted(hessians, gamma, choices, weight, one_round):
         forms.append(
             weight * change / n + gradient.T @ move + _norm(move, np.mean(hessians, axis=0)) / 2
         )
-    return _top(np.mean(forms, axis=0), hessians, gradient, 0 * gradient, gamma * np.eye(d))
+    return _top(np.mean(forms, axis=0), hessians, gradient, [0 * gradient], gamma * np.eye(d))
 
 
 def diana(hessians, gamma, choices, a, weight):

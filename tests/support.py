@@ -14,12 +14,13 @@ import pytest
 from detmpi.data import known
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
+from detmpi.methods.catalogue import METHODS
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
-ALL_METHODS = [
-    *("gd", "det-gd", "dcgd", "det-cgd", "det-cgd2"),
-    *("marina", "det-marina", "det-cgd2-vr", "dasha", "det-dasha"),
+# Those of the paper, for which there are reference values and a serial transcription.
+PAPERS_METHODS = [
+    name for name, method in METHODS.items() if method.family in ("cgd", "marina", "dasha")
 ]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import serial
 from scipy.linalg import sqrtm
-from support import ALL_METHODS, OURS, contents, real_data
+from support import OURS, PAPERS_METHODS, contents, real_data
 
 from detmpi import InputError
 
@@ -56,7 +56,7 @@ def test_matrix_free_steps_are_just_below_dense_ones(train, small, data, rank, s
     """With a rank of d − 1, or a diagonal shape, both have the same W."""
     options = {
         "data": small[0] if data == "small" else real_data(data),
-        "clients": 3, "reg": 0.02, "method": ALL_METHODS, "shape": shapes, "target": 10,
+        "clients": 3, "reg": 0.02, "method": PAPERS_METHODS, "shape": shapes, "target": 10,
         "rule": ["theorem", "sharp", "printed"],
     }  # fmt: skip
     dense, free = (train(smoothness=how, **options) for how in ("dense", f"lowrank:{rank}"))
@@ -66,7 +66,7 @@ def test_matrix_free_steps_are_just_below_dense_ones(train, small, data, rank, s
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_set_up_is_the_same_to_the_bit_on_any_ranks(train, small, tmp_path, ranks):
-    methods = [f"{method},smoothness=lowrank:3" for method in ALL_METHODS]
+    methods = [f"{method},smoothness=lowrank:3" for method in PAPERS_METHODS]
     methods += ["det-cgd", "det-dasha,shape=optimal", "det-marina,smoothness=narrow,whiten=True"]
     options = "--clients", 5, "--reg", 0.001, "--rounds", 10, "--method", *methods
     OURS.run(ranks, "--data", small[0], *options, "--out", tmp_path / "r.h5")

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import ALL_METHODS, TESTS, real_data
+from support import PAPERS_METHODS, TESTS, real_data
 
 CASES = json.loads((TESTS / "fixtures/reference.json").read_text())
 USES_GAP = ("dcgd", "det-cgd", "det-cgd2")
@@ -25,7 +25,7 @@ def test_reference_values(case, train, monkeypatch):
     names = "features", "clients", "partition", "reg", "tau", "p", "rounds", "eps2"
     runs = train(
         data=real_data(case["data"]),
-        method=ALL_METHODS,
+        method=PAPERS_METHODS,
         shape=["identity", "diag", "inverse"],
         rule=["theorem", "sharp", "printed"],
         target=10,  # met at x⁰: only the steps matter here

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from support import ALL_METHODS, OURS, ROOT, assert_one_message, contents, open_mpi
+from support import OURS, PAPERS_METHODS, ROOT, assert_one_message, contents, open_mpi
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ from support import ALL_METHODS, OURS, ROOT, assert_one_message, contents, open_
     ],
 )
 def test_seven_clients_give_the_same_iterates_on_any_ranks(installation, small, train, tmp_path):
-    expected = train(data=small[0], clients=7, method=ALL_METHODS, rounds=25, tau=2)
+    expected = train(data=small[0], clients=7, method=PAPERS_METHODS, rounds=25, tau=2)
     options = (
         "--data",
         small[0],
@@ -27,7 +27,7 @@ def test_seven_clients_give_the_same_iterates_on_any_ranks(installation, small, 
         "--tau",
         2,
         "--method",
-        *ALL_METHODS,
+        *PAPERS_METHODS,
     )
     for ranks in 1, 2, 3, 7:
         installation().run(ranks, *options, "--out", tmp_path / f"{ranks}.h5")
@@ -54,7 +54,7 @@ def test_byte_counters_equal_open_mpis_own_count(small, tmp_path, clients):
     launcher = [part for k, v in settings.items() for part in ("--mca", f"pml_monitoring_{k}", v)]
     options = "--data", small[0], "--clients", clients, "--tau", 2, "--rounds", 50
     open_mpi().run(
-        3, *options, "--method", *ALL_METHODS, "--out", tmp_path / "r.h5", launcher=launcher
+        3, *options, "--method", *PAPERS_METHODS, "--out", tmp_path / "r.h5", launcher=launcher
     )
     runs, outside = contents(tmp_path / "r.h5").values(), monitored(tmp_path)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ALL_METHODS, OURS, ROOT, assert_one_message, contents
+from support import OURS, PAPERS_METHODS, ROOT, assert_one_message, contents
 
 import detmpi
 
@@ -13,7 +13,7 @@ def failed(results):
     return [check.partition(" ")[2] for check, passed in results.items() if not passed]
 
 
-@pytest.mark.parametrize("method", [*ALL_METHODS, "diana", "ef21"])
+@pytest.mark.parametrize("method", [*PAPERS_METHODS, "diana", "ef21"])
 def test_built_in_methods_conform(method, monkeypatch):
     monkeypatch.setattr("detmpi.sketches.conformance.DRAWS", 50)
     assert failed(detmpi.conform(method)) == []

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from support import ALL_METHODS, real_data
+from support import PAPERS_METHODS, real_data
 
 from detmpi import InputError
 
 
 def test_without_compression_every_method_is_gradient_descent(train, small):
     runs = train(
-        data=small[0], clients=3, tau=9, method=ALL_METHODS, rounds=8, rule=["theorem", "sharp"]
+        data=small[0], clients=3, tau=9, method=PAPERS_METHODS, rounds=8, rule=["theorem", "sharp"]
     )
     for run in runs.values():
         twin = runs["det-gd" if run["shape"] == "inverse" else "gd"]
@@ -22,7 +22,9 @@ def test_marina_with_certain_coins_is_gradient_descent(train, small):
 
 def test_one_feature_and_one_client(train, tmp_path):
     (tmp_path / "line").write_text("1 1:2\n-1 1:1\n-1 1:-1\n")
-    runs = train(data=tmp_path / "line", method=ALL_METHODS, rounds=100, rule=["theorem", "sharp"])
+    runs = train(
+        data=tmp_path / "line", method=PAPERS_METHODS, rounds=100, rule=["theorem", "sharp"]
+    )
     assert max(run["grad_norm2"][-1] for run in runs.values()) < 1e-20
 
 
@@ -54,8 +56,8 @@ def test_printed_step_over_its_theorem_is_warned_of(train, capfd):
 
 def test_set_up_is_charged_as_if_each_run_were_alone(train, small):
     options = {"data": small[0], "clients": 3, "rounds": 2}
-    together = train(method=ALL_METHODS, **options)
-    for method in ALL_METHODS:
+    together = train(method=PAPERS_METHODS, **options)
+    for method in PAPERS_METHODS:
         alone = train(method=method, **options)[method]
         for cost in "setup/uplink", "setup/downlink":
             assert together[method][cost] == alone[cost]

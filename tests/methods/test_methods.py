@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import serial
 from scipy.stats import chisquare
-from support import ALL_METHODS, real_data
+from support import PAPERS_METHODS, real_data
 
 
 def test_every_method_follows_its_serial_transcription(train, small):
@@ -12,7 +12,7 @@ def test_every_method_follows_its_serial_transcription(train, small):
         clients=5,
         partition="contiguous",
         reg=0.05,
-        method=ALL_METHODS,
+        method=PAPERS_METHODS,
         shape=["identity", "diag", "inverse"],
         tau=3,
         rounds=40,

@@ -3,7 +3,7 @@ import tarfile
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
-from support import ALL_METHODS, real_data
+from support import PAPERS_METHODS, real_data
 
 import detmpi
 from detmpi.data.load import read
@@ -100,7 +100,7 @@ def test_the_quadratic_has_the_condition_that_was_asked_for():
 def test_methods_reach_the_known_minimiser(train, tmp_path):
     methods = [
         method
-        for method in [*ALL_METHODS, "diana", "ef21"]
+        for method in [*PAPERS_METHODS, "diana", "ef21"]
         if method not in ("dcgd", "det-cgd", "det-cgd2")
     ]
     options = {"features": 12, "condition": 10, "clients": 4, "tau": 4, "rule": "sharp"}
@@ -160,7 +160,7 @@ def test_cifar_is_read_from_a_folder_or_its_archive(cifar, tmp_path):
 
 
 def test_every_method_runs_on_the_network(train, cifar):
-    methods = [*ALL_METHODS, "diana", "ef21"]
+    methods = [*PAPERS_METHODS, "diana", "ef21"]
     options = {
         "problem": "mlp",
         "data": cifar,
