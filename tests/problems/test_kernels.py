@@ -169,6 +169,19 @@ def test_accurate_and_finite_at_any_margin(make, rows):
     assert np.isnan(at(np.array([np.nan]))).all()
 
 
+@pytest.mark.parametrize("make", COMPILED)
+@pytest.mark.parametrize("values", ["real", 1.0])
+@both_links
+def test_two_points_in_one_pass_have_the_bits_of_two_passes(make, values, link):
+    shards, x = generate(21, *[(size, 5, values) for size in (1, 30, 131, 450)])
+    kernel, points = make(shards, link), np.array([x, x[::-1]])
+    batches = np.random.default_rng(0).integers(30, size=(2, 67))
+    for clients, rows in ([0, 1, 2], None), ([2, 3], None), ([1, 3], batches), ([], None):
+        out = np.empty((2, len(clients), 21))
+        kernel.sample_pair(PENALTY, points, np.array(clients, np.int64), rows, out)
+        np.testing.assert_array_equal(out, [sample(kernel, p, clients, rows) for p in points])
+
+
 @compiled_only
 def test_wrong_buffers_and_numbers_are_refused():
     kernel = kernels.compiled(generate(3, (4, 2, 1.0), (2, 2, 1.0))[0], links.logistic)

@@ -36,13 +36,8 @@ INLINE Py_ssize_t sums_of(int index_bytes, int value_bytes, const Sliced *lists,
             else
                 low += GATHERED(at), high += GATHERED(at + 4);
         if (targets)
-            for (int lane = 0; lane < 4; lane++) {
-                out[targets[s * LANES + lane]] += low[lane];
-            }
-        if (targets)
-            for (int lane = 0; lane < 4; lane++) {
-                out[targets[s * LANES + 4 + lane]] += high[lane];
-            }
+            for (int lane = 0; lane < LANES; lane++)
+                out[targets[s * LANES + lane]] += lane < 4 ? low[lane] : high[lane - 4];
         else
             FOUR(out + s * LANES) = low, FOUR(out + s * LANES + 4) = high;
     }
@@ -154,53 +149,27 @@ INLINE void add_dense(const Model *m, const Block *block, const double *x, doubl
     }
 }
 
-/* ---- Any rows, as SciPy holds them ---- */
+/* ---- Batches and cohorts ---- */
 
-INLINE double row_product(const Model *m, int has_values, Py_ssize_t row, const double *x)
-{
-    const int32_t *columns = m->columns;
-    const double *values = m->values;
-    int64_t at = m->starts[row], stop = m->starts[row + 1];
-    double even = 0, odd = 0;
-#define TERM(i) (has_values ? values[i] : 1) * x[columns[i]]
-    for (; at + 2 <= stop; at += 2)
-        even += TERM(at), odd += TERM(at + 1);
-    return at < stop ? even + odd + TERM(at) : even + odd;
-}
+#define PICKED_TILE 64
+typedef double Two __attribute__((vector_size(16), aligned(8), may_alias));
 
-INLINE void add_row(const Model *m, int has_values, Py_ssize_t row, double slope, double *out)
-{
-    const int32_t *columns = m->columns;
-    const double *values = m->values;
-    int64_t at = m->starts[row], stop = m->starts[row + 1];
-#define ADD(i) out[columns[i]] += (has_values ? values[i] : 1) * slope
-    for (; at + 2 <= stop; at += 2)
-        ADD(at), ADD(at + 1);
-    if (at < stop)
-        ADD(at);
-}
-
-INLINE void add_rows(const Model *m, int has_values, Py_ssize_t client, const int64_t *picks,
-                     Py_ssize_t total, const double *x, double *gradient)
-{
-    for (Py_ssize_t done = 0; done < total; done += 64) {
-        Py_ssize_t count = Py_MIN(64, total - done), rows[64];
-        double slopes[64], labels[64];
-        Losses unused;
-        for (Py_ssize_t i = 0; i < count; i++) {
-            rows[i] = m->offsets[client] + (picks ? picks[done + i] : done + i);
-            slopes[i] = row_product(m, has_values, rows[i], x), labels[i] = m->labels[rows[i]];
-        }
-        for (Py_ssize_t i = count; i % LANES; i++)
-            slopes[i] = labels[i] = 0;
-        link_rows(m->loss, count, slopes, labels, 1, 1.0 / total, &unused);
-        for (Py_ssize_t i = 0; i < count; i++)
-            add_row(m, has_values, rows[i], slopes[i], gradient);
-    }
-}
+#define NUMBER double
+#define NAMED(name) name
+#include "picked.h"
+#define NUMBER Two
+#define NAMED(name) name##_twice
+#include "picked.h"
 
 /* ---- Instruction sets, chosen at run time: a cluster's login and compute nodes differ ---- */
 
+#define DEFINE_ROWS(attribute, name, add)                                                          \
+    attribute static void name(const Model *m, const Picks *picks, const double *x,                \
+                               Py_ssize_t x_stride, double *gradients)                             \
+    {                                                                                              \
+        m->values ? add(m, 1, picks, x, x_stride, gradients)                                       \
+                  : add(m, 0, picks, x, x_stride, gradients);                                      \
+    }
 #define DEFINE_SET(name, attribute)                                                                \
     attribute static void name##_block(const Model *m, const Block *block, const double *x,        \
                                        double *gradients, double *values, double *scratch)         \
@@ -208,12 +177,8 @@ INLINE void add_rows(const Model *m, int has_values, Py_ssize_t client, const in
         block->dense ? add_dense(m, block, x, gradients, values)                                   \
                      : add_sparse(m, block, x, gradients, values, scratch);                        \
     }                                                                                              \
-    attribute static void name##_rows(const Model *m, Py_ssize_t client, const int64_t *picks,     \
-                                      Py_ssize_t count, const double *x, double *gradient)         \
-    {                                                                                              \
-        m->values ? add_rows(m, 1, client, picks, count, x, gradient)                              \
-                  : add_rows(m, 0, client, picks, count, x, gradient);                             \
-    }                                                                                              \
+    DEFINE_ROWS(attribute, name##_rows, add_rows)                                                  \
+    DEFINE_ROWS(attribute, name##_rows_twice, add_rows_twice)                                      \
     attribute static double name##_penalise(Penalty p, Py_ssize_t d, const double *x, double *out) \
     {                                                                                              \
         return penalise(p, d, x, out);                                                             \
@@ -225,10 +190,10 @@ DEFINE_SET(avx512, __attribute__((target("avx512f,avx2,fma"))))
 #endif
 
 const InstructionSet gradient_sets[] = {
-    {"baseline", baseline_block, baseline_rows, baseline_penalise},
+    {"baseline", baseline_block, baseline_rows, baseline_rows_twice, baseline_penalise},
 #ifdef __x86_64__
-    {"avx2", avx2_block, avx2_rows, avx2_penalise},
-    {"avx512", avx512_block, avx512_rows, avx512_penalise},
+    {"avx2", avx2_block, avx2_rows, avx2_rows_twice, avx2_penalise},
+    {"avx512", avx512_block, avx512_rows, avx512_rows_twice, avx512_penalise},
 #endif
 };
 

@@ -16,7 +16,7 @@ static PyObject *gradients(Gradient *g, PyObject *const *args, Py_ssize_t nargs)
 {
     const Model *m = &g->kernel.model;
     Py_buffer x = {0}, out = {0}, values = {0};
-    Request r = {.shares_x = 1, .count = m->clients};
+    Request r = {.points = SHARED, .picks.count = m->clients};
     PyObject *result = NULL;
     if (!(expect_arguments(nargs, 4) || parse_penalty(args[0], &r.penalty) ||
           borrow_doubles(args[1], &x, m->d, 0) || borrow_doubles(args[2], &out, m->clients * m->d, 1) ||
@@ -33,41 +33,52 @@ static PyObject *gradients(Gradient *g, PyObject *const *args, Py_ssize_t nargs)
 }
 
 /* The numbers come from methods, which users write. */
-static const char *fault_in_sample(const Model *m, const Request *r)
+static const char *fault_in(const Model *m, const Picks *p)
 {
-    for (Py_ssize_t place = 0; place < r->count; place++) {
-        int64_t client = r->clients[place];
-        if (client < (place ? r->clients[place - 1] + 1 : 0) || client >= m->clients)
+    for (Py_ssize_t place = 0; place < p->count; place++) {
+        int64_t client = p->clients[place];
+        if (client < (place ? p->clients[place - 1] + 1 : 0) || client >= m->clients)
             return "clients must be ascending numbers of this rank's clients";
-        for (Py_ssize_t i = place * r->batch; i < (place + 1) * r->batch; i++)
-            if (r->picks[i] < 0 || r->picks[i] >= m->offsets[client + 1] - m->offsets[client])
+        for (Py_ssize_t i = place * p->batch; i < (place + 1) * p->batch; i++)
+            if (p->rows[i] < 0 || p->rows[i] >= m->offsets[client + 1] - m->offsets[client])
                 return "a batch names a row that its client does not have";
     }
     return NULL;
 }
 
-static PyObject *sample(Gradient *g, PyObject *const *args, Py_ssize_t nargs)
+static PyObject *sample_at(int points, Gradient *g, PyObject *const *args, Py_ssize_t nargs)
 {
     const Model *m = &g->kernel.model;
-    Py_buffer x = {0}, clients = {0}, picks = {0}, out = {0};
+    Py_buffer x = {0}, clients = {0}, rows = {0}, out = {0};
     Request r = {0};
     PyObject *result = NULL;
     if (!(expect_arguments(nargs, 5) || parse_penalty(args[0], &r.penalty) ||
-          borrow_doubles(args[1], &x, -1, 0) || PyObject_GetBuffer(args[2], &clients, PyBUF_SIMPLE) ||
-          (args[3] != Py_None && PyObject_GetBuffer(args[3], &picks, PyBUF_SIMPLE)) ||
-          borrow_doubles(args[4], &out, clients.len / 8 * m->d, 1))) {
-        r.x = x.buf, r.shares_x = x.len == 8 * m->d, r.gradients = out.buf;
-        r.clients = clients.buf, r.count = clients.len / 8;
-        r.picks = picks.buf, r.batch = r.count ? picks.len / 8 / r.count : 0;
-        const char *fault = r.shares_x || x.len == out.len ? fault_in_sample(m, &r)
-                                                           : "x must be one point, or one for each client";
+          borrow_doubles(args[1], &x, points == 2 ? 2 * m->d : -1, 0) || PyObject_GetBuffer(args[2], &clients, PyBUF_SIMPLE) ||
+          (args[3] != Py_None && PyObject_GetBuffer(args[3], &rows, PyBUF_SIMPLE)) ||
+          borrow_doubles(args[4], &out, points * clients.len / 8 * m->d, 1))) {
+        Py_ssize_t count = clients.len / 8;
+        r.points = points == 2 ? PAIR : x.len == 8 * m->d ? SHARED : EACH;
+        r.picks = (Picks){count, count ? rows.len / 8 / count : 0, clients.buf, rows.buf};
+        r.x = x.buf, r.gradients = out.buf;
+        const char *fault = r.points == EACH && x.len != out.len ? "x must be one point, or one for each client"
+                                                                 : fault_in(m, &r.picks);
         if (fault)
             PyErr_SetString(PyExc_ValueError, fault);
         else
             evaluate(&g->kernel, &r), result = Py_NewRef(Py_None);
     }
-    PyBuffer_Release(&x), PyBuffer_Release(&clients), PyBuffer_Release(&picks), PyBuffer_Release(&out);
+    PyBuffer_Release(&x), PyBuffer_Release(&clients), PyBuffer_Release(&rows), PyBuffer_Release(&out);
     return result;
+}
+
+static PyObject *sample(Gradient *g, PyObject *const *args, Py_ssize_t nargs)
+{
+    return sample_at(1, g, args, nargs);
+}
+
+static PyObject *sample_pair(Gradient *g, PyObject *const *args, Py_ssize_t nargs)
+{
+    return sample_at(2, g, args, nargs);
 }
 
 /* For "O&": the memory of a contiguous array, or NULL for None. `owner` keeps the array alive. */
@@ -141,6 +152,8 @@ static PyMethodDef methods[] = {
      "gradients(penalty, x, out, values): of every client. Returns the sum of the values."},
     {"sample", (PyCFunction)(void (*)(void))sample, METH_FASTCALL,
      "sample(penalty, x, clients, rows or None, out): Problem.sampled_gradients, from int64s."},
+    {"sample_pair", (PyCFunction)(void (*)(void))sample_pair, METH_FASTCALL,
+     "sample_pair(penalty, [2, d] points, clients, rows or None, [2, k, d] out)."},
     {NULL, NULL, 0, NULL},
 };
 

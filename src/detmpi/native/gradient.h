@@ -58,19 +58,25 @@ typedef struct {
     Sparse sparse;
 } Block;
 
+/* Some clients, each with `batch` of its rows or, if that is 0, with all. */
+typedef struct {
+    Py_ssize_t count, batch;
+    const int64_t *clients, *rows;
+} Picks;
+
 /* Add to `gradients` and `values` the mean over a client's rows of one block's part. */
 typedef void AddBlock(const Model *, const Block *, const double *x, double *gradients,
                       double *values, double *scratch);
-/* Add the mean gradient of some of a client's rows; of the first `count`, if `picks` is NULL. */
-typedef void AddRows(const Model *, Py_ssize_t client, const int64_t *picks, Py_ssize_t count,
-                     const double *x, double *gradient);
+/* Add each picked client's mean gradient. Their points are `x_stride` apart: 0 or d. */
+typedef void AddRows(const Model *, const Picks *, const double *x, Py_ssize_t x_stride,
+                     double *gradients);
 /* Write the penalty's gradient, and return its value. */
 typedef double Penalise(Penalty, Py_ssize_t d, const double *x, double *gradient);
 
 typedef struct {
     const char *name;
     AddBlock *add_block; /* needs 2 SCRATCH doubles, and x[d] = 0 */
-    AddRows *add_rows;
+    AddRows *add_rows, *add_rows_twice; /* the second has two points, and gradients, interleaved */
     Penalise *penalise;
 } InstructionSet;
 
@@ -89,13 +95,12 @@ typedef struct {
     double *x, *penalty_gradient, *spare, *scratch;
 } Kernel;
 
-/* What to evaluate: all clients, with their `values`, or a sample. */
+/* What to evaluate: a sample or, if `picks.clients` is NULL, all clients with their `values`. */
 typedef struct {
     Penalty penalty;
+    enum { SHARED, EACH, PAIR } points; /* one x; one for each client; two, each with gradients */
     const double *x;
-    int shares_x; /* else there is a point for each client */
-    const int64_t *clients, *picks;
-    Py_ssize_t count, batch;
+    Picks picks;
     double *gradients, *values;
 } Request;
 

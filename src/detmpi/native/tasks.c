@@ -5,11 +5,13 @@
 
 #define ENTRIES_A_THREAD 400000 /* starting a thread takes a tenth of their time */
 #define MOST_THREADS 1024
+#define PICKED_OUTPUT 1024 /* doubles of a task that picks rows, so that they stay in the cache */
+#define WIDEST_PAIR 4096   /* beyond that, interleaving two points costs more than it saves */
 
 /* A client's first task works in the output. Its later ones have a spare row each. */
 struct Task {
-    Py_ssize_t client, place;  /* `place` is its row in the output */
-    const Block *first, *stop; /* NULL for rows that are read from the model */
+    Py_ssize_t place, clients; /* its rows of the output */
+    const Block *first, *stop; /* NULL if it picks rows from the model */
     int is_later;
     double *gradients, value;
 };
@@ -17,8 +19,10 @@ struct Task {
 typedef struct {
     const Kernel *kernel;
     const Request *request;
-    double penalty;
     Py_ssize_t tasks;
+    double entries; /* that they read and write, roughly */
+    double penalty;
+    int has_blocks;
     atomic_long next_task, next_thread;
 } Call;
 
@@ -37,106 +41,160 @@ int prepare_kernel(Kernel *k)
     }
     k->threads = Py_MAX(1, Py_MIN(k->threads, Py_MIN(clients + later, MOST_THREADS)));
     k->tasks = malloc((clients + later) * sizeof *k->tasks);
-    k->x = calloc((2 + later) * d + 1 + k->threads * scratch_size(k), sizeof(double));
+    Py_ssize_t point = (d <= WIDEST_PAIR ? 2 * d : d) + 1;
+    k->x = calloc(2 * point + later * d + k->threads * scratch_size(k), sizeof(double));
     if (!k->tasks || !k->x)
         return -1;
-    k->penalty_gradient = k->x + d + 1;
-    k->spare = k->penalty_gradient + d;
+    k->penalty_gradient = k->x + point;
+    k->spare = k->penalty_gradient + point;
     k->scratch = k->spare + later * d;
     return 0;
 }
 
 void release_kernel(Kernel *k) { free(k->blocks), free(k->first_blocks), free(k->tasks), free(k->x); }
 
+static Picks picks_of(const Request *r, const Task *task)
+{
+    const Picks *all = &r->picks;
+    const int64_t *rows = all->batch ? all->rows + task->place * all->batch : NULL;
+    return (Picks){task->clients, all->batch, all->clients + task->place, rows};
+}
+
 static void run(const Call *call, Task *task, double *scratch)
 {
     const Kernel *k = call->kernel;
     const Request *r = call->request;
-    const Model *m = &k->model;
-    Py_ssize_t clients = task->first ? task->first->clients : 1, bytes = m->d * sizeof(double);
+    Py_ssize_t d = k->model.d, x_stride = r->points == EACH ? d : 0;
+    const double *x = x_stride ? r->x + task->place * d : k->x;
     double *values = r->values && !task->is_later ? r->values + task->place : &task->value;
-    const double *x = r->shares_x ? k->x : memcpy(scratch + 2 * SCRATCH, r->x + task->place * m->d, bytes);
-    if (task->is_later)
-        memset(task->gradients, 0, bytes);
-    else if (!r->shares_x)
-        k->set->penalise(r->penalty, m->d, x, task->gradients);
-    else
-        for (Py_ssize_t c = 0; c < clients; c++)
-            memcpy(task->gradients + c * m->d, k->penalty_gradient, bytes), values[c] = call->penalty;
-
-    for (const Block *b = task->first; b != task->stop; b++)
-        k->set->add_block(m, b, x, task->gradients, values, scratch);
-    if (!task->first) {
-        Py_ssize_t size = m->offsets[task->client + 1] - m->offsets[task->client];
-        k->set->add_rows(m, task->client, r->batch ? r->picks + task->place * r->batch : NULL,
-                         r->batch ? r->batch : size, x, task->gradients);
+    for (Py_ssize_t c = 0; c < task->clients; c++) {
+        double *gradient = task->gradients + c * d;
+        if (task->is_later)
+            memset(gradient, 0, d * sizeof(double));
+        else if (x_stride)
+            k->set->penalise(r->penalty, d, x + c * d, gradient);
+        else
+            memcpy(gradient, k->penalty_gradient, d * sizeof(double));
+        if (r->values && !task->is_later)
+            values[c] = call->penalty;
     }
+    if (!task->first) {
+        Picks picks = picks_of(r, task);
+        k->set->add_rows(&k->model, &picks, x, x_stride, task->gradients);
+    } else if (x_stride) /* blocks need the zero after it */
+        x = memcpy(scratch + 2 * SCRATCH, x, d * sizeof(double));
+    for (const Block *b = task->first; b != task->stop; b++)
+        k->set->add_block(&k->model, b, x, task->gradients, values, scratch);
+}
+
+/* Side by side, two points cost little more than one. Their bits are those of two requests. */
+static void run_pair(const Call *call, const Task *task, double *restrict sums)
+{
+    const Kernel *k = call->kernel;
+    Py_ssize_t d = k->model.d;
+    Picks picks = picks_of(call->request, task);
+    for (Py_ssize_t c = 0; c < task->clients; c++)
+        memcpy(sums + 2 * c * d, k->penalty_gradient, 2 * d * sizeof(double));
+    k->set->add_rows_twice(&k->model, &picks, k->x, 0, sums);
+    double *restrict first = task->gradients, *restrict second = first + call->request->picks.count * d;
+    for (Py_ssize_t t = 0; t < task->clients * d; t++)
+        first[t] = sums[2 * t], second[t] = sums[2 * t + 1];
 }
 
 static void *work(void *argument)
 {
     Call *call = argument;
-    double *scratch = call->kernel->scratch + scratch_size(call->kernel) * call->next_thread++;
+    const Kernel *k = call->kernel;
+    double *scratch = k->scratch + scratch_size(k) * call->next_thread++;
     for (Py_ssize_t at; (at = call->next_task++) < call->tasks;)
-        run(call, call->kernel->tasks + at, scratch);
+        if (call->request->points == PAIR)
+            run_pair(call, k->tasks + at, scratch);
+        else
+            run(call, k->tasks + at, scratch);
     return NULL;
 }
 
 /* A thread that cannot start leaves its share to the others. */
-static void work_on_threads(Call *call, Py_ssize_t wanted)
+static void work_on_threads(Call *call)
 {
+    double wanted = Py_MIN(Py_MIN(call->kernel->threads, call->tasks), call->entries / ENTRIES_A_THREAD);
     pthread_t threads[MOST_THREADS];
     int started = 0;
-    while (started + 1 < wanted && !pthread_create(threads + started, NULL, work, call))
+    while (started + 2 <= wanted && !pthread_create(threads + started, NULL, work, call))
         started++;
     work(call);
     while (started)
         pthread_join(threads[--started], NULL);
 }
 
-/* Returns their number, and the entries that they will read and write. */
-static Py_ssize_t make_tasks(Kernel *k, const Request *r, double *entries)
+static void make_tasks(Call *call)
 {
+    const Kernel *k = call->kernel;
     const Model *m = &k->model;
+    const Picks *picks = &call->request->picks;
     const Block *end = k->blocks + k->block_count;
     Task *task = k->tasks;
     double *spare = k->spare;
-    for (Py_ssize_t place = 0, clients; place < r->count; place += clients) {
-        Py_ssize_t client = r->clients ? r->clients[place] : place;
+    for (Py_ssize_t place = 0, clients; place < picks->count; place += clients) {
+        Py_ssize_t client = picks->clients ? picks->clients[place] : place;
         const Block *b = k->blocks + k->first_blocks[client];
         /* A block of small clients serves all of them or none. */
-        int by_rows = r->batch || (r->clients && b->sparse.owners);
+        int by_rows = picks->batch || (picks->clients && b->sparse.owners);
         clients = by_rows ? 1 : b->clients;
+        call->has_blocks |= !by_rows;
         int64_t first = m->offsets[client], stop = m->offsets[client + clients];
-        double share = r->batch ? (double)r->batch / (stop - first) : 1;
-        *entries += clients * m->d / 4 + share * (m->starts[stop] - m->starts[first]);
-        *task++ = (Task){client, place, .gradients = r->gradients + place * m->d};
+        if (k->threads > 1) {
+            double share = picks->batch ? (double)picks->batch / (stop - first) : 1;
+            call->entries += clients * m->d / 4 + share * (m->starts[stop] - m->starts[first]);
+        }
+        if (by_rows && place && !task[-1].first && (task[-1].clients + 1) * m->d <= PICKED_OUTPUT) {
+            task[-1].clients++;
+            continue;
+        }
+        *task++ = (Task){place, clients, .gradients = call->request->gradients + place * m->d};
         for (; !by_rows && b < end && b->client == client; task[-1].stop = ++b) {
             if (b->opens_task && b->first > first)
-                *task++ = (Task){client, place, .is_later = 1, .gradients = spare}, spare += m->d;
+                *task++ = (Task){place, 1, .is_later = 1, .gradients = spare}, spare += m->d;
             if (b->opens_task)
                 task[-1].first = b;
         }
     }
-    return task - k->tasks;
+    call->tasks = task - k->tasks;
+}
+
+static void interleave_pair(Kernel *k, const Request *r)
+{
+    Py_ssize_t d = k->model.d;
+    for (int point = 0; point < 2; point++) {
+        k->set->penalise(r->penalty, d, r->x + point * d, k->scratch);
+        for (Py_ssize_t t = 0; t < d; t++)
+            k->x[2 * t + point] = r->x[point * d + t], k->penalty_gradient[2 * t + point] = k->scratch[t];
+    }
 }
 
 void evaluate(Kernel *k, const Request *r)
 {
     Py_ssize_t d = k->model.d;
-    double entries = 0;
-    Call call = {k, r, .tasks = make_tasks(k, r, &entries)};
-    if (r->shares_x) {
-        memcpy(k->x, r->x, d * sizeof(double));
+    Call call = {k, r};
+    make_tasks(&call);
+    if (r->points == PAIR && (call.has_blocks || d > WIDEST_PAIR)) {
+        Request one = *r;
+        one.points = SHARED;
+        for (int point = 0; point < 2; point++, one.x += d, one.gradients += r->picks.count * d)
+            evaluate(k, &one);
+        return;
+    }
+    if (r->points == PAIR)
+        interleave_pair(k, r);
+    if (r->points == SHARED) {
+        memcpy(k->x, r->x, d * sizeof(double)), k->x[d] = 0;
         call.penalty = k->set->penalise(r->penalty, d, k->x, k->penalty_gradient);
     }
-    work_on_threads(&call, Py_MIN(Py_MIN(k->threads, call.tasks), entries / ENTRIES_A_THREAD));
+    work_on_threads(&call);
     for (const Task *task = k->tasks; task < k->tasks + call.tasks; task++) {
-        if (!task->is_later)
-            continue;
-        for (Py_ssize_t t = 0; t < d; t++)
+        for (Py_ssize_t t = 0; task->is_later && t < d; t++)
             r->gradients[task->place * d + t] += task->gradients[t];
-        if (r->values)
+        if (task->is_later && r->values)
             r->values[task->place] += task->value;
     }
 }

@@ -24,6 +24,11 @@ class Kernel(Protocol):
     ) -> None:
         """Write `Problem.sampled_gradients`. The arrays are contiguous, of float64 and int64."""
 
+    def sample_pair(
+        self, penalty: Penalty, points: Floats, clients: Array, rows: Array | None, out: Floats
+    ) -> None:
+        """`sample` at each of two points, into out[0] and out[1]."""
+
 
 def fastest(shards: Shards, link: links.Link, outputs: int = 1, threads: int = 1) -> Kernel:
     if native.kernels and link in COMPILED_LINKS:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -63,10 +63,18 @@ class Linear(Problem):
 
     def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
         out = np.empty((len(clients), self.dimension))
-        x, clients = np.ascontiguousarray(x, float), np.ascontiguousarray(clients, np.int64)
-        rows = None if rows is None else np.ascontiguousarray(rows, np.int64)
-        self._kernel.sample(self.penalty, x, clients, rows, out)
+        x = np.ascontiguousarray(x, float)
+        self._kernel.sample(self.penalty, x, _int64(clients), _int64(rows), out)
         return out
+
+    def sampled_pair(
+        self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
+    ) -> tuple[Floats, Floats]:
+        if x.ndim > 1 or y.ndim > 1:
+            return super().sampled_pair(x, y, clients, rows)
+        points, out = np.array((x, y), float), np.empty((2, len(clients), self.dimension))
+        self._kernel.sample_pair(self.penalty, points, _int64(clients), _int64(rows), out)
+        return out[0], out[1]
 
     def row_top(self, client: int, norm: Operator) -> float:
         forms = quadratic_forms(self.shards.of(client).matrix, fold(norm, self.outputs))
@@ -81,6 +89,10 @@ class Linear(Problem):
     def of(self, client: int) -> Self:
         kernel = self._kernel if self.clients == 1 else None
         return type(self)(self.shards.of(client), *self.penalty, self.outputs, kernel)
+
+
+def _int64(numbers: Array | None) -> Any:
+    return None if numbers is None else np.ascontiguousarray(numbers, np.int64)
 
 
 class Logistic(Linear):

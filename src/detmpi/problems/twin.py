@@ -67,10 +67,17 @@ class Twin:
     def sample(
         self, penalty: Penalty, x: Floats, clients: Array, rows: Array | None, out: Floats
     ) -> None:
-        out[:] = penalty.gradient(x)
+        self.sample_pair(penalty, x[None], clients, rows, out[None])
+
+    def sample_pair(
+        self, penalty: Penalty, points: Floats, clients: Array, rows: Array | None, out: Floats
+    ) -> None:
         everything = rows is None and len(clients) == self._shards.clients
-        for piece in self._whole if everything else self._pieces(clients, rows):
-            piece.add_gradients(self._link, x, out)
+        pieces = self._whole if everything else list(self._pieces(clients, rows))
+        for x, gradients in zip(points, out, strict=True):
+            gradients[:] = penalty.gradient(x)
+            for piece in pieces:
+                piece.add_gradients(self._link, x, gradients)
 
     @cached_property
     def _whole(self) -> list[_Piece]:
