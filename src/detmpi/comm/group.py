@@ -6,6 +6,7 @@ import os
 import sys
 import time
 import traceback
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -72,6 +73,17 @@ class Group:
     def barrier(self) -> None:
         self._wait_quietly()
         self._comm.Barrier()
+
+    @property
+    def bare_barrier(self) -> Callable[[], None]:
+        """MPI's own, which spins as the collectives of a round do."""
+        return self._comm.Barrier
+
+    def largest(self, values: list[float]) -> list[float]:
+        """Of each entry over all ranks, on every rank."""
+        buffer = array("d", values)
+        self._comm.Allreduce(MPI.IN_PLACE, buffer, MPI.MAX)
+        return buffer.tolist()
 
     def _wait_quietly(self) -> None:
         """MPI spins while it waits. Where ranks share cores, that starves the one that works."""

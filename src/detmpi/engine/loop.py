@@ -33,6 +33,10 @@ class Loop:
     observe_every: int
     index: int = 0  # of the next iterate
     seconds: float = 0.0
+    # Gradients taken only to observe cost some ranks more than others, and the next round would
+    # be charged with the wait. So if any rank last took such, all meet after each observation.
+    _evaluated_anew: bool = False
+    _meets: bool = False
 
     def run(self, goes_on: Callable[[Block], bool]) -> None:
         """Run blocks of rounds until the server's `goes_on` says no, so all ranks stop together."""
@@ -44,11 +48,12 @@ class Loop:
             while count:
                 block_started = perf_counter()
                 self._block(count)
+                costs, self._meets = self.meter.take(self.index, self._evaluated_anew)
                 affordable = int(count * BLOCK_SECONDS / (perf_counter() - block_started))
                 # Blocks grow with the run, so a short one is not much overrun.
                 count = min(affordable, self.observer.capacity, 8 * count, self.index // 2 + 8)
                 count = max(1, min(count, self.rounds + 1 - self.index))
-                block = self.observer.reduce(self.meter.take(), self.stop.made)
+                block = self.observer.reduce(costs, self.stop.made)
                 if self.audit:
                     self.audit()
                 count = self.group.share(count if block and goes_on(block) else 0)
@@ -60,6 +65,7 @@ class Loop:
         record, observe = self.observer.record, self.observer.observe
         # A user's method may have changed its gradients in place, so they are taken anew.
         reuses = self.audit is None
+        self.meter.begin_block()
         try:
             for k in range(self.index, self.index + count):
                 network.begin_round(k)
@@ -74,6 +80,9 @@ class Loop:
                 if k % self.observe_every == 0 or k == self.rounds:
                     known = reuses and method.x is network.last_point
                     observe(method.x, network.last_gradients if known else None)
+                    self._evaluated_anew = not known
+                    if self._meets:
+                        self.meter.meet(k)
         except PluginError as error:
             raise PluginError(f"round {k}: {error}") from None
         self.index += count

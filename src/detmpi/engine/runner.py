@@ -48,7 +48,7 @@ class Runner:
         """`constants` are those that the step's rule gives the method."""
         group, recipe = ranks.group, spec.recipe
         self._ranks, self._observed_before = ranks, ranks.observation.uplink
-        meter = Meter(ranks.collectives)
+        meter = self._meter = Meter(ranks.collectives, group, spec.sync, spec.rounds)
         network = TimedNetwork(
             spec, problem, rows_per_client, transforms, ranks.collectives, meter.enter
         )
@@ -92,6 +92,10 @@ class Runner:
     def spent(self) -> tuple[float, int]:
         """This rank's wall time in the loop, and the bytes that it sent to be observed."""
         return self._loop.seconds, self._ranks.observation.uplink - self._observed_before
+
+    def timeline(self, length: int | None) -> dict[str, Array]:
+        """Call it on all ranks. The server gives the series' length, and gets the datasets."""
+        return self._meter.timeline.collect(length)
 
     def checkpoint(self, most_bytes: float = inf) -> dict[str, Array]:
         """Call it on all ranks. The server gets the datasets, unless they would be larger."""

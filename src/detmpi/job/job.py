@@ -151,8 +151,9 @@ class Job:
             checkpoint = {} if ended else runner.checkpoint()
             if status == "finished" and growth.can_grow(spec, marks):
                 checkpoint = runner.checkpoint(1e6 * prepared.config.keep_state)
+            timeline = runner.timeline(len(record.history.series) if record else None)
             if recorder and record:
-                recorder.keep(name, record, totals, checkpoint)
+                recorder.keep(name, record, totals, checkpoint | timeline)
             if due and not self._stopping:
                 self._publish("interrupted")
         if recorder:

@@ -14,7 +14,7 @@ from detmpi.job import growth
 from detmpi.job.objectives import Objective
 from detmpi.job.steps import Steps
 from detmpi.spec import RunSpec
-from detmpi.store.layout import PHASES, Node
+from detmpi.store.layout import SECONDS, Node
 from detmpi.store.spool import Series
 
 SEARCHED_SHAPE = "checkpoint/shape"
@@ -72,13 +72,13 @@ class RunRecord:
             "setup/client_bytes": before.get("setup/client_bytes", self._step.client_bytes),
             "setup/round_trips": before.get("setup/round_trips", self._step.round_trips),
             "loop_seconds": wall,
-            "observation/seconds": wall - series.cost_totals[:, : len(PHASES)].sum(axis=1),
+            "observation/seconds": (wall - series.cost_totals[:, SECONDS].sum(axis=1)).clip(0),
             "observation/uplink": observed.astype(np.int64),
         }
 
     def _attributes(self) -> dict[str, Any]:
         spec, step, series = self._spec, self._step, self.history.series
-        spent = (series.cost_totals - self._costs_before)[:, : len(PHASES)].sum(axis=1).max()
+        spent = (series.cost_totals - self._costs_before)[:, SECONDS].sum(axis=1).max()
         largest = spec.step_multiplier * max(spec.layer_multipliers or [1])
         return {
             **{name: nan if value is None else value for name, value in spec.items()},

@@ -3,22 +3,53 @@
 
 #include <time.h>
 
-#define PHASES 6 /* the last is observation, which no row holds */
+#define PHASES 7 /* the last is observation, which no row holds */
+
+typedef struct {
+    double *values;
+    Py_ssize_t count, capacity;
+} List;
 
 typedef struct {
     PyObject_HEAD
-    double row[PHASES + 1], mark, *rows;
+    double row[PHASES + 1], mark;
     long phase;
-    Py_ssize_t count, capacity;
+    List rows, events;
 } Stopwatch;
 
-static void switch_to(Stopwatch *s, long phase)
+static int extend(List *list, const double *values, Py_ssize_t count)
 {
+    if (list->count + count > list->capacity) {
+        Py_ssize_t capacity = 2 * list->capacity + 512;
+        double *larger = realloc(list->values, capacity * sizeof *values);
+        if (!larger) {
+            PyErr_NoMemory();
+            return -1;
+        }
+        list->values = larger, list->capacity = capacity;
+    }
+    memcpy(list->values + list->count, values, count * sizeof *values);
+    list->count += count;
+    return 0;
+}
+
+static PyObject *drain(List *list)
+{
+    Py_ssize_t size = list->count * sizeof *list->values;
+    list->count = 0;
+    return PyByteArray_FromStringAndSize((char *)list->values, size);
+}
+
+static int switch_to(Stopwatch *s, long phase)
+{
+    if (phase == s->phase)
+        return 0;
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     double now = time.tv_sec + 1e-9 * time.tv_nsec;
     s->row[s->phase] += now - s->mark;
     s->mark = now, s->phase = phase;
+    return extend(&s->events, (double[]){now, phase}, 2);
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -31,7 +62,8 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
 
 static void destroy(Stopwatch *s)
 {
-    free(s->rows);
+    free(s->rows.values);
+    free(s->events.values);
     Py_TYPE(s)->tp_free(s);
 }
 
@@ -40,41 +72,30 @@ static PyObject *enter(Stopwatch *s, PyObject *number)
     long phase = PyLong_AsLong(number);
     if (phase < 0 || phase >= PHASES)
         return PyErr_Format(PyExc_ValueError, "there is no phase %R", number);
-    switch_to(s, phase);
-    return Py_NewRef(Py_None);
+    return switch_to(s, phase) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *lap(Stopwatch *s, PyObject *const *args, Py_ssize_t nargs)
 {
-    switch_to(s, PHASES - 1);
-    if (expect_arguments(nargs, 2))
+    if (switch_to(s, PHASES - 1) || expect_arguments(nargs, 2))
         return NULL;
     s->row[PHASES - 1] = PyFloat_AsDouble(args[0]);
     s->row[PHASES] = PyFloat_AsDouble(args[1]);
-    if (PyErr_Occurred())
+    if (PyErr_Occurred() || extend(&s->rows, s->row, PHASES + 1))
         return NULL;
-    if (s->count == s->capacity) {
-        double *rows = realloc(s->rows, (2 * s->count + 64) * sizeof s->row);
-        if (!rows)
-            return PyErr_NoMemory();
-        s->rows = rows, s->capacity = 2 * s->count + 64;
-    }
-    memcpy(s->rows + s->count++ * (PHASES + 1), s->row, sizeof s->row);
     memset(s->row, 0, sizeof s->row);
-    return Py_NewRef(Py_None);
+    return PyFloat_FromDouble(s->mark);
 }
 
 static PyObject *take(Stopwatch *s, PyObject *unused)
 {
-    Py_ssize_t size = s->count * sizeof s->row;
-    s->count = 0;
-    return PyByteArray_FromStringAndSize((char *)s->rows, size);
+    return Py_BuildValue("NN", drain(&s->rows), drain(&s->events));
 }
 
 static PyMethodDef methods[] = {
     {"enter", (PyCFunction)enter, METH_O, "Start a phase, and so end the running one."},
-    {"lap", (PyCFunction)(void (*)(void))lap, METH_FASTCALL, "Close a row with two counters."},
-    {"take", (PyCFunction)take, METH_NOARGS, "The rows since the last call, as float64."},
+    {"lap", (PyCFunction)(void (*)(void))lap, METH_FASTCALL, "Close a row, and tell the time."},
+    {"take", (PyCFunction)take, METH_NOARGS, "The rows and events since the last call."},
     {NULL, NULL, 0, NULL},
 };
 

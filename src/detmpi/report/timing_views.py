@@ -1,5 +1,6 @@
 """Where the time went, as tables and charts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
 
@@ -20,6 +21,7 @@ PHASE_LOOKS = {
     "uplink": ("#d8b365", "in the collective towards the server"),
     "server": ("#5e4fa2", "decoding, averaging and the step"),
     "downlink": ("#c9c9c9", "in the collective from the server"),
+    "wait": ("#c0504d", "with --sync: in the barrier before each collective"),
 }
 _METHOD = Column("method", lambda row: row["label"])
 
@@ -39,21 +41,34 @@ def rounds(entries: list[Facts]) -> Table:
     return Table.of("Time of a round", columns, entries, note)
 
 
+def _waits(entry: Facts) -> bool:
+    return bool(entry["phase_seconds"]["wait"])
+
+
+def _phases_of(entries: list[Facts]) -> list[str]:
+    return [phase for phase in PHASE_LOOKS if phase != "wait" or any(map(_waits, entries))]
+
+
 def phases(entries: list[Facts]) -> Table:
     columns = [
         _METHOD,
         _time("round", "round_seconds", "mean"),
-        *(_time(name, "phase_seconds", name, meaning=PHASE_LOOKS[name][1]) for name in PHASE_LOOKS),
+        *(
+            _time(name, "phase_seconds", name, meaning=PHASE_LOOKS[name][1])
+            for name in _phases_of(entries)
+        ),
         _time("server on rank 0", "server_seconds_on_rank_0"),
     ]
-    note = "Means over ranks and rounds. Uplink and downlink include waiting for other ranks."
+    note = "Means over ranks and rounds."
+    if not all(map(_waits, entries)):
+        note += " Without --sync, uplink and downlink include waiting for other ranks."
     return Table.of("Phases of the mean round", columns, entries, note)
 
 
 def phase_bars(entries: list[Facts]) -> Bars:
     layers = [
-        Layer(phase, colour, [entry["phase_seconds"][phase] for entry in entries])
-        for phase, (colour, _) in PHASE_LOOKS.items()
+        Layer(phase, PHASE_LOOKS[phase][0], [entry["phase_seconds"][phase] for entry in entries])
+        for phase in _phases_of(entries)
     ]
     axis = Axis("time of a round, waiting included", unit="s")
     return Bars("phases", "Phases of a round", axis, [e["label"] for e in entries], layers)
@@ -130,6 +145,19 @@ def slow_ranks(entries: list[Facts]) -> Table:
     return Table(
         "Slow ranks", ["file", "host", "rank", "times the usual", "in runs"], rows, note, 2
     )
+
+
+def traced(trace: Facts) -> Table:
+    columns = [
+        Column("run", lambda run: run["name"]),
+        Column("file", lambda run: run["file"]),
+        Column("rounds", lambda run: "{:,} to {:,}".format(*run["rounds"])),
+        _time("clocks agree within", "clock_error_seconds"),
+    ]
+    reasons = Counter(run["why"] for run in trace["left_out"])
+    note = "ui.perfetto.dev opens it."
+    note += "".join(f" {count} left out: {why}." for why, count in reasons.items())
+    return Table.of(f"Timeline in {trace['path']}", columns, trace["runs"], note)
 
 
 def heat_maps(contest: Contest) -> Iterator[Heat]:

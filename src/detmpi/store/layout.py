@@ -15,9 +15,10 @@ FORMAT_VERSION = 2  # the newest. A file gets the lowest that can hold it
 OBSERVED = ("loss", "grad_norm2", "grad_norm2_d")
 TALLIES = ("client_bytes", "rows_read")  # of a round, and the same on any number of ranks
 VALUES = (*OBSERVED, *TALLIES)
-PHASES = ("gradient", "compress", "uplink", "server", "downlink")
+PHASES = ("gradient", "compress", "uplink", "server", "downlink", "wait")
 COSTS = (*(f"seconds/{phase}" for phase in PHASES), "bytes/uplink", "bytes/downlink")
-GRADIENT, COMPRESS, UPLINK, SERVER, DOWNLINK, BYTES_UP, BYTES_DOWN = range(len(COSTS))
+GRADIENT, COMPRESS, UPLINK, SERVER, DOWNLINK, WAIT, BYTES_UP, BYTES_DOWN = range(len(COSTS))
+OBSERVING = len(PHASES)  # what a stopwatch runs for between rounds; no series holds it
 SECONDS = slice(len(PHASES))
 BUSY = slice(GRADIENT, COMPRESS + 1)  # a client's own work, with no waiting in it
 

@@ -1,6 +1,7 @@
-"""The options that say where a job's result goes, and when."""
+"""The options that say where a job's result goes, and when, and what timings it holds."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from detmpi.options import POSITIVE, Affects, option
@@ -27,6 +28,10 @@ class OutputOptions:
     timings: str | None = option(
         None, str, Affects.NOTHING, "keep every rank's costs in every round, or summaries over "
         "ranks (default: full, unless the job is large)", choices=("full", "summary"))
+    sync: bool | Sequence[bool] = option(
+        False, bool, Affects.RUN,
+        "time a barrier before each collective, so that waiting shows apart from transfer",
+        sweep=True)
     # fmt: on
 
     def summarises(self, ranks: int, rounds: int) -> bool:

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detmpi.arrays import Array, Floats
 from detmpi.errors import InputError
 from detmpi.plugins import is_reference
-from detmpi.store import summary
+from detmpi.store import frames, summary
 from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
-from detmpi.store.layout import BYTES_DOWN, BYTES_UP, COSTS, OBSERVED, TALLIES, VALUES
+from detmpi.store.layout import BYTES_DOWN, BYTES_UP, COSTS, OBSERVED, TALLIES, VALUES, WAIT
 from detmpi.store.summary import Clock, OverRanks, Profile
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 SLAB_BYTES = 2**24
 _ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
+_ALWAYS_STORED = [path for path in COSTS if path != COSTS[WAIT]]
 _SETUP = ("setup/seconds", "setup/uplink", "setup/downlink")
 
 
@@ -42,7 +46,7 @@ class Run:
         shapes = dict.fromkeys(OBSERVED, (length,)) | (
             dict.fromkeys(summary.COLUMNS, (length,))
             if self.summarised
-            else dict.fromkeys(COSTS, (self.ranks, length))
+            else dict.fromkeys(_ALWAYS_STORED, (self.ranks, length))
         )
         missing = [name for name in _ATTRIBUTES if name not in self.attributes]
         if missing := missing + [path for path in (*shapes, *_SETUP, "x") if path not in group]:
@@ -85,8 +89,11 @@ class Run:
         step = max(1, SLAB_BYTES // (8 * len(COSTS) * self.ranks))
         for start in range(first, stop, step):
             rounds = slice(start, min(start + step, stop))
+            costs = np.zeros((len(COSTS), ranks, rounds.stop - start))
             with self.source.group(self._group_name) as group:
-                costs = np.array([group[path][:ranks, rounds] for path in COSTS], float)
+                for cost, path in zip(costs, COSTS, strict=True):
+                    if path in group:
+                        cost[:] = group[path][:ranks, rounds]
             yield rounds, costs.T
 
     def slabs(self) -> Iterator[tuple[slice, Floats, Floats]]:
@@ -148,6 +155,10 @@ class Run:
             return float(self["setup/client_bytes"])
         received = self["setup/downlink"][: self.spans()[0][1]].min()
         return float(self["setup/uplink"].sum() / self.attributes["clients"] + received)
+
+    def frame(self) -> DataFrame:
+        """`table()` for pandas, with every option and parameter as a column."""
+        return frames.of_run(self)
 
     def table(self) -> dict[str, Array]:
         """A row for each iterate: its values, and the seconds and bytes spent until then."""

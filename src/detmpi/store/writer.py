@@ -17,6 +17,7 @@ from detmpi.store.spool import Series, Summarised
 from detmpi.version import __version__
 
 COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
+_COMPRESSED = {"compression": 1, "shuffle": True}
 
 
 def write_result(
@@ -37,8 +38,13 @@ def write_result(
         if path != f"runs/{name}":
             marks["name_json"] = json.dumps(name)
         entries[path] = Node(run.attributes | marks, run.arrays, run.series)
-    version = 2 if any(isinstance(run.series, Summarised) for run in runs.values()) else 1
+    version = max(map(_format_for, runs.values()), default=1)
     write({"format_version": version, **root}, entries, target)
+
+
+def _format_for(run: Node) -> int:
+    """Format 1 has every rank's series, with waiting inside uplink and downlink."""
+    return 2 if isinstance(run.series, Summarised) or run.attributes.get("sync") else 1
 
 
 def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) -> None:
@@ -91,7 +97,8 @@ def _storable(value: Any) -> Any:
 def _write_node(group: h5py.Group, node: Node) -> None:
     group.attrs.update({name: _storable(value) for name, value in node.attributes.items()})
     for path, values in node.arrays.items():
-        group.create_dataset(path, data=_storable(values)).attrs["unit"] = unit(path)
+        how = _COMPRESSED if path.startswith("trace/") and np.size(values) > 2**12 else {}
+        group.create_dataset(path, data=_storable(values), **how).attrs["unit"] = unit(path)
     if node.series is not None:
         _write_series(group, node.series)
 
@@ -100,7 +107,7 @@ def _write_series(group: h5py.Group, series: Series) -> None:
     def create(path: str, shape: tuple[int, ...], dtype: Any, **how: Any) -> h5py.Dataset:
         # Counts repeat, and shrink a hundredfold. Times shrink to about a third.
         if np.dtype(dtype).kind == "i" or 8 * prod(shape) >= COMPRESSED_FROM:
-            how |= {"compression": 1, "shuffle": True}
+            how |= _COMPRESSED
         dataset = group.create_dataset(path, shape, dtype, **how)
         dataset.attrs["unit"] = unit(path)
         return dataset
@@ -116,4 +123,5 @@ def _write_series(group: h5py.Group, series: Series) -> None:
     ]
     for rounds, value_rows, cost_rows in series.slabs():
         for dataset, column in zip([*values, *costs], [*value_rows.T, *cost_rows.T], strict=True):
-            dataset[..., rounds] = column.astype(dataset.dtype, order="C")
+            if column.any():  # what is not written reads as zero
+                dataset[..., rounds] = column.astype(dataset.dtype, order="C")
