@@ -1,19 +1,32 @@
 """What timings add to a report."""
 
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 from detmpi.arrays import Floats
+from detmpi.report import export
 from detmpi.report import timing_views as views
 from detmpi.report.contests import Contest, Entry
 from detmpi.report.part import Facts, Note, Part, View
+from detmpi.report.trace import trace
 from detmpi.report.track import Track
 from detmpi.store.layout import PHASES, SERVER
 
 
 class Timings(Part):
+    @staticmethod
+    def add_options(parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--trace", type=Path, metavar="FILE.json", help="a timeline of the ranks, for Perfetto"
+        )
+
+    def __init__(self, chosen: Namespace | None = None) -> None:
+        self._trace: Path | None = chosen.trace if chosen else None
+
     def of_run(self, track: Track) -> Facts:
         timing = track.timing
         return {
@@ -41,6 +54,18 @@ class Timings(Part):
             "timed_seconds": np.median([timing.timed_seconds for timing in timings]),
             "wall_seconds": np.median([timing.wall_seconds for timing in timings]),
         }
+
+    def of_report(self, contests: list[Contest]) -> Facts:
+        if self._trace is None:
+            return {}
+        text, contents = trace([t for c in contests for e in c.entries for t in e.tracks])
+        export.write_text(self._trace, text)
+        return {"trace": {"path": str(self._trace), **contents}}
+
+    @staticmethod
+    def report_views(found: Facts) -> Iterator[View]:
+        if "trace" in found:
+            yield views.traced(found["trace"])
 
     @staticmethod
     def contest_views(contest: Contest, facts: Facts, found: Facts) -> Iterator[View]:
