@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
 
 from detmpi.arrays import Array
 from detmpi.errors import InputError
+from detmpi.store import frames
 from detmpi.store.files import (
     Source,
     Stored,
@@ -24,6 +25,9 @@ from detmpi.store.files import (
 )
 from detmpi.store.layout import Node
 from detmpi.store.run import Run
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 __all__ = ["Result", "Run", "attributes_of", "explained", "is_hdf5", "open_ours", "read"]
 
@@ -87,6 +91,10 @@ class Result:
         ]
         columns = tables[0] if tables else {}
         return {column: np.concatenate([table[column] for table in tables]) for column in columns}
+
+    def frame(self, trials: bool = False) -> DataFrame:
+        """The frames of all runs, one below the other. `trials` adds those of tuning."""
+        return frames.of_result(self, trials)
 
     def close(self) -> None:
         """All but the runs' datasets stays in memory."""
