@@ -119,6 +119,15 @@ class TimedNetwork:
         self._enter(COMPRESS)
         return rows if self._on_gradients is None else self._on_gradients(rows)
 
+    def gradients_at_both(self, x: Floats, y: Floats, sample: Sample) -> tuple[Floats, Floats]:
+        self._enter(GRADIENT)
+        at_x, at_y = self._problem.sampled_pair(x, y, sample.clients, sample.rows)
+        self.rows_read += 2 * sample.rows_read
+        self.last_point = None
+        self._enter(COMPRESS)
+        transform = self._on_gradients
+        return (at_x, at_y) if transform is None else (transform(at_x), transform(at_y))
+
     def _points(self, x: Floats, clients: int) -> Floats:
         if x.shape not in (self._point_shape, each := (clients, *self._point_shape)):
             raise PluginError(

@@ -33,7 +33,7 @@ def introduce(
     warnings = [*job.data.warnings * used, *_on_kernel()]
     for name, spec in pending.items():
         if spec.repeat == 0:
-            warnings += _on_run(name, spec, job)
+            warnings += [*job.objective(spec).warnings, *_on_run(name, spec, job)]
     for warning in filter(None, dict.fromkeys(warnings)):
         progress.warn(warning)
 
@@ -50,10 +50,8 @@ def conclude(outcome: Outcome, progress: Progress) -> None:
 
 def _on_kernel() -> Iterator[str]:
     if not native.kernels:
-        yield (
-            "running on the SciPy twin of the compiled kernel, which is several times "
-            "slower; install with a C compiler on PATH for timings that show the network"
-        )
+        cause = f": {native.fault}" if native.fault else ""
+        yield f"running on the SciPy twin of the compiled kernel, which is several times slower{cause}"
 
 
 def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:

@@ -4,9 +4,6 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from detmpi import plugins
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.config import Config
@@ -37,10 +34,13 @@ class Preparation:
         counts = sorted({setting.clients for setting in settings})
         self._channels = {count: Channel(group, "setup", count) for count in counts}
         self._objectives = objectives(config, data, settings, self._channels, group)
-        self.facts, self.headline = data.facts, data.headline
-        if plugins.is_reference(str(config.problem)):
-            self._follow_own_data()
         self.first = self._objectives[settings[0]]
+        self.facts, self.headline = data.facts, data.headline
+        # A user's objective may ignore its shards. Then the result must not name them.
+        if not group.share(any(group.collect(self.first.problem.reads_data))):
+            name, dimension = "the objective's own data", self.first.problem.dimension
+            self.facts = {"name": name, "source": "", "sha256": "", "shape": (0, dimension)}
+            self.headline = f"data: {name}, {dimension:,} dimensions"
         problem, memory = self.first.problem, limits.memory_per_rank(group)
 
         def model_of_l(given: str | None, frugal: bool = False) -> str:
@@ -66,23 +66,6 @@ class Preparation:
                 smoothness=None if by_run else model_of_l(config.smoothness),
             )
         self._steps: dict[tuple[Values, str], Steps] = {}
-
-    def _follow_own_data(self) -> None:
-        """A user's objective may ignore its shards. Then the result must not name them."""
-        group = self._group
-        for setting, objective in self._objectives.items():
-            problem = objective.problem
-            ranks: list[Any] = group.share(group.collect((problem.reads_data, problem.row_counts)))
-            reads_data, counts = any(reads for reads, _ in ranks), [own for _, own in ranks]
-            if all(own is not None for own in counts):
-                rows = np.concatenate(counts)
-            else:
-                rows = objective.rows_per_client * reads_data
-            self._objectives[setting] = replace(objective, rows_per_client=rows)
-        if not reads_data:
-            name, shape = "the objective's own data", (0, problem.dimension)
-            self.facts = {"name": name, "source": "", "sha256": "", "shape": shape}
-            self.headline = f"data: {name}, {problem.dimension:,} dimensions"
 
     def find_steps(self, specs: list[RunSpec]) -> None:
         alike: dict[tuple[Values, str], list[RunSpec]] = defaultdict(list)

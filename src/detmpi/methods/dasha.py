@@ -56,8 +56,9 @@ class DashaRecursion(Method, samples=True, tosses_coin=False):
         h_i⁺ = ∇̂f_i(x⁺) + (1 − b)(h_i − ∇̂f_i(x)).
         """
         some = net.sample()
-        h_i = net.gradients(before, some)  # an absent client has not seen that point
-        change_i = net.gradients(self.x, some) - h_i
+        # A client that was absent has no gradient at the last point either.
+        new_i, h_i = net.gradients_at_both(self.x, before, some)
+        change_i = new_i - h_i
         if some.rows is not None:
             change_i -= self.b * (self.h_i[some.clients] - h_i)
             h_i = self.h_i[some.clients]

@@ -31,8 +31,8 @@ class MarinaRecursion(Method, samples=True):
         elif net.samples:
             # Both gradients are of the same clients and rows, so their difference is small.
             some = net.sample()
-            change_i = net.gradients(self.x, some) - net.gradients(before, some)
-            self.g += some.weight * net.average(net.compress(change_i, some))
+            new_i, old_i = net.gradients_at_both(self.x, before, some)
+            self.g += some.weight * net.average(net.compress(new_i - old_i, some))
         else:
             h_i = net.gradients(self.x)
             self.g += net.average(net.compress(h_i - self.h_i))

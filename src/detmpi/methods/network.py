@@ -72,6 +72,9 @@ class Network(Protocol):
         `x` is one point, or a row for each client.
         """
 
+    def gradients_at_both(self, x: Floats, y: Floats, sample: Sample) -> tuple[Floats, Floats]:
+        """For built-in methods: `gradients` at two points, in one pass over the sample's rows."""
+
     def values(self) -> Floats:
         """f_i at the point of the last `gradients`, a number for each client."""
 
