@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 
 from detmpi.arrays import Floats
-from detmpi.comm.group import Group
+from detmpi.comm.group import AgreedError, Group
 from detmpi.comm.rounds import Collectives
-from detmpi.errors import InputError
 from detmpi.exchange.network import TimedNetwork
 from detmpi.methods.base import Method
 from detmpi.methods.catalogue import Recipe
 from detmpi.operators import lanczos
 
 _TOLERANCE = 1e-6  # ranks on different CPUs may round a step differently
+
+
+class UnsentError(AgreedError):
+    """The run's bytes would be too few, or its iterates would depend on the ranks."""
 
 
 class Audit:
@@ -32,34 +35,40 @@ class Audit:
 
     def __call__(self) -> None:
         """After each block, on all ranks."""
-        if self._first_x is None:  # `start` may set x as it likes, and a resumed run has moved
+        if self._first_x is None:  # `start` may set x as it likes
             self._first_x = np.array(self._method.x)
         collectives = self._collectives
         sent = collectives.uplink > self._bytes[0], collectives.downlink > self._bytes[1]
         probes = [_probe(getattr(self._method, name, None)) for name in self._shared]
         ranks = self._group.collect((sent, probes))
-        with self._group.agreeing():
-            if ranks:
-                self._check_agreement(np.array([probes for _, probes in ranks]))
-                self._check_messages(*np.any([sent for sent, _ in ranks], axis=0))
+        fault = None
+        if ranks:
+            fault = self._disagreement(np.array([probes for _, probes in ranks]))
+            fault = fault or self._missing_message(*np.any([sent for sent, _ in ranks], axis=0))
+        if fault := self._group.share(fault):
+            raise UnsentError(f"{self._name}: {fault}")
 
-    def _check_agreement(self, probes: Floats) -> None:
+    def _disagreement(self, probes: Floats) -> str | None:
         apart = np.abs(probes[:, :, 0] - probes[0, :, 0]) > _TOLERANCE * probes[0, :, 1]
-        for rank, index in np.argwhere(apart):
-            raise InputError(
-                f"{self._name}: ranks 0 and {rank} disagree on {self._shared[index]}. Only the "
-                "server has the result of net.average, and each rank only its own gradients; the "
-                "rest learn of them through net.step, net.move or net.broadcast"
-            )
+        if not apart.any():
+            return None
+        rank, index = np.argwhere(apart)[0]
+        return (
+            f"ranks 0 and {rank} disagree on {self._shared[index]}. Only the server has the result "
+            "of net.average, and each rank only its own gradients; the rest learn of them through "
+            "net.step, net.move or net.broadcast"
+        )
 
-    def _check_messages(self, up: bool, down: bool) -> None:
-        moved = not np.array_equal(self._method.x, self._first_x)
-        if moved and self._network.evaluated and self._network.from_start and not (up and down):
-            missing = "net.step, net.move or net.broadcast" if up else "net.average"
-            raise InputError(
-                f"{self._name}: information moved without a message. x has changed, but nothing "
-                f"went {'down to' if up else 'up from'} the clients through {missing}"
-            )
+    def _missing_message(self, up: bool, down: bool) -> str | None:
+        learned = self._network.evaluated and not np.array_equal(self._method.x, self._first_x)
+        if (up and down) or not (learned and self._network.from_start):
+            return None
+        way = (
+            "down to the clients by net.step, net.move or net.broadcast"
+            if up
+            else "up by net.average"
+        )
+        return f"information moved without a message: x has changed, but nothing went {way}"
 
 
 def _probe(value: Any) -> tuple[float, float]:

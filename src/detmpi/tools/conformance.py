@@ -10,6 +10,7 @@ import numpy as np
 from detmpi.arrays import Floats
 from detmpi.comm.group import Group
 from detmpi.config import Config
+from detmpi.engine.audit import UnsentError
 from detmpi.engine.signals import StopRequest
 from detmpi.job.job import Job
 from detmpi.job.progress import Progress
@@ -51,35 +52,44 @@ def checks(group: Group, method: Any, sketch: Any) -> dict[str, bool]:
         catalogue.build(sketch, 12, 4, 1)
         entries(config)
     results = {f"{sketch} {check}": passed for check, passed in check_sketch(sketch).items()}
-    with tempfile.TemporaryDirectory() as folder:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            found = _check_method(group, config, Path(folder))
+    except UnsentError as error:
+        found = {f"passes information in messages alone ({str(error).partition(': ')[2]})": False}
+    return group.share(results | {f"{method} {check}": bool(ok) for check, ok in found.items()})
 
-        def run(ranks: Group, name: str, pauses: bool = False, **changes: Any) -> Floats:
-            """x, every loss and every round's uplink, on all of these ranks."""
-            stop, path = StopRequest(), Path(folder, name)
-            options = replace(config, out=path, resume=True, **changes)
-            Job(options, ranks, _Quiet(stop if pauses else None), stop).run()
-            return ranks.on_server(lambda: _trace(path))
 
-        whole = run(group, "whole")
-        stopped = run(group, "resumed", pauses=True)
-        resumed = run(group, "resumed")
-        alone = group.alone()
-        twins = {
-            "on one rank": run(alone, "alone"),
-            "by relay": run(group, "relay", exchange="relay"),
-        }
-        alone.close()
-    losses = whole[12 : 13 + ROUNDS]
+def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
+    def run(ranks: Group, name: str, pauses: bool = False, **changes: Any) -> Floats:
+        """x, every loss and every round's uplink, on all of these ranks."""
+        stop, path = StopRequest(), folder / name
+        options = replace(config, out=path, resume=True, **changes)
+        Job(options, ranks, _Quiet(stop if pauses else None), stop).run()
+        return ranks.on_server(lambda: _trace(path))
+
+    def alike(ours: Floats, theirs: Floats) -> bool:
+        return ours.shape == theirs.shape and np.allclose(ours, theirs, 0, 1e-9)
+
+    [entry] = entries(config)
+    whole = run(group, "whole")
+    stopped, resumed = run(group, "resumed", pauses=True), run(group, "resumed")
+    # A relay sends no step, so its twin must not compress one.
+    plain = ",".join([*(p for p in entry.text.split(",") if "downlink=" not in p), "downlink=none"])
+    losses, alone = whole[12 : 13 + ROUNDS], group.alone()
     found = {
         "lowers the loss": len(losses) > ROUNDS and losses[-1] < 0.9 * losses[0],
         "resumes exactly": len(stopped) < len(whole) and np.array_equal(resumed, whole),
-        **{
-            f"gives the same iterates {how}": twin.shape == whole.shape
-            and np.allclose(twin, whole, 0, 1e-9)
-            for how, twin in twins.items()
-        },
+        "gives the same iterates on one rank": alike(run(alone, "alone"), whole),
+        "gives the same iterates by relay": alike(
+            run(group, "relay", method=plain, exchange="relay"), run(group, "plain", method=plain)
+        ),
     }
-    return group.share(results | {f"{method} {check}": bool(ok) for check, ok in found.items()})
+    if entry.recipe.declares.samples and catalogue.build(config.sketch[0], 12, 4, 2).independent:
+        few = (run(ranks, f"few-{i}", participation=0.4) for i, ranks in enumerate((group, alone)))
+        found["gives the same iterates on one rank with absent clients"] = alike(*few)
+    alone.close()
+    return found
 
 
 def _trace(path: Path) -> Floats:
