@@ -51,7 +51,7 @@ def conclude(outcome: Outcome, progress: Progress) -> None:
 def _on_kernel() -> Iterator[str]:
     if not native.kernels:
         cause = f": {native.fault}" if native.fault else ""
-        yield f"running on the SciPy twin of the compiled kernel, which is several times slower{cause}"
+        yield f"running on the SciPy twin of the kernel, which is several times slower{cause}"
 
 
 def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
