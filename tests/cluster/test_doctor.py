@@ -1,9 +1,12 @@
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import OURS
 
+from detmpi import native
+from detmpi.comm.group import Group
 from detmpi.store.layout import Node
 from detmpi.tools import doctor
 
@@ -42,3 +45,11 @@ def test_the_doctor_points_out_idle_cores_and_uneven_hosts(ranks, cores, advised
     doctor._machine(found, machine, [cores] * count)
     assert bool(found.advice) == bool(advised)
     assert all(words in " ".join(found.advice) for words in advised)
+
+
+def test_the_doctor_tells_why_a_kernel_is_not_used(monkeypatch, tmp_path):
+    monkeypatch.setattr(native, "kernels", None)
+    monkeypatch.setattr(native, "fault", "they compute wrong values")
+    with closing(Group()) as group:
+        advice = doctor.examine(group, "synthetic", tmp_path).advice
+    assert any(line.endswith(f"{group.host}: they compute wrong values") for line in advice)

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from detmpi import native
 from detmpi.comm import launch
 from detmpi.comm.group import Group
-from detmpi.data import known, prepared, synthetic
+from detmpi.data import cifar, known, prepared, synthetic
 from detmpi.errors import InputError
 from detmpi.job import system
 from detmpi.store.destination import Destination
@@ -31,9 +32,16 @@ def examine(group: Group, data: str, folder: Path) -> Diagnosis:
     """The whole of it on the server."""
     found = Diagnosis()
     job_cores = group.collect(launch.cores_of_job())
+    kernel_faults = group.collect((native.kernels is None, native.fault, group.host))
     if machine := system.describe(group):
         _machine(found, machine, job_cores)
         found.advice += _hidden_mpi()
+        # Each cause once, with one of its hosts.
+        hosts = {fault: host for missing, fault, host in kernel_faults if missing}
+        found.advice += [
+            f"the compiled kernel is missing on {host}: {fault or 'DETMPI_KERNEL=scipy is set'}"
+            for fault, host in hosts.items()
+        ]
     _data(found, group, data)
     _output(found, group, folder)
     return found
@@ -88,8 +96,6 @@ def _machine(found: Diagnosis, machine: Node, job_cores: list[int]) -> None:
             f"hosts have from {min(counts)} to {max(counts)} ranks; even them out with "
             "--ntasks-per-node or --exclusive"
         )
-    if "scipy" in facts["kernel"]:
-        advice.append("the compiled kernel is missing; load a C compiler and install detmpi again")
     if len(set(by_rank["kernel"])) > 1:
         advice.append(
             "the nodes' kernels differ, so some ranks will be slower; ask for one kind of node"
@@ -125,18 +131,22 @@ def _blind_hosts(group: Group, path: Path | None) -> str:
     return ", ".join(sorted(set(blind) - {""}))
 
 
+def _every_rank_reads(path: Path) -> bool:
+    return not cifar.is_cifar(path) if path.is_dir() else prepared.is_prepared(path)
+
+
 def _data(found: Diagnosis, group: Group, data: str) -> None:
     needed_everywhere = None
     try:
         if group.is_server and not synthetic.requested_rows(data):
             path = known.locate(data).absolute()
             data = str(path)
-            needed_everywhere = path if path.is_file() and prepared.is_prepared(path) else None
+            needed_everywhere = path if _every_rank_reads(path) else None
     except (InputError, OSError) as error:
         found.faults.append(str(error))
     found.facts["data"] = data
     if blind := _blind_hosts(group, needed_everywhere):
-        found.faults.append(f"every rank reads a prepared file, and {data} is missing on {blind}")
+        found.faults.append(f"every rank reads {data} itself, and it is missing on {blind}")
 
 
 def _output(found: Diagnosis, group: Group, folder: Path) -> None:
