@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from hosts import OVER_TCP, Hosts, hosts
+from hosts import Hosts, hosts
 from support import OURS, wait_for
 
 CONFIGURATION = """
@@ -43,6 +43,7 @@ PartitionName=hidden Nodes=ALL Hidden=YES State=DOWN
 class Cluster:
     network: Hosts
     environment: dict
+    site: dict  # what a job needs of that
 
     def call(self, *command, cwd=None, status=0, env=None):
         done = subprocess.run(
@@ -84,7 +85,9 @@ def slurm():
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # a namespace has no v2 tree
         # Both hosts would bind their first rank to the same core of this machine.
         variables = {"SLURM_CONF": str(home / "slurm.conf"), "DETMPI_CPU_BIND": "none"}
-        cluster = Cluster(network, OURS.environment(**variables, **OVER_TCP))
+        # Under pmi2, MPICH 5.0's exchange of UCX addresses fails now and then; see docs/cluster.md.
+        variables |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+        cluster = Cluster(network, OURS.environment(**variables), variables)
 
         @stack.callback
         def stop_daemons():

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import groupby
 
 import pytest
-from hosts import OVER_TCP
 from support import OURS, ROOT, assert_one_message, assert_same_runs, contents, wait_for
 
 import detmpi
@@ -95,8 +94,7 @@ def test_a_study_gets_its_placement_and_its_sites_environment_without_export(
     (tmp_path / "s.toml").write_text(
         f"data = '{small[0].name}'\nmethod = 'gd'\nrounds = 5\nranks = 4\nslurm.ranks_per_node = 2"
     )
-    exported = OVER_TCP | {"DETMPI_DATA": small[0].parent, "SBATCH_EXPORT": "NONE"}
-    exported["SLURM_CONF"] = cluster.environment["SLURM_CONF"]
+    exported = cluster.site | {"DETMPI_DATA": small[0].parent, "SBATCH_EXPORT": "NONE"}
     (tmp_path / "site.sh").write_text("".join(f"export {n}={v}\n" for n, v in exported.items()))
     submit(cluster, tmp_path, "--site", "site.sh")
     cluster.drain()

@@ -5,7 +5,7 @@ from scipy.stats import ttest_ind
 import detmpi
 from detmpi.report.contests import AXES, MEASURES, contests
 from detmpi.study.claims import Claim
-from detmpi.study.selectors import Vocabulary
+from detmpi.study.selectors import Selector, Vocabulary
 
 
 @pytest.fixture
@@ -32,6 +32,22 @@ def test_every_measure_and_axis_of_the_report_gives_a_verdict(contest):
     assert words == {(m, "not measured" if m == "test_accuracy" else "holds") for m in MEASURES}
     for axis in AXES:
         assert "nan" not in judge(contest, orders=[["gd", "dasha"]], at=axis).evidence
+
+
+def test_a_selector_may_be_written_as_a_value_of_method(train, tmp_path):
+    methods = ["gd", "gd,step_multiplier=0.1", "fedavg,local=2", "fedavg,local=3"]
+    train(data="synthetic:60", method=methods, rounds=2, out=tmp_path / "r.h5")
+    [contest] = contests([detmpi.read(tmp_path / "r.h5")])
+    whole, short, two, three = entries = contest.entries
+
+    def picked(given):
+        return Selector.of(given, Vocabulary(methods)).pick(entries)
+
+    assert picked("gd") == [whole, short]
+    assert picked(["gd,step-multiplier=0.1", "fedavg,local=3"]) == [short, three]
+    assert picked({"local": 2, "rounds": 2}) == [two]
+    evidence = judge(contest, orders=[["gd", methods[1]]], measure="loss").evidence
+    assert evidence.startswith(f"{whole.label} / {short.label} = 0.")
 
 
 @pytest.mark.parametrize(

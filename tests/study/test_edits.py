@@ -69,6 +69,12 @@ def test_what_changes_no_result_is_no_edit(finished, capsys):
     assert status(capsys) == "1 done"  # as on a laptop without the data
 
 
+def test_more_rounds_or_methods_are_work_still_to_do(finished, capsys):
+    assert status(capsys, STUDY.replace("= 3", "= 4")) == "1 partial"
+    assert status(capsys, STUDY.replace('"gd"', '["gd", "dasha"]')) == "1 partial"
+    assert "rounds was 3 and is now 2" in status(capsys, STUDY.replace("= 3", "= 2"))
+
+
 def test_a_folder_of_the_release_is_recognised(tmp_path, monkeypatch, capsys):
     released = Path(__file__).with_name("released")
     shutil.copytree(released, tmp_path / "results/s")

@@ -9,6 +9,7 @@ import numpy as np
 from detmpi.arrays import Floats
 from detmpi.problems import catalogue as problems
 from detmpi.report.contests import Contest, Entry
+from detmpi.report.objectives import OBJECTIVE_OPTIONS
 from detmpi.report.track import Track
 from detmpi.store.layout import PHASES
 
@@ -18,9 +19,10 @@ NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed
 def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
     """Strong: the same rows on more ranks. Weak: the same rows for each rank."""
     families: dict[tuple[Any, ...], dict[int, list[Entry]]] = defaultdict(dict)
-    for entry in (entry for contest in contests for entry in contest.entries):
-        for family in _families(entry):
-            families[family].setdefault(entry.tracks[0].ranks, []).append(entry)
+    for contest in contests:
+        for entry in contest.entries:
+            for family in _families(contest, entry):
+                families[family].setdefault(entry.tracks[0].ranks, []).append(entry)
     return [
         _curve(kind, detail, dict(sorted(by_ranks.items())))
         for (kind, detail, *_), by_ranks in families.items()
@@ -28,7 +30,7 @@ def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
     ]
 
 
-def _families(entry: Entry) -> Iterator[tuple[Any, ...]]:
+def _families(contest: Contest, entry: Entry) -> Iterator[tuple[Any, ...]]:
     """For each kind of curve: its name, and what is constant along it."""
     track = entry.tracks[0]
     data = track.result.data
@@ -36,7 +38,8 @@ def _families(entry: Entry) -> Iterator[tuple[Any, ...]]:
         # The model of smoothness is chosen by the memory that a rank has.
         *(entry.options | {"ranks": None, "smoothness": None}).items(),
         *problems.identity(track.result.config).items(),
-        *(track.dimension, track.facts.get("reg"), track.facts.get("partition")),
+        *(contest.objective.facts[name] for name in OBJECTIVE_OPTIONS if name != "clients"),
+        track.dimension,
     )
     rows = data["shape"][0] or track.clients  # a generated problem grows with its clients
     content, spread = data.get("sha256"), track.clients / track.ranks
@@ -62,6 +65,7 @@ def _curve(kind: str, detail: str, by_ranks: dict[int, list[Entry]]) -> dict[str
         "kind": kind,
         "label": f"{method} ({first.tracks[0].result.data.get('name', '')}; {detail})",
         "colour": first.colour,
+        "entries": sorted({entry.label for entries in by_ranks.values() for entry in entries}),
         "ranks": ranks,
         "nodes": [max(len(set(track.timing.hosts)) for track in repeats) for repeats in sizes],
         "repeats": list(map(len, sizes)),

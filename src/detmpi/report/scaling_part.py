@@ -62,6 +62,7 @@ class Scaling(Part):
 def _points(curve: Facts) -> list[Facts]:
     """A row for each number of ranks."""
     lists = {name: v for name, v in curve.items() if isinstance(v, list | np.ndarray)}
+    del lists["entries"]
     return [
         curve | {name: values[size] for name, values in lists.items()}
         for size in range(len(curve["ranks"]))
@@ -124,6 +125,7 @@ def _line(curve: Facts, variant: int) -> Line:
         guides=measures("ideal"),
         variant=variant,
         hollow=curve["oversubscribed"],
+        entries=curve["entries"],
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from detmpi.arrays import Floats
 from detmpi.errors import InputError
 from detmpi.report.contests import AXES, MEASURES, Contest, Entry
 from detmpi.report.track import Track
-from detmpi.study.selectors import Selector, Vocabulary
+from detmpi.study.selectors import Selector, Vocabulary, value_of
 
 SIGNIFICANCE = 0.05
 SMALLEST_WIN = 0.01  # any fall is one, but a win by a hair is not worth the word
@@ -80,11 +80,9 @@ class Claim:
             if any(t.status != "diverged" and not len(self._curve(t)[0]) for t in entry.tracks):
                 return Verdict(NOT_MEASURED, f"{entry.label} has no {self.measure}")
         verdicts = [
-            self._compare(better, worse)
+            self._compare(*pair)
             for first, second in chain(*map(pairwise, self.orders))
-            for better in first.pick(entries)
-            for worse in second.pick(entries)
-            if all(better.options.get(name) == worse.options.get(name) for name in self.same)
+            for pair in self._pairs(first.pick(entries), second.pick(entries))
         ]
         verdicts += map(self._fall, chain(*picked[: len(self.falls)]))
         return max(
@@ -92,6 +90,15 @@ class Claim:
             key=lambda verdict: ([HOLDS, NOISE, FAILS].index(verdict.word), verdict.against),
             default=Verdict(NO_RUNS),
         )
+
+    def _pairs(self, better: list[Entry], worse: list[Entry]) -> list[tuple[Entry, Entry]]:
+        pairs = [
+            (first, second)
+            for first, second in product(better, worse)
+            if all(value_of(first, name) == value_of(second, name) for name in self.same)
+        ]
+        # "dasha,rule=sharp" against "dasha" means against the others of that name.
+        return [(first, second) for first, second in pairs if first is not second] or pairs
 
     @property
     def _more_is_better(self) -> bool:

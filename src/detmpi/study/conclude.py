@@ -2,16 +2,17 @@
 
 import itertools
 import json
+from collections.abc import Iterator
 
 from detmpi.errors import InputError
-from detmpi.report import export, figures, ranking, tables
-from detmpi.report.contests import contests
+from detmpi.report import export, figures, parts, ranking, tables
+from detmpi.report.contests import Contest, contests
 from detmpi.report.findings import findings, plain
 from detmpi.report.page import page
-from detmpi.report.scaling_part import Scaling
-from detmpi.report.table import Table
+from detmpi.report.part import Note, View
+from detmpi.report.table import Table, printable
 from detmpi.store.reader import read
-from detmpi.study.file import Study, file_stem
+from detmpi.study.file import Experiment, Study, file_stem
 from detmpi.study.state import progress_of
 
 _SCALING_FIGURES = "strong-scaling", "weak-scaling"
@@ -42,40 +43,49 @@ def conclude(study: Study, kind: str) -> tuple[str, bool]:
     if not results:
         raise InputError(f"{study.folder} holds no result of this study yet")
     names = figure_names(study)
-    rows, texts, everything = [], [], []
+    verdicts: list[dict[str, str]] = []
+    everything: list[Contest] = []
+    unjudged = set()
     for experiment in study.experiments:
-        own = [results[job.name] for job in experiment.jobs if job.name in results]
-        if not (ranked := contests(own, None)):
-            continue
-        drawn = figures.convergence(ranked, experiment.views, experiment.log_x)
-        export.write_figures(study.folder / "figures", [(names[experiment.name], drawn)], kind)
-        for claim in experiment.claims:
-            for contest in ranked:
-                verdict = claim.judge(contest)
-                rows.append(
-                    [experiment.name, claim.text, contest.title, verdict.word, verdict.evidence]
-                )
+        if ranked := contests(
+            [results[job.name] for job in experiment.jobs if job.name in results]
+        ):
+            drawn = figures.convergence(ranked, experiment.views, experiment.log_x)
+            export.write_figures(study.folder / "figures", [(names[experiment.name], drawn)], kind)
+        verdicts += _verdicts(experiment, ranked)
         for contest in ranked:
             contest.title = f"{experiment.name}: {contest.title}"
-        if not experiment.claims:
-            texts += [
-                f"== {facts['title']} ==\n{ranking.table(facts).text()}"
-                for facts in findings(own, ranked)["contests"]
-            ]
+        # Verdicts, or a scaling table, say more than a ranking would.
+        if not experiment.claims and len({job.ranks for job in experiment.jobs}) == 1:
+            unjudged |= {contest.title for contest in ranked}
         everything += ranked
 
     found = findings(list(results.values()), everything)
-    header = ["experiment", "claim", "on", "verdict", "its weakest comparison"]
-    verdicts = Table("Verdicts", header, rows, text_columns=5)
     open_jobs = [[name, state] for name, state in states.items() if state != "done"]
-    unfinished = Table("Not done", ["job", "state"], open_jobs, text_columns=2)
-    export.write_figures(study.folder / "figures", figures.scaling_figures(found), kind)
-    export.write_text(study.folder / "report.html", page(found, everything, [unfinished, verdicts]))
-    found["verdicts"] = [
-        dict(zip(("experiment", "claim", "on", "verdict", "evidence"), row, strict=True))
-        for row in rows
+    header = ["experiment", "claim", "on", "verdict", "its weakest comparison"]
+    own = [
+        Table("Not done", ["job", "state"], open_jobs, text_columns=2),
+        Table("Verdicts", header, [list(row.values()) for row in verdicts], text_columns=5),
     ]
-    export.write_text(study.folder / "report.json", json.dumps(plain(found)))
-    views = *Scaling.report_views(found), tables.tuning(found), verdicts, unfinished
-    texts += [view.text() for view in views if isinstance(view, Table)]
-    return "\n\n".join(filter(None, [*texts, str(study.folder / "report.html")])), not open_jobs
+    export.write_figures(study.folder / "figures", figures.scaling_figures(found), kind)
+    export.write_text(study.folder / "report.html", page(found, everything, own))
+    export.write_text(
+        study.folder / "report.json", json.dumps(plain(found | {"verdicts": verdicts}))
+    )
+
+    first, last = parts.report_views(found, everything)
+    views: list[View] = [*first]
+    for facts in found["contests"]:
+        if facts["title"] in unjudged:
+            views += [Note(f"== {facts['title']} =="), ranking.table(facts)]
+    views += [*last, tables.tuning(found), *reversed(own), Note(str(study.folder / "report.html"))]
+    shown = (view for view in views if isinstance(view, Table | Note) and not view.page_only)
+    texts = (view.text() if isinstance(view, Table) else view.text for view in shown)
+    return printable("\n\n".join(filter(None, texts))), not open_jobs
+
+
+def _verdicts(experiment: Experiment, ranked: list[Contest]) -> Iterator[dict[str, str]]:
+    for claim, contest in itertools.product(experiment.claims, ranked):
+        word, evidence, _ = claim.judge(contest)
+        about = {"experiment": experiment.name, "claim": claim.text, "on": contest.title}
+        yield about | {"verdict": word, "evidence": evidence}

@@ -1,7 +1,6 @@
 """Refuse a result that its job, as the study now has it, would not give."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,16 +18,10 @@ _HASHES = {"data": "sha256", "test_data": "test_sha256"}  # each option's fact i
 
 def refuse_edits(job: Job, result: Result, written: Path) -> Config:
     """Gives the job's options. `written` is the config file with which the result was made."""
-    # A resumed run takes the stored value for an option that is unset. A study must not.
-    config = replace(job.config, clients=job.config.clients or job.ranks)
-    differences = [*_of_ranks(job, result), *_of_data(config, result)]
+    differences = [*_of_ranks(job, result), *_of_data(job.config, result)]
     if not differences:
-        continued = continued_config(config, result)
-        differences = [
-            f"{name} was {value} and is now unset"
-            for name, value in (read_toml(written) if written.exists() else {}).items()
-            if getattr(config, name, None) != getattr(continued, name, None)
-        ]
+        continued = continued_config(job.config, result)
+        differences = [*_of_dropped_options(job, continued, written)]
     if differences:
         raise InputError(
             f"{result.path} is not what the study now asks for: {'; '.join(differences)}. Undo "
@@ -40,6 +33,15 @@ def refuse_edits(job: Job, result: Result, written: Path) -> Config:
 def _of_ranks(job: Job, result: Result) -> Iterator[str]:
     if result.system["ranks"] != job.ranks:
         yield _change("ranks", result.system["ranks"], job.ranks)
+
+
+def _of_dropped_options(job: Job, continued: Config, written: Path) -> Iterator[str]:
+    """For some unset options a resumed run takes the stored value. A study must not."""
+    before = read_toml(written) if written.exists() else {}
+    for name in sorted(before.keys() - job.options.keys()):
+        kept = getattr(continued, name, None)
+        if kept != getattr(job.config, name, None) and (name, kept) != ("clients", (job.ranks,)):
+            yield _change(name, before[name], None)
 
 
 def _of_data(config: Config, result: Result) -> Iterator[str]:
@@ -67,7 +69,7 @@ def _is_same_data(before: str | None, now: str | None, sha256: str | None) -> bo
 
 @cache
 def _content_hash(data: str, _modified: int) -> str:
-    return load.read(data).sha256
+    return load.content_hash(data)
 
 
 def _change(name: str, before: Any, now: Any) -> str:

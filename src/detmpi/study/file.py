@@ -10,9 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from detmpi import spec
 from detmpi.config import Config, option_name, read_toml
 from detmpi.errors import InputError
-from detmpi.report.contests import AXES, MEASURES
+from detmpi.methods.catalogue import METHODS
+from detmpi.report.contests import DEFAULT_VIEW, check_view
 from detmpi.study.claims import Claim
 from detmpi.study.selectors import Vocabulary
 
@@ -161,9 +163,7 @@ def _listed(value: Any, name: str) -> list[Any]:
 def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
     table = {key.replace("-", "_"): value for key, value in table.items()}
     claims = _listed(table.pop("claim"), "claim") if "claim" in table else []
-    views = [
-        _view(view) for view in _listed(table.pop("plot", "grad_norm2 by uplink_bytes"), "plot")
-    ]
+    views = [_view(view) for view in _listed(table.pop("plot", " by ".join(DEFAULT_VIEW)), "plot")]
     log_x = table.pop("log_x", False) is True
     all_ranks = [_count(ranks, "ranks") for ranks in _listed(table.pop("ranks", 1), "ranks")]
     rows_per_rank = table.pop("rows_per_rank", None)
@@ -190,11 +190,19 @@ def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
         ]
         tags = [tag for tag, values in varying if len(values) > 1]
         job = known.add("-".join([name, *tags]), ranks, options)
-        if (clients := min(job.config.clients or [ranks])) < ranks:
-            raise InputError(f"{clients} clients are fewer than the {ranks} ranks")
+        _check(job)
         jobs.append(job)
     vocabulary = Vocabulary(method for job in jobs for method in job.config.method)
     return Experiment(name, jobs, [Claim.of(claim, vocabulary) for claim in claims], views, log_x)
+
+
+def _check(job: Job) -> None:
+    """What a run would refuse, as far as that shows without data or the user's own code."""
+    if (clients := min(job.config.clients or [job.ranks])) < job.ranks:
+        raise InputError(f"{clients} clients are fewer than the {job.ranks} ranks")
+    built_in = [text for text in job.config.method if text.partition(",")[0] in METHODS]
+    if built_in:
+        spec.entries(Config(method=built_in, tune=job.config.tune))
 
 
 def _options(table: dict[str, Any]) -> dict[str, Any]:
@@ -205,10 +213,8 @@ def _options(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _view(text: Any) -> tuple[str, str]:
-    measure, _, axis = str(text).partition(" by ")
-    if measure not in MEASURES or axis not in AXES:
-        raise InputError(
-            f"a plot is one of {', '.join(MEASURES)}, then ' by ', then one of {', '.join(AXES)}; "
-            f"not {text!r}"
-        )
+    measure, by, axis = str(text).partition(" by ")
+    if not by:
+        raise InputError(f"a plot is written as 'MEASURE by AXIS', not {text!r}")
+    check_view(measure, axis)
     return measure, axis

@@ -7,63 +7,88 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from detmpi.config import OPTIONS as DECLARED
+from detmpi import config, spec
 from detmpi.errors import InputError
-from detmpi.methods.catalogue import METHODS
-from detmpi.options import Plugin
+from detmpi.methods.catalogue import METHODS, recipe
 from detmpi.report.contests import OPTIONS, Entry
+from detmpi.report.objectives import option_of
+
+Wanted = dict[str, list[Any]]  # for each of some options, the values that it may have
 
 
 class Vocabulary:
-    """The methods and options that claims on these jobs may name."""
+    """The methods and options that claims on the jobs of these --method values may name."""
 
     def __init__(self, methods: Iterable[str]) -> None:
-        self.methods = {*METHODS, *methods}
-        self.options = {"method", *OPTIONS}
+        self._methods = {*METHODS, *(text.partition(",")[0] for text in methods)}
 
-    def option(self, name: Any) -> str:
-        return _one_of(self.options, str(name).replace("-", "_"), "option")
+    def option(self, key: Any) -> str:
+        name, options = str(key).replace("-", "_"), {*OPTIONS, *spec.PER_RUN}
+        if name not in options:  # only now, since it imports the user's code
+            options |= {own for method in self._methods for own in recipe(method).parameters}
+        return _one_of(options, name, "option")
 
     def value(self, name: str, value: Any) -> Any:
-        if name == "method":
-            return _one_of(self.methods, value, "method")
         # A run without a compressor reports the sketch "none".
-        if name not in DECLARED or (DECLARED[name].kind is Plugin and value == "none"):
+        if name not in config.OPTIONS or (name, value) == ("sketch", "none"):
             return value
+        option = config.OPTIONS[name]
         try:
-            return DECLARED[name].clean_one(value)
+            return option.clean(value) if option.many else option.clean_one(value)
         except InputError as error:
             raise InputError(f"{name} {error}") from None
 
+    def method(self, text: Any) -> Wanted:
+        """What NAME or NAME,key=value stands for."""
+        name = _one_of(self._methods, str(text).partition(",")[0], "method")
+        if name == text:
+            return {"method": [name]}
+        [entry] = spec.entries(config.Config(method=text, tune=3))
+        given = entry.options | entry.parameters | {"method": name}
+        given |= {"multiplier": "tuned"} if entry.tuned else {}
+        return {key: [value] for key, value in given.items()}
 
-def _one_of(names: Collection[str], name: Any, kind: str) -> str:
-    if isinstance(name, str) and name in names:
+
+def _one_of(names: Collection[str], name: str, kind: str) -> str:
+    if name in names:
         return name
-    near = difflib.get_close_matches(str(name), names, n=1)
+    near = difflib.get_close_matches(name, names, n=1)
     advice = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(sorted(names))}"
     raise InputError(f"no {kind} is called {name!r}; {advice}")
 
 
+def value_of(entry: Entry, name: str) -> Any:
+    """None where the option does not apply."""
+    name = "max_rounds" if name == "rounds" else name  # a run's own `rounds` are those it took
+    if name in entry.options or name not in config.OPTIONS:
+        return entry.options.get(name)
+    track = entry.tracks[0]
+    return option_of(track.result, track.result.runs[track.name], name)
+
+
 @dataclass(frozen=True)
 class Selector:
-    """It picks the runs that have, for each of these options, one of its values."""
+    """It picks the runs that fit one of its choices."""
 
-    allowed: dict[str, list[Any]]
+    choices: list[Wanted]
 
     @classmethod
     def of(cls, given: Any, vocabulary: Vocabulary) -> Selector:
-        """A method's name is short for {method = name}, and a value for a list of one."""
-        allowed = {}
+        """A method is short for {method = …}, and a value for a list of one."""
+        methods: list[Wanted] = [{}]
+        wanted = {}
         for key, values in (given if isinstance(given, dict) else {"method": given}).items():
             name, listed = vocabulary.option(key), values if isinstance(values, list) else [values]
             if not listed:
                 raise InputError(f"{name} needs at least one value")
-            allowed[name] = [vocabulary.value(name, value) for value in listed]
-        return cls(allowed)
+            if name == "method":
+                methods = list(map(vocabulary.method, listed))
+            else:
+                wanted[name] = [vocabulary.value(name, value) for value in listed]
+        return cls([wanted | method for method in methods])
 
     def pick(self, entries: Iterable[Entry]) -> list[Entry]:
-        return [
-            entry
-            for entry in entries
-            if all(entry.options.get(name) in values for name, values in self.allowed.items())
-        ]
+        def fits(entry: Entry, wanted: Wanted) -> bool:
+            return all(value_of(entry, name) in values for name, values in wanted.items())
+
+        return [entry for entry in entries if any(fits(entry, one) for one in self.choices)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detmpi.data import known, synthetic
+from detmpi.job.continuity import grows
 from detmpi.report.export import write_text
 from detmpi.store.reader import Result, read
 from detmpi.study.edits import refuse_edits
@@ -21,8 +22,9 @@ def progress_of(study: Study, job: Job) -> Progress:
     if not study.result(job).exists():
         return Progress("missing")
     with read(study.result(job)) as result:
-        refuse_edits(job, result, config_path(study, job))
-        return Progress("done" if result.status == "finished" else "partial", _so_far(result))
+        continued = refuse_edits(job, result, config_path(study, job))
+        done = result.status == "finished" and not grows(continued, result)
+        return Progress("done" if done else "partial", _so_far(result))
 
 
 def _so_far(result: Result) -> str:
