@@ -63,6 +63,7 @@ def test_woodbury_and_repeated_operators_behave_as_their_matrices():
             (operator.inverse().diagonal(), np.linalg.inv(matrix).diagonal()),
             (operator.log_det(), np.linalg.slogdet(matrix)[1]),
             (forth(back(eye)), matrix),
+            (wire.unpack(*wire.pack(operator), len(eye)).dense(), matrix),
             (operator.blend(-0.1, 2).dense(), 2 * np.diag(matrix.diagonal()) - 0.1 * matrix),
             (operators.sandwich(operator, operator).dense(), matrix @ matrix @ matrix),
         ]:

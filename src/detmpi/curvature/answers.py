@@ -36,7 +36,7 @@ class Question:
 
 def copies_of(problem: Problem) -> int:
     """How often each L_i repeats one block. Set-up speaks of that block alone."""
-    return operators.copies_in(problem.smoothness(0))
+    return operators.copies_in(problem.smoothness(0)) if problem.has_smoothness else 1
 
 
 class Answers:

@@ -1,4 +1,4 @@
-"""Operators as buffers for MPI: the number of a kind, and floats."""
+"""An operator as the number of its kind, and floats. Checkpoints store it: keep the numbers."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.curvature.rounded import Rounded
-from detmpi.operators import Dense, Diagonal, LowRank, Operator
+from detmpi.operators import Dense, Diagonal, LowRank, Operator, Repeated
 from detmpi.operators.base import Blend, Sum
 from detmpi.operators.woodbury import Woodbury
 
@@ -17,14 +17,16 @@ _READERS: dict[type, Callable[[Floats, int], Operator]] = {
     Woodbury: Woodbury.unpack,
     Rounded: Rounded.from_floats,
 }
-_SUM = len(_READERS)
-_BLEND = _SUM + 1  # added to the kind of the operator inside
+_SUM, _REPEATED = 14, 15
+_BLEND = 16  # added to the kind of the operator inside
 
 
 def is_compact(operator: Operator) -> bool:
     """Whether it travels in its own form. Any other has to be spelled out as a square array."""
     if isinstance(operator, Blend):
         return is_compact(operator.inner)
+    if isinstance(operator, Repeated):
+        return is_compact(operator.block)
     if isinstance(operator, Sum):
         return is_compact(operator.first) and is_compact(operator.second)
     return type(operator) in _READERS
@@ -34,6 +36,9 @@ def pack(operator: Operator) -> tuple[int, Floats]:
     if isinstance(operator, Diagonal | Dense | LowRank | Woodbury):
         floats = operator.as_floats() if isinstance(operator, Rounded) else operator.pack()
         return list(_READERS).index(type(operator)), floats
+    if isinstance(operator, Repeated):
+        kind, block = pack(operator.block)
+        return _REPEATED, np.append((kind, operator.copies), block)
     if isinstance(operator, Blend) and is_compact(operator):
         kind, inner = pack(operator.inner)
         return _BLEND + kind, np.append(inner, operator.weights)
@@ -46,6 +51,9 @@ def pack(operator: Operator) -> tuple[int, Floats]:
 def unpack(kind: int, packed: Floats, dimension: int) -> Operator:
     if kind >= _BLEND:
         return Blend(unpack(kind - _BLEND, packed[:-2], dimension), *packed[-2:])
+    if kind == _REPEATED:
+        block, copies = packed[:2].astype(int).tolist()
+        return Repeated(unpack(block, packed[2:], dimension // copies), copies)
     if kind == _SUM:
         first, second, cut = packed[:3].astype(int).tolist()
         head, tail = np.split(packed[3:], [cut])
