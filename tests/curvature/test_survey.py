@@ -69,7 +69,7 @@ def test_a_gap_from_long_searches_has_a_caveat_that_costs_nothing(small, monkeyp
     assert ledger.client_bytes(accounts) == before
 
 
-LARGE = """
+WAYS = """
 import numpy as np
 from detmpi.comm import channel
 from detmpi.comm.group import Group
@@ -83,5 +83,5 @@ assert (line.uplink, line.client_bytes) == (2 * rows.nbytes, 48)
 """
 
 
-def test_arrays_too_large_to_gather_at_once_have_the_same_mean_and_cost():
-    OURS.launch(3, "-c", LARGE)
+def test_every_way_of_adding_has_the_same_mean_and_cost():
+    OURS.launch(3, "-c", WAYS)

@@ -1,29 +1,158 @@
+"""The what-if model, term by term, against sums written out here."""
+
+import numpy as np
 import pytest
+from support import OURS, contents
 
-from detmpi.report.model import Demand, break_even
+import detmpi
+from detmpi.cli.main import main
+from detmpi.report import demand, model
+from detmpi.report.demand import Demand
+from detmpi.report.model import break_even
+
+FREE = "--latency", "0s", "--bandwidth", "1e12TB"
+LINK = "--latency", "1ms", "--bandwidth", "8Mbit"  # a byte takes 1 µs
+WHOLE, KEPT, N, DEPTH = 72, 24, 1024, 10  # bytes of 9 and of 3 floats
+METHODS = {
+    "gd": "det-gd",
+    "reduced": "det-gd,exchange=reduce",
+    "allreduced": "det-gd,exchange=peers",
+    "dasha": "det-dasha",
+    "relayed": "det-dasha,exchange=relay",
+    "allgathered": "det-dasha,exchange=peers",
+    "two-way": "det-dasha,downlink=dither:8,smoothness=narrow",
+    "absent": "det-dasha,participation=0.2",
+}
 
 
-def test_the_model_adds_the_links_time_to_the_compute(result, report):
-    def modelled(*options):
-        rows = report(result, "--target", 1e-4, "--clients", 1024, *options)["contests"][0][
-            "modelled"
-        ]
-        return {row["label"]: row for row in rows}
+@pytest.fixture(scope="module")
+def file(small, tmp_path_factory):
+    """On two ranks, whose three clients each send as many compressed bytes as one whole vector."""
+    out = tmp_path_factory.mktemp("model") / "r.h5"
+    options = "--clients", 6, "--tau", 3, "--rule", "sharp", "--target", 1e-3, "--out", out
+    OURS.run(2, "--data", small[0], *options, "--rounds", 9000, "--method", *METHODS.values())
+    return out
 
-    entries = report(result, "--target", 1e-4)["contests"][0]["entries"]
-    [rounds] = [e["to_target"]["rounds"] for e in entries if e["label"] == "gd multiplier=1"]
-    free = modelled("--latency", "0s", "--bandwidth", "1e9TB")["gd multiplier=1"]["seconds"]
-    slow = modelled("--latency", "1ms", "--bandwidth", "8Mbit")["gd multiplier=1"]["seconds"]
-    assert slow - free == pytest.approx(rounds * (2 * 10 * 1e-3 + (1023 + 10) * 72 / 1e6))
 
-    verdict = modelled("--latency", "1ms", "--bandwidth", "8Mbit")["det-marina multiplier=1"][
-        "compression_pays"
-    ]
-    assert verdict.startswith(("below", "never", "always", "above"))
+@pytest.fixture
+def modelled(file, report):
+    """{key of METHODS: (the model's row, the run)}"""
+
+    def rows_and_runs(*options):
+        [contest] = report(file, *options)["contests"]
+        rows = {row["label"]: row for row in contest["modelled"]}
+        label_of = {run["name"]: e["label"] for e in contest["entries"] for run in e["runs"]}
+        with detmpi.read(file) as result:
+            names = list(result.runs)
+        runs = contents(file)
+        pairs = [(rows[label_of[name]], runs[name]) for name in names]
+        return dict(zip(METHODS, pairs, strict=True))
+
+    return rows_and_runs
+
+
+def test_a_free_link_leaves_the_measured_compute(modelled):
+    for clients, shared, growth in ((), 1, 1), (("--clients", 600), 3, 100):
+        for key, (row, run) in modelled(*FREE, *clients).items():
+            busiest = (run["seconds/gradient"] + run["seconds/compress"]).max(axis=0).sum()
+            rounds = busiest / shared + run["seconds/server"][0].sum() * growth
+            setup = run["setup/seconds"].max() * (growth if key == "two-way" else 1 / shared)
+            assert row["seconds"] == pytest.approx(rounds), key
+            assert row["seconds_with_setup"] == pytest.approx(rounds + setup), key
+
+
+def link_seconds(modelled, *clients):
+    """{key: (of the rounds, of the set-up, the run)}"""
+    free, found = modelled(*FREE, *clients), {}
+    for key, (row, run) in modelled(*LINK, *clients).items():
+        rounds, both = (row[n] - free[key][0][n] for n in ("seconds", "seconds_with_setup"))
+        found[key] = rounds, both - rounds, run
+    return found
+
+
+def test_the_link_of_the_measured_ranks_carries_what_the_other_rank_counted(modelled):
+    for key, (rounds, setup, run) in link_seconds(modelled).items():
+        up, down = run["bytes/uplink"][1], run["bytes/downlink"][1]
+        if run["exchange"] == "peers":
+            expected = np.count_nonzero(up) * 1e-3 + up.sum() * 1e-6
+        else:
+            expected = np.count_nonzero(up) * 2e-3 + (up.sum() + down.sum()) * 1e-6
+        assert rounds == pytest.approx(expected), key
+        each = run["setup/uplink"][1] / 3
+        sent = 3 * each + run["setup/client_bytes"] - each
+        assert setup == pytest.approx(run["setup/round_trips"] * 2e-3 + sent * 1e-6), key
+        assert (np.count_nonzero(up) < 0.7 * run["rounds"]) == (key == "absent")
+
+
+def test_each_exchange_with_a_rank_for_each_of_many_clients(modelled, monkeypatch):
+    found, trip = link_seconds(modelled, "--clients", N), 2 * DEPTH
+    # Hops and bytes: of the first message, and of each round.
+    first = trip, (N - 1) * WHOLE
+    expected = {
+        "gd": ((0, 0), (trip, (N - 1 + DEPTH) * WHOLE)),
+        "reduced": ((0, 0), (trip, 2 * DEPTH * WHOLE)),
+        "allreduced": ((0, 0), (DEPTH, DEPTH * WHOLE)),
+        "dasha": (first, (trip, (N - 1) * KEPT + DEPTH * WHOLE)),
+        "relayed": ((trip, (N - 1 + DEPTH) * WHOLE), (trip, (N - 1) * KEPT + DEPTH * WHOLE)),
+        "allgathered": ((DEPTH, DEPTH * WHOLE), (DEPTH, (N - 1) * KEPT)),
+        "two-way": (first, (trip, (N - 1) * KEPT + DEPTH * 11)),
+    }
+    for key, (start, each) in expected.items():
+        rounds, _, run = found[key]
+        hops, sent = np.add(start, run["rounds"] * np.array(each))
+        assert rounds == pytest.approx(hops * 1e-3 + sent * 1e-6), key
+
+    triangle, header = 45 * 8, 24
+    sent = (N - 1) * triangle + DEPTH * header
+    assert found["gd"][1] == pytest.approx(trip * 1e-3 + sent * 1e-6)
+    _, setup, run = found["two-way"]
+    sent = (N - 1) * run["setup/uplink"].sum() / 6 + DEPTH * 2 * header
+    assert setup == pytest.approx(2 * trip * 1e-3 + sent * 1e-6)
+
+    monkeypatch.setattr(demand, "MOST_GATHERED", 1000)
+    along_tree = link_seconds(modelled, "--clients", N)["gd"][1]
+    assert along_tree == pytest.approx(trip * 1e-3 + DEPTH * (triangle + header) * 1e-6)
+
+
+def test_a_verdict_is_against_the_twin_on_the_same_exchange(modelled):
+    rows = {key: row for key, (row, _) in modelled(*LINK).items()}
+    for compressed, twin in ("dasha", "gd"), ("two-way", "gd"), ("allgathered", "allreduced"):
+        assert rows[compressed]["compression_pays"].endswith(f", against {rows[twin]['label']}")
+        assert rows[twin]["compression_pays"] == ""
+
+
+def test_there_is_no_verdict_without_a_link_or_across_ranks(file, small, train, report, tmp_path):
+    alone = tmp_path / "alone.h5"
+    train(data=small[0], clients=6, tau=3, target=1e-3, method=["gd", "marina"], out=alone)
+
+    def verdicts(*arguments):
+        [contest] = report(*arguments, *LINK)["contests"]
+        return {row["label"]: row["compression_pays"] for row in contest["modelled"]}
+
+    assert verdicts(alone) == {"gd": "", "marina": ""}
+    assert verdicts(alone, "--clients", 50)["marina"].endswith("against gd")
+    other = tmp_path / "other.h5"
+    train(data=small[0], clients=6, target=1e-3, method="det-gd", out=other)
+    given = [verdict for verdict in verdicts(other, file).values() if verdict]
+    assert len(given) == 5
+    assert all("ranks=2" in verdict for verdict in given)
+
+
+def test_the_chart_passes_through_the_tables_times(file, report, monkeypatch):
+    charts, chart = [], model.chart
+    monkeypatch.setattr(model, "chart", lambda *given: charts.append(chart(*given)))
+    link = "--latency", "1ms", "--bandwidth", "10Mbit"
+    assert main(["report", str(file), *link]) == 0
+    rows = {row["label"]: row for row in report(file, *link)["contests"][0]["modelled"]}
+    assert len(charts[0].lines) == len(METHODS)
+    for line in charts[0].lines:
+        [at] = np.flatnonzero(np.isclose(line.values["bandwidth"], 1e7))
+        for name in "seconds", "seconds_with_setup":
+            assert line.values[name][at] == pytest.approx(rows[line.label][name])
 
 
 def test_break_even_is_where_both_take_the_same_time():
-    whole = Demand(1, 5e6, 1e6)
-    assert break_even(Demand(3, 1e6, 2.5e6), whole) == "below 10 Mbit/s"
-    assert break_even(Demand(3, 5e6, 2e6), whole) == "never"
-    assert break_even(Demand(1, 1e6, 1e6), whole) == "always"
+    whole = Demand(1, 0, 5e6, 1e6)
+    assert break_even(Demand(2, 1000, 1e6, 2.5e6), whole, 1e-3) == "below 10 Mbit/s"
+    assert break_even(Demand(3, 0, 5e6, 2e6), whole, 1e-3) == "never"
+    assert break_even(Demand(1, 0, 1e6, 1e6), whole, 1e-3) == "always"

@@ -13,9 +13,9 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.comm.group import Group
 from detmpi.comm.mpi import MPI
+from detmpi.comm.sizes import MOST_GATHERED
 
 LARGEST_MESSAGE = 2**31 - 1  # bytes; libraries before MPI 4 count in 32 bits
-MOST_GATHERED = 2**26  # bytes that the server takes in at once, to add them in client order
 
 
 def clients_per_rank(clients: int, ranks: int) -> Array:

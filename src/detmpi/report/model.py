@@ -1,103 +1,129 @@
-"""What if: measured compute, and a modelled network. docs/report.md states the model."""
+"""What if: measured compute on a modelled link, as rows, a table and a chart."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from detmpi.formatting import bit_rate, duration
+from detmpi.report.chart import Axis, Line, Lines
 from detmpi.report.contests import Contest, Entry
-from detmpi.report.table import Table
-from detmpi.report.track import Track
+from detmpi.report.demand import Demand, Demands
+from detmpi.report.table import Column, Table
 from detmpi.store.calibration import Link
 
 MOST_CLIENTS = 100_000
+Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Demand:
-    """Seconds that no bandwidth saves, and the bytes on the server's link in each direction."""
-
-    fixed: float
-    up: float
-    down: float
-
-    def seconds(self, link: Link) -> float:
-        return self.fixed + self.up / link.uplink + self.down / link.downlink
+def _median(entry: Entry, clients: int | None) -> Demands | None:
+    """Those of the repeat that needed the median number of rounds, if it reached the target."""
+    track = sorted(entry.tracks, key=lambda t: t.to_target["rounds"])[len(entry.tracks) // 2]
+    return Demands(track, clients) if track.to_target["rounds"] < np.inf else None
 
 
-def demands(track: Track, latency: float, clients: int | None) -> tuple[Demand, Demand] | None:
-    """Of the rounds and of the set-up. Other `clients` get a rank and a shard of this size each."""
-    if (work := track.timing.work) is None:
-        return None
-    n, ranks = (clients, clients) if clients else (track.clients, track.ranks)
-    hops, remote = (ranks - 1).bit_length(), n - -(-n // ranks)
-    exchange, dense = track.facts.get("exchange"), track.timing.dense_bytes
-    up = sum(
-        count * size * (hops if exchange == "reduce" and size == dense else remote)
-        for size, count in work.messages.items()
-    )
-    down = work.downlink_bytes
-    if exchange == "relay":
-        down = sum(count * min(n * size, dense) for size, count in work.messages.items())
-    batch = -(-track.clients // track.ranks) if clients else 1
-    compute = work.client_seconds / batch + work.server_seconds * n / track.clients
-    rounds = Demand(compute + 2 * hops * latency * work.rounds, up, hops * down)
-    # Set-up is reduced along a tree, one client of each rank at a time.
-    each = track.setup["uplink"].sum() / track.clients
-    setup_up, setup_down = each * hops * -(-n // ranks), hops * track.setup["downlink"].max()
-    return rounds, Demand(track.setup["seconds"].max() / batch, setup_up, setup_down)
-
-
-def _median(entry: Entry, latency: float, clients: int | None) -> tuple[Demand, Demand] | None:
-    """Those of the repeat that needed the median number of rounds."""
-    tracks = sorted(entry.tracks, key=lambda track: track.to_target["rounds"])
-    return demands(tracks[len(tracks) // 2], latency, clients)
-
-
-def what_if(contest: Contest, link: Link, clients: int | None) -> list[dict[str, Any]]:
-    needs = [(entry, _median(entry, link.latency, clients)) for entry in contest.ranked()]
-    uncompressed = [(e, need[0]) for e, need in needs if need and e.options["sketch"] == "none"]
+def what_if(contest: Contest, link: Link, clients: int | None) -> list[Row]:
+    needs = [(entry, _median(entry, clients)) for entry in contest.ranked()]
+    reached = [(entry, need) for entry, need in needs if need]
     rows = []
     for entry, need in needs:
-        seconds = [part.seconds(link) for part in need] if need else [np.inf, 0]
-        row = {"label": entry.label, "seconds": seconds[0], "seconds_with_setup": sum(seconds)}
-        row["compression_pays"] = ""
-        if need and uncompressed and entry.options["sketch"] != "none":
-            # Its own twin if that ran, so that only the compression differs.
-            scalar = entry.options["shape"] == "identity"
-            rival, theirs = min(
-                uncompressed, key=lambda pair: (pair[0].options["shape"] == "identity") != scalar
-            )
-            row["compression_pays"] = f"{break_even(need[0], theirs)}, against {rival.label}"
+        row: Row = {"label": entry.label, "compression_pays": ""}
+        rounds = need.rounds if need else Demand(np.inf, 0, 0, 0)
+        in_all = rounds + need.setup if need else rounds
+        for suffix, demand in ("", rounds), ("_with_setup", in_all):
+            row[f"seconds{suffix}"] = float(demand.seconds(link))
+            row[f"fixed_seconds{suffix}"] = float(demand.fixed(link.latency))
+            row[f"link_bytes{suffix}"] = float(demand.up + demand.down)
+        row["has_link"] = (clients or entry.tracks[0].ranks) > 1
+        if need and need.ranks > 1 and _is_compressed(entry):
+            rivals = [(e, n) for e, n in reached if n.ranks == need.ranks and not _is_compressed(e)]
+            if rivals:
+                twin, theirs = min(rivals, key=lambda rival: _differences(entry, rival[0]))
+                verdict = break_even(need.rounds, theirs.rounds, link.latency)
+                row["compression_pays"] = f"{verdict}, against {twin.label}"
         rows.append(row)
     return sorted(rows, key=lambda row: row["seconds"])
 
 
-def break_even(compressed: Demand, whole: Demand) -> str:
+def _is_compressed(entry: Entry) -> bool:
+    return any(entry.tracks[0].facts.get(way, "none") != "none" for way in ("sketch", "downlink"))
+
+
+def _differences(entry: Entry, rival: Entry) -> list[bool]:
+    """Weightiest first. The twin differs least, so that it is the compression that is judged."""
+
+    def traits(of: Entry) -> list[Any]:
+        track = of.tracks[0]
+        has_rule = bool(track.result.runs[track.name]["setup/uplink"].any())
+        names = "exchange", "wire", "method", "shape", "participation", "batch", "step_multiplier"
+        scalar = track.facts["shape"] == "identity"
+        return [has_rule, scalar, *(str(track.facts.get(name)) for name in names)]
+
+    pairs = zip(traits(entry), traits(rival), strict=True)
+    # Among equals, plain descent: a method with momentum has no proven step.
+    is_proven = rival.tracks[0].facts.get("step_over_proven", 1) <= 1
+    return [*(ours != theirs for ours, theirs in pairs), not is_proven]
+
+
+def break_even(compressed: Demand, whole: Demand, latency: float) -> str:
+    """The bandwidths at which the compressed method is the faster."""
     saved = whole.up + whole.down - compressed.up - compressed.down
-    lost = compressed.fixed - whole.fixed
+    lost = compressed.fixed(latency) - whole.fixed(latency)
     if saved * lost <= 0:
         return "always" if saved > 0 or lost < 0 else "never"
     return f"{'below' if saved > 0 else 'above'} {bit_rate(saved / lost)}"
 
 
-def table(contest: dict[str, Any], network: dict[str, Any] | None) -> Table:
-    title = "Modelled, not measured: time to the target"
-    if network:
-        rates = dict.fromkeys(bit_rate(network[way]) for way in ("uplink", "downlink"))
-        title += f" at {' up and '.join(rates)} and {duration(network['latency'])} a hop"
-        title += f", with {network['clients']:,} clients" if network["clients"] else ""
-    rows = [
-        [
-            row["label"],
-            row["compression_pays"],
-            *(
-                duration(row[n]) if row[n] < np.inf else "not reached"
-                for n in ("seconds", "seconds_with_setup")
-            ),
-        ]
-        for row in contest["modelled"]
+def _conditions(network: dict[str, Any]) -> str:
+    clients = f", with {network['clients']:,} clients" if network["clients"] else ""
+    return f"{duration(network['latency'])} a hop{clients}"
+
+
+def table(rows: list[Row], network: dict[str, Any]) -> Table:
+    def time(seconds: float) -> str:
+        return duration(seconds) if seconds < np.inf else "not reached"
+
+    rates = dict.fromkeys(bit_rate(network[way]) for way in ("uplink", "downlink"))
+    title = f"Modelled, not measured: time to the target at {' up and '.join(rates)} and "
+    pays = "the bandwidths at which it beats its uncompressed twin, without set-up"
+    columns = [
+        Column("method", lambda row: row["label"]),
+        Column("compression pays", lambda row: row["compression_pays"], meaning=pays),
+        Column("time", lambda row: row["seconds"], time, "of the rounds alone", min),
+        Column("with set-up", lambda row: row["seconds_with_setup"], time, best=min),
     ]
     note = "The rounds to the target are taken as measured."
-    return Table(title, ["method", "compression pays", "time", "with set-up"], rows, note, 2)
+    if not all(row["has_link"] for row in rows):
+        note += (
+            " A run on one rank has no link, so its time is computing alone; --clients N gives "
+            "each of N clients a rank."
+        )
+    return Table.of(title + _conditions(network), columns, rows, note)
+
+
+def chart(contest: Contest, rows: list[Row], network: dict[str, Any]) -> Lines | None:
+    """Time against bandwidth, from 100 kbit/s to 100 Gbit/s and beyond to the one asked about."""
+    asked = np.log10(8 * network["uplink"])
+    decades = np.arange(min(5, np.floor(asked)), max(11, np.ceil(asked)) + 1)
+    bits = np.logspace(decades[0], decades[-1], 8 * len(decades) - 7)
+    entries, lines = {entry.label: entry for entry in contest.entries}, []
+    for row in rows:
+        if row["has_link"] and row["seconds"] < np.inf:
+            entry, values = entries[row["label"]], {"bandwidth": bits}
+            for suffix in "_with_setup", "":
+                transfer = 8 * row[f"link_bytes{suffix}"] / bits
+                values[f"seconds{suffix}"] = row[f"fixed_seconds{suffix}"] + transfer
+            label = entry.label
+            lines.append(Line(label, entry.colour, values, variant=entry.variant, entries=[label]))
+    ticks = {rate: bit_rate(rate / 8) for rate in 10 ** decades[:: len(decades) // 4 + 1]}
+    if not lines:
+        return None
+    return Lines(
+        "what-if",
+        f"Modelled: time to the target against bandwidth, at {_conditions(network)}",
+        {"bandwidth": Axis("bandwidth of rank 0's link", log=True, ticks=ticks)},
+        {
+            "seconds_with_setup": Axis("time with set-up", log=True, unit="s"),
+            "seconds": Axis("time of the rounds", log=True, unit="s"),
+        },
+        lines,
+    )

@@ -73,7 +73,9 @@ class WhatIf(Part):
     @staticmethod
     def contest_views(contest: Contest, facts: Facts, found: Facts) -> Iterator[View]:
         if found["network"]:
-            yield model.table(facts, found["network"])
+            yield model.table(facts["modelled"], found["network"])
+            if chart := model.chart(contest, facts["modelled"], found["network"]):
+                yield chart
         else:
             hint = "What if the network were another? Add --bandwidth 100Mbit --latency 5ms."
             yield Note(hint, page_only=True)

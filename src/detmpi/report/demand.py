@@ -1,0 +1,103 @@
+"""What a run asks of rank 0's link, for each exchange. docs/network-model.md has the formulas."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detmpi.arrays import Floats
+from detmpi.comm.sizes import MOST_GATHERED
+from detmpi.report.track import Track
+from detmpi.store.calibration import Link
+from detmpi.store.layout import BYTES_DOWN, BYTES_UP, SERVER
+from detmpi.store.reader import Run
+
+SMALL_ALLREDUCE = 2048  # bytes; above it, MPI libraries scatter the sum and gather it again
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Seconds of computing, hops that follow one another, and bytes in each direction."""
+
+    compute: float
+    hops: float
+    up: float
+    down: float
+
+    def __add__(self, other: "Demand") -> "Demand":
+        return Demand(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+
+    def fixed(self, latency: float) -> float:
+        """The seconds that no bandwidth saves."""
+        return self.compute + self.hops * latency
+
+    def seconds(self, link: Link) -> float:
+        return self.fixed(link.latency) + self.up / link.uplink + self.down / link.downlink
+
+
+class Demands:
+    """Of a run that reached its target. Other `clients` each get a rank and such a shard."""
+
+    def __init__(self, track: Track, clients: int | None) -> None:
+        self._track, self._is_as_run = track, clients is None
+        self._clients, self.ranks = clients or track.clients, clients or track.ranks
+        self._depth = (self.ranks - 1).bit_length()  # of a tree over the ranks
+        self._growth = self._clients / track.clients
+        # Of the measured clients, those that a rank served in turn and now have a rank each.
+        self._unshared = -(-track.clients // track.ranks) if clients else 1
+        run = track.result.runs[track.name]
+        self.rounds, self.setup = self._of_rounds(run), self._of_setup(run)
+
+    def _of_rounds(self, run: Run) -> Demand:
+        track, depth, ranks = self._track, self._depth, self.ranks
+        costs, until = run.over_ranks(), slice(int(track.to_target["rounds"]) + 1)
+        compute = costs.busiest_seconds[until].sum() / self._unshared
+        compute += costs.server[until, SERVER].sum() * self._growth
+        if ranks == 1:
+            return Demand(compute, 0, 0, 0)
+
+        # Each of these has a number for each round. Absent clients sent nothing.
+        sent, down = costs.total[until, BYTES_UP], costs.server[until, BYTES_DOWN]
+        exchange = track.facts.get("exchange")
+        dense = track.dimension * (4 if track.facts.get("wire") == "float32" else 8)
+        of_a_rank = sent / costs.ranks[until]
+        is_whole = of_a_rank == dense
+        if track.facts["sketch"] == "none":
+            is_whole[:] = True
+        elif is_whole[1:].all() and track.facts.get("p") != 1:
+            is_whole[1:] = False  # a rank's compressed messages just happen to add up to that
+        is_summed = is_whole & (exchange in ("reduce", "peers"))
+        summed = np.where(is_summed, of_a_rank, 0)
+        gathered = np.where(is_summed, 0, self._remote(sent, costs.server[until, BYTES_UP]))
+
+        if exchange == "peers":  # both directions at once, so only what arrives takes time
+            is_large = summed > SMALL_ALLREDUCE
+            passes = np.where(is_large, 2 * (ranks - 1) / ranks, depth)
+            hops = depth * int(np.count_nonzero(sent) + np.count_nonzero(is_large))
+            return Demand(compute, hops, np.sum(gathered + passes * summed), 0)
+        if exchange == "relay" and not self._is_as_run:
+            down = np.minimum(sent * self._growth, np.maximum(dense, sent / track.clients))
+        # The server waits only in rounds in which a client on another rank has something to say.
+        hops = 2 * depth * int(np.count_nonzero(gathered + summed))
+        return Demand(compute, hops, np.sum(gathered + depth * summed), depth * down.sum())
+
+    def _remote(self, sent: Floats, by_rank_zero: Floats) -> Floats:
+        """What clients on other ranks send, if all clients together sent so much."""
+        if self._is_as_run and len(self._track.spans) == 1:
+            return sent - by_rank_zero
+        return sent / self._track.clients * (self._clients - -(-self._clients // self.ranks))
+
+    def _of_setup(self, run: Run) -> Demand:
+        track, depth = self._track, self._depth
+        each = run["setup/uplink"].sum() / track.clients
+        down = max(run.setup_client_bytes() - each, 0)
+        if "setup/round_trips" in run:
+            trips = float(run["setup/round_trips"])
+        else:  # the first release did not count them; most are passes of d floats each way
+            trips = 1 + min(each, down) // (8 * track.dimension)
+        # Rounded matrices cannot be added on their way, and the server works on each of them.
+        is_narrow = track.facts.get("smoothness") == "narrow"
+        compute = run["setup/seconds"].max() * (self._growth if is_narrow else 1 / self._unshared)
+        batch = -(-self._clients // self.ranks)
+        is_large = self._clients * each > MOST_GATHERED * trips  # and so added along a tree
+        up = each * (depth * batch if is_large and not is_narrow else self._clients - batch)
+        return Demand(compute, 2 * depth * trips, up, depth * down)
