@@ -1,6 +1,7 @@
 """What a cell's text means: a number, a gap or a word."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
@@ -67,6 +68,18 @@ def levels(cells: Sequence[str]) -> tuple[list[str], Array]:
     found = sorted(set(spelled.values()), key=text.natural_order)
     place = {level: position for position, level in enumerate(found)}
     return found, np.array([place[spelled[cell]] for cell in cells])
+
+
+def doubt_about(values: set[str], are_labels: bool) -> str | None:
+    """Of the distinct values in a column of text."""
+    seen: dict[str, str] = {}
+    for value in sorted(values):
+        if are_labels and is_gap(value):
+            return f"the label {text.quoted(value)} counts as a class, not as a missing value"
+        other = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+        if other != value:
+            return f"{text.quoted(other)} and {text.quoted(value)} look alike, but count as two"
+    return None
 
 
 class Numbers:

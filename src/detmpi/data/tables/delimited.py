@@ -32,6 +32,7 @@ class Delimited(Table):
         if not first:
             raise text.at(path, 0, "the file is empty: it has no rows of data")
         header, start, self._width = heading.find(path, first, header_option)
+        self._first_row = first[start]
         self._data = chain(first[start:], lines)
         self.skipped_lines = [line.number for line in first[:start] if line is not header]
         # Spreadsheets may indent a table by empty columns.
@@ -59,6 +60,8 @@ class Delimited(Table):
             )
             if self.header_line and not self.lines:
                 cause += f". If line {self.header_line} is not the header, say so with --header"
+            elif line is self._first_row:
+                cause += ". If this line is a title, begin it with '# '"
             raise text.at(self.path, line.number, cause)
         return cells[self._margin : self._width]
 

@@ -40,7 +40,7 @@ def find(path: Path, sample: list[Line], option: str | None) -> Heading:
     after = 0 if header is None else header + 1
     start = next((i for i in range(after, len(sample)) if lines.could_be_data(i)), None)
     if start is None:
-        raise text.at(path, 0, f"found no row of numbers in the first {len(sample)} lines")
+        raise text.at(path, 0, "found no row of numbers in its first lines")
     if header is None:
         if option is None and lines.could_be_header(start):
             raise _unsettled(path, sample[start], "is this a header of numbered columns or data?")
@@ -52,8 +52,8 @@ def find(path: Path, sample: list[Line], option: str | None) -> Heading:
         first = [row.cells[0] for row in sample[start:]]
         if not cell.may_name_rows(first):
             return find(path, sample, "none")
-        if cell.whole_numbers(first) and not cell.counts_rows(first):
-            raise _unsettled(path, line, "is this a title, or a header above row numbers?")
+        if not cell.counts_rows(first) and (cell.whole_numbers(first) or len(first) < 5):
+            raise _unsettled(path, line, "is this a title, or a header above the rows' names?")
     return Heading(line, start, max(lines.width, len(line.filled)))
 
 
@@ -146,7 +146,10 @@ class _Sample:
         # Names may be numbers: label,0,1,2 or class,450,500, or ,0,1,2 above pandas' index.
         whole = cell.whole_numbers(numbers)
         if _has_label_word(cells):
-            return bool(words) or (len(whole) > 1 and whole == sorted(set(whole)))
+            may_be_yes = "y" in map(cell.folded, cells)
+            return bool(words) or (
+                len(whole) > 1 and whole == sorted(set(whole)) and not may_be_yes
+            )
         above_index = not cells[0] and cell.counts_rows(self._below(i, 0))
         return self._is_full(i) and bool(words or above_index) and cell.is_consecutive(whole)
 
@@ -163,10 +166,15 @@ class _Sample:
         recurring = self._recurring(i)
         if not any(self._numeric):
             return 2 * sum(recurring) < len(recurring)
-        whole = cell.whole_numbers(self._in_numeric_columns(i)[1])
-        if any(recurring) or not whole or not self._is_full(i):
+        words, numbers = self._in_numeric_columns(i)
+        whole = cell.whole_numbers(numbers)
+        if not whole or not self._is_full(i):
             return False
-        if whole == list(range(len(whole))):  # what pandas calls columns that have no names
+        from_zero = whole == list(range(len(whole)))  # as pandas calls columns that have no names
+        if any(recurring):
+            return from_zero and len(whole) > 2
+        are_years = all(1900 <= number <= 2100 for number in whole)
+        if from_zero or ((words or recurring) and (are_years or cell.is_consecutive(whole))):
             return True
         # Years or wavelengths, above columns that otherwise hold only fractions.
         orderly = all(a < b for a, b in pairwise(whole)) or cell.is_consecutive(sorted(whole))
