@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import as_arrays
+from support import OURS, as_arrays
 
 import detmpi
 from detmpi import InputError
@@ -57,6 +57,7 @@ def cells_of(source):
         ("One, two, three\n\na,b,y\n" + BODY, {}, "header: line 3; left out: line 1"),
         ("a,b,c\nd,e,f\n" + BODY, {"header": "1", "label_column": "c"}, "left out: line 2"),
         ("Exported,2024\n" + BODY, {"label_column": "3"}, "header: none; left out: line 1"),
+        ("# seed,1\n" + BODY, {"label_column": "3"}, "header: none; left out: line 1"),
         ("My,survey\n" + BODY, {"label_column": "3"}, "header: none; left out: line 1"),
         ("# a b y\n" + BODY.replace(",", "  "), {}, "column 3 'y'; header: line 1"),
         (BODY.replace(",", " ").replace(".", ","), {"label_column": "3"}, "header: none"),
@@ -81,11 +82,12 @@ def test_the_layout_is_found_and_said(saved, content, options, said):
         ("tree,a,b\nash,1,\nelm,2,3\nash,4,5\n", {}, "line 2: the value '' is missing"),
         ("tree,a,b\nash,,\nelm,2,3\nash,4,5\n", {}, "line 2: the value '' is missing"),
         ("tree,a,b\nash,bad,bad\nelm,2,3\nash,4,5\nelm,1,1\n", {}, "line 2: the value 'bad'"),
-        ("ash,1\nelm,2,3\nash,4,5\n", {}, "line 1: 2 filled columns"),
+        ("ash,1\nelm,2,3\nash,4,5\n", {}, "line 1: 2 filled columns.*a title"),
         ("7\n1,2\n0,3\n1,5\n", {}, "line 1: 1 filled columns"),
         ("0,1,2\n" + BODY, {}, "line 1: .*--header"),
         ("0,1,tree\n1,2,ash\n3,4,elm\n", {"label_column": "3"}, "line 1: .*--header"),
         ("2020,2021\n0.5,1.5\n2.5,3.5\n1.5,0.5\n", {}, "line 1: .*--header"),
+        ("tree,2020,2021\nash,1,2\nelm,3,4\nash,5,5\n", {}, "line 1: .*--header"),
         ("one,two\n7,1,0\n3,2,1\n5,4,1\n", {}, "line 1: is this a title, .*--header"),
         ("cap,odour\nflat,none\nflat,foul\n", {"one_hot": ["text"]}, "line 1: .*--header"),
         ("a,7,c\n" + BODY, {}, "line 1: .*pass --header"),
@@ -120,6 +122,7 @@ def test_what_the_file_does_not_settle_is_refused(saved, content, options, cause
         ("PatientId,a,b,y\n" + NUMBERED, "'PatientId' looks like an id.*--drop-column"),
         ("no,y\n13,0\n11,1\n12,1\n15,0\n14,1\n", "'no' looks like an id"),
         ("y,a\nash,1\nNA,2\nelm,1\n", "the label 'NA' counts as a class"),
+        ("y,a\nash,1\nAsh.,2\nelm,1\n", "'Ash.' and 'ash' look alike"),
         ("outcome,a,b\n" + BODY, None),
         ("digit,pixel1,pixel2\n" + BODY, None),
         ("y,acid,grid\n" + BODY, None),
@@ -175,17 +178,17 @@ def test_test_columns_that_cannot_be_matched_are_refused(saved, test, cause):
         held_out(saved("a,b,y\n" + BODY), saved(test, "test.csv"))
 
 
-def test_runs_results_and_describe_say_how_a_table_was_read(saved, tmp_path, capfd):
+def test_runs_results_and_describe_say_how_a_table_was_read(saved, tmp_path, capsys):
     path = saved("Trial\nno,sick,dose,relapse\n" + NUMBERED)
-    config = detmpi.Config(data=path, drop_column="no", rounds=1, out=tmp_path / "r.h5")
-    with detmpi.read(detmpi.train(config).path) as result:
+    flags = "--drop-column", "no", "--method", "gd", "--rounds", 1, "--out", tmp_path / "r.h5"
+    run = OURS.run(0, "--data", path, *flags).stderr
+    with detmpi.read(tmp_path / "r.h5") as result:
         facts = result.data
     assert (facts["label_column"], facts["label_name"], facts["header_line"]) == (2, "sick", 2)
     assert json.loads(facts["left_out_columns"]) == {"1": "no"}
     assert json.loads(facts["left_out_lines"]) == [1]
     assert main(["data", "describe", path, "--drop-column", "no"]) == 0
-    described, run = capfd.readouterr()
-    for said in described, run:
+    for said in capsys.readouterr().out, run:
         assert "label: column 2 'sick'; header: line 2; left out: line 1, column 1 'no'" in said
         assert "'sick' is taken as the label only because it comes first" in said
 

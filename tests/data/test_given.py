@@ -1,18 +1,20 @@
 """Arrays and data frames in memory, and the lines that convert other formats through them."""
 
+import json
 import pickle
 import textwrap
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
-from support import OURS, contents
+from support import OURS, as_arrays, contents
 
 import detmpi
-from detmpi import Config, InputError
-from detmpi.tools.prepare import prepare
+from detmpi import Config, InputError, prepare
+from detmpi.data.load import read
 
 JOB = {"method": "det-gd", "clients": 3, "rounds": 4}
 FORMS = {
@@ -103,3 +105,35 @@ def test_prepare_warns_of_a_guess_and_takes_only_reading_options(tmp_path):
         prepare(frame, tmp_path / "d")
     with pytest.raises(InputError, match="not scale"):
         prepare(frame, tmp_path / "e", scale="rows")
+
+
+def test_the_lines_that_a_refusal_offers_convert_the_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = np.array([[0, 255], [51, 0], [102, 51]]), np.array([1, 0, 1])
+    np.save("X.npy", X)
+    np.save("y.npy", y)
+    scipy.io.savemat("d.mat", {"X": X, "y": y})
+    with h5py.File("e.h5", "w") as file:
+        file.update(X=X, y=y)
+    scipy.sparse.save_npz("sparse.npz", scipy.sparse.csr_array(X))
+    np.savez("keras.npz", x_train=X[:, None], y_train=y)
+    users = {"u": {"x": X[:1].tolist(), "y": [1]}, "v": {"x": X[1:].tolist(), "y": [0, 1]}}
+    (tmp_path / "leaf.json").write_text(json.dumps({"users": list(users), "user_data": users}))
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(target=y)
+    frame.to_json("f.json")
+    frame.to_json("g.jsonl", orient="records", lines=True)
+    frame.to_feather("h.feather")
+    frame.to_pickle("i.pkl")
+    frame.to_stata("j.dta", write_index=False)
+    frame.to_csv("k.zip")
+    for name, values in ("images-idx3", X[:, None]), ("labels-idx1", y):
+        header = np.array([2048 + values.ndim, *values.shape], ">i4").tobytes()
+        (tmp_path / f"train-{name}-ubyte").write_bytes(header + values.astype("u1").tobytes())
+
+    for path in sorted(tmp_path.iterdir()):
+        with pytest.raises(InputError, match="which detmpi does not read") as refusal:
+            read(path.name)
+        exec(textwrap.dedent(str(refusal.value).partition("\n")[2]), {})
+        matrix, signs = as_arrays(path.with_suffix(".detmpi"))
+        np.testing.assert_array_equal(matrix, X / 255 if "idx" in path.name else X)
+        assert signs.tolist() == [1, -1, 1]

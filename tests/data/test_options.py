@@ -6,8 +6,7 @@ import serial
 from sklearn.preprocessing import maxabs_scale, normalize
 from support import OURS, as_arrays, assert_one_message, real_data
 
-from detmpi import InputError
-from detmpi.tools.prepare import prepare
+from detmpi import InputError, prepare
 
 
 @pytest.mark.parametrize(("scale", "expected"), [("rows", normalize), ("columns", maxabs_scale)])
@@ -58,3 +57,21 @@ def test_refused_data_gives_one_message_on_three_ranks(tmp_path, content):
     missing = "data/w1a", "cache/detmpi/w1a", "detmpi data fetch w1a"
     assert_one_message(done, *(["w1a, line 2: duplicate"] if content else missing))
     assert not (tmp_path / "r.h5").exists()
+
+
+def test_a_result_never_replaces_the_data_that_a_name_leads_to(train, tmp_path, monkeypatch):
+    monkeypatch.setenv("DETMPI_DATA", str(tmp_path))
+    (tmp_path / "rows").write_text("1 1:1\n0 2:1\n")
+    for option in "data", "test_data":
+        with pytest.raises(InputError, match="is an input"):
+            train(
+                **{"data": (np.eye(2), [0, 1]), option: "rows"}, out=tmp_path / "rows", force=True
+            )
+
+
+def test_a_test_set_that_is_now_read_otherwise_does_not_resume(train, tmp_path):
+    (tmp_path / "test").write_text("1 1:1\n0 2:1\n")
+    options = {"data": (np.eye(3), [0, 1, 1]), "test_data": tmp_path / "test", "method": "gd"}
+    train(**options, index_base=0, out=tmp_path / "r.h5")
+    with pytest.raises(InputError, match="--test-data was read as"):
+        train(**options, index_base=1, out=tmp_path / "r.h5", resume=True)

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from support import OURS, TESTS, as_arrays, contents
 
-from detmpi import InputError
+from detmpi import InputError, prepare
 from detmpi.cli.main import main
 from detmpi.data import prepared
 from detmpi.data.describe import describe
 from detmpi.data.load import read
-from detmpi.tools.prepare import prepare
 
 FORMAT_1 = TESTS / "fixtures/format-1.detmpi"
 

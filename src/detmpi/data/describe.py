@@ -30,6 +30,8 @@ def describe(source: Source, scale: str, reg: float) -> dict[str, str]:
         + (", ..." if len(rows.classes) > 20 else ""),
         "condition number of L": f"{_condition(dataset, reg)} (logistic, --reg {reg:g})",
     }
+    if source.remark:
+        facts["folder"] = source.remark
     if rows.layout:
         facts["table"] = str(rows.layout)
     if rows.index_base is not None:

@@ -9,7 +9,7 @@ from detmpi.data import formats, given, libsvm, memory, npz, prepared, text
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory
 from detmpi.data.source import Source
-from detmpi.data.tables import cells, roles
+from detmpi.data.tables import roles
 from detmpi.data.tables.base import Table
 from detmpi.data.tables.delimited import Delimited
 from detmpi.data.tables.layout import Layout
@@ -76,7 +76,4 @@ def _table_rows(
 ) -> tuple[RowsInMemory, list[str]]:
     layout, warnings = roles.follow(table, like) if like else roles.choose(table, reading)
     rows = table.rows(layout)
-    if rows.classes.dtype.kind == "U":
-        gaps = map(text.quoted, filter(cells.is_gap, rows.classes.tolist()))
-        warnings += [f"the label {gap} counts as a class, not as a missing value" for gap in gaps]
-    return rows, [f"{table.path.name}: {warning}" for warning in warnings]
+    return rows, [f"{table.path.name}: {warning}" for warning in [*warnings, *table.warnings]]

@@ -82,8 +82,8 @@ def locate(data: str) -> Path:
     """Never downloads: compute nodes are often offline, and would hang."""
     if path := find(data):
         return path
-    if Path(data).is_dir():
-        raise InputError(f"{data} is a folder; name a file in it")
+    if data and data not in KNOWN and (path := next(filter(Path.is_dir, places(data)), None)):
+        return path
     looked = ", ".join(str(path.absolute()) for path in places(data))
     advice = (
         f"Fetch it beforehand, on a machine that is online: detmpi data fetch {data}"

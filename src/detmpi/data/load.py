@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detmpi.data import cifar, files, given, known, synthetic, text
+from detmpi.data import cifar, files, folder, given, known, synthetic, text
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory
 from detmpi.data.source import Source
@@ -19,7 +19,10 @@ def read(data: str, **options: Any) -> Source:
 
 
 def read_with_test(data: str, test_data: str | None, reading: Reading) -> Source:
-    source = _read(data, "arrays", reading, None)
+    return with_test(_read(data, "arrays", reading, None), test_data, reading)
+
+
+def with_test(source: Source, test_data: str | None, reading: Reading) -> Source:
     if test_data is not None:
         test = _read(test_data, "test arrays", replace(reading, features=None), source.rows.layout)
         source = replace(source, test=test)
@@ -27,8 +30,19 @@ def read_with_test(data: str, test_data: str | None, reading: Reading) -> Source
     return source
 
 
+def as_folder(data: str) -> Path | None:
+    """Its path, if it is a folder with a file for each client."""
+    if data == given.NAME or synthetic.requested_rows(data):
+        return None
+    with text.opening(Path(data)):
+        path = known.locate(data)
+        return path if path.is_dir() and not cifar.is_cifar(path) else None
+
+
 def content_hash(data: str) -> str:
     """The SHA-256 that a result of this data stores, without parsing any text."""
+    if path := as_folder(data):
+        return folder.sha256(map(files.sha256, folder.listing(path)[0]))
     if data == given.NAME or synthetic.requested_rows(data) or cifar.is_cifar(known.locate(data)):
         return read(data).sha256
     return files.sha256(known.locate(data))
@@ -44,6 +58,8 @@ def _read(data: str, name_if_given: str, reading: Reading, like: Layout | None) 
         digest = hashlib.sha256(matrix.indices.tobytes() + labels.tobytes()).hexdigest()
         rows = RowsInMemory(matrix, labels)
         return Source.of(data, Path("synthetic"), "synthetic", digest, rows, reading.features)
+    if path := as_folder(data):
+        return folder.read(path, reading, like, folder.Alone())
     with text.opening(Path(data)):
         path = known.locate(data)
         if cifar.is_cifar(path):

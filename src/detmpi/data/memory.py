@@ -34,6 +34,10 @@ def sha256(rows: RowsInMemory) -> str:
     digest, matrix = hashlib.sha256(repr(rows.classes.tolist()).encode()), rows.matrix
     for part in rows.shape, matrix.indptr, matrix.indices, rows.codes(slice(None)):
         digest.update(np.ascontiguousarray(part, "<i8").data)
+    if rows.clients:
+        digest.update(
+            np.concatenate(rows.clients.of(0, len(rows.clients.sizes))).astype("<i8").data
+        )
     digest.update(np.ascontiguousarray(matrix.data, "<f8").data)
     return digest.hexdigest()
 

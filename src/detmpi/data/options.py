@@ -52,7 +52,8 @@ class DataOptions:
     # fmt: off
     data: DataLike = option(
         "synthetic", str, Affects.SOURCE,
-        "a file, or a known name looked up in $DETMPI_DATA, then in the cache", "NAME|PATH",
+        "a file, a folder with a file for each client, or a known name looked up in $DETMPI_DATA, "
+        "then in the cache", "NAME|PATH",
         declared_as=_Data)
     features: int | None = option(
         None, int, Affects.DATA,
@@ -89,12 +90,14 @@ class DataOptions:
         None, str, Affects.SOURCE, "held-out rows on which accuracy is scored", "NAME|PATH",
         declared_as=_Data)
     clients: int | Sequence[int] | None = option(
-        None, int, Affects.OBJECTIVE, "at least the number of ranks (default: one per rank)", "N",
+        None, int, Affects.OBJECTIVE,
+        "at least the number of ranks (default: one per rank, or those of the data)", "N",
         sweep=True, valid=between(1, 1_000_000))
     partition: str | Sequence[str] = option(
-        "shuffle", str, Affects.OBJECTIVE, "shuffle, contiguous, or dirichlet:ALPHA for label skew",
-        sweep=True,
-        valid=(is_partition, "shuffle, contiguous or dirichlet:ALPHA with ALPHA above 0"))
+        "shuffle", str, Affects.OBJECTIVE,
+        "shuffle, contiguous, dirichlet:ALPHA for label skew, or column:NAME for the clients that "
+        "a table names; a folder always has files", sweep=True,
+        valid=(is_partition, "shuffle, contiguous, column:NAME or dirichlet:ALPHA, ALPHA above 0"))
     # fmt: on
 
 
@@ -161,6 +164,8 @@ def differences(
     ]
     if found:
         return found
+    if stored.get("test_reading") not in (None, facts.get("test_reading")):
+        found.append(f"--test-data was read as {stored['test_reading']}")
     before, now = identity(stored, stored_config), identity(facts, stored_config)
     was, label = before["label column"], now["label column"]
     if was != label:  # all else then differs too
@@ -168,7 +173,7 @@ def differences(
             f"the label was {was.described()} and is now {label.described()}; "
             f"--label-column {shlex.quote(was)} keeps it"
         ]
-    return [
+    return found + [
         f"the data's {name}: {_brief(before[name])} then, {_brief(now[name])} now"
         for name in now
         if before[name] != now[name]

@@ -1,5 +1,7 @@
 """Which client gets which rows."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,6 +26,12 @@ class Partition:
     sizes: Array
     note: str | None = None
 
+    @classmethod
+    def by_owners(cls, owners: Array) -> Partition:
+        """From each row's client."""
+        rows = np.argsort(owners, kind="stable")
+        return cls(lambda start, stop: rows[start:stop], np.bincount(owners))
+
     def of(self, first: int, stop: int) -> tuple[Array, Array]:
         """The rows of a range of clients, each client's in file order, and where each begins."""
         offsets = np.cumsum([0, *self.sizes[first:stop]])
@@ -42,7 +50,12 @@ def _concentration(kind: str) -> float:
 
 
 def is_partition(kind: str) -> bool:
-    return kind in ("shuffle", "contiguous") or 0 < _concentration(kind) < math.inf
+    is_plain = kind in ("shuffle", "contiguous", "files")
+    return is_plain or bool(client_column(kind)) or 0 < _concentration(kind) < math.inf
+
+
+def client_column(kind: str) -> str | None:
+    return kind.removeprefix("column:") if kind.startswith("column:") else None
 
 
 def partition(
@@ -108,8 +121,7 @@ def _skewed(labels: Array, clients: int, alpha: float, key: int, version: int) -
     for c, size in enumerate(class_sizes.tolist()):
         members = np.flatnonzero(labels == classes[c])[shuffled(child(key, c) ^ 1, size, 0, size)]
         owners[members] = np.repeat(np.arange(clients), counts[c])
-    rows = np.argsort(owners, kind="stable")
-    return Partition(lambda start, stop: rows[start:stop], sizes)
+    return Partition.by_owners(owners)
 
 
 def _is_biased(counts: Array, exact: Floats) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from detmpi.data.partition import client_column
 from detmpi.errors import InputError
 from detmpi.options import flag
 
@@ -32,10 +33,15 @@ class Reading:
     label_column: str | None = None
     drop_column: Sequence[str] | None = None
     one_hot: Sequence[str] | None = None
+    client_column: str | None = None  # from --partition
 
     @classmethod
     def of(cls, config: Any) -> Reading:
-        return cls(**{entry.name: getattr(config, entry.name) for entry in fields(cls)})
+        columns = list(dict.fromkeys(filter(None, map(client_column, config.partition))))
+        if len(columns) > 1:
+            raise InputError("--partition takes one column:NAME, since it decides the features too")
+        options = {name: getattr(config, name) for name in OPTIONS}
+        return cls(**options, client_column=columns[0] if columns else None)
 
     def refuse_unused(self, name: str, *formats: str) -> None:
         """`formats` are those of the data called `name` and of its test data."""
@@ -50,4 +56,4 @@ class Reading:
                 )
 
 
-OPTIONS = [entry.name for entry in fields(Reading)]
+OPTIONS = [entry.name for entry in fields(Reading) if entry.name != "client_column"]

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.arrays import Array, Floats
-from detmpi.data.tables.layout import Layout
+from detmpi.data.partition import Partition
+from detmpi.data.tables.layout import Layout, Role
 
 
 class Rows(ABC):
@@ -20,6 +21,12 @@ class Rows(ABC):
     class_sizes: Array
     first_lines: Array  # where each class first occurs; 0 if the file has no lines
     layout: Layout | None = None  # if they come from a table
+    clients: Partition | None = None  # if the data says whose each row is
+
+    @property
+    def numeric_names(self) -> tuple[str, ...]:
+        """Of the columns that are not one-hot, which come first."""
+        return self.column_names[: len(self.layout.having(Role.NUMBER)) if self.layout else None]
 
     @abstractmethod
     def take(self, rows: Array) -> csr_array: ...
@@ -41,6 +48,7 @@ class RowsInMemory(Rows):
     index_base: int | None = None
     column_names: tuple[str, ...] = ()
     layout: Layout | None = None
+    clients: Partition | None = None
 
     def __post_init__(self) -> None:
         self.matrix.eliminate_zeros()

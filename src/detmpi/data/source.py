@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ class Source:
     width: int  # may exceed the rows' own
     test: Source | None = None
     warnings: Sequence[str] = ()
+    files: Sequence[Path] = ()  # of a folder
+    remark: str | None = None
 
     @classmethod
     def of(
@@ -39,5 +42,19 @@ class Source:
         return text.storable(str(self.path.absolute() if self.is_on_disk else self.path))
 
     @property
+    def paths(self) -> Sequence[Path]:
+        """Of the files that were read."""
+        return self.files or [self.path] * self.is_on_disk
+
+    def facts_as_test(self) -> dict[str, str]:
+        layout = self.rows.layout
+        reading = layout.facts() if layout else {"index_base": self.rows.index_base or 0}
+        return {
+            "test_source": self.origin,
+            "test_sha256": self.sha256,
+            "test_reading": json.dumps(reading),
+        }
+
+    @property
     def notes(self) -> list[str]:
-        return [f"{self.name}: {self.rows.layout}"] if self.rows.layout else []
+        return [f"{self.name}: {said}" for said in (self.remark, self.rows.layout) if said]

@@ -1,22 +1,25 @@
-"""The server reads the data once and deals it out; each rank keeps only its clients' rows."""
+"""Each rank gets only its clients' rows: dealt by the server, or read by the rank itself."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
 
 from detmpi.arrays import Array
 from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
 from detmpi.config import Config
 from detmpi.data.dataset import Dataset
-from detmpi.data.partition import VERSION, Partition, is_random, partition
+from detmpi.data.partition import VERSION, Partition, client_column, is_random, partition
 from detmpi.data.prepared import PreparedRows
 from detmpi.data.reading import Reading
-from detmpi.data.shards import Shards
+from detmpi.data.shards import Shards, Targets
+from detmpi.data.source import Source
 from detmpi.errors import InputError
 from detmpi.problems.catalogue import declaration
+
+Part = TypeVar("Part")
+Whole = TypeVar("Whole")
 
 
 class Split(NamedTuple):
@@ -38,16 +41,27 @@ class Data:
         self, config: Config, group: Group, stored: Mapping[str, Any] | None = None
     ) -> None:
         """`stored` is the /data of the result that the job continues, on the server."""
-        self._group = group
+        self._config: Any = config
+        self._group, self._ranks, self._problem = (
+            group,
+            _Ranks(group),
+            declaration(str(config.problem)),
+        )
+        self._version = VERSION if stored is None else stored.get("partition_version", 1)
         self._dataset: Dataset
         self._last: dict[Split, tuple[Shards, Array]] = {}
-        self._version = VERSION if stored is None else stored.get("partition_version", 1)
         self.test: Shards | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self.facts: dict[str, Any]
         self.clients: int | None = None  # these two if the data decides them
         self.partition: str | None = None
-        self.facts: dict[str, Any] = group.on_server(partial(self._load, config))
+        if not self._problem.targets:
+            self.facts = group.on_server(partial(self._problem.generated_facts, config))
+        else:
+            folder = group.on_server(self._find_folder)
+            held = self._read_together(folder) if folder else None
+            self.facts, self.clients = group.on_server(partial(self._load, held))
         rows, self.dimension = self.facts["shape"]
         self.headline = (
             f"data: {self.facts['name']}, "
@@ -55,34 +69,91 @@ class Data:
             + f"{self.dimension:,} features"
         )
 
-    def _load(self, config: Any) -> dict[str, Any]:
-        problem = declaration(config.problem)
-        if not problem.targets:
-            return problem.generated_facts(config)
-        from detmpi.data.load import read_with_test  # the other ranks need no parsers
+    def _find_folder(self) -> Path | None:
+        from detmpi.data.load import as_folder  # the other ranks need no parsers, as a rule
 
-        source = read_with_test(config.data, config.test_data, Reading.of(config))
-        self._dataset = Dataset.for_problem(problem.targets, source, config.positive, config.scale)
-        facts = self._dataset.facts() | {"partition_version": self._version}
-        classifies = problem.scores_classes and not self._dataset.keeps_labels
-        scores = classifies or problem.scores_itself
-        if config.test_data is not None and not scores:
-            raise InputError(
-                "--test-data scores accuracy, so it needs a built-in problem on classes"
-            )
+        config = self._config
+        folder = as_folder(config.data)
+        if not folder and "files" in config.partition:
+            raise InputError(f"--partition files needs a folder as --data, not {config.data}")
+        if folder and config.partition not in (("shuffle",), ("files",)):
+            raise InputError(f"each file of {folder} is a client, so it takes no --partition")
+        if (
+            folder
+            and config.out
+            and Path(config.out).expanduser().resolve().parent == folder.resolve()
+        ):
+            raise InputError(f"--out {config.out} would become a client's file of {folder}")
+        return folder and folder.absolute()
+
+    def _read_together(self, path: Path) -> Source:
+        from detmpi.data import folder
+
+        self.partition = "files"
+        source = folder.read(path, Reading.of(self._config), None, self._ranks)
+        with self._group.agreeing():
+            self._adopt(source)
+        return source
+
+    def _adopt(self, source: Source) -> None:
+        config, wanted = self._config, cast(Targets, self._problem.targets)
+        self._dataset = Dataset.for_problem(wanted, source, config.positive, config.scale)
+
+    def _load(self, held: Source | None) -> tuple[dict[str, Any], int | None]:
+        """On the server: the facts, and the number of clients if the data decides it."""
+        from detmpi.data import load
+
+        config, reading = self._config, Reading.of(self._config)
+        if held:
+            source = load.with_test(held, config.test_data, reading)
+        else:
+            source = load.read_with_test(config.data, config.test_data, reading)
+            self._adopt(source)
+        _refuse_overlaps(source, config.out)
         self.notes += source.notes
         self.warnings += [*source.warnings, *filter(None, [self._dataset.scaling_hint()])]
-        if scores and (test := source.test):
-            self.test = self._dataset.held_out(test, config.index_base is not None)
-            facts |= {"test_source": test.origin, "test_sha256": test.sha256}
-            self.notes += test.notes
-            self.warnings += test.warnings
-        return facts
+        facts = self._dataset.facts() | self._hold_out(source.test)
+        return facts | {"partition_version": self._version}, self._natural_clients(source, reading)
+
+    def _hold_out(self, test: Source | None) -> dict[str, Any]:
+        classifies = self._problem.scores_classes and not self._dataset.keeps_labels
+        if not (classifies or self._problem.scores_itself):
+            if self._config.test_data is not None:
+                raise InputError(
+                    "--test-data scores accuracy, so it needs a built-in problem on classes"
+                )
+            return {}
+        if not test:
+            return {}
+        self.test = self._dataset.held_out(test, self._config.index_base is not None)
+        self.notes += test.notes
+        self.warnings += test.warnings
+        return test.facts_as_test()
+
+    def _natural_clients(self, source: Source, reading: Reading) -> int | None:
+        if source.rows.clients is None:
+            if reading.client_column:
+                raise InputError(
+                    f"--partition column:NAME needs a table, and {source.name} is read as "
+                    f"{source.format} data"
+                )
+            return None
+        count = len(source.rows.clients.sizes)
+        if other := set(self._config.clients or ()) - {count}:
+            raise InputError(
+                f"{source.name} has {count:,} clients; leave out --clients {min(other)}"
+            )
+        self._ranks.refuse_idle(count)
+        each = "file" if source.files else f"value of column {reading.client_column!r}"
+        self.notes.append(f"{source.name}: {count:,} clients, one for each {each}")
+        return count
 
     def deal(self, splits: list[Split]) -> dict[Split, tuple[Shards, Array]]:
-        dealt = {split: self.shards(split) for split in splits}
+        """The shards of all these splits, which are then the only rows in memory."""
+        plain = {split.plain() for split in splits}
+        dealt = {split: self._deal(split) for split in sorted(plain)}
         self.release()
-        return dealt
+        return {split: dealt[split.plain()] for split in splits}
 
     def shards(self, split: Split) -> tuple[Shards, Array]:
         """This rank's shards, and every client's size. Collective; only the last are kept."""
@@ -97,24 +168,25 @@ class Data:
         vars(self).pop("_dataset", None)
 
     def _deal(self, split: Split) -> tuple[Shards, Array]:
-        group = self._group
+        group, is_held = self._group, split.partition == "files"
         with group.agreeing():
-            if group.is_server:
-                dataset = self._dataset
-                dealt = self._partition(split)
-        bounds = np.cumsum([0, *clients_per_rank(split.clients, group.size)])
+            if group.is_server or is_held:
+                dataset, dealt = self._dataset, self._partition(split)
 
         def parcel(rank: int) -> tuple[Any, Array]:
             """The shards, or, if the file is a prepared one, the call that reads them."""
-            take = partial(dataset.shards, *dealt.of(bounds[rank], bounds[rank + 1]))
+            own = self._ranks.own(split.clients, rank)
+            take = partial(dataset.shards, *dealt.of(own.start, own.stop))
             return take if isinstance(dataset.source.rows, PreparedRows) else take(), dealt.sizes
 
-        contents, sizes = group.deal(parcel)
+        contents, sizes = parcel(group.rank) if is_held else group.deal(parcel)
         with group.agreeing():
             return contents if isinstance(contents, Shards) else contents(), sizes
 
     def _partition(self, split: Split) -> Partition:
         dataset = self._dataset
+        if split.partition == "files" or client_column(split.partition):
+            return cast(Partition, dataset.source.rows.clients)
         dealt = partition(
             dataset.shape[0],
             dataset.labels,
@@ -125,3 +197,35 @@ class Data:
         if dealt.note and dealt.note not in self.notes:
             self.notes.append(dealt.note)
         return dealt
+
+
+def _refuse_overlaps(source: Source, out: str | None) -> None:
+    """A name may lead to a file that only now is known to be an input."""
+    test_paths, target = source.test.paths if source.test else [], Path(out or "").expanduser()
+    if target.is_file() and any(map(target.samefile, [*source.paths, *test_paths])):
+        raise InputError(f"{out} is an input, and will not be overwritten")
+    if len(test_paths) == 1 and any(map(test_paths[0].samefile, source.files)):
+        raise InputError(f"--test-data is a client's file too; move it out of {source.path}")
+
+
+class _Ranks:
+    """The group, as it shares out clients and reads a folder."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+
+    def refuse_idle(self, clients: int) -> None:
+        if clients < self._group.size:
+            raise InputError(
+                f"the data has {clients:,} clients, fewer than the {self._group.size:,} ranks"
+            )
+
+    def own(self, count: int, rank: int | None = None) -> slice:
+        rank = self._group.rank if rank is None else rank
+        sizes = clients_per_rank(count, self._group.size)
+        return slice(int(sizes[:rank].sum()), int(sizes[: rank + 1].sum()))
+
+    def combine(self, part: Callable[[], Part], whole: Callable[[list[Part]], Whole]) -> Whole:
+        with self._group.agreeing():
+            own = part()
+        return self._group.on_server(partial(whole, self._group.collect(own)))

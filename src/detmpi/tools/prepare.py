@@ -33,6 +33,8 @@ def prepare(data: Any, out: str | os.PathLike[str], *, force: bool = False, **re
 def write_prepared(config: Any) -> tuple[Source, Path]:
     destination = Destination(config.out, config.force, inputs=known.places(config.data))
     source = read_with_test(config.data, None, Reading.of(config))
+    if source.files:
+        raise InputError(f"{source.path} is a folder, which ranks read in parallel as it is")
     if not isinstance(source.rows, RowsInMemory):
         raise InputError(f"{source.path} is in a binary form already")
     whole = source.rows, source.width, source.name, source.sha256

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array, hstack
 
 from detmpi.arrays import Array
 from detmpi.data import text
+from detmpi.data.partition import Partition
 from detmpi.data.rows import RowsInMemory, compact_csr
 from detmpi.data.tables import cells
 from detmpi.data.tables.layout import Layout, Role, column
@@ -23,6 +24,7 @@ class Table(ABC):
     names: list[str]  # empty without a header
     sample: list[list[str]]  # the first cells of each column
     numbers: cells.Numbers
+    warnings: list[str]  # about the cells, once the rows are read
     lines: Sequence[int] = ()  # of the rows read so far, in formats that have lines
     header_line = 0
     skipped_lines: Sequence[int] = ()
@@ -52,6 +54,12 @@ class Table(ABC):
         text_of = dict(zip(textual, texts, strict=True))
         labels = self._labels(text_of[layout.label], layout.label)
         self.numbers.refuse_ambiguity()
+        words = {j: text_of[j] for j in textual if j != layout.label or labels.dtype.kind == "U"}
+        self.warnings = [
+            f"{column(self.names, j)}: {doubt}"
+            for j, written in words.items()
+            if (doubt := cells.doubt_about(set(written), are_labels=j == layout.label))
+        ]
 
         blocks, names = [matrix], [layout.name(j) for j in numeric]
         for j in categories:
@@ -65,7 +73,13 @@ class Table(ABC):
             np.asarray(self.lines) if self.lines else None,
             column_names=tuple(names) if layout.names or categories else (),
             layout=layout,
+            clients=next((self._clients(text_of[j], j) for j in layout.having(Role.CLIENT)), None),
         )
+
+    def _clients(self, names: list[str], j: int) -> Partition:
+        if "" in names:
+            raise self.refusal(names.index(""), j)("the client is missing")
+        return Partition.by_owners(cells.levels(names)[1])
 
     def _labels(self, labels: list[str], j: int) -> Array:
         """Numbers if most are; otherwise text."""

@@ -21,6 +21,8 @@ def choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
     columns = _Columns(table)
     columns.assign(Role.DROPPED, "--drop-column", reading.drop_column or ())
     columns.assign(Role.CATEGORY, "--one-hot", [c for c in reading.one_hot or () if c != "text"])
+    if reading.client_column is not None:
+        columns.assign(Role.CLIENT, "--partition column", [reading.client_column])
     if reading.label_column is not None:
         columns.assign(Role.LABEL, "--label-column", [reading.label_column])
     columns.find_row_names(label_is_given=reading.label_column is not None)
@@ -38,11 +40,12 @@ def choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
 
 def follow(table: Table, first: Layout) -> tuple[Layout, list[str]]:
     """The layout of a table that belongs with an earlier one: by name, or else by position."""
-    own = Layout(first.roles, table.names, table.header_line, table.skipped_lines)
+    wanted = [Role.DROPPED if role == Role.CLIENT else role for role in first.roles]
+    own = Layout(wanted, table.names, table.header_line, table.skipped_lines)
     width, label = len(table.sample), first.label
     if not (table.names and first.names):
         if width != len(first.roles):
-            cause = f"it has {width} columns, and the training data {len(first.roles)}"
+            cause = f"it has {width} columns, and the first table of the data {len(first.roles)}"
             raise text.at(table.path, 0, f"{cause}; only with two headers are they matched by name")
         return replace(own, names=first.names), []
     if all(
@@ -51,15 +54,15 @@ def follow(table: Table, first: Layout) -> tuple[Layout, list[str]]:
     ) and width == len(first.roles):
         return own, []
 
-    role_of = dict(zip(first.names, first.roles, strict=True))
+    role_of = dict(zip(first.names, wanted, strict=True))
     for j in first.having(Role.LABEL, Role.NUMBER, Role.CATEGORY):
         name = first.names[j]
         if table.names.count(name) != 1 or first.names.count(name) != 1:
-            cause = f"it needs one column {text.quoted(name)}, to match the training data by name"
+            cause = f"it needs one column {text.quoted(name)}, as the first table of the data has"
             raise text.at(table.path, table.header_line, f"{cause}; it has {_names(table)}")
     roles = [role_of.get(name, Role.DROPPED if name else Role.ROW_NAMES) for name in table.names]
     extra = [text.quoted(name) for name in table.names if name and name not in role_of]
-    warning = f"the training data has no column {text.listed(extra)}, so it is left out"
+    warning = f"the first table of the data has no column {text.listed(extra)}, so it is left out"
     return replace(own, roles=roles), [warning] if extra else []
 
 

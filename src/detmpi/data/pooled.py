@@ -1,0 +1,125 @@
+"""The rows of several files in common columns and classes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from detmpi.arrays import Array, Floats
+from detmpi.data import labels, matching, text
+from detmpi.data.partition import Partition
+from detmpi.data.rows import Rows, RowsInMemory
+from detmpi.data.source import Source
+from detmpi.data.tables.layout import Role
+
+
+class Outline(NamedTuple):
+    """What the server needs to know of a file."""
+
+    path: Path
+    format: str
+    sha256: str
+    shape: tuple[int, int]
+    index_base: int | None
+    names: tuple[str, ...]
+    numeric_names: tuple[str, ...]
+    categories: list[str]  # the names of the table's columns that are one-hot
+    classes: Array
+    warnings: Sequence[str]
+
+    @classmethod
+    def of(cls, source: Source) -> Outline:
+        rows, layout = source.rows, source.rows.layout
+        names = tuple(map(sys.intern, rows.column_names))  # sent once, not once a file
+        return cls(
+            source.path,
+            source.format,
+            source.sha256,
+            rows.shape,
+            rows.index_base,
+            names,
+            names[: len(rows.numeric_names)],
+            [layout.name(j) for j in layout.having(Role.CATEGORY)] if layout else [],
+            rows.classes,
+            source.warnings,
+        )
+
+    def fault_beside(self, first: Outline) -> str | None:
+        if self.format != first.format or (self.index_base is None) != (first.index_base is None):
+            return f"it is read as {self.format}, and {first.path.name} as {first.format}"
+        if sorted(self.numeric_names) != sorted(first.numeric_names):
+            return f"its columns have other names than those of {first.path.name}"
+        if self.index_base is None and not first.names and self.shape[1] != first.shape[1]:
+            return f"it has {self.shape[1]:,} features, and {first.path.name} {first.shape[1]:,}"
+        return None
+
+
+Counts = tuple[int, Array, Floats]  # nonzeros, the sizes of the classes, and the columns' peaks
+
+
+def add_up(counts: list[Counts]) -> Counts:
+    nonzeros, class_sizes, peaks = zip(*counts, strict=True)
+    return sum(nonzeros), reduce(np.add, class_sizes), reduce(np.maximum, peaks)
+
+
+class PooledRows(Rows):
+    """As if the files were one. Only the rows that this rank holds can be taken."""
+
+    all_peaks: Floats
+    clients: Partition
+
+    def __init__(self, outlines: list[Outline]) -> None:
+        first, sizes = outlines[0], np.array([outline.shape[0] for outline in outlines])
+        self.clients = Partition(np.arange, sizes)
+        self.column_names = first.numeric_names + _one_hot_names(outlines)
+        bases = [outline.index_base or 0 for outline in outlines]
+        self.index_base = None if first.index_base is None else min(bases)
+        ends = [outline.shape[1] + base for outline, base in zip(outlines, bases, strict=True)]
+        self.shape = int(sizes.sum()), len(self.column_names) or max(ends) - min(bases)
+        self._has_text_labels = any(outline.classes.dtype.kind == "U" for outline in outlines)
+        self.classes = np.unique(np.concatenate([self._spelled(o.classes) for o in outlines]))
+        self.first_lines = np.zeros(len(self.classes), int)
+
+    def _spelled(self, classes: Array) -> Array:
+        """One client's labels may all be numbers, where another's show them to be text."""
+        if self._has_text_labels:
+            return np.array([labels.name(label) for label in classes.tolist()])
+        return classes
+
+    def hold(self, parts: list[Source], own: slice) -> Counts:
+        """Take over the rows of these files, which are `own` among all. Empties the list."""
+        matrices, codes = [], []
+        while parts:
+            rows = parts.pop().rows
+            places = np.arange(rows.shape[1]) + (rows.index_base or 0) - (self.index_base or 0)
+            if self.column_names:
+                places = matching.places_by_name(rows, self.column_names)
+            matrices.append(matching.moved(rows, places, self.shape[1]))
+            code_of = np.searchsorted(self.classes, self._spelled(rows.classes))
+            codes.append(code_of[rows.codes(slice(None))])
+        self._first = int(self.clients.sizes[: own.start].sum())
+        self._own = held = RowsInMemory(vstack(matrices[::-1], "csr"), np.concatenate(codes[::-1]))
+        return held.nonzeros, np.bincount(held.labels, minlength=len(self.classes)), held.peaks()
+
+    def take(self, rows: Array) -> csr_array:
+        return self._own.take(rows - self._first)
+
+    def codes(self, rows: Array | slice) -> Array:
+        return self._own.labels[rows if isinstance(rows, slice) else rows - self._first]
+
+    def peaks(self) -> Floats:
+        return self.all_peaks
+
+
+def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:
+    """Of every level that any file has, in the order of one table with all the rows."""
+    found = {name for outline in outlines for name in outline.names[len(outline.numeric_names) :]}
+    ordered = sorted(found, key=text.natural_order)
+    prefixes = [f"{category}=" for category in outlines[0].categories]
+    return tuple(dict.fromkeys(n for prefix in prefixes for n in ordered if n.startswith(prefix)))
