@@ -9,6 +9,7 @@ from support import OURS, assert_one_message, contents
 
 import detmpi
 from detmpi.cli.options import config_from
+from detmpi.config import PAPER_METHODS
 
 
 def test_the_bare_job(tmp_path):
@@ -17,9 +18,12 @@ def test_the_bare_job(tmp_path):
     lines = done.stdout.splitlines()
     assert "synthetic" in lines[0]
     assert lines[-1] == f"results/{path.name}"
-    assert [line.split()[:3] for line in lines[3:11]] == [
+    assert [line.split()[:3] for line in lines[3:14]] == [
         [name, "finished", "200"] for name in contents(path)
     ]
+    assert list(contents(path))[:8] == list(PAPER_METHODS)
+    assert "Cheapest for a client: det-qn" in done.stdout
+    assert f"detmpi report results/{path.name} --html" in lines[-2]
     assert "\r" not in done.stderr
     with h5py.File(path) as file:
         assert file["data"].attrs["source"] == "synthetic"

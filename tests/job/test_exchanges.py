@@ -12,7 +12,7 @@ def runs(small, tmp_path_factory):
     OURS.run(
         RANKS, "--data", small[0], "--clients", CLIENTS, "--tau", TAU, "--rounds", 900,
         "--reg", 0.5, "--method", *methods, "--rule", "sharp", "--out", out,
-        "--exchange", "gather", "reduce", "relay", "--wire", "float64", "float32",
+        "--exchange", "gather", "reduce", "relay", "peers", "--wire", "float64", "float32",
     )  # fmt: skip
     return {(r["method"], r["exchange"], r["wire"]): r for r in contents(out).values()}
 
@@ -36,25 +36,28 @@ def test_counters_follow_what_is_sent(runs):
         [8 * TAU, 4 * TAU, 4 * TAU],
         [4 * CLIENTS * TAU] * RANKS,
     ]
+    assert sent("det-gd", "peers", "float64") == [[8 * D] * RANKS] * 2
+    assert sent("det-dasha", "peers", "float64") == [
+        [16 * TAU, 8 * TAU, 8 * TAU],
+        [16 * TAU, 24 * TAU, 24 * TAU],
+    ]
     relayed, gathered = (
         runs["det-dasha", way, "float64"]["setup/downlink"] for way in ("relay", "gather")
     )
     assert np.all(relayed - gathered >= 8 * D * (D + 1) / 2)
 
 
+def test_a_clients_cost_is_the_same_under_gather_and_reduce(runs):
+    for (method, exchange, wire), run in runs.items():
+        if exchange == "reduce":
+            for path in "client_bytes", "setup/client_bytes":
+                np.testing.assert_array_equal(run[path], runs[method, "gather", wire][path])
+    costs = [
+        runs["det-dasha", way, "float64"]["client_bytes"][1] for way in ("gather", "relay", "peers")
+    ]
+    assert costs == [8 * (TAU + D), 8 * (TAU + CLIENTS * TAU), 8 * CLIENTS * TAU]
+
+
 def test_a_narrow_wire_limits_only_methods_that_send_whole_gradients(runs):
     assert runs["det-dasha", "gather", "float32"]["grad_norm2"][-1] < 1e-28
     assert 1e-22 < runs["det-gd", "gather", "float32"]["grad_norm2"][-1] < 1e-14
-
-
-def test_calibration_feeds_the_model(small, tmp_path):
-    OURS.launch(
-        2, "-m", "detmpi", "calibrate", "--largest", 2**16, "--out", "link.h5", cwd=tmp_path
-    )
-    OURS.run(0, "--data", small[0], "--method", "gd", "--out", "r.h5", cwd=tmp_path)
-    done = OURS.launch(
-        0, "-m", "detmpi", "report", "r.h5", "--calibration", "link.h5", cwd=tmp_path
-    )
-    assert "Modelled, not measured" in done.stdout
-    done = OURS.launch(0, "-m", "detmpi", "report", "link.h5", cwd=tmp_path, status=2)
-    assert "pass it with --calibration" in done.stderr

@@ -38,6 +38,14 @@ def test_seven_clients_give_the_same_iterates_on_any_ranks(installation, small, 
             assert run["bytes/uplink"].sum() == expected[name]["bytes/uplink"].sum()
 
 
+TWO_WAY = (
+    "det-dasha,sketch=dither:6,downlink=dither:5",
+    "det-qn",
+    "lbfgs",
+    "scaffold,participation=0.5",
+)
+
+
 def monitored(folder):
     """{communicator: (bytes from rank 0, bytes to rank 0)}, as Open MPI counted them."""
     found = re.findall(
@@ -54,7 +62,14 @@ def test_byte_counters_equal_open_mpis_own_count(small, tmp_path, clients):
     launcher = [part for k, v in settings.items() for part in ("--mca", f"pml_monitoring_{k}", v)]
     options = "--data", small[0], "--clients", clients, "--tau", 2, "--rounds", 50
     open_mpi().run(
-        3, *options, "--method", *PAPERS_METHODS, "--out", tmp_path / "r.h5", launcher=launcher
+        3,
+        *options,
+        "--method",
+        *PAPERS_METHODS,
+        *TWO_WAY,
+        "--out",
+        tmp_path / "r.h5",
+        launcher=launcher,
     )
     runs, outside = contents(tmp_path / "r.h5").values(), monitored(tmp_path)
 
@@ -63,6 +78,22 @@ def test_byte_counters_equal_open_mpis_own_count(small, tmp_path, clients):
 
     assert outside["detmpi-rounds"] == (others("bytes/downlink"), others("bytes/uplink"))
     assert outside["detmpi-observation"] == (0, others("observation/uplink"))
+
+
+@pytest.mark.parametrize("method", ["gd", "dasha"])
+def test_peers_counters_equal_open_mpis_own_count(small, tmp_path, method):
+    """It counts what a rank hands over, once for each other rank."""
+    settings = {"enable": 2, "enable_output": 3, "filename": tmp_path / "count"}
+    launcher = [part for k, v in settings.items() for part in ("--mca", f"pml_monitoring_{k}", v)]
+    options = "--data", small[0], "--clients", 6, "--method", method, "--exchange", "peers"
+    open_mpi().run(3, *options, "--out", tmp_path / "r.h5", launcher=launcher)
+    run = contents(tmp_path / "r.h5")[method]
+    for rank in range(3):
+        text = (tmp_path / f"count.{rank}.prof").read_text()
+        outside = int(re.search(r"detmpi-rounds\t.*\n.*\n.*\nA2A\t\d+\t(\d+) bytes", text)[1])
+        assert outside == 2 * run["bytes/uplink"][rank].sum()
+    if method == "dasha":
+        assert run["bytes/downlink"][0, 1:].sum() == run["bytes/uplink"][1:, 1:].sum()
 
 
 FAULTY = """

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support import OURS, PAPERS_METHODS, ROOT, assert_one_message, contents
+from support import OURS, ROOT, assert_one_message, contents
 
 import detmpi
+from detmpi.methods.catalogue import METHODS
 
 EXAMPLES = ROOT / "docs/examples"
 
@@ -13,7 +14,7 @@ def failed(results):
     return [check.partition(" ")[2] for check, passed in results.items() if not passed]
 
 
-@pytest.mark.parametrize("method", [*PAPERS_METHODS, "diana", "ef21"])
+@pytest.mark.parametrize("method", METHODS)
 def test_built_in_methods_conform(method, monkeypatch):
     monkeypatch.setattr("detmpi.sketches.conformance.DRAWS", 50)
     assert failed(detmpi.conform(method)) == []
@@ -39,6 +40,18 @@ def test_the_examples_are_short_conform_and_run(tmp_path, small):
     assert run["bytes/uplink"][:, 1].tolist() == [8 + 2] * 2
     assert run["loss"][-1] < 0.9 * run["loss"][0]
     assert OURS.launch(0, EXAMPLES / "robust.py", cwd=tmp_path).stdout == "converged\n"
+
+
+def test_the_two_way_example_is_short_conforms_and_converges(train, small, monkeypatch):
+    assert len((EXAMPLES / "tracking.py").read_text().splitlines()) < 30
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr("detmpi.sketches.conformance.DRAWS", 50)
+    assert failed(detmpi.conform("tracking:Tracking")) == []
+    [run] = train(
+        data=small[0], method="tracking:Tracking,beta=0.5", clients=8, participation=0.5,
+        downlink="natural", tau=3, target=1e-12, rounds=2000,
+    ).values()  # fmt: skip
+    assert (run["status"], run["bytes/downlink"][0, 1]) == ("converged", 14)
 
 
 class Halving(detmpi.Sketch):

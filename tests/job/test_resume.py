@@ -6,10 +6,9 @@ import signal
 import subprocess
 import time
 
-import h5py
 import numpy as np
 import pytest
-from support import OURS, assert_one_message, assert_same_runs, contents, rank_processes, wait_for
+from support import OURS, assert_one_message, assert_same_runs, contents, rank_processes
 
 import detmpi
 from detmpi.cli.main import main
@@ -58,6 +57,12 @@ def stop_every(monkeypatch):
     "options",
     [
         {"method": ["det-cgd2", "det-marina", "det-dasha", "diana", "ef21"], "whiten": True},
+        {
+            "method": ["scaffold", "det-dasha", "ef21"],
+            "participation": 0.5,
+            "batch": 3,
+            "downlink": "top",
+        },
         {"method": "ef21", "sketch": ["top", "perm", "natural", "qsgd:3"], "exchange": "relay"},
         {
             "method": "det-cgd",
@@ -68,7 +73,7 @@ def stop_every(monkeypatch):
             "repeats": 2,
         },
     ],
-    ids=["methods", "sketches", "tuning"],
+    ids=["methods", "samples", "sketches", "tuning"],
 )
 def test_a_job_that_is_stopped_again_and_again_ends_the_same(
     options, small, train, tmp_path, stop_every
@@ -88,7 +93,10 @@ def test_a_job_that_is_stopped_again_and_again_ends_the_same(
     assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
 
     before = (tmp_path / "r.h5").read_bytes()
-    assert [run.status for run in detmpi.train(config).runs] != []
+    ranked = [name for name, run in whole.items() if run.get("tuning") != "trial"]
+    assert [(run.name, run.status) for run in detmpi.train(config).runs] == [
+        (name, whole[name]["status"]) for name in ranked
+    ]
     assert (tmp_path / "r.h5").read_bytes() == before
 
 
@@ -182,12 +190,35 @@ sys.exit(main())
     assert list(tmp_path.iterdir()) == [out]
 
 
+MEETING = """
+import os, pathlib, sys
+from support import wait_for
+from detmpi.cli.main import main
+from detmpi.cli.progress import LogLines
+
+def meet(*_):
+    pathlib.Path(f"{os.getpid()}.here").touch()
+    wait_for(lambda: len(list(pathlib.Path().glob("*.here"))) == 2)
+
+LogLines.say = meet
+sys.exit(main())
+"""
+
+
 def test_two_jobs_aimed_at_one_file_both_keep_their_results(small, tmp_path):
     options = {"data": small[0], "method": "gd", "rounds": 20_000}
-    jobs = [start(0, options, tmp_path / "r.h5", "--checkpoint-every", 0.01) for _ in range(2)]
-    wait_for(lambda: all(job.poll() is not None for job in jobs))
-    assert [job.returncode for job in jobs] == [0, 0]
-    for path in tmp_path.iterdir():
-        with h5py.File(path) as file:
-            assert file["runs/gd"].attrs["rounds"] == len(file["runs/gd/loss"]) - 1
-    assert 20_000 in [contents(path)["gd"]["rounds"] for path in tmp_path.iterdir()]
+    # Each waits for the other to have found the name free.
+    (tmp_path / "meeting.py").write_text(MEETING)
+    command = OURS.command(
+        0, "meeting.py", "run", *flags(options), "--out", "r.h5", "--checkpoint-every", 0.01
+    )
+    jobs = [
+        subprocess.Popen([*command, "--seed", seed], env=OURS.environment(), cwd=tmp_path)
+        for seed in "12"
+    ]
+    assert [job.wait(120) for job in jobs] == [0, 0]
+    kept = [contents(path)["gd"] for path in tmp_path.glob("*.h5")]
+    assert sorted((run["seed"], run["rounds"]) for run in kept if run["status"] == "finished") == [
+        (1, 20_000),
+        (2, 20_000),
+    ]

@@ -54,6 +54,7 @@ def main(arguments: list[str]) -> int:
         from detmpi.cli import progress
         from detmpi.job.job import Job
 
+        stop.listen()  # again, since UCX takes SIGHUP for its own debugging as MPI starts
         config = group.on_server(lambda: config_from(config_file, flags))
         outcome = Job(config, group, progress.for_standard_error(), stop).run()
         if group.is_server:

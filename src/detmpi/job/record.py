@@ -43,10 +43,14 @@ class RunRecord:
         if earlier:
             self.history.restore(earlier.arrays)
 
-    def node(self, totals: Array, checkpoint: dict[str, Array], allocation: int) -> Node:
-        """`totals` has a row for each rank: set-up's three costs, wall time, observed bytes."""
-        arrays = self._totals(totals) | self.history.arrays(bool(checkpoint)) | checkpoint
-        if self._searched_shape is not None and checkpoint:
+    def node(self, totals: Array, more: dict[str, Array], allocation: int) -> Node:
+        """`totals` has a row for each rank: set-up's three costs, wall time, observed bytes.
+
+        `more` holds the timeline, and the method's state if that is kept.
+        """
+        has_state = any(path.startswith("checkpoint/") for path in more)
+        arrays = self._totals(totals) | self.history.arrays(has_state) | more
+        if self._searched_shape is not None and has_state:
             arrays[SEARCHED_SHAPE] = self._searched_shape
         if self.history.ended:
             arrays = growth.as_ended(arrays)

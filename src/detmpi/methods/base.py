@@ -48,9 +48,13 @@ class State:
             raise InputError(f"state is one of {', '.join(get_args(Owner))}, not {owner!r}")
         self.owner = owner
 
-    if TYPE_CHECKING:
+    def __get__(self, method: Method | None, cls: type) -> Any:
+        """Python asks this only while the instance has no value of its own."""
+        if method is None:
+            return self
+        raise AttributeError(f"{cls.__name__} reads state that it has not set")
 
-        def __get__(self, method: Method | None, _: type) -> Any: ...
+    if TYPE_CHECKING:
 
         def __set__(self, method: Method, value: Any) -> None: ...
 

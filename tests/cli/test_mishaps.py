@@ -1,0 +1,99 @@
+"""Closed pipes and terminals, and jobs that are too large."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+from support import OURS, assert_one_message, contents
+
+from detmpi import InputError
+from detmpi.cli.options import config_from
+from detmpi.job import limits
+
+
+def without_a_reader(*arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = OURS.command(0, "-m", "detmpi", *arguments)
+    status = subprocess.run(
+        command, env=OURS.environment(), stdout=writing, stderr=writing
+    ).returncode
+    os.close(writing)
+    return status
+
+
+def test_a_closed_pipe_costs_neither_the_result_nor_the_exit_status(small, tmp_path):
+    out = tmp_path / "r.h5"
+    assert without_a_reader("run", "--data", small[0], "--method", "gd", "--out", out) == 0
+    assert contents(out)["gd"]["status"] == "finished"
+    assert without_a_reader("report", out) == 0
+
+
+def test_a_hang_up_leaves_a_checkpoint(small, tmp_path):
+    flags = "--data", small[0], "--method", "gd", "--rounds", 2e6, "--out", tmp_path / "r.h5"
+    job = subprocess.Popen(
+        OURS.command(0, "-m", "detmpi.run", *flags),
+        env=OURS.environment(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    )
+    job.stderr.readline()
+    job.stderr.close()
+    job.send_signal(signal.SIGHUP)
+    assert job.wait() == 75
+    assert contents(tmp_path / "r.h5")["gd"]["status"] == "interrupted"
+
+
+def test_a_config_file_is_never_the_output(tmp_path):
+    (path := tmp_path / "c.toml").write_text("force = true")
+    with pytest.raises(InputError, match="this config file itself"):
+        config_from(path, {"out": path})
+
+
+def test_an_rlimit_is_heeded(small, tmp_path):
+    program = "import resource as r, runpy; r.setrlimit(r.RLIMIT_AS, (6 * 10**9,) * 2); "
+    program += "runpy.run_module('detmpi.run', run_name='__main__')"
+    flags = "--data", small[0], "--features", 10**8, "--method", "gd"
+    done = OURS.launch(0, "-c", program, *flags, cwd=tmp_path, status=2)
+    assert_one_message(done, "would not fit", "6 GB at hand")
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/jobs/mine", "jobs/memory.max"),
+        ("4:memory:/jobs/mine", "memory/jobs/memory.limit_in_bytes"),
+    ],
+)
+def test_a_cgroup_is_heeded(train, small, tmp_path, monkeypatch, line, file):
+    (tmp_path / "cgroup").write_text(f"3:cpu:/\n{line}\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("2000000\n")
+    monkeypatch.setattr(limits, "PROCESS", tmp_path)
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    with pytest.raises(InputError, match=r"would not fit.*2 MB at hand"):
+        train(data=small[0], features=50_000, method="gd")
+    with pytest.raises(InputError, match=r"steps of 30 objectives would not fit"):
+        train(data=small[0], features=50, reg=range(1, 31), method="det-gd")
+
+
+def test_only_an_exchange_that_gathers_is_refused_for_it(train, small, monkeypatch):
+    monkeypatch.setattr(limits, "LARGEST_MESSAGE", 8 * 9 * 19)
+    options = {"data": small[0], "clients": 20, "method": ["gd", "marina"], "rounds": 2}
+    assert len(train(exchange=["reduce", "peers"], **options)) == 4
+    with pytest.raises(InputError, match="--exchange reduce"):
+        train(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"method": "det-marina", "whiten": True, "p": 1e-310}, "cannot be computed in float64"),
+        ({"reg": 10**400}, "--reg must be finite"),
+    ],
+)
+def test_extreme_numbers_get_a_message(train, small, options, cause):
+    with pytest.raises(InputError, match=cause):
+        train(data=small[0], clients=3, **options)
