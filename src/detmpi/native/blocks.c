@@ -13,11 +13,15 @@ INLINE double row_weight(const Model *m, Py_ssize_t client)
 
 /* ---- Sliced blocks ---- */
 
-/* The sums of entry times v over the lists of some slices, whose entries start `at`. Returns where
- * those of the next slice start. Each sum goes to `out`, or is added to out[its target]. */
-INLINE Py_ssize_t sums_of(int index_bytes, int value_bytes, const Sliced *lists, Py_ssize_t first,
-                          Py_ssize_t count, Py_ssize_t at, const double *restrict v,
-                          double *restrict out, const int32_t *targets)
+/* The sums of entry times v over the lists of some slices, whose entries start `at`. Each goes to
+ * `out`, or is added to out[its target]. Returns where the entries of the next slice start. */
+#define SUMS_PARAMETERS                                                                            \
+    const Sliced *lists, Py_ssize_t first, Py_ssize_t count, Py_ssize_t at,                        \
+        const double *restrict v, double *restrict out, const int32_t *targets
+#define SUMS_ARGUMENTS lists, first, count, at, v, out, targets
+typedef Py_ssize_t Sums(SUMS_PARAMETERS);
+
+INLINE Py_ssize_t typed_sums(int index_bytes, int value_bytes, int adds, SUMS_PARAMETERS)
 {
     const uint16_t *narrow = lists->indices;
     const uint32_t *wide = lists->indices;
@@ -26,32 +30,32 @@ INLINE Py_ssize_t sums_of(int index_bytes, int value_bytes, const Sliced *lists,
 #define V(i) v[index_bytes == 2 ? narrow[i] : wide[i]]
 #define GATHERED(i) (Four){V(i), V(i + 1), V(i + 2), V(i + 3)}
 #define WIDENED(i) (Four){singles[i], singles[i + 1], singles[i + 2], singles[i + 3]}
-    for (Py_ssize_t s = 0; s < count; s++) {
+    for (const int32_t *length = lists->lengths + first, *end = length + count; length < end; length++) {
         Four low = {0}, high = {0};
-        for (Py_ssize_t stop = at + LANES * (Py_ssize_t)lists->lengths[first + s]; at < stop; at += LANES)
+        for (Py_ssize_t stop = at + LANES * (Py_ssize_t)*length; at < stop; at += LANES)
             if (value_bytes == 8)
                 low += FOUR(doubles + at) * GATHERED(at), high += FOUR(doubles + at + 4) * GATHERED(at + 4);
             else if (value_bytes == 4)
                 low += WIDENED(at) * GATHERED(at), high += WIDENED(at + 4) * GATHERED(at + 4);
             else
                 low += GATHERED(at), high += GATHERED(at + 4);
-        if (targets)
+        if (adds)
             for (int lane = 0; lane < LANES; lane++)
-                out[targets[s * LANES + lane]] += lane < 4 ? low[lane] : high[lane - 4];
+                out[*targets++] += lane < 4 ? low[lane] : high[lane - 4];
         else
-            FOUR(out + s * LANES) = low, FOUR(out + s * LANES + 4) = high;
+            FOUR(out) = low, FOUR(out + 4) = high, out += LANES;
     }
     return at;
 }
 
-/* The compiler makes a loop for each type of index and of value. */
-INLINE Py_ssize_t sums(const Sliced *lists, Py_ssize_t first, Py_ssize_t count, Py_ssize_t at,
-                       const double *v, double *out, const int32_t *targets)
+/* The compiler makes a loop for each case. Only rows can have wide indices. */
+INLINE Py_ssize_t any_sums(SUMS_PARAMETERS)
 {
-#define SUMS(index_bytes, value_bytes) sums_of(index_bytes, value_bytes, lists, first, count, at, v, out, targets)
-#define BY_VALUE(index_bytes) \
-    (lists->value_bytes == 8 ? SUMS(index_bytes, 8) : lists->value_bytes ? SUMS(index_bytes, 4) : SUMS(index_bytes, 0))
-    return lists->index_bytes == 2 ? BY_VALUE(2) : BY_VALUE(4);
+#define BY_VALUE(index_bytes, adds)                                                                \
+    (lists->value_bytes == 8   ? typed_sums(index_bytes, 8, adds, SUMS_ARGUMENTS)                  \
+     : lists->value_bytes == 4 ? typed_sums(index_bytes, 4, adds, SUMS_ARGUMENTS)                  \
+                               : typed_sums(index_bytes, 0, adds, SUMS_ARGUMENTS))
+    return targets ? BY_VALUE(2, 1) : lists->index_bytes == 2 ? BY_VALUE(2, 0) : BY_VALUE(4, 0);
 }
 
 /* A pattern has too few rows to gather from them. */
@@ -64,7 +68,7 @@ INLINE void scatter(const Sliced *members, const double *restrict slopes, double
                 patterns[index[lane]] += slopes[lane];
 }
 
-INLINE void add_sparse(const Model *m, const Block *block, const double *x, double *gradients,
+INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const double *x, double *gradients,
                        double *values, double *scratch)
 {
     const Sparse *b = &block->sparse;
@@ -171,11 +175,15 @@ typedef double Two __attribute__((vector_size(16), aligned(8), may_alias));
                   : add(m, 0, picks, x, x_stride, gradients);                                      \
     }
 #define DEFINE_SET(name, attribute)                                                                \
+    attribute __attribute__((noinline)) static Py_ssize_t name##_sums(SUMS_PARAMETERS)             \
+    {                                                                                              \
+        return any_sums(SUMS_ARGUMENTS); /* inlined, it runs out of registers */                   \
+    }                                                                                              \
     attribute static void name##_block(const Model *m, const Block *block, const double *x,        \
                                        double *gradients, double *values, double *scratch)         \
     {                                                                                              \
         block->dense ? add_dense(m, block, x, gradients, values)                                   \
-                     : add_sparse(m, block, x, gradients, values, scratch);                        \
+                     : add_sparse(name##_sums, m, block, x, gradients, values, scratch);           \
     }                                                                                              \
     DEFINE_ROWS(attribute, name##_rows, add_rows)                                                  \
     DEFINE_ROWS(attribute, name##_rows_twice, add_rows_twice)                                      \

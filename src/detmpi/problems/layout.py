@@ -16,6 +16,7 @@ FEWEST_DENSE_ENTRIES = 256  # a client
 SMALL_CLIENT = 400  # rows. Below that, clients share blocks
 BLOCK_ROWS = 2048  # their slopes take half of an L1 cache
 SHARED_OUTPUT = 2**15  # entries in the gradients of a block of small clients
+WIDE_BLOCK_ROWS = 8192  # with more columns than that, fewer blocks save more than the cache does
 FACTORED_ROWS = 32_768
 TASK_ENTRIES = 2**17
 ENTRIES_A_COLUMN = 16  # in a task at least, since its gradient has to be added to the others
@@ -127,6 +128,7 @@ def _sparse_parts(
     shards: Shards, start: int, stop: int, may_factor: bool
 ) -> Iterator[tuple[int, int, patterns.Factors | None]]:
     ranges = None
+    block_rows = WIDE_BLOCK_ROWS if shards.matrix.shape[1] > WIDE_BLOCK_ROWS else BLOCK_ROWS
     for first, last in _parts(start, stop, FACTORED_ROWS):
         matrix = shards.rows(first, last)
         if first == start and may_factor and matrix.nnz:
@@ -135,7 +137,7 @@ def _sparse_parts(
         if factors and factors.cost() < matrix.nnz:
             yield first, last, factors
         else:
-            yield from ((*bounds, None) for bounds in _parts(first, last, BLOCK_ROWS))
+            yield from ((*bounds, None) for bounds in _parts(first, last, block_rows))
 
 
 def _parts(start: int, stop: int, most: int) -> Iterator[tuple[int, int]]:

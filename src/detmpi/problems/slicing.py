@@ -10,7 +10,7 @@ from detmpi.problems.patterns import Factors, positions
 
 LANES = 8
 SEGMENT = 128  # long columns are cut, so that the lanes of a slice are about equally long
-WINDOW = 4096
+WINDOW = 2048  # columns that are sorted by length together, so that their outputs stay in the cache
 
 
 class Sliced(NamedTuple):
