@@ -63,7 +63,9 @@ def test_kernels_that_are_missing_or_cannot_load_leave_the_twin_and_a_reason(sou
 def test_a_build_with_fast_math_is_right(source, train):
     build_with_fast_math(source)
     assert probe(source) == [native.describe(), None, True]
-    assert "skipped" not in python(source, "-m", "pytest", "-q", ROOT / "tests/sketches/test_twins.py")
+    assert "skipped" not in python(
+        source, "-m", "pytest", "-q", ROOT / "tests/sketches/test_twins.py"
+    )
     assert_right_loss(source, train)
 
 

@@ -46,14 +46,18 @@ INLINE void NAMED(add_rows)(const Model *m, int has_values, const Picks *p, cons
             Py_ssize_t size = p->batch ? p->batch : bounds[1] - bounds[0];
             for (double weight = 1.0 / size; done < size && count < PICKED_TILE; done++, count++) {
                 Py_ssize_t row = bounds[0] + (p->batch ? p->rows[place * size + done] : done);
-                rows[count] = (__typeof__(*rows)){m->starts[row], m->starts[row + 1], place, weight};
-                labels[count] = zero + m->labels[row];
-                __builtin_prefetch(columns + m->starts[row]);
-                if (has_values)
-                    __builtin_prefetch(values + m->starts[row]);
+                rows[count] = (__typeof__(*rows)){row, 0, place, weight};
+                __builtin_prefetch(m->starts + row), __builtin_prefetch(m->labels + row);
             }
             if (done == size)
                 place++, done = 0;
+        }
+        for (Py_ssize_t i = 0; i < count; i++) {
+            int64_t row = rows[i].start, start = m->starts[row], stop = m->starts[row + 1];
+            rows[i].start = start, rows[i].stop = stop, labels[i] = zero + m->labels[row];
+            __builtin_prefetch(columns + start), __builtin_prefetch(columns + stop - 1);
+            if (has_values)
+                __builtin_prefetch(values + start), __builtin_prefetch(values + stop - 1);
         }
         for (Py_ssize_t i = count; i < count + LANES; i++)
             slopes[i] = labels[i] = zero;
