@@ -1,0 +1,141 @@
+"""The gradient kernel beside SciPy and its limit; samples; threads: python bench/kernels.py
+
+One process, no MPI. The contenders take turns, and each is given its fastest call, in CPU time
+(but for threads).
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+
+import common
+import numpy as np
+
+from detmpi import native
+from detmpi.data import synthetic
+from detmpi.data.dataset import Dataset
+from detmpi.data.load import read
+from detmpi.data.shards import Shards
+from detmpi.formatting import table
+from detmpi.problems import kernels, layout, links
+from detmpi.problems.linear import Logistic
+
+REG, SECONDS = 0.1, 0.6
+POSITIVE = {"news20": [str(label) for label in range(1, 11)]}
+RNG = np.random.default_rng(0)
+
+
+def shuffled(name: str, clients: int, scale: str = "none") -> Shards:
+    dataset = Dataset.of_two_classes(read(name), POSITIVE.get(name), scale)
+    rows = dataset.shape[0]
+    return dataset.shards(RNG.permutation(rows), np.arange(clients + 1) * rows // clients)
+
+
+def microseconds(
+    *calls: Callable[[], object],
+    seconds: float = SECONDS,
+    clock: Callable[[], float] = time.process_time,
+) -> list[float]:
+    best, deadline = [np.inf] * len(calls), time.perf_counter() + seconds
+    while time.perf_counter() < deadline:
+        for (at, call), _ in itertools.product(enumerate(calls), range(4)):
+            started = clock()
+            call()
+            best[at] = min(best[at], 1e6 * (clock() - started))
+    return best
+
+
+def with_scipy(shards: Shards, x: np.ndarray, transpose: Callable) -> Callable[[], np.ndarray]:
+    """As a careful script would have it. It computes no loss, and the kernel does."""
+    clients = [shards.of(client) for client in range(shards.clients)]
+    parts = [(own.matrix, transpose(own.matrix), own.labels) for own in clients]
+
+    def gradients() -> np.ndarray:
+        out, penalty = np.empty((len(parts), len(x))), 2 * REG * x / (1 + x * x) ** 2
+        for gradient, (rows, columns, labels) in zip(out, parts, strict=True):
+            slopes = labels / -len(labels) / (1 + np.exp(labels * (rows @ x)))
+            np.add(columns @ slopes, penalty, out=gradient)
+        return out
+
+    return gradients
+
+
+def bytes_in(item: object) -> int:
+    if isinstance(item, tuple):
+        return sum(map(bytes_in, item))
+    return item.nbytes if isinstance(item, np.ndarray) else 0
+
+
+def against_scipy(name: str, clients: int, scale: str, target: float | None) -> list[str]:
+    shards = shuffled(name, clients, scale)
+    problem = Logistic(shards, REG)
+    x = RNG.normal(size=problem.dimension) / 10
+    scripts = [with_scipy(shards, x, way) for way in (lambda a: a.T, lambda a: a.T.tocsr())]
+    np.testing.assert_allclose(problem.gradients(x), scripts[0](), atol=1e-12)
+    touched = np.ones(bytes_in(layout.arrange(shards).blocks) // 8 + clients * len(x))
+    ours, limit, *theirs = microseconds(
+        lambda: problem.gradients(x), lambda: touched.dot(touched), *scripts
+    )
+    times = (f"{value:,.0f}" for value in (min(theirs), ours, limit))
+    label = name if scale == "none" else f"{name}, {scale} scaled"
+    return [label, str(clients), *times, f"{min(theirs) / ours:.1f}", str(target or "")]
+
+
+def sampled(name: str, clients: int, by_batch: bool) -> list[str]:
+    """A new sample for each call, so that its rows are not left in the cache by the last."""
+    shards = shuffled(name, clients)
+    problem, rows = Logistic(shards, REG), len(shards.labels) // clients
+    x, y = RNG.normal(size=(2, problem.dimension)) / 10
+
+    def draws() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        for _ in range(300):
+            if by_batch:
+                yield np.arange(clients), RNG.integers(rows, size=(clients, rows // 100))
+            else:
+                yield np.sort(RNG.permutation(clients)[: clients // 10]), None
+
+    samples = itertools.cycle(list(draws()))
+    whole, one, two = microseconds(
+        lambda: problem.gradients(x),
+        lambda: problem.sampled_gradients(x, *next(samples)),
+        lambda: problem.sampled_pair(x, y, *next(samples)),
+    )
+    sample, target = ("1 row in 100", "0.1") if by_batch else ("1 client in 10", "0.2")
+    shares = f"{one / whole:.3f}", f"{two / whole:.3f}"
+    return [name, f"{clients:,}", sample, f"{whole:,.0f}", *shares, target]
+
+
+def on_two_threads(rows: int) -> list[str]:
+    shards = Shards(*synthetic.generate(rows), np.array([0, rows]))
+    x = RNG.normal(size=shards.matrix.shape[1]) / 10
+    problems = [
+        Logistic(shards, REG, kernel=kernels.compiled(shards, links.logistic, threads))
+        for threads in (1, 2)
+    ]
+    np.testing.assert_array_equal(*(problem.gradients(x) for problem in problems))
+    one, two = microseconds(
+        *(lambda p=p: p.gradients(x) for p in problems),
+        seconds=3 * SECONDS,
+        clock=time.perf_counter,
+    )
+    return [f"{rows:,}", f"{one:,.0f}", f"{two:,.0f}", f"{one / two:.2f}", "1.6"]
+
+
+def main() -> None:
+    native.kernels.keep_freed_memory()
+    print(f"{common.hardware()}; kernel: {native.describe()}; us for all clients' gradients")
+    cases = [("a9a", 2, "none", None), ("w8a", 2, "none", None), ("a9a", 2, "rows", None)]
+    cases += [("a1a", 100, "none", None), ("news20", 8, "none", 2.5), ("news20", 8, "rows", None)]
+    header = ["data", "clients", "SciPy", "detmpi", "one read", "ratio", "target"]
+    print(table(header, [against_scipy(*case) for case in cases]), end="\n\n")
+
+    samples = [(name, 1000, False) for name in ("a9a", "synthetic:100000", "w8a")]
+    samples += [("a9a", 2, True), ("a9a", 100, True), ("synthetic:100000", 1000, True)]
+    header = ["data", "clients", "sample", "all", "share, one point", "two points", "target"]
+    print(table(header, [sampled(*case) for case in samples]), end="\n\n")
+
+    print(table(["rows", "one thread", "two", "ratio", "target"], [on_two_threads(10**6)]))
+
+
+if __name__ == "__main__":
+    main()
