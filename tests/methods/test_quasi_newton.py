@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import serial
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 from support import OURS, assert_same_runs, contents, real_data
 
 import detmpi
@@ -43,42 +43,45 @@ def dithered(rows, bits, purpose, k):
 
 
 def transcription(problem, rounds, memory, w=None):
-    """det-qn with this W, or lbfgs without. Gives the losses, x, and how often each case arose."""
+    """det-qn on 2 to 7 clients with this W, or lbfgs. Gives losses, x and the cases that arose."""
     x, losses, pairs, seen = np.zeros(problem.d), [], [], Counter()
     compressed, w = w is not None, np.eye(problem.d) if w is None else w
     units = np.sqrt(np.diag(np.linalg.inv(w)))
     scale = 2.0 ** np.rint(np.log2(units / units.max()))
-    scale = scale if scale.min() < 1 / 16 else 1
-    seen["scaled"] = np.size(scale) - 1
+    seen["scaled"] = np.ptp(scale)
     g_i, moves = np.zeros((problem.n, problem.d)), np.zeros((2, problem.d))
     bits = wanted = 4
     rejections, x_a, f_a, g_a = 0, None, None, None
     for k in range(rounds + 1):
         f, at_x = problem.loss(x), problem.gradients(x)
         if compressed:
-            at_x = g_i + dithered((at_x - g_i) / scale, bits, Purpose.SKETCH, k) * scale
+            at_x = g_i + dithered((at_x - g_i) / scale, bits + 1, Purpose.SKETCH, k) * scale
         g = at_x.mean(axis=0)
         losses.append(f)
         if k == rounds:
             break
         if k == 0:
-            theta = min(1, 2 * max(f, 1) / (g @ w @ g)) if compressed else 1 / np.linalg.norm(g)
+            h = w * (min(1, 2 * max(f, 1) / (g @ w @ g)) if compressed else 1 / np.linalg.norm(g))
         else:
             s, y = x - x_a, g - g_a
             slope = g_a @ s
-            curved = s @ y > 0 and f - f_a < 100 * abs(slope)
+            curved = s @ y > 1e-4 * abs(slope) and f - f_a < 100 * abs(slope)
             if curved:
-                pairs, theta = [*pairs, (s, y)][-memory:], s @ y / (y @ w @ y)
+                pairs = [*pairs, (s, y)][-memory:]
+                fits = [np.array([y @ w @ y, y @ y]) / (s @ y) for s, y in pairs]
+                a, b = nnls(fits, np.ones(len(fits)))[0] if len(fits) > 2 else (1, 0)
+                h = a * w + b * np.eye(problem.d)
+                h, seen["mixed"] = h * (s @ y) / (y @ h @ y), seen["mixed"] + (a * b > 0)
             rejections = 0 if f <= f_a + 1e-4 * min(slope, 0) else rejections + 1
             poor = not rejections and (f - f_a) / slope < 0.25
             if not rejections and not curved:
-                theta, seen["stretched"] = 4 * theta, 1
+                h, seen["stretched"] = 4 * h, 1
             wanted = max(4, wanted + (2 if rejections else 1 if poor else -1 / 8))
             seen.update({f"rejected {min(rejections, 2)}": 1, "poor": poor})
         if not rejections:
             x_a, f_a, g_a, g_i = x, f, g, at_x
         if not rejections or (rejections % 2 == 0 and curved):
-            move = x_a - bfgs(theta * w, pairs) @ g_a - x
+            move = x_a - bfgs(h, pairs) @ g_a - x
         else:
             move = x_a + np.clip(-slope / (2 * (f - f_a - slope)), 0.1, 0.5) * s - x
         if compressed:
@@ -102,7 +105,7 @@ class Stable(serial.Logistic):
     [
         ("lbfgs", 0, 0.01, set()),
         ("lbfgs", 2, 0.05, {"rejected 1", "rejected 2"}),
-        ("det-qn,shape=inverse", 0, 0.01, {"poor", "stretched", "rejected 1"}),
+        ("det-qn,shape=inverse", 0, 0.01, {"poor", "mixed", "rejected 1"}),
         ("det-qn,shape=diag", 1, 0.01, {"scaled", "rejected 1"}),
     ],
 )
@@ -119,10 +122,10 @@ def test_iterates_follow_the_transcription(method, spread, reg, cases, small, sa
 
 
 def test_every_byte_is_counted(small, train):
-    """At 4 bits, 9 values take a scale and 5 bytes. A loss takes 8, and a header 6."""
-    runs = train(data=small[0], clients=3, method=BOTH, rounds=2)
+    """9 values of 4 bits take 7 bytes, a loss 8, a header 6, and 9 scales of 2 bits 1 + 3."""
+    runs = train(data=small[0], clients=8, method=BOTH, rounds=2, reg=0.01)
     assert runs["lbfgs"]["client_bytes"].tolist() == [8 + 72, 8 + 144, 8 + 144]
-    assert runs["det-qn"]["client_bytes"].tolist() == [1 + 8 + 7, 6 + 7 + 8 + 7, 6 + 7 + 8 + 7]
+    assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8 + 7, 6 + 7 + 8 + 7, 6 + 7 + 8 + 7]
     for run in runs.values():
         assert not run["setup/uplink"].any() and not run["setup/downlink"].any()
         assert not run["bounded"]

@@ -12,17 +12,17 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.methods.base import Method, Parameter, State
 from detmpi.methods.network import Network
+from detmpi.sketches import packing
 
 _ARMIJO = 1e-4  # the share of the promised fall that a move must deliver
 _ROUNDING = 1e-14  # of a loss
-_LEAST_CURVATURE = 1e-10  # ⟨s, y⟩ over |⟨g, s⟩|, below which a pair is not kept
+_LEAST_CURVATURE = 1e-4  # ⟨s, y⟩ over |⟨g_a, s⟩|. Its inverse is how far a pair can stretch s
 _WILD_RISE = 100  # times the promised fall. So far out, f's curvature says nothing of the anchor
 _STRETCH = 4
 
 _POOR_FALL = 0.25  # of what the slope promised
 _EASING = 1 / 8  # bits given back after a good move
 _MOST_BITS, _MOST_EXTRA_BITS = 16, 12
-_EVEN_ENOUGH = 4  # powers of two that the coordinates' scales may span and still go unsent
 _HEADER = np.dtype([("weights", "<f2", 2), ("extra_bits", "u1"), ("accepted", "?")])
 
 
@@ -30,14 +30,14 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
     """The server's side of both methods. A round tries one point.
 
     The *anchor* (x_a, f_a, g_a) is the last accepted point. A *pair* is s = x − x_a with
-    y = g − g_a. H is what BFGS makes of θW with the last `pairs` pairs.
+    y = g − g_a. H is what BFGS makes of H₀ = θ₁W + θ₂I with the last `pairs` pairs.
     """
 
     pairs = Parameter(20, low=1, high=1000)
     x_a, f_a, g_a, wg_a = State("server"), State("server"), State("server"), State("server")
     # Pair k and its Wy are in row k mod `pairs`, scaled so that ⟨s, y⟩ = 1.
     s, y, wy = State("server"), State("server"), State("server")
-    products = State("server")  # ⟨s_i, y_j⟩
+    products, norms = State("server"), State("server")  # ⟨s_i, y_j⟩; ⟨y_i, Wy_i⟩ and ⟨y_i, y_i⟩
     learned = State("server")  # pairs so far
     rejections = State("server")  # in a row
     theta = State("server")
@@ -45,17 +45,17 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
 
     @abstractmethod
     def first_theta(self, f: float, g_wg: float) -> float:
-        """θ until there is a pair, from f(x⁰) and ⟨g, Wg⟩ > 0."""
+        """θ₁ until there is a pair, from f(x⁰) and ⟨g, Wg⟩ > 0."""
 
     def begin_search(self, net: Network, f: float, g: Floats) -> None:
         wg = net.shape.apply(g)
         self.x_a, self.f_a, self.g_a, self.wg_a = self.x, f, g, wg
         self.s, self.y = np.zeros((2, self.pairs, len(g)))
         self.wy = np.zeros(self.y.shape) if self.matrix_step else self.y
-        self.products = np.zeros((self.pairs, self.pairs))
+        self.products, self.norms = np.zeros((self.pairs, self.pairs)), np.zeros((self.pairs, 2))
         self.learned = self.rejections = 0
-        self.theta = net.gamma * self.first_theta(f, g @ wg or 1.0)
-        self.planned = -self.theta * wg
+        self.theta = np.array([net.gamma * self.first_theta(f, g @ wg or 1.0), 0])
+        self.planned = -self.theta[0] * wg
 
     def judge(self, net: Network, f: float, g: Floats) -> float:
         """Learn from x, accept it or not, and plan the next move.
@@ -90,13 +90,15 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
         for memory, vector in (self.s, s), (self.y, y), (self.wy, wy):
             np.multiply(vector, 1 / sqrt(s_y), out=memory[row])
         self.products[: self.learned, row] = self.s[: self.learned] @ self.y[row]
-        self.theta = s_y / y_wy
+        self.norms[row] = y_wy / s_y, y @ y / s_y
+        mix = _best_mix(self.norms[: self.learned])
+        self.theta = mix / (mix @ self.norms[row])  # so that ⟨y, H₀y⟩ = ⟨s, y⟩
         return True
 
     def _h_times_g(self) -> Floats:
         """The two-loop recursion at the anchor, with each loop as one triangular system.
 
-        With R the upper triangle of the products, oldest pair first: α = R⁻¹Sg, r = θW(g − Yᵀα)
+        With R the upper triangle of the products, oldest pair first: α = R⁻¹Sg, r = H₀(g − Yᵀα)
         and Hg = r + SᵀR⁻ᵀ(α − Yr).
         """
         rows = np.arange(max(0, self.learned - self.pairs), self.learned) % self.pairs
@@ -104,8 +106,21 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
         by_age, inverse = np.ix_(rows, rows), np.empty((len(rows), len(rows)))
         inverse[by_age] = np.linalg.inv(np.triu(self.products[by_age]))
         alpha = inverse @ (s @ self.g_a)
-        r = self.theta * (self.wg_a - alpha @ wy)
+        r = self.theta[0] * (self.wg_a - alpha @ wy)
+        if self.theta[1]:
+            r += self.theta[1] * (self.g_a - alpha @ y)
         return r + (alpha - y @ r) @ inverse @ s
+
+
+def _best_mix(norms: Floats) -> Floats:
+    """θ ≥ 0, up to a factor, that best gives ⟨y, H₀y⟩ = ⟨s, y⟩ for all pairs, by least squares.
+
+    So I takes over where W misleads. Any two pairs would fit exactly, and prove nothing.
+    """
+    sums = norms.sum(axis=0)
+    u, v = (norms / sums).T
+    mix = np.maximum([v @ (v - u), u @ (u - v)], 0)
+    return mix / sums if len(norms) > 2 and mix.sum() > 0 else np.array([1.0, 0.0])
 
 
 class Lbfgs(Search, name="lbfgs", compressed=False):
@@ -190,11 +205,11 @@ class DetQn(
         return last * self.moves[0] + before * self.moves[1]
 
     def _up(self, net: Network, gradient_i: Floats) -> tuple[float, Floats]:
-        sketch = _finer(net.options.sketch, self.extra_bits)
+        # Averaging over four times the clients is worth one bit.
+        sketch = _finer(net.options.sketch, self.extra_bits + (net.clients < 8) + (net.clients < 2))
         # EF21 needs a contraction. The ω of `dither` is a worst case, and it always is one.
         share = 1.0 if net.omega < 1 or sketch.startswith("dither:") else 1 / (1 + net.omega)
-        change_i = (gradient_i / self.scale if self.scale.ndim else gradient_i) - self.g_i
-        m_i = net.compress(change_i, sketch=sketch)
+        m_i = net.compress(gradient_i / self.scale - self.g_i, sketch=sketch)
         self.g_i_at_x = self.g_i.copy()
         m_i.add_to(self.g_i_at_x, share)
         f, m = net.average(net.whole(net.values(), exact=True), m_i)
@@ -202,14 +217,14 @@ class DetQn(
 
 
 def _shared_scale(net: Network, dimension: int) -> Floats:
-    """√diag(W⁻¹) in powers of two, a byte each; or 1 for all, which takes one byte to say."""
-    powers = np.zeros(dimension, np.int8)
+    """√diag(W⁻¹) over its largest, in powers of two. They travel in as few bits as they need."""
+    halvings = np.zeros((1, dimension), np.uint8)
     if net.is_server:
-        exact = np.log2(net.shape.inverse().diagonal()) / 2
-        powers[:] = np.rint(exact - exact.max()).clip(-127)
-    if not net.broadcast(np.array(powers.min() < -_EVEN_ENOUGH)):
-        return np.array(1.0)
-    return np.ldexp(1.0, net.broadcast(powers))
+        powers = np.log2(net.shape.inverse().diagonal()) / 2
+        halvings[:] = np.rint(powers.max() - powers).clip(0, 255)
+    if bits := int(net.broadcast(np.array(int(halvings.max()).bit_length(), np.uint8))):
+        halvings = packing.unpack(net.broadcast(packing.pack(halvings, bits)), bits, dimension)
+    return np.ldexp(1.0, -halvings[0].astype(int))
 
 
 def _fit(moves: Floats, planned: Floats) -> Floats:
