@@ -37,7 +37,8 @@ _COLUMNS = (
 )
 _NOTE = (
     "Speed-up and efficiency are against a curve's first row. Under weak scaling the ideal round "
-    "stays as long, and the speed-up counts the added rows."
+    "stays as long, and the speed-up counts the added rows. Without --sync, uplink and downlink "
+    "include waiting for the slowest rank."
 )
 
 
@@ -91,7 +92,7 @@ def _sentence(curve: Facts) -> str:
     )
     if last["oversubscribed"]:
         return f"{text} There were more ranks than cores, so this shows the scheduler."
-    return f"{text} Most time is lost in the phase {_limit(last)}." if _limit(last) else text
+    return f"{text} The phase that loses most is {_limit(last)}." if _limit(last) else text
 
 
 def _chart(kind: str, curves: list[Facts]) -> Lines:
