@@ -36,6 +36,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         chosen = parser.parse_args(list(sys.argv[1:] if arguments is None else arguments) or ["-h"])
         launch.default_to_one_thread()  # before NumPy loads
+        if chosen.command == "run" and launch.launched()[0] > 1:
+            from detmpi.comm.imports import start_together
+
+            start_together("detmpi.cli.run", "detmpi.job.job", "detmpi.problems.linear")
         return importlib.import_module(f"detmpi.cli.{chosen.command}").main(chosen.rest)
     except InputError as error:
         if launch.launched()[1] == 0:

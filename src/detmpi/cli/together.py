@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from detmpi.cli.main import complain
+from detmpi.comm import launch
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
@@ -14,8 +15,11 @@ if TYPE_CHECKING:
 
 def on_all_ranks(command: Callable[[Group], int]) -> int:
     from detmpi.comm.group import AgreedError, Group
+    from detmpi.comm.mpi import library
 
     group = Group()
+    if note := launch.note_on_idle_tasks(group.size, library()):
+        print(f"detmpi: note: {note}", file=sys.stderr)
     with group.ending_together():
         try:
             status = command(group)

@@ -10,6 +10,7 @@ import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.comm.group import Group
+from detmpi.comm.imports import import_together
 from detmpi.curvature import wire
 from detmpi.curvature.base import Curvature, Shape
 from detmpi.curvature.models import LowRankCurvature
@@ -74,8 +75,9 @@ class Steps:
             return
         found = {}
         # An import is no cost of the step size.
-        searches = any(spec.shape == "optimal" for spec in specs) and group.is_server
-        if searches or any(spec.step_rule.needs_horizon for spec in specs):
+        if any(spec.step_rule.needs_horizon for spec in specs):
+            import_together(group, "scipy.optimize")
+        if group.is_server and any(spec.shape == "optimal" for spec in specs):
             importlib.import_module("scipy.optimize")
         iterative = isinstance(self._curvature, LowRankCurvature)
         if group.is_server and iterative and any(s.recipe.declares.smoothness for s in specs):
