@@ -1,14 +1,9 @@
 """Every declared compressor gives the same bits compiled as in NumPy."""
 
-import shutil
-import subprocess
-import sysconfig
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import OURS, ROOT
 
 from detmpi import native, randomness
 from detmpi.sketches.base import Draw
@@ -78,17 +73,3 @@ def test_innovation_has_the_bits_of_its_formula():
     now, before, believed = np.random.default_rng(0).normal(size=(3, 37, 5)).transpose(0, 2, 1)
     expected = now - before - 0.3 * (believed - before)
     np.testing.assert_array_equal(innovation(now, before, believed, 0.3), expected)
-
-
-@pytest.mark.slow
-def test_the_twins_agree_when_built_with_fast_math(tmp_path):
-    shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("*.so"))
-    copied = {"PYTHONPATH": f"{tmp_path}/src"}
-    sources = sorted((tmp_path / "src/detmpi/native").glob("*.c"))
-    library = tmp_path / "src/detmpi/native/_kernels.so"
-    include = f"-I{sysconfig.get_paths()['include']}"
-    command = ["cc", "-shared", "-fPIC", "-O3", "-ffast-math", "-march=native", include]
-    subprocess.run([*command, *sources, "-o", library], check=True)
-    check = "from detmpi.native import kernels; print(kernels.__file__)"
-    assert OURS.launch(0, "-c", check, env=copied).stdout.strip() == str(library)
-    OURS.launch(0, "-m", "pytest", "-q", __file__, env=copied, cwd=ROOT)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import groupby
 from typing import Any
 
@@ -32,12 +32,15 @@ class Model:
         self._loss = _loss_named(given.loss) if given.loss else default
         few = np.unique(np.linspace(0, len(labels) - 1, 8).astype(int))
         rows, targets = self._tensor(inputs[few]), self._tensor(labels[few])
+        plugins.load(given.model)  # before seeding, since its file may seed or draw on import
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(stream(given.seed, Purpose.START))
             self._module = _made(given.model).to(self._device, rows.dtype)
             if isinstance(self._loss, nn.Module):
                 self._loss.to(self._device, rows.dtype)
             check_model(given.model, self._module, self._loss, rows, targets, classes)
+        self._module(rows)
+        self._overwrites_rows = rows._version > 0  # as a first ReLU(inplace=True) would
         self._move_to(given.device)
         named = [pair for pair in self._module.named_parameters() if pair[1].requires_grad]
         self._parameters = [parameter for _, parameter in named]
@@ -58,16 +61,17 @@ class Model:
             cause = str(error).partition("\n")[0]
             raise InputError(f"--device {device} cannot be used: {cause}") from None
 
-    def _tensor(self, array: Any) -> torch.Tensor:
-        """A copy, since a module may work in place."""
-        return torch.tensor(array.toarray() if issparse(array) else array, device=self._device)
+    def _tensor(self, array: Any, copy: bool = True) -> torch.Tensor:
+        dense = array.toarray() if issparse(array) else array
+        return torch.asarray(dense, device=self._device, copy=copy or None)
 
     def _chunks(self, inputs: Any, labels: Array) -> Iterator[tuple[Any, Any, float]]:
         """Outputs, targets, and their share of all the rows."""
         size = max(1, min(MOST_ROWS_A_CHUNK, MOST_ENTRIES_A_CHUNK // inputs.shape[1]))
         for first in range(0, len(labels), size):
             targets = self._tensor(labels[first : first + size])
-            outputs = self._module(self._tensor(inputs[first : first + size]))
+            rows = self._tensor(inputs[first : first + size], copy=self._overwrites_rows)
+            outputs = self._module(rows)
             if self._classes is None:
                 outputs = outputs.reshape(len(targets))
             yield outputs, targets, len(targets) / len(labels)
@@ -104,7 +108,7 @@ def _made(reference: str) -> nn.Module:
     """A module of our own: the user's instance keeps its weights."""
     given = plugins.load(reference)
     try:
-        module = copy.deepcopy(given) if isinstance(given, nn.Module) else given()
+        module = deepcopy(given) if isinstance(given, nn.Module) else given()
     except TypeError as error:
         raise InputError(f"{reference} must make a module with no arguments: {error}") from None
     if not isinstance(module, nn.Module):

@@ -1,0 +1,74 @@
+"""A round with each compressor on news20: python bench/compressors.py [PYTHON] [REPEATS]
+
+PYTHON is that of another installation of detmpi, whose rounds are timed in turn with ours.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import common
+import h5py
+import numpy as np
+
+from detmpi.data import known
+from detmpi.formatting import table
+
+NEWS = {"positive": list(range(1, 11)), "scale": "rows", "reg": 1e-5, "clients": 8}
+COMPRESSED = [
+    {"method": "gd"},
+    {"method": "dasha", "sketch": ["rand", "perm", "natural", "qsgd:7"]},
+    {"method": "ef21", "sketch": "top"},
+]
+
+
+def round_ms(python: str, data: str, rounds: int, **options: object) -> dict[str, float]:
+    """Each run's whole loop, observation included, over its rounds; on one rank."""
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder) / "out.h5"
+        flags = common.flags(data=known.locate(data), rounds=rounds, out=out, **options)
+        done = subprocess.run([python, "-m", "detmpi.run", *map(str, flags)], capture_output=True)
+        if done.returncode:
+            sys.exit(done.stderr.decode())
+        with h5py.File(out) as file:
+            return {
+                f"{run.attrs['method']} {run.attrs['sketch']}": (
+                    1e3 * run["loop_seconds"][0] / len(run["loss"])
+                )
+                for run in file["runs"].values()
+            }
+
+
+def against(other: str, repeats: int) -> None:
+    lines = []
+    for options in COMPRESSED:
+        pairs = [
+            [
+                round_ms(python, "news20", 60, **NEWS, **options)
+                for python in (other, sys.executable)
+            ]
+            for _ in range(repeats)
+        ]
+        for name in pairs[0][0]:
+            theirs, ours = np.array([[side[name] for side in pair] for pair in pairs]).T
+            lines.append([name, *(f"{np.median(v):.1f}" for v in (theirs, ours, theirs / ours))])
+    print(table(["news20, 8 clients", "other, ms", "ours, ms", "ratio"], lines))
+
+
+def price_of_dither(repeats: int) -> None:
+    lines = []
+    for data, rounds, options in ("news20", 30, NEWS), ("a9a", 60, {"clients": 16, "reg": 1e-3}):
+        both = {"method": ["lbfgs", "det-qn"], **options}
+        times = [round_ms(sys.executable, data, rounds, **both) for _ in range(repeats)]
+        plain, dithered = np.array([list(pair.values()) for pair in times]).T
+        lines.append([data, *(f"{np.median(v):.2f}" for v in (plain, dithered, dithered / plain))])
+    print(table(["data", "lbfgs, ms", "det-qn, ms", "ratio"], lines))
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[2]) if sys.argv[2:] else 3
+    print(f"{common.hardware()}; medians of {count}")
+    if sys.argv[1:]:
+        against(sys.argv[1], count)
+    price_of_dither(count)

@@ -1,0 +1,68 @@
+"""Gradients of mlp on CIFAR-10 beside plain PyTorch, on one thread: python bench/networks.py"""
+
+import time
+from collections.abc import Callable
+
+import common
+import numpy as np
+import torch
+from torch import nn
+
+import detmpi
+from detmpi.data.dataset import Dataset
+from detmpi.data.load import read
+from detmpi.data.shards import Shards
+from detmpi.formatting import table
+from detmpi.options import Values
+from detmpi.problems.base import Task
+from detmpi.problems.catalogue import declaration
+
+IMAGES, REPEATS = 4000, 15
+
+
+def twin() -> nn.Module:
+    layers = nn.Linear(3072, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 10)
+    return nn.Sequential(*layers)
+
+
+def ours(shards: Shards, facts: dict, **options: object) -> Callable[[], object]:
+    given = Values(vars(detmpi.Config(**options)) | {"reg": 0.0, "seed": 0})
+    problem = declaration(given.problem).build(Task(given, range(1), shards, [IMAGES], facts))
+    x = problem.start()
+    return lambda: problem.gradients(x)
+
+
+def plain(shards: Shards, precision: str) -> Callable[[], object]:
+    rows = torch.from_numpy(shards.matrix.toarray().astype(precision))
+    classes, module = torch.from_numpy(shards.labels.astype(int)), twin().to(rows.dtype)
+    return lambda: torch.autograd.grad(
+        nn.functional.cross_entropy(module(rows), classes), list(module.parameters())
+    )
+
+
+def cpu_ms(call: Callable[[], object]) -> float:
+    started = time.process_time()
+    call()
+    return 1e3 * (time.process_time() - started)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    dataset = Dataset.for_problem("classes", read("cifar10"), None, "none")
+    shards, facts = dataset.shards(np.arange(IMAGES), np.array([0, IMAGES])), dataset.facts()
+    lines = []
+    for precision in "float64", "float32":
+        calls = [
+            plain(shards, precision),
+            ours(shards, facts, problem="mlp", precision=precision),
+            ours(shards, facts, problem="torch", model=twin, precision=precision),
+        ]
+        theirs, mlp, wrapped = np.array([list(map(cpu_ms, calls)) for _ in range(REPEATS)]).T
+        figures = theirs, mlp, theirs / mlp, wrapped
+        lines.append([precision, *(f"{np.median(values):.2f}" for values in figures)])
+    print(f"{common.hardware()}; {IMAGES:,} images; processor ms, medians of {REPEATS}")
+    print(table(["precision", "PyTorch", "mlp", "ratio", "--problem torch"], lines))
+
+
+if __name__ == "__main__":
+    main()
