@@ -127,7 +127,8 @@ def test_clock_offsets_are_found_within_their_bounds():
     rng, ahead = np.random.default_rng(3), np.array([0, 0, 5e5, -7])
     arrived = np.arange(9) + rng.uniform(0, 1e-3, (4, 9))
     left = arrived.max(axis=0) + rng.uniform(1e-6, 3e-6, (4, 9))
-    offsets, errors = timeline.clock_offsets(np.dstack([arrived, left]) + ahead[:, None, None])
+    meetings = np.dstack([arrived, left]) + ahead[:, None, None]
+    offsets, errors = timeline.clock_offsets(meetings, np.arange(4) < 3)
     assert offsets[1] == 0
     assert (abs(offsets - ahead) <= np.minimum(errors, 2e-6)).all()
 

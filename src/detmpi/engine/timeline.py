@@ -80,12 +80,13 @@ class Timeline:
         kept = [kept for kept in self._stretches if kept.stop > first and kept.first < stop]
         rows = np.vstack([stretch.rows(self._waits_in) for stretch in kept])
         meetings = np.vstack([stretch.meetings[:, 2:] for stretch in kept])[-MOST_MEETINGS:]
-        ranks = self._group.collect((rows[(first <= rows[:, 2]) & (rows[:, 2] < stop)], meetings))
-        if not ranks:
+        own = rows[(first <= rows[:, 2]) & (rows[:, 2] < stop)]
+        if not (ranks := self._group.collect((own, meetings, self._group.host))):
             return {}
-        offsets, errors = clock_offsets(np.array([meetings for _, meetings in ranks]))
-        counts = np.array([len(rows) for rows, _ in ranks])
-        starts, phases, rounds = np.vstack([rows for rows, _ in ranks]).T
+        events, all_meetings, hosts = zip(*ranks, strict=True)
+        offsets, errors = clock_offsets(np.array(all_meetings), np.array(hosts) == hosts[0])
+        counts = np.array([len(rows) for rows in events])
+        starts, phases, rounds = np.vstack(events).T
         starts -= np.repeat(offsets, counts)
         return {
             "trace/events": counts,
@@ -101,7 +102,7 @@ class Timeline:
         return first, min(first + width, length)
 
 
-def clock_offsets(meetings: Floats) -> tuple[Floats, Floats]:
+def clock_offsets(meetings: Floats, on_first_host: Array) -> tuple[Floats, Floats]:
     """How far each rank's clock is ahead of rank 0's, and a bound on the error of that.
 
     `meetings` is [ranks, meetings, (arrived, left)]. No rank leaves before another has arrived,
@@ -110,7 +111,6 @@ def clock_offsets(meetings: Floats) -> tuple[Floats, Floats]:
     arrived, left = meetings[:, :, 0], meetings[:, :, 1]
     low, high = (arrived - left[0]).max(axis=1), (left - arrived[0]).min(axis=1)
     estimate = np.median(left - left[0], axis=1).clip(low, high)
-    offsets = np.where((low <= 0) & (high >= 0), 0.0, estimate)  # ranks of one host share a clock
-    errors = np.maximum(abs(offsets - low), abs(high - offsets))
-    errors[0] = 0
-    return offsets, errors
+    errors = np.maximum(abs(estimate - low), abs(high - estimate))
+    same_clock = on_first_host & (low <= 0) & (high >= 0)
+    return np.where(same_clock, 0.0, estimate), np.where(same_clock, 0.0, errors)
