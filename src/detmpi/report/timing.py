@@ -14,8 +14,7 @@ class Timing:
     They are those of one allocation: the one that ran most of the rounds.
     """
 
-    def __init__(self, result: Result, run: Run, reached: int | None) -> None:
-        """`reached` is the round that met the target."""
+    def __init__(self, result: Result, run: Run) -> None:
         costs, profile = run.over_ranks(), run.profile()
         allocation = next(span[0] for span in run.spans() if span[2] <= profile.first < span[3])
         self.ranks = len(profile.seconds)

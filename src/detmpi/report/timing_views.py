@@ -52,7 +52,7 @@ def _phases_of(entries: list[Facts]) -> list[str]:
 def phases(entries: list[Facts]) -> Table:
     columns = [
         _METHOD,
-        _time("round", "round_seconds", "mean"),
+        Column("round", lambda row: sum(row["phase_seconds"].values()), duration, "their sum"),
         *(
             _time(name, "phase_seconds", name, meaning=PHASE_LOOKS[name][1])
             for name in _phases_of(entries)

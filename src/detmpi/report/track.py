@@ -92,7 +92,7 @@ class Track:
         observed = np.append(np.flatnonzero(~np.isnan(loss[:-1])), run.rounds)
         kept = observed[thinned(len(observed), KEPT_POINTS)]
         self.curves = {name: column[kept] for name, column in table.items()}
-        self.timing = Timing(result, run, self.reached)
+        self.timing = Timing(result, run)
         self.ranks = self.timing.ranks
 
     def _costs(self, table: dict[str, Array]) -> dict[str, float]:

@@ -39,10 +39,7 @@ class Destination:
     def _refuse_to_lose(self, replace: bool, advice: str, inputs: Iterable[PathName]) -> None:
         if not self.path.is_file():
             raise InputError(f"{self.path} is a folder or device; name a file")
-        for name in inputs:
-            with contextlib.suppress(OSError, RuntimeError):  # it may be a name, and no path
-                if self.path.samefile(Path(name).expanduser()):
-                    raise InputError(f"{self.path} is an input, and will not be overwritten")
+        refuse_inputs(self.path, inputs)
         if not replace:
             raise InputError(f"{self.path} exists; choose another --out, or pass --force{advice}")
 
@@ -99,6 +96,14 @@ class Destination:
         self.path = self.target = target
         self._ours = None
         self.moves.append(f"{reason}; this one goes to {target}")
+
+
+def refuse_inputs(out: PathName, inputs: Iterable[PathName]) -> None:
+    """Under whatever name, since links and relative paths give a file several."""
+    for name in inputs:
+        with contextlib.suppress(OSError, RuntimeError):  # either may name no file
+            if Path(out).expanduser().samefile(Path(name).expanduser()):
+                raise InputError(f"{out} is an input, and will not be overwritten")
 
 
 def identity(path: Path) -> tuple[int, int, int] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,6 +24,8 @@ SLAB_BYTES = 2**24
 _ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
 _ALWAYS_STORED = [path for path in COSTS if path != COSTS[WAIT]]
 _SETUP = ("setup/seconds", "setup/uplink", "setup/downlink")
+# A report asks several questions of one run, and then none again.
+_LAST_SUMMARIES: WeakKeyDictionary[Run, tuple[Floats, Profile]] = WeakKeyDictionary()
 
 
 class Run:
@@ -107,31 +110,34 @@ class Run:
         """The costs of each round, whether the file has them for every rank or in summary."""
         spans = self.spans()
         ranks = np.repeat([span[1] for span in spans], [stop - first for *_, first, stop in spans])
-        if self.summarised:
-            return OverRanks.of(np.array([self[path] for path in summary.COLUMNS], float).T, ranks)
-        rows = np.empty((len(summary.COLUMNS), self.rounds + 1)).T
-        for _, *span in spans:
-            clock = Clock()  # all ranks of an allocation start together
-            for rounds, costs in self._costs(*span):
-                rows[rounds] = clock.summarise(costs)
-        return OverRanks.of(rows, ranks)
+        return OverRanks.of(self._summaries()[0], ranks)
 
     def profile(self) -> Profile:
         """Each rank's times in the allocation that ran most of the rounds, after warm-up."""
-        if self.summarised:
-            return Profile.stored(self)
+        return self._summaries()[1]
+
+    def _summaries(self) -> tuple[Floats, Profile]:
+        if (found := _LAST_SUMMARIES.get(self)) is None:
+            _LAST_SUMMARIES.clear()
+            found = self._stored_summaries() if self.summarised else self._summarise()
+            _LAST_SUMMARIES[self] = found
+            found[0].flags.writeable = False
+        return found
+
+    def _stored_summaries(self) -> tuple[Floats, Profile]:
+        return np.array([self[path] for path in summary.COLUMNS], float).T, Profile.stored(self)
+
+    def _summarise(self) -> tuple[Floats, Profile]:
+        rows = np.empty((len(summary.COLUMNS), self.rounds + 1)).T
         _, ranks, first, stop = max(self.spans(), key=lambda span: span[3] - span[2])
         profile = Profile.empty(first + summary.warm_up(stop - first), ranks)
-        for _, costs in self._costs(ranks, profile.first, stop):
-            profile.add(costs)
-        return profile
-
-    def cost_totals(self) -> Floats:
-        """[ranks, COSTS]."""
-        if self.summarised:
-            return np.column_stack([self[f"totals/{path}"] for path in COSTS])
-        slabs = self._costs(self.ranks, 0, self.rounds + 1)
-        return np.sum([costs.sum(axis=0) for _, costs in slabs], axis=0)
+        for _, *span in self.spans():
+            clock = Clock()  # all ranks of an allocation start together
+            for rounds, costs in self._costs(*span):
+                rows[rounds] = clock.summarise(costs)
+                if rounds.start <= profile.stop < rounds.stop <= stop:
+                    profile.add(costs[profile.stop - rounds.start :])
+        return rows, profile
 
     def values(self) -> Floats:
         """[rounds + 1, VALUES]."""

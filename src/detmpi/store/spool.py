@@ -167,7 +167,7 @@ class Summarised(Series):
 
     def carry_over(self, run: Run) -> None:
         self._store(run.values(), np.column_stack([run[path] for path in summary.COLUMNS]))
-        self.cost_totals[: run.ranks] = run.cost_totals()
+        self.cost_totals[: run.ranks] = np.column_stack([run[f"totals/{path}"] for path in COSTS])
         self._earlier = [run.profile()]
 
     def arrays(self) -> dict[str, Any]:
