@@ -39,7 +39,10 @@ def growth(out: Path) -> None:
 def exchanges(out: Path) -> None:
     rows = []
     for method, clients in ("det-gd", 1000), ("det-marina", 1000), ("det-dasha", 2):
-        options = {"exchange": ["gather", "reduce", "relay"], "wire": ["float64", "float32"]}
+        options = {
+            "exchange": ["gather", "reduce", "relay", "peers"],
+            "wire": ["float64", "float32"],
+        }
         options |= {"data": "a1a", "rule": "sharp", "rounds": 3000}
         times = round_us(out, method=method, clients=clients, **options)
         with detmpi.read(out) as result:
@@ -53,55 +56,39 @@ def exchanges(out: Path) -> None:
 
 
 def measuring(out: Path) -> None:
-    options = common.flags(data="a9a", rounds=20_000, out=out, force=True, **DASHA)
-    for label, program in ("with", ["-m", "detmpi.run"]), ("without", [__file__]):
-        output = common.timed(2, *program, *options)[1]
+    for every in 1, 20_000:
+        common.run(2, out, data="a9a", rounds=20_000, observe_every=every, **DASHA)
         with detmpi.read(out) as result:
             run = result.runs["det-dasha"]
             share = run.attributes["seconds"] / run["loop_seconds"].max()
             each = 1e6 * run.attributes["seconds"] / run.rounds
-        print(
-            f"a9a {label} observation: the phases are {share:.1%} of the loop, {each:.0f} us a "
-            "round"
-        )
-    print(output.splitlines()[-1])
+        print(f"a9a, observed every {every:,}: {each:.0f} us a round, {share:.1%} of the loop")
+    print(common.timed(1, __file__, "timers")[1], end="")
 
 
-def unobserved() -> None:
-    """On every rank: a job that observes nothing, and then the bare stopwatch."""
-    from detmpi.cli.main import main
-    from detmpi.comm.channel import Channel
+def timers() -> None:
+    """The calls of a round, and a block's bookkeeping for each thousand."""
     from detmpi.comm.group import Group
+    from detmpi.comm.rounds import Collectives
     from detmpi.engine.meter import Meter
-    from detmpi.engine.observer import Observer
 
-    def skip(self: Observer, x: np.ndarray, _: np.ndarray) -> None:
-        self._losses.append(0.0)
-        self._iterates.append(x)
-
-    create = Observer.__init__
-
-    def zeroed(self: Observer, *arguments: object) -> None:
-        create(self, *arguments)
-        self._sums[:] = 0
-
-    Observer.record, Observer.__init__ = skip, zeroed
-    main(["run", *sys.argv[1:]])
-    group = Group()
-    meter, started = Meter(Channel(group, "bench", group.size)), time.perf_counter()
-    for _ in range(100):
+    group, blocks = Group(), []
+    meter = Meter(Collectives(group), group, False, 10**5)
+    for stop in range(1000, 10**5, 1000):
+        started = time.perf_counter()
+        meter.begin_block()
         for _ in range(1000):
-            for phase in 1, 3, 4, 0, 1, 2, 3:
+            for phase in 1, 3, 4, 1, 0, 1, 2, 3:
                 meter.enter(phase)
             meter.end_round()
-        meter.take()
-    if group.is_server:
-        print(f"timers and counters alone: {10 * (time.perf_counter() - started):.1f} us a round")
+        meter.take(stop, False)
+        blocks.append(time.perf_counter() - started)
+    print(f"timers, counters and the timeline: {1e3 * np.median(blocks):.2f} us a round")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        unobserved()
+        timers()
     else:
         print(common.hardware())
         with tempfile.TemporaryDirectory() as folder:

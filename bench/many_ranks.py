@@ -1,0 +1,93 @@
+"""A generated job of 10,000 ranks, 8 runs and 10,000 rounds: python bench/many_ranks.py
+
+A real job on one rank, whose recorder is told of others. Their costs are this rank's, with noise.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import common
+import numpy as np
+
+import detmpi
+from detmpi.engine import observer, timeline
+from detmpi.formatting import size, table
+from detmpi.job.job import Job
+from detmpi.job.recorder import Recorder
+from detmpi.store.layout import BUSY, COSTS, SECONDS, Node
+
+RANKS, ROUNDS, SLOW_RANK, MOST_BYTES = 10_000, 10_000, 700, 200e6
+METHODS = ["gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"]
+
+
+def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, float]]:
+    """For a checkpoint in the middle of each run: finished runs, bytes written, CPU seconds."""
+    rng, checkpoints, seen = np.random.default_rng(0), [], set()
+    noise = np.ones((101, ranks, len(COSTS)))
+    noise[:, :, SECONDS] = rng.lognormal(0, 0.2, noise[:, :, SECONDS].shape)
+    noise[:, SLOW_RANK, BUSY] *= 3
+    observer.MOST_ROUNDS_A_BLOCK = observer.BLOCK_BYTES // (8 * ranks)
+    timeline.MOST_EVENTS //= ranks
+
+    class Crowded(Recorder):
+        def keep(self, name: str, record: Any, totals: Any, arrays: dict[str, Any]) -> None:
+            traced = {path: np.tile(v, ranks) for path, v in arrays.items() if "trace/" in path}
+            traced["trace/seconds"] += np.repeat(rng.random(ranks) / 1e5, traced["trace/events"])
+            super().keep(name, record, np.repeat(totals, ranks, axis=0), arrays | traced)
+
+        def publish(self, config: Any, status: str, machine: Node, data: Node) -> None:
+            by_rank = {name: values * ranks for name, values in machine.arrays.items()}
+            by_rank["host"] = [f"node{rank // 128:03}" for rank in range(ranks)]
+            machine, started = (
+                Node(machine.attributes | {"ranks": ranks}, by_rank),
+                time.process_time(),
+            )
+            super().publish(config, status, machine, data)
+            parts = set(out.parent.glob("*.runs/*"))
+            written = sum(path.stat().st_size for path in {out} | parts - seen)
+            seen.update(parts)
+            finished = sum(run.attributes["status"] != "interrupted" for run in self.runs.values())
+            checkpoints.append((finished, written, time.process_time() - started))
+
+    def goes_on(job: Job, record: Any, block: Any) -> bool:
+        start, count = len(record.history.series), len(block.costs)
+        if start <= ROUNDS // 2 < start + count:
+            job._due = 0
+        costs = block.costs * noise[rng.integers(len(noise), size=count)]
+        return real_goes_on(job, record, replace(block, costs=costs))
+
+    real_goes_on, Job._goes_on = Job._goes_on, goes_on
+    detmpi.job.job.Recorder = lambda config, _, *rest: Crowded(config, ranks, *rest)
+    detmpi.train(detmpi.Config(data="synthetic:999", clients=4, rounds=ROUNDS, out=out, **options))
+    return checkpoints
+
+
+def report(result: Path, *flags: object) -> str:
+    """What `detmpi report` takes, if it names the slow rank."""
+    command = [sys.executable, "-m", "detmpi", "report", result, *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
+    if f"{SLOW_RANK} on node" not in output:
+        sys.exit(f"the report does not blame rank {SLOW_RANK}:\n{output}")
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU, {size(1024 * usage.ru_maxrss)} at most"
+
+
+if __name__ == "__main__":
+    print(common.hardware())
+    with tempfile.TemporaryDirectory() as folder:
+        out, started = Path(folder, "r.h5"), time.process_time()
+        *checkpoints, (_, _, merging) = generate(out, RANKS, method=METHODS)
+        each = (time.process_time() - started) / len(METHODS) / ROUNDS
+        rows = [[str(runs), size(written), f"{cpu:.2f}"] for runs, written, cpu in checkpoints]
+        print(table(["finished runs", "a checkpoint writes", "CPU seconds"], rows, 0))
+        print(f"the result: {size(out.stat().st_size)}, written in {merging:.1f} s of CPU")
+        print(f"making up and recording a round: {1e3 * each:.1f} ms")
+        print("its report:", report(out))
+        grows = checkpoints[-1][1] > 1.1 * max(written for _, written, _ in checkpoints[:4])
+        sys.exit(out.stat().st_size > MOST_BYTES or grows)
