@@ -65,7 +65,8 @@ def test_the_local_shape_is_client_zeros_and_costs_nothing_until_it_is_sent(d, m
 
 @pytest.mark.parametrize(("d", "m"), [(6, 20), (600, 30)])
 def test_the_scaled_local_shape_follows_a_change_of_units(d, m):
-    rows, units = grams(2, d, m)[0].rows, np.geomspace(1e-4, 1e4, d)
+    rows = csr_array(np.random.default_rng(2).normal(size=(m, d)))
+    units = np.geomspace(1e-4, 1e4, d)
     plain, stretched = (
         curvature_of([Gram(csr_array(rows * unit), 0.1, 0)], "dense").shape("local-scaled").w
         for unit in (1.0, units)

@@ -46,11 +46,11 @@ def scaled_local_shape(own: Operator) -> Explicit:
 
 
 def _squared_units(rows: csr_array) -> Floats:
-    """The mean square of each column's non-zero entries; their median where it has none."""
+    """The mean square of each column's non-zero entries; the median where too few tell."""
     squares, d = rows.data**2, rows.shape[1]
     counts = np.bincount(rows.indices, squares > 0, d)
     units = np.bincount(rows.indices, squares, d) / np.maximum(counts, 1)
-    return np.where(counts > 0, units, np.median(units[counts > 0]))
+    return np.where(counts >= min(30, rows.shape[0] / 2), units, np.median(units[counts > 0]))
 
 
 def _of_rows(own: Gram, squared_units: Floats, caution: float) -> Explicit:
