@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import serial
+from bounds import curvature_of, grams
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.linalg import eigh
+from scipy.linalg import eigh, sqrtm
 
 from detmpi import InputError
 from detmpi.curvature import rounded, wire
+from detmpi.sketches.rand import Rand
 
 
 def matrix_of(seed, d, rows, spread, ridge):
@@ -61,3 +63,17 @@ def test_narrow_refuses_a_singular_inverse_and_what_does_not_fit(train, small):
         train(data=small[0], features=10, reg=0, method="det-gd", smoothness="narrow")
     with pytest.raises(InputError, match=r"would not fit.*lowrank:8"):
         train(problem="quadratic", features=9000, clients=500, method="gd", smoothness="narrow")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_narrow_step_meets_the_sharp_condition_of_the_true_matrices(seed):
+    """Whitened DASHA's, with a step that is compressed too: I/γ ⪰ Ã, A = mean (1 + γw_i)·FᵀL_iF."""
+    matrices, down = grams(seed), Rand(6, 4)
+    curvature = curvature_of(matrices, "narrow")
+    shape = curvature.shape("inverse")
+    gamma = curvature.scale(shape, 3 * curvature.shape_tops(shape), down.variance, whitened=True)
+    half = sqrtm(shape.w.dense())
+    seen = [half @ own.dense() @ half for own in matrices]
+    bound = np.mean([(1 + 3 * gamma * np.linalg.eigvalsh(own)[-1]) * own for own in seen], axis=0)
+    bound += (6 * np.diag(bound.diagonal()) - bound) / 10
+    assert 0.85 < gamma * np.linalg.eigvalsh(bound)[-1] <= 1

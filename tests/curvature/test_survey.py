@@ -8,8 +8,11 @@ from bounds import curvature_of, grams
 from scipy.sparse import csr_array
 from support import OURS
 
+from detmpi import InputError
 from detmpi.curvature.lockstep import Lockstep
+from detmpi.curvature.overflow import refusing_overflow
 from detmpi.data.shards import Shards
+from detmpi.operators import Dense
 from detmpi.problems.linear import Logistic
 
 
@@ -85,3 +88,21 @@ assert (line.uplink, line.client_bytes) == (2 * rows.nbytes, 48)
 
 def test_every_way_of_adding_has_the_same_mean_and_cost():
     OURS.launch(3, "-c", WAYS)
+
+
+@pytest.mark.parametrize("smoothness", ["dense", "narrow", "lowrank:1"])
+def test_a_step_beyond_float64_is_refused(train, small, smoothness):
+    options = {"data": small[0], "clients": 3, "smoothness": smoothness, "whiten": True}
+    with pytest.raises(InputError, match=r"det-marina: .* cannot be computed in float64.*--p"):
+        train(method="det-marina", p=5e-324, **options)
+
+
+@pytest.mark.parametrize("smoothness", ["dense", "lowrank:1"])
+def test_a_client_whose_arithmetic_overflows_still_answers(smoothness):
+    """Raising there would leave the other ranks in the middle of a collective."""
+    huge = Dense(1e200 * (1 + np.eye(3)))
+    curvature = curvature_of([Dense(np.eye(3)), huge], smoothness)
+    overflowed = curvature.survey.ask("tops", huge)[1]
+    assert not np.isfinite(overflowed)
+    with pytest.raises(InputError, match="float64"), refusing_overflow():
+        curvature.tops(huge)
