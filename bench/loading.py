@@ -11,6 +11,7 @@ from pathlib import Path
 import common
 
 REPEATS = 3
+CLIENT_FILES = 100
 
 
 def measure(reader: str, path: str) -> None:
@@ -28,9 +29,9 @@ def measure(reader: str, path: str) -> None:
     if reader == "scikit-learn":
         matrix, labels = load_svmlight_file(path)
     else:
-        [(shards, _)] = (
-            Data(Config(data=path), group).deal([Split(group.size, "shuffle", 0)]).values()
-        )
+        data = Data(Config(data=path), group)
+        split = Split(data.clients or group.size, data.partition or "shuffle", 0)
+        shards, _ = data.deal([split])[split]
         matrix, labels = shards.matrix, shards.labels
     seconds = time.perf_counter() - started
     peak = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - idle)
@@ -45,11 +46,17 @@ def main() -> None:
 
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        text, ready = Path(folder, "text"), Path(folder, "ready")
+        text, ready, clients = (Path(folder, name) for name in ("text", "ready", "clients"))
+        clients.mkdir()
         for times in 1, 10, 100:
             text.write_bytes(locate("a9a").read_bytes() * times)
+            lines = text.read_bytes().splitlines(keepends=True)
+            for client in range(CLIENT_FILES):
+                (clients / str(client)).write_bytes(b"".join(lines[client::CLIENT_FILES]))
+            del lines
             common.timed(1, "-m", "detmpi", "data", "prepare", text, "--out", ready, "--force")
             cases = [("scikit-learn", text, 1), ("text", text, 2), ("prepared", ready, 2)]
+            cases.append(("folder", clients, 2))
             runs = [
                 [
                     json.loads(common.timed(n, __file__, reader, path)[1])

@@ -41,7 +41,7 @@ def folder(visits, tmp_path):
 
 
 def assert_shards_are_the_sites(data, partition, visits):
-    shards, sizes = data.shards(Split(4, partition, 0))
+    [(shards, sizes)] = data.deal([Split(4, partition, 0)]).values()
     features = pd.get_dummies(visits[["dose", "age", "job"]], dtype=float)
     assert data.clients == 4
     assert sizes.tolist() == [sum(visits.site == site) for site in SITES]
@@ -50,7 +50,6 @@ def assert_shards_are_the_sites(data, partition, visits):
         expected = (features / features.abs().max())[own]
         np.testing.assert_allclose(shards.of(client).matrix.toarray(), expected, rtol=1e-15)
         np.testing.assert_array_equal(shards.of(client).labels, 2 * visits.target[own] - 1)
-    assert data.shards(Split(4, partition, 1))[0] is shards
 
 
 def test_a_column_names_the_clients(visits, tmp_path):

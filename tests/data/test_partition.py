@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare, kstest
 
-from detmpi import Config
+from detmpi import Config, InputError
 from detmpi.comm.group import Group
 from detmpi.data.partition import partition
+from detmpi.job import limits
 from detmpi.job.distribute import Data, Split
 from detmpi.randomness import shuffled
 
@@ -90,10 +91,23 @@ def test_a_result_of_the_first_release_continues_on_its_shards(tmp_path):
 
     def sizes(stored):
         data = Data(config, Group(), stored)
-        return data.shards(Split(4, "dirichlet:100", 0))[1].tolist(), data.facts, data.notes
+        [(_, found)] = data.deal([Split(4, "dirichlet:100", 0)]).values()
+        return found.tolist(), data.facts, data.notes
 
     old, facts, _ = sizes({"sha256": "and no version"})
     assert old == sizes(facts)[0] == [1, 99, 99, 1]
     new, facts, notes = sizes(None)
     assert new == sizes(facts)[0] == pytest.approx([50] * 4, abs=5)
     assert "10 bands" in notes[0]
+
+
+def test_a_sweep_holds_each_distinct_split_once_and_is_refused_past_the_memory(monkeypatch):
+    monkeypatch.setattr(limits, "memory_per_rank", lambda group: 10**6)
+
+    def deal(kind):
+        data = Data(Config(data="synthetic:1000"), Group())
+        return data.deal([Split(2, kind, seed) for seed in range(9)])
+
+    assert len({id(shards) for shards, _ in deal("contiguous").values()}) == 1
+    with pytest.raises(InputError, match="in 9 ways"):
+        deal("shuffle")

@@ -16,8 +16,11 @@ from detmpi.data.reading import Reading
 from detmpi.data.shards import Shards, Targets
 from detmpi.data.source import Source
 from detmpi.errors import InputError
+from detmpi.formatting import size
+from detmpi.job import limits
 from detmpi.problems.catalogue import declaration
 
+_BYTES_A_NONZERO = 12  # a value and its index
 Part = TypeVar("Part")
 Whole = TypeVar("Whole")
 
@@ -49,7 +52,6 @@ class Data:
         )
         self._version = VERSION if stored is None else stored.get("partition_version", 1)
         self._dataset: Dataset
-        self._last: dict[Split, tuple[Shards, Array]] = {}
         self.test: Shards | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -149,23 +151,25 @@ class Data:
         return count
 
     def deal(self, splits: list[Split]) -> dict[Split, tuple[Shards, Array]]:
-        """The shards of all these splits, which are then the only rows in memory."""
-        plain = {split.plain() for split in splits}
-        dealt = {split: self._deal(split) for split in sorted(plain)}
-        self.release()
+        """This rank's shards and every client's size, for each split. The whole set is dropped."""
+        distinct = list(dict.fromkeys(split.plain() for split in splits))
+        if len(distinct) > 1:
+            self._refuse_too_many(len(distinct))
+        dealt = {split: self._deal(split) for split in distinct}
+        vars(self).pop("_dataset", None)
         return {split: dealt[split.plain()] for split in splits}
 
-    def shards(self, split: Split) -> tuple[Shards, Array]:
-        """This rank's shards, and every client's size. Collective; only the last are kept."""
-        split = split.plain()
-        if split not in self._last:
-            self._last.clear()
-            self._last[split] = self._deal(split)
-        return self._last[split]
-
-    def release(self) -> None:
-        """Drop the whole set, once no other split will be asked for."""
-        vars(self).pop("_dataset", None)
+    def _refuse_too_many(self, splits: int) -> None:
+        """A job sets up all its objectives before its first run, so it holds every split."""
+        memory = limits.memory_per_rank(self._group)
+        needed = splits * _BYTES_A_NONZERO * self.facts["nonzeros"] / self._group.size
+        with self._group.agreeing():
+            if needed > memory:
+                raise InputError(
+                    f"the sweep deals the data out in {splits:,} ways, which takes {size(needed)} "
+                    f"of memory a rank, with {size(memory)} at hand. Use --repeats in place of "
+                    "seeds, or a study, or more nodes"
+                )
 
     def _deal(self, split: Split) -> tuple[Shards, Array]:
         group, is_held = self._group, split.partition == "files"
