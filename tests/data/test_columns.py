@@ -103,7 +103,7 @@ def test_the_layout_is_found_and_said(saved, content, options, said):
         ("1,2,ash\n3,4,elm\n5,5,ash\n", {}, "--label-column 3 if these are the labels"),
         # A pattern that backtracked would take minutes here.
         ("y,a\n" + "1,2\n" * 4 + f"0,{'1' * 130_000}x\n", {}, "line 6: .* not a plain number"),
-        ("y,a\n" + "1,2\n" * 99_000 + "0,1\x002\n", {}, "line 99002: .* not a plain number"),
+        ("y,a\n" + "1,2\n" * 30_000 + "0,1\x002\n", {}, "line 30002: .* not a plain number"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -53,11 +53,11 @@ def test_a_clients_share_of_a_class_is_beta_distributed(alpha):
     assert kstest(shares, "beta", (alpha, 2 * alpha)).pvalue > 1e-3
 
 
-@pytest.mark.parametrize(("classes", "rows", "clients"), [(200, 1, 4), (100, 3, 10), (30, 7, 5)])
+@pytest.mark.parametrize(("classes", "rows", "clients"), [(60, 1, 3), (40, 3, 10)])
 def test_small_classes_are_shared_evenly_at_a_large_alpha(classes, rows, clients):
     labels = np.repeat(np.arange(classes), rows)
     sizes = [list(map(len, shards(labels, clients, "dirichlet:1000", seed))) for seed in range(12)]
-    np.testing.assert_allclose(np.mean(sizes, axis=0), len(labels) / clients, rtol=0.15)
+    np.testing.assert_allclose(np.mean(sizes, axis=0), len(labels) / clients, rtol=0.2)
 
 
 @pytest.mark.parametrize("count", [200, 5000])

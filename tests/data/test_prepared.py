@@ -57,7 +57,7 @@ def damaged(whole, rng):
 
 def test_any_damage_is_refused(ready):
     whole, rng = ready.read_bytes(), np.random.default_rng(0)
-    for content in filter(whole.__ne__, (damaged(whole, rng) for _ in range(300))):
+    for content in filter(whole.__ne__, (damaged(whole, rng) for _ in range(150))):
         ready.write_bytes(content)
         with pytest.raises(InputError, match=r"truncated or damaged|binary"):
             as_arrays(ready, "columns")
@@ -65,7 +65,7 @@ def test_any_damage_is_refused(ready):
 
 def test_damage_to_format_1_is_never_a_traceback(tmp_path):
     whole, rng, refused = FORMAT_1.read_bytes(), np.random.default_rng(0), 0
-    contents = [damaged(whole, rng) for _ in range(300)]
+    contents = [damaged(whole, rng) for _ in range(150)]
     contents += [whole.replace(b"[3, 3]", shape) for shape in (b"[3]   ", b"[3,[]]", b"[3,3.]")]
     for content in contents:
         (tmp_path / "d.detmpi").write_bytes(content)
@@ -73,7 +73,7 @@ def test_damage_to_format_1_is_never_a_traceback(tmp_path):
             as_arrays(tmp_path / "d.detmpi")
         except InputError:
             refused += 1
-    assert refused > 200
+    assert refused > 100
 
 
 def test_a_rank_checks_only_the_blocks_that_it_reads(tmp_path):

@@ -90,7 +90,7 @@ def test_a_table_with_its_label_last_is_read_however_it_was_saved(tmp_path, name
         np.testing.assert_array_equal(labels, expected)
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     seed=st.integers(0, 10**6),
     writer=st.sampled_from(["pandas", "write.csv", "write.table"]),

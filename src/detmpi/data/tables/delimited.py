@@ -5,9 +5,10 @@ import re
 import sys
 from array import array
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, compress, cycle, islice
 from pathlib import Path
 
+import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from detmpi.data import text
@@ -78,9 +79,9 @@ class Delimited(Table):
         return vstack(pieces, "csr"), texts
 
     def _matrix(self, rows: list[list[str]], first: int, columns: list[int]) -> csr_array:
-        width = len(columns)
+        width, is_wanted = len(columns), np.isin(range(len(rows[0])), columns).tolist()
         values = self.numbers.parse(
-            [row[j] for row in rows for j in columns],
+            list(compress(chain.from_iterable(rows), cycle(is_wanted))),
             lambda place: self.refusal(first + place // width, columns[place % width]),
         )
         return csr_array(values.reshape(len(rows), width))
@@ -94,7 +95,7 @@ def _lines(path: Path, delimiter: str) -> Iterator[Line]:
     reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     try:
         for raw in reader:
-            if any(cells := [cell.strip() for cell in raw]):
+            if any(cells := list(map(str.strip, raw))):
                 yield Line(reader.line_num, cells)
     except csv.Error as error:
         raise text.at(path, reader.line_num, f"{error}; is a quotation mark unclosed?") from None

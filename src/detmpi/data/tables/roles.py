@@ -1,6 +1,7 @@
 """What each column of a table is for. A guess is said aloud, and a doubt is refused."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -54,10 +55,11 @@ def follow(table: Table, first: Layout) -> tuple[Layout, list[str]]:
     ) and width == len(first.roles):
         return own, []
 
+    here, there = Counter(table.names), Counter(first.names)
     role_of = dict(zip(first.names, wanted, strict=True))
     for j in first.having(Role.LABEL, Role.NUMBER, Role.CATEGORY):
         name = first.names[j]
-        if table.names.count(name) != 1 or first.names.count(name) != 1:
+        if here[name] != 1 or there[name] != 1:
             cause = f"it needs one column {text.quoted(name)}, as the first table of the data has"
             raise text.at(table.path, table.header_line, f"{cause}; it has {_names(table)}")
     roles = [role_of.get(name, Role.DROPPED if name else Role.ROW_NAMES) for name in table.names]
