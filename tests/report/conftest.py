@@ -1,9 +1,15 @@
 import json
+import shutil
+import signal
 
+import h5py
 import pytest
 
 import detmpi
 from detmpi.cli.main import main
+from detmpi.job.progress import Progress
+
+MARKUP = '=1+1<img src=x onerror="document.title=1"><!--<script>$x^$'
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +22,55 @@ def result(small, tmp_path_factory):
     return detmpi.train(config).path
 
 
+@pytest.fixture(scope="session")
+def train_until():
+    """Train, and stop the job with a signal after the first block of rounds of its n-th run."""
+
+    def train(runs, **options):
+        begun = []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Progress, "begin_run", lambda *_: begun.append(None))
+            patch.setattr(
+                Progress,
+                "advance",
+                lambda *_: len(begun) == runs and signal.raise_signal(signal.SIGUSR1),
+            )
+            outcome = detmpi.train(detmpi.Config(**options))
+        assert (outcome.status, len(outcome.runs)) == ("interrupted", runs)
+        return outcome.path
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def sweep(small, train_until, tmp_path_factory):
+    """17 of 18 runs: some diverge, some end in rounding noise, and the last was interrupted."""
+    return train_until(
+        17,
+        data=small[0],
+        clients=6,
+        method=["marina", "det-marina"],
+        tau=[9, 4, 2],
+        step_multiplier=[1e6, 1, 0.5],
+        rounds=200,
+        out=tmp_path_factory.mktemp("report") / "sweep.h5",
+    )
+
+
+@pytest.fixture
+def hostile(result, tmp_path, monkeypatch):
+    """A result whose file, host, data and one method are named with markup."""
+    monkeypatch.chdir(tmp_path)
+    with h5py.File(shutil.copy(result, f"{MARKUP}.h5"), "r+") as file:
+        for group in "system", "allocations/0":
+            file[group]["host"][0] = f"{MARKUP}</script>"
+        file["data"].attrs["name"] = MARKUP
+        for run in file["runs"].values():
+            if run.attrs["method"] == "dcgd":
+                run.attrs["method"] = MARKUP
+    return f"{MARKUP}.h5"
+
+
 @pytest.fixture
 def report(capsys):
     def as_json(*arguments):
@@ -24,3 +79,15 @@ def report(capsys):
         return json.loads(capsys.readouterr().out)
 
     return as_json
+
+
+@pytest.fixture
+def printed(capsys):
+    """What `detmpi report` prints, if it ends with that status."""
+
+    def text(*arguments, status=0):
+        capsys.readouterr()
+        assert main(["report", *map(str, arguments)]) == status
+        return "".join(capsys.readouterr())
+
+    return text

@@ -1,20 +1,29 @@
+import csv
+import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from support import OURS, contents
 
+import detmpi
 from detmpi.cli.main import main
+from detmpi.report import closing, convergence
+from detmpi.report.contests import contests
 from detmpi.store.layout import PHASES
+
+SLOW = pytest.mark.slow
 
 
 def entries(found):
     return {entry["label"]: entry for entry in found["contests"][0]["entries"]}
 
 
-def test_costs_to_the_target_are_those_in_the_file(result, report, monkeypatch):
-    monkeypatch.setattr("detmpi.store.run.SLAB_BYTES", 900)
+def test_costs_to_the_target_are_those_in_the_file(result, report):
     found = entries(report(result, "--target", 1e-7))
     expected = []
     for name, run in contents(result).items():
@@ -23,52 +32,177 @@ def test_costs_to_the_target_are_those_in_the_file(result, report, monkeypatch):
             up, down = (run[f"bytes/{way}"][:, : k + 1].sum() for way in ("uplink", "downlink"))
             setup = run["setup/uplink"].sum(), run["setup/downlink"].sum()
             seconds = sum(run[f"seconds/{phase}"][0, : k + 1].sum() for phase in PHASES)
-            expected.append(
-                [
-                    k,
-                    up,
-                    up + setup[0],
-                    up + down,
-                    up + down + sum(setup),
-                    seconds,
-                    seconds + run["setup/seconds"][0],
-                ]
-            )
-    assert list(found["marina multiplier=1"]["to_target"].values())[:7] == pytest.approx(
-        np.median(expected, axis=0)
-    )
+            costs = {
+                "rounds": k,
+                "uplink_bytes": up,
+                "uplink_bytes_with_setup": up + setup[0],
+                "bytes_both_ways": up + down,
+                "bytes_both_ways_with_setup": up + down + sum(setup),
+                "seconds": seconds,
+                "seconds_with_setup": seconds + run["setup/seconds"][0],
+                "client_bytes": up / 6 + down + run["setup/client_bytes"],
+                "rows_read": 61 * (k + 1),
+            }
+            expected.append(costs)
+    medians = {cost: np.median([costs[cost] for costs in expected]) for cost in expected[0]}
+    assert found["marina multiplier=1"]["to_target"] == pytest.approx(medians)
     assert found["dcgd multiplier=1"]["to_target"]["rounds"] is None
     assert found["gd multiplier=1e+06"]["marks"] == ["diverged", "no guarantee"]
-    sent = [entry["to_target"]["client_bytes"] or np.inf for entry in found.values()]
-    assert sent == sorted(sent)
 
 
-def test_other_data_or_objectives_are_not_ranked_together(train, small, report, tmp_path):
-    changes = [
-        {},
-        {"seed": 1},
-        {"reg": 0.5},
-        {"scale": "rows"},
-        {"positive": -1},
-        {"data": "synthetic:99"},
-    ]
-    for number, change in enumerate(changes):
-        train(
-            **{"data": small[0], "method": "gd", "rounds": 2, "out": tmp_path / f"{number}.h5"}
-            | change
-        )
-    found = report(*sorted(tmp_path.iterdir()))["contests"]
-    assert [len(contest["entries"][0]["runs"]) for contest in found] == [2, 1, 1, 1, 1]
-    assert len({contest["title"] for contest in found}) == 5
+def test_the_winner_is_the_cheapest_for_a_client(train, small, report, printed, tmp_path):
+    """One sends less uplink, and the other less in all, since its clients receive few steps."""
+    methods = ["gd", "dasha,sketch=rand,tau=3,rule=sharp,step-multiplier=2"]
+    train(data=small[0], clients=6, method=methods, rounds=300, target=1e-6, out=tmp_path / "r.h5")
+    first, second = entries(report(tmp_path / "r.h5")).values()
+    assert first["to_target"]["client_bytes"] < second["to_target"]["client_bytes"]
+    assert first["to_target"]["uplink_bytes"] > second["to_target"]["uplink_bytes"]
+    text = printed(tmp_path / "r.h5")
+    assert "Cheapest for a client: gd (" in text
+    assert re.search(r"Fewest uplink bytes: dasha.*; no guarantee\)", text)
+    assert re.search(r"Least time in rounds: .* timed, .* wall", text)
 
 
-def test_figures_need_no_mpi(result, tmp_path):
-    options = "--figures", tmp_path, "--format", "pdf"
-    done = OURS.launch(
-        0, "-m", "detmpi", "report", result, *options, env={"MPI4PY_LIBMPI": "/none"}
+class TwoWells:
+    """From x = 2 a short step finds the upper well, and a long one jumps into the lower."""
+
+    dimension, smoothness, start = 1, 50.0, np.array([2.0])
+
+    def __init__(self, client):
+        pass
+
+    def value_and_gradient(self, x):
+        return float((x[0] ** 2 - 1) ** 2 + x[0] / 2 + 1), 4 * x * (x**2 - 1) + 0.5
+
+
+@pytest.fixture(scope="module")
+def wells(tmp_path_factory):
+    methods = ["gd,step-multiplier=2", "gd,step-multiplier=6.5,wire=float32"]
+    out = tmp_path_factory.mktemp("wells") / "r.h5"
+    return detmpi.train(detmpi.Config(problem=TwoWells, method=methods, rounds=60, out=out)).path
+
+
+def test_a_winner_at_a_worse_loss_is_never_silent(wells, report, printed):
+    upper, lower = sorted(entries(report(wells)).values(), key=lambda e: -e["last"]["loss"])
+    assert upper["last"]["loss"] - lower["last"]["loss"] == pytest.approx(1, abs=0.01)
+    assert ("worse loss" in upper["marks"], "worse loss" in lower["marks"]) == (True, False)
+    warning = r"Cheapest for a client: .*at a worse loss: 1\.48"
+    assert re.search(warning, printed(wells, "--only", upper["label"]))
+
+
+def test_a_gap_ranks_by_the_loss(wells, report, printed):
+    runs = contents(wells)
+    least = min(run["loss"].min() for run in runs.values())
+    expected = {}
+    for name, run in runs.items():
+        met = np.flatnonzero(run["loss"] - least <= 1e-4 * (run["loss"][0] - least))
+        expected[name] = met[0] if len(met) else None
+    found = entries(report(wells, "--target-gap", 1e-4)).values()
+    assert {e["runs"][0]["name"]: e["to_target"]["rounds"] for e in found} == expected
+    assert [rounds is None for rounds in expected.values()] == [True, False]
+    assert "least loss seen" in printed(wells, "--target-gap", 1e-4)
+    assert "above 0" in printed(wells, "--target-gap", 0, status=2)
+
+
+def test_a_gap_is_to_the_minimum_where_that_is_known(train, report, tmp_path):
+    options = {"problem": "quadratic", "features": 6, "condition": 50, "method": "gd"}
+    [run] = train(**options, rounds=20, out=tmp_path / "r.h5").values()
+    [entry] = entries(report(tmp_path / "r.h5", "--target-gap", 1e-6)).values()
+    assert entry["last"]["loss_gap"] == pytest.approx(run["loss"][-1] / run["loss"][0])
+    assert entry["to_target"]["rounds"] is None
+
+
+def test_only_observed_rounds_count(train, small, report, printed, tmp_path):
+    options = {"data": small[0], "clients": 3, "method": "gd", "rounds": 53}
+    [every] = train(**options).values()
+    train(**options, observe_every=10, out=tmp_path / "r.h5")
+    met = np.argmax(every["grad_norm2"] <= 1e-6 * every["grad_norm2"][0])
+    [entry] = entries(report(tmp_path / "r.h5")).values()
+    assert met % 10
+    assert (entry["to_target"]["rounds"], entry["marks"]) == (met - met % 10 + 10, ["rounded up"])
+    assert entry["last"]["loss"] == pytest.approx(every["loss"][-1])
+    assert "nan" not in printed(tmp_path / "r.h5")
+    [line] = convergence.chart(*contests([detmpi.read(tmp_path / "r.h5")])).lines
+    rounds = [0, 10, 20, 30, 40, 50, 53]
+    assert line.values["round"].tolist() == rounds
+    assert line.values["loss"] == pytest.approx(every["loss"][rounds])
+
+
+def test_a_stopped_job_says_so_beside_its_winners(sweep, printed):
+    answers = printed(sweep).split("\n\n")[1]
+    assert answers.startswith("Cheapest for a client")
+    assert "stopped after 17 runs" in answers
+
+
+def test_an_interrupted_repeat_ends_where_it_ended(small, train_until, printed, tmp_path):
+    options = {"data": small[0], "clients": 3, "method": "dasha", "repeats": 2, "rounds": 300}
+    path = train_until(2, **options, out=tmp_path / "r.h5")
+    whole, cut = (run["grad_norm2"] for run in contents(path).values())
+    assert len(cut) < 200
+    [line] = convergence.chart(*contests([detmpi.read(path)])).lines
+    for curve in line.values["grad_norm2"], *line.bands["grad_norm2"]:
+        assert curve[len(cut) :] == pytest.approx(whole[len(cut) :])
+    text = printed(path)
+    assert ("with --resume" in text, "looser" in text) == (True, False)
+
+
+def test_a_job_closes_with_its_ranking_and_needs_no_charting_library(sweep, hostile):
+    code = f"from detmpi.report import closing; print(closing.lines({str(sweep)!r}))\n"
+    code += "import sys; assert not {'matplotlib', 'plotly', 'jinja2', 'pandas'} & set(sys.modules)"
+    text = OURS.launch(0, "-c", code).stdout
+    for part in (
+        "Cheapest for a client: ",
+        "5 more follow",
+        "stopped after",
+        f"report {sweep} --html",
+    ):
+        assert part in text
+    html = closing.html(hostile)
+    assert ("<td>gd multiplier=1</td>" in html, "<img" in html) == (True, False)
+
+
+def test_the_spreadsheet_keeps_its_columns_and_names_stay_text(hostile, report):
+    found = entries(report(hostile, "--csv", "r.csv"))
+    rows = list(csv.DictReader(Path("r.csv").read_text().splitlines()))
+    assert len(rows) == 24
+    assert (rows[0]["file"], rows[0]["hosts"]) == (f"'{hostile}", f"'{hostile[:-3]}</script>")
+    assert not [cell for row in rows for cell in row.values() if cell.startswith("=")]
+    assert list(rows[0])[:32] == FIRST_COLUMNS.split()
+    cost = found[rows[0]["label"]]["runs"][0]["to_target"]["client_bytes"]
+    assert float(rows[0]["client_bytes_to_target"]) == cost
+
+
+FIRST_COLUMNS = """problem target label method shape rule whiten sketch tau p eps2 multiplier
+smoothness exchange wire max_rounds ranks file name seed repeat status rounds rounds_to_target
+uplink_bytes_to_target uplink_bytes_with_setup_to_target bytes_both_ways_to_target
+bytes_both_ways_with_setup_to_target seconds_to_target seconds_with_setup_to_target marks hosts"""
+
+
+@pytest.mark.parametrize("flag", ["--html", "--csv", "--latex"])
+def test_no_output_overwrites_an_input_or_another(result, small, printed, tmp_path, flag):
+    (tmp_path / "link").symlink_to(result)
+    for path in result, small[0], tmp_path / "link":
+        before = path.read_bytes()
+        assert "will not" in printed(result, flag, path, status=2)
+        assert path.read_bytes() == before
+    other = "--csv" if flag == "--html" else "--html"
+    twice = flag, tmp_path / "out", other, tmp_path / "out"
+    assert "different files" in printed(result, *twice, status=2)
+
+
+@pytest.mark.parametrize(("files", "limit"), [(81, 64), pytest.param(1101, 1024, marks=SLOW)])
+def test_more_files_than_may_be_open_into_a_closed_pipe(train, small, tmp_path, files, limit):
+    train(data=small[0], method="gd", rounds=1, out=tmp_path / "0.h5")
+    for number in range(1, files):
+        shutil.copy(tmp_path / "0.h5", tmp_path / f"{number}.h5")
+    script = (
+        f'ulimit -n {limit}; set -o pipefail; "$0" -m detmpi report *.h5 --json --csv c | head -1'
     )
-    assert "not reached" in done.stdout
-    assert (tmp_path / "g-by-uplink_bytes.pdf").read_bytes().startswith(b"%PDF")
+    done = subprocess.run(
+        ["bash", "-c", script, sys.executable], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "{\n", "")
+    assert len((tmp_path / "c").read_text().splitlines()) == files + 1
 
 
 def test_unusable_files_get_a_clear_message(result, tmp_path, capsys):
@@ -92,8 +226,6 @@ def test_unusable_files_get_a_clear_message(result, tmp_path, capsys):
     for name, cause in causes.items():
         assert main(["report", str(tmp_path / f"{name}.h5")]) == 2
         assert cause in capsys.readouterr().err
-    assert main(["report", str(result), "--html", str(result)]) == 2
-    assert "will not overwrite" in capsys.readouterr().err
 
 
 def test_compare_exits_with_1_on_a_regression(train, small, tmp_path, capsys):

@@ -1,17 +1,18 @@
-import csv
+"""The page, used in a browser as a reader would use it."""
+
 import json
 import os
+import re
 import shutil
+from xml.etree import ElementTree
 
-import h5py
 import pytest
+from support import wait_for
 
 from detmpi.cli.main import main
 
-MARKUP = '=1+1<img src=x onerror="document.title=1"><!--<script>$x^$'
 
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("chromium and chromedriver are not installed")
@@ -30,51 +31,182 @@ def browser():
         yield driver
 
 
+class Page:
+    def __init__(self, browser, path, *arguments):
+        assert main(["report", *map(str, arguments), "--html", str(path)]) == 0
+        self.browser, self.script = browser, browser.execute_script
+        self.resize(1280)
+        browser.get(path.as_uri())
+
+    def find(self, selector):
+        return self.browser.find_elements("css selector", selector)
+
+    def click(self, selector):
+        self.find(selector)[0].click()
+
+    def texts(self, selector):
+        """Of those that are displayed."""
+        shown = "[...document.querySelectorAll(arguments[0])].filter((e) => e.checkVisibility())"
+        return self.script(f"return {shown}.map((e) => e.textContent.trim())", selector)
+
+    def plot(self, name, expression):
+        """JavaScript about a chart's element, `plot`."""
+        return self.script(
+            f"const plot = document.querySelector('.{name} .plot'); return {expression}"
+        )
+
+    def lines(self, name="convergence"):
+        return self.plot(
+            name, "plot.data.filter((t) => t.name && t.x[0] !== null).map((t) => t.name)"
+        )
+
+    def drawn_size(self):
+        box = self.plot("convergence", "plot.querySelector('svg').getBoundingClientRect()")
+        return box["width"], box["height"]
+
+    def choose(self, value):
+        self.click(f".convergence option[value={value}]")
+
+    def resize(self, width):
+        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
 @pytest.fixture
-def hostile(result, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with h5py.File(shutil.copy(result, f"{MARKUP}.h5"), "r+") as file:
-        for group in "system", "allocations/0":
-            file[group]["host"][0] = f"{MARKUP}</script>"
-        file["data"].attrs["name"] = MARKUP
-    return f"{MARKUP}.h5"
-
-
-def test_the_page_works_offline_and_keeps_names_as_text(browser, hostile, tmp_path):
-    from selenium.webdriver.support.select import Select
-
-    assert (
-        main(["report", hostile, "--html", "r.html", "--latency", "1ms", "--bandwidth", "1Gbit"])
-        == 0
-    )
-    browser.get((tmp_path / "r.html").as_uri())
-
-    def find(selector):
-        return browser.find_elements("css selector", selector)
-
-    measure, axis = map(Select, find(".convergence select"))
-    for shown in "test_accuracy", "g":
-        measure.select_by_value(shown)
-        axis.select_by_value("seconds")
-    assert "proven bound" in find(".convergence figcaption")[0].text
-    find(".ranking th button")[1].click()
-    assert find(".ranking td")[0].text == "gd multiplier=1"
-    assert len(find(".js-plotly-plot")) == 4
-    assert find("h2")[0].text.startswith(MARKUP)
-    assert MARKUP in find(".ranks .ytick text")[0].get_attribute("textContent")
-    assert (browser.title, find("body img")) == ("detmpi report", [])
+def open_page(browser, tmp_path):
+    yield lambda *arguments: Page(browser, tmp_path / "r.html", *arguments)
     assert [line for line in browser.get_log("browser") if line["level"] == "SEVERE"] == []
+
+
+@pytest.fixture(scope="module")
+def opened_sweep(browser, sweep, tmp_path_factory):
+    return Page(browser, tmp_path_factory.mktemp("page") / "r.html", sweep)
+
+
+@pytest.fixture
+def page(opened_sweep, open_page):
+    """Loaded once, since that is the slow part, and put back as it was."""
+    yield opened_sweep
+    opened_sweep.resize(1280)
+    opened_sweep.script("document.getElementById('reset').click()")
+    opened_sweep.script("document.getElementById('selection').open = false")
+    opened_sweep.choose("grad_norm2")
+    opened_sweep.choose("client_bytes")
+
+
+def test_a_sweep_opens_on_the_best_of_each_method_with_its_caveat(page, sweep, report):
+    ranked = [entry["label"] for entry in report(sweep)["contests"][0]["entries"]]
+    best = {label.split()[0]: label for label in reversed(ranked)}
+    assert sorted(page.lines()) == sorted(best.values())
+    assert page.texts(".convergence .key button") == page.lines()
+    assert page.texts(".ranking td:first-child") == ranked
+    assert "stopped after 17 runs" in page.texts(".answers + .caveat")[0]
+    assert page.texts(".convergence .shape-label-text") == ["target"]
+    assert page.plot("convergence", "plot.layout.yaxis.range[0]") > -15
+
+
+def test_a_choice_drives_every_chart_and_survives_axes_and_resizing(page):
+    _, height = page.drawn_size()
+    hidden, kept = page.lines()
+    page.click(".convergence .key button")
+    page.choose("loss")
+    page.choose("seconds")
+    page.click(".convergence .log")
+    assert page.lines() == page.plot("phases", "plot.data[0].y") == [kept]
+    assert kept in page.texts(".ranks h3")[0]
+    assert page.texts(".ranking label:has(:checked)") == [kept]
+    assert page.texts('.convergence .key [aria-pressed="false"]') == [hidden]
+    assert page.drawn_size()[1] == height > 400
+
+    page.resize(390)
+    wait_for(lambda: page.drawn_size()[0] < 390)
+    assert (page.lines(), page.drawn_size()[1]) == ([kept], height)
+    assert page.script("return document.documentElement.scrollWidth") <= 390
+    plot, key = (page.find(f".convergence .{part}")[0].rect for part in ("plot", "key"))
+    assert key["y"] >= plot["y"] + plot["height"]
+
+
+def test_filters_and_ticks_choose_runs_and_diverged_ones_stay_off_the_scale(page):
+    page.click("#selection summary")
+    page.click("#all")
+    assert len(page.lines()) == 17
+    page.click('[name=method] [value="det-marina"]')
+    page.click('[name=tau] [value="9"]')
+    page.click('[name=tau] [value="2"]')
+    names = [f"marina tau=4 multiplier={factor}" for factor in ("1", "0.5", "1e+06")]
+    assert page.texts(".ranking td:first-child") == names
+    assert page.lines() == [*names[:2], f"{names[2]} (diverged)"]
+    assert sorted(page.lines("sweep")) == ["marina multiplier=0.5", "marina multiplier=1"]
+    page.choose("loss")
+    assert page.plot("convergence", "plot.layout.yaxis.range[1]") < 0.75
+    page.click(".ranking tr:not([hidden]) input")
+    assert len(page.lines()) == 2
+    assert page.texts("#shown") == ["2 of 17"]
+
+
+def test_the_keyboard_reaches_headings_and_legends(page):
+    assert page.texts(".ranking [aria-sort]") == ["a client's bytes"]
+    rounds = page.find(".ranking th button")[1]
+    for key, order in ("\n", "ascending"), (" ", "descending"):
+        rounds.send_keys(key)
+        cells = page.texts(".ranking td:nth-child(4)")
+        counts = [int(cell) for cell in cells if cell != "-"]
+        assert counts == sorted(counts, reverse=order == "descending")
+        assert (len(set(counts)) > 3, cells[-1]) == (True, "-")
+        assert page.texts(f'.ranking [aria-sort="{order}"]') == ["rounds"]
+    page.find(".ranking th button")[0].send_keys("\n")
+    page.find(".convergence .download")[0].send_keys("\t")
+    while "Download" in (text := page.browser.switch_to.active_element.text) or not text:
+        page.browser.switch_to.active_element.send_keys("\t")
+    page.browser.switch_to.active_element.send_keys("\n")
+    assert len(page.lines()) == 1
+    assert text not in page.lines()
+
+
+def test_terms_are_explained_and_labels_are_plain(page):
+    headings = page.texts(".ranking th")
+    assert len(set(headings)) == len(headings)
+    assert "Diverged: " in page.texts(".ranking .note")[0]
+    assert "--bandwidth" in page.texts(".contest")[0]
+    page.choose("g")
+    page.choose("seconds")
+    assert re.search("G: the mean of .* Dotted: proven bound", page.texts("figcaption")[0])
+    assert all(
+        re.fullmatch("0s|[0-9.]+[mµμ]?s?", tick) and "0.00" not in tick
+        for tick in page.texts(".convergence .xtick")
+    )
+
+
+def test_a_chart_downloads_with_its_title_and_whole_legend(page, tmp_path):
+    allowed = {"behavior": "allow", "downloadPath": str(tmp_path)}
+    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", allowed)
+    page.script("document.getElementById('all').click()")
+    page.click(".convergence .download")
+    wait_for((tmp_path / "convergence.svg").exists)
+    svg = ElementTree.parse(tmp_path / "convergence.svg").getroot()
+    assert {page.texts("h2")[0], "Convergence", *page.lines()} <= set(svg.itertext())
+    [bar] = svg.findall(".//*[@class='scrollbar']")
+    assert float(bar.get("height")) == 0
+
+
+def test_printing_draws_the_charts_that_were_never_near(open_page, train, small, tmp_path):
+    train(data=small[0], method="gd", reg=[0.1, 0.2, 0.3, 0.4], rounds=3, out=tmp_path / "r.h5")
+    page = open_page(tmp_path / "r.h5")
+    assert len(page.find(".js-plotly-plot")) < len(page.find("figure"))
+    page.browser.print_page()
+    assert len(page.find(".js-plotly-plot")) == len(page.find("figure"))
+
+
+def test_the_page_works_offline_and_keeps_names_as_text(browser, open_page, hostile):
+    browser.get_log("performance")
+    page = open_page(hostile, "--latency", "1ms", "--bandwidth", "1Gbit")
+    page.choose("test_accuracy")
+    for place in "h2", ".ranking td", ".key button", ".ranks .ytick", ".phases .ytick":
+        assert "<img src=x" in " ".join(page.texts(place))
+    assert (browser.title, page.find("body img")) == ("detmpi report", [])
     events = [json.loads(line["message"])["message"] for line in browser.get_log("performance")]
     asked = [
         e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"
     ]
     own = ("data:", "blob:", "chrome")  # the last is the browser's own start page
     assert [url for url in asked if not url.startswith(own)] == [browser.current_url]
-
-
-def test_names_stay_text_in_a_spreadsheet(hostile, tmp_path):
-    assert main(["report", hostile, "--csv", "r.csv"]) == 0
-    rows = list(csv.DictReader((tmp_path / "r.csv").read_text().splitlines()))
-    assert len(rows) == 24
-    assert (rows[0]["file"], rows[0]["hosts"]) == (f"'{hostile}", f"'{MARKUP}</script>")
-    assert not [cell for row in rows for cell in row.values() if cell.startswith("=")]

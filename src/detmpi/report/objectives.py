@@ -25,7 +25,6 @@ OBJECTIVE_OPTIONS = [
     if option.sweep or name not in _OF_PROBLEMS
 ]
 _SAME_START = 1e-5  # relative; gradients in single precision differ by less
-_NAMED_APART = "problem", "clients", "reg", "partition"
 
 
 def option_of(result: Result, run: Run, name: str) -> Any:
@@ -82,27 +81,18 @@ class Objective:
     @property
     def minimum(self) -> float | None:
         """f*, if the problem knows it."""
-        return getattr(problems.declaration(self.facts["problem"]), "least_loss", None)
+        return problems.declaration(self.facts["problem"]).least_loss
 
     def title(self) -> str:
         result, facts = self.runs[0][0], self.facts
         name = result.data.get("name") or result.data.get("source")
         parts = [name, f"{facts['clients']:,} client" + "s" * (facts["clients"] > 1)]
         if problems.declaration(facts["problem"]).targets:
-            own = problems.identity(result.config).values()
-            sizes = ["-".join(map(str, value)) for value in own if isinstance(value, tuple)]
-            parts += [" ".join([facts["problem"], *sizes]), f"λ = {facts['reg'] or 0:g}"]
+            parts += [problems.title(result.config), f"λ = {facts['reg'] or 0:g}"]
         if facts["partition"] not in ("shuffle", "none", None):
             parts.append(facts["partition"])
         if facts["scale"] != "none":
             parts.append(f"{facts['scale']} scaled")
-        parts += [
-            f"{name} {value}"
-            for name, value in facts.items()
-            if name in OPTIONS and OPTIONS[name].affects is Affects.OBJECTIVE
-            if name not in _NAMED_APART and not isinstance(value, tuple)
-            if value not in (DEFAULTS[name], None)
-        ]
         return ", ".join(filter(None, parts))
 
 
