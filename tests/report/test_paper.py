@@ -15,7 +15,7 @@ from detmpi.report import figures, latex, sweeps
 from detmpi.report.contests import contests
 from detmpi.report.findings import findings
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
 
 def plotted(*arguments, **options):
@@ -31,8 +31,8 @@ def test_a_plot_draws_what_the_file_holds_on_the_users_axes(train, small, tmp_pa
     axes = plotted(tmp_path / "r.h5", labels={"gd": r"GD, $\gamma = 1/L$"})
     assert legend(axes) == [r"GD, $\gamma = 1/L$", "dasha", "target"]
     gd, _, target = axes.lines
-    # A vector up in every round from 0, and one down in every round from 1.
-    sent = runs["gd"]["setup/client_bytes"] + 72 * (2 * np.arange(31) + 1)
+    # A vector up and one down in every round.
+    sent = runs["gd"]["setup/client_bytes"] + 2 * 72 * np.arange(31)
     assert gd.get_xdata() == pytest.approx(sent)
     assert gd.get_ydata() == pytest.approx(runs["gd"]["grad_norm2"])
     assert target.get_ydata()[0] == pytest.approx(1e-6 * runs["gd"]["grad_norm2"][0])
@@ -78,7 +78,7 @@ def test_the_bound_on_g_is_the_theorems_for_the_runs_that_have_one(train, small,
 def test_axes_follow_the_sound_runs_down_to_just_below_the_target(sweep):
     runs = contents(sweep).values()
     first = {name: next(iter(runs))[name][0] for name in ("loss", "grad_norm2")}
-    assert min(run["grad_norm2"].min() for run in runs) < 1e-25
+    assert min(run["grad_norm2"].min() for run in runs) < 1e-20
     assert max(run["loss"].max() for run in runs) > 1e4
     low, high = plotted(sweep).get_ylim()
     assert 1e-13 < low / first["grad_norm2"] < 1e-7

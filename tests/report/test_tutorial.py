@@ -1,0 +1,43 @@
+"""docs/tutorial.md, after its installation."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from support import OURS, ROOT, real_data
+
+
+def follow(data, folder):
+    """Save each program under the name in its first line, and run the commands. Gives the output."""
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    shutil.copy(data, folder / "a1a")
+    for program in (text for kind, text in blocks if kind == "python"):
+        (folder / program.split()[1]).write_text(program)
+    done = subprocess.run(
+        ["bash", "-ec", "".join(text for kind, text in blocks if kind == "sh")],
+        cwd=folder,
+        env=OURS.environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    for figure in "figures/grad_norm2-by-client_bytes.pdf", "gap.pdf":
+        assert (folder / figure).read_bytes().startswith(b"%PDF")
+    assert "heavy:HeavyBall beta=0.95" in (folder / "race.html").read_text()
+    assert (folder / "table.tex").read_text().count("\nHeavy ball") == 1
+    return done.stdout
+
+
+def test_the_tutorial_runs(small, tmp_path):
+    assert re.search(r"^0\.95 +\d+ ", follow(small[0], tmp_path), re.MULTILINE)
+
+
+@pytest.mark.slow
+def test_the_tutorial_tells_the_truth_about_a1a(tmp_path):
+    printed = follow(real_data("a1a"), tmp_path)
+    assert "Cheapest for a client: det-qn" in printed
+    assert re.search(r"^gd .* not reached", printed, re.MULTILINE)
+    assert re.search(r"^heavy:HeavyBall beta=0.95 .*no guarantee +[0-9.]+ kB", printed, re.MULTILINE)
