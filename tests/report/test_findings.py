@@ -178,7 +178,7 @@ uplink_bytes_to_target uplink_bytes_with_setup_to_target bytes_both_ways_to_targ
 bytes_both_ways_with_setup_to_target seconds_to_target seconds_with_setup_to_target marks hosts"""
 
 
-@pytest.mark.parametrize("flag", ["--html", "--csv", "--latex"])
+@pytest.mark.parametrize("flag", ["--html", "--csv", "--latex", "--trace"])
 def test_no_output_overwrites_an_input_or_another(result, small, printed, tmp_path, flag):
     (tmp_path / "link").symlink_to(result)
     for path in result, small[0], tmp_path / "link":

@@ -21,7 +21,7 @@ examples:
   detmpi report a9a.h5 --figures figures --format pdf --plot 'loss_gap by client_bytes'
   detmpi report a9a.h5 --bandwidth 100Mbit --latency 5ms --clients 10000
 """
-_OUTPUTS = "html", "csv", "latex"
+_OUTPUTS = "html", "csv", "latex", "trace"
 
 
 def _parser() -> Parser:

@@ -13,9 +13,26 @@ const text = (name) => name.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace
 const dashOf = (line) => DASHES[line.variant % DASHES.length];
 const markerOf = (line) => Math.floor(line.variant / DASHES.length) % MARKERS.length;
 
+// Over a decade or two, plotly would leave the unit off all ticks but the powers of ten.
+function closeTicks([low, high], unit) {
+  const ticks = [];
+  for (let power = Math.floor(low); power <= high; power++) {
+    const thousands = Math.floor(power / 3);
+    const prefix = unit && ["n", "µ", "m", "", "k", "M", "G", "T"][thousands + 3];
+    for (const digit of [1, 2, 5]) {
+      const at = Number(`${digit}e${power}`);
+      const plain = Math.abs(power) < 5 ? `${at}` : `${digit}e${power}`;
+      ticks.push([at, unit && prefix !== undefined ? `${digit * 10 ** (power - 3 * thousands)}${prefix}${unit}` : plain + unit]);
+    }
+  }
+  return ticks;
+}
+
 function ruler(axis, range) {
-  const ticks = Object.entries(axis.ticks);
   const decades = axis.log && range ? range[1] - range[0] : 0;
+  const given = Object.entries(axis.ticks);
+  const ticks = !given.length && decades > 0.7 && decades < 2.2 ? closeTicks(range, axis.unit) : given;
+  const units = { exponentformat: "SI", minexponent: 0, ticksuffix: axis.unit };
   return {
     title: { text: text(axis.title), standoff: 8 },
     type: axis.log ? "log" : "linear",
@@ -23,8 +40,8 @@ function ruler(axis, range) {
     zeroline: false,
     minorloglabels: "complete",
     ...(range && { range }),
-    ...(decades > 0.7 && decades < 9 && { dtick: decades < 2.2 ? "D2" : 1 }), // D2 is 1, 2 and 5
-    ...(axis.unit ? { exponentformat: "SI", minexponent: 0, ticksuffix: axis.unit } : { exponentformat: "power" }),
+    ...(decades >= 2.2 && decades < 9 && { dtick: 1 }),
+    ...(axis.unit && !ticks.length ? units : { exponentformat: "power" }),
     ...(ticks.length && {
       tickmode: "array", tickvals: ticks.map(([at]) => Number(at)), ticktext: ticks.map(([, name]) => text(name)),
     }),

@@ -45,22 +45,36 @@ def chart(contest: Contest, points: int = 400, entries: Sequence[Entry] = ()) ->
 
 
 def _measures(contest: Contest) -> dict[str, Axis]:
+    """The one that ranks comes first."""
     tracks = [track for entry in contest.entries for track in entry.tracks]
     gradient, loss = (np.median([t.curves[n][0] for t in tracks]) for n in ("grad_norm2", "loss"))
     fall = loss - min(track.minimum for track in tracks)
+    share, by_gap = contest.target, contest.goal.measure == "loss_gap"
     # As far below the target as that is below the start, but clear of rounding noise.
-    share = contest.target
     lowest = min(max(share**2, 1e-24), share / 100)
-    axes = {name: Axis(title) for name, title in MEASURES.items()}
-    settings: dict[str, dict[str, object]] = {
-        "grad_norm2": {"log": True, "floor": lowest * gradient, "ceiling": 1e4 * gradient},
-        "loss_gap": {"log": True, "floor": max(lowest, 1e-14), "ceiling": 100, "meaning": _GAP},
-        "g": {"log": True, "guide": "proven bound", "meaning": _G},
-        "loss": {"ceiling": loss + fall if fall > 0 else None},
+    # The run that saw the least loss has a gap of 0, for which no room is enough.
+    gaps = np.concatenate([track.curves["loss_gap"] for track in tracks])
+    least_gap = max(lowest, 1e-14, np.min(gaps, initial=1, where=gaps > 0) / 10)
+    axes = {
+        "grad_norm2": Axis(
+            MEASURES["grad_norm2"],
+            log=True,
+            target=None if by_gap else share * gradient,
+            floor=lowest * gradient,
+            ceiling=1e4 * gradient,
+        ),
+        "loss_gap": Axis(
+            MEASURES["loss_gap"],
+            log=True,
+            target=share if by_gap else None,
+            floor=min(least_gap, share / 10) if by_gap else least_gap,
+            ceiling=100,
+            meaning=_GAP,
+        ),
+        "g": Axis(MEASURES["g"], log=True, guide="proven bound", meaning=_G),
+        "loss": Axis(MEASURES["loss"], ceiling=loss + fall if fall > 0 else None),
+        "test_accuracy": Axis(MEASURES["test_accuracy"]),
     }
-    by_gap = contest.goal.measure == "loss_gap"
-    settings[contest.goal.measure]["target"] = share if by_gap else share * gradient
-    axes |= {name: replace(axes[name], **own) for name, own in settings.items()}  # type: ignore[arg-type]
     return {contest.goal.measure: axes[contest.goal.measure]} | axes
 
 

@@ -79,7 +79,7 @@ def _line(axes: Axes, line: Line, y: str, x: str, label: str) -> None:
         axes.plot(across, line.guides[y], color=line.colour, lw=0.8, linestyle=":")
 
 
-def _rule(ruler: Ruler, axis: Axis) -> None:
+def _rule(ruler: Ruler, axis: Axis, steps: int = 5) -> None:
     ruler.set_label_text(text(axis.title))
     is_across, (low, high) = isinstance(ruler, XAxis), ruler.get_view_interval()
     if axis.ticks:
@@ -92,7 +92,7 @@ def _rule(ruler: Ruler, axis: Axis) -> None:
         ruler.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(4))
         ruler.set_major_formatter("{x:g}")
     elif ruler.get_scale() == "linear" and is_across:
-        ruler.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        ruler.set_major_locator(MaxNLocator(steps, steps=[1, 2, 5, 10]))
     if axis.unit:
         ruler.set_major_formatter(EngFormatter(axis.unit))
     elif is_across and high >= 1e5 and ruler.get_scale() == "linear":
@@ -107,7 +107,7 @@ def bars(axes: Axes, chart: Bars) -> None:
         left = left + layer.values
     axes.set_yticks(places, [text(row) for row in chart.rows])
     axes.set_ylim(len(chart.rows) - 0.5, -0.5)
-    _rule(axes.xaxis, chart.x)
+    _rule(axes.xaxis, chart.x, steps=3)  # the rows' names take half the width
 
 
 def heat(axes: Axes, chart: Heat) -> None:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from detmpi.report.objectives import DEFAULTS
+from detmpi.store.layout import layer_multipliers
 
 if TYPE_CHECKING:
     from detmpi.report.contests import Entry
 
 # An option that merely follows from others, as the default p does from τ, is not named.
-_CAUSES = {"tau": ["sketch"], "p": ["sketch", "tau", "batch"], "rule": ["whiten"]}
+_CAUSES = {
+    "tau": ["sketch"],
+    "p": ["sketch", "tau", "batch"],
+    "rule": ["whiten", "downlink", "participation", "batch"],
+    "smoothness": ["downlink"],
+}
 _AS_OPTION = {"max_rounds": "rounds", "multiplier": "step_multiplier"}
 
 
@@ -30,24 +36,33 @@ def name(kin: Sequence[Entry]) -> None:
     for variant, entry in enumerate(kin):
         entry.variant = variant
         entry.varying = [key[0] for key, _ in _settings(entry) if len(values[key]) > 1]
-        entry.label = _label(entry, one_file, written)
+        entry.label = _label(entry, one_file, {n: written(v) for n, v in entry.options.items()})
     # Rarely more is needed: all digits, then the run's file, then its name.
     for entry in _namesakes(kin):
-        entry.label = _label(entry, one_file, str)
+        entry.label = _label(entry, one_file, _exact(entry))
     for entry in _namesakes(kin) * (not one_file):
         entry.label += f" {entry.tracks[0].result.path}"
     for entry in _namesakes(kin):
         entry.label += f" {entry.tracks[0].name}"
 
 
+def _exact(entry: Entry) -> dict[str, Any]:
+    """Its options, with the multiplier unrounded."""
+    facts = entry.tracks[0].facts
+    if facts.get("tuning"):
+        return entry.options
+    factors = [facts.get("step_multiplier", 1) * own for own in layer_multipliers(facts) or [1]]
+    return entry.options | {"multiplier": " ".join(f"{factor:.12g}" for factor in factors)}
+
+
 def _settings(entry: Entry) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """((an option, the values of its causes), its value), for those that apply."""
-    for option, value in entry.options.items():
+    for option, value in _exact(entry).items():
         if value is not None:
             yield (option, *map(entry.options.get, _CAUSES.get(option, ()))), value
 
 
-def _label(entry: Entry, one_file: bool, show: Callable[[Any], str]) -> str:
+def _label(entry: Entry, one_file: bool, shown: Mapping[str, Any]) -> str:
     """What `--method NAME,key=value` gave is named, and what the job gave goes without saying."""
     track = entry.tracks[0]
     in_name = {part.partition("=")[0].replace("-", "_") for part in track.name.split(",")[1:]}
@@ -62,7 +77,7 @@ def _label(entry: Entry, one_file: bool, show: Callable[[Any], str]) -> str:
 
     words = [entry.options["method"], *["whitened"] * bool(entry.options["whiten"])]
     words += [
-        f"{key}={show(value)}"
+        f"{key}={shown[key]}"
         for key, value in entry.options.items()
         if key not in ("method", "whiten") and value is not None and is_named(key)
     ]

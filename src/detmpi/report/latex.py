@@ -63,6 +63,7 @@ def _table(contest: Facts, names: Mapping[str, str]) -> str:
         r"\begin{table}[htbp]",
         r"\centering\small\setlength{\tabcolsep}{4pt}",
         f"\\caption{{{' '.join([*map(escape, caption + contest['caveats']), *legend])}}}",
+        r"\smallskip",
         f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         r"\hline",
         " & ".join(map(escape, table.header)) + r" \\",

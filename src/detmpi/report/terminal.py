@@ -1,5 +1,7 @@
 """A report as text."""
 
+from collections.abc import Iterable
+
 from detmpi.report import parts, ranking, tables
 from detmpi.report.contests import Contest
 from detmpi.report.findings import Findings
@@ -15,7 +17,10 @@ def text(found: Findings, contests: list[Contest]) -> str:
         verdict = [*(verdict or [ranking.no_winner(facts)] * (not first)), *facts["caveats"]]
         views += [Note(f"== {facts['title']} =="), Note("\n".join(verdict)), ranking.table(facts)]
         views += parts.contest_views(contest, facts, found)
-    views += [*last, tables.tuning(found), tables.files(found)]
+    return of_views([*views, *last, tables.tuning(found), tables.files(found)])
+
+
+def of_views(views: Iterable[View]) -> str:
     shown = [view for view in views if isinstance(view, Table | Note) and not view.page_only]
     texts = [view.text() if isinstance(view, Table) else view.text for view in shown]
     return printable("\n\n".join(filter(None, texts)))

@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator
 
 from detmpi.errors import InputError
-from detmpi.report import export, figures, parts, ranking, tables
+from detmpi.report import export, figures, parts, ranking, tables, terminal
 from detmpi.report.contests import Contest, contests
 from detmpi.report.findings import findings, plain
 from detmpi.report.page import page
 from detmpi.report.part import Note, View
-from detmpi.report.table import Table, printable
+from detmpi.report.table import Table
 from detmpi.store.reader import read
 from detmpi.study.file import Experiment, Study, file_stem
 from detmpi.study.state import progress_of
@@ -79,9 +79,7 @@ def conclude(study: Study, kind: str) -> tuple[str, bool]:
         if facts["title"] in unjudged:
             views += [Note(f"== {facts['title']} =="), ranking.table(facts)]
     views += [*last, tables.tuning(found), *reversed(own), Note(str(study.folder / "report.html"))]
-    shown = (view for view in views if isinstance(view, Table | Note) and not view.page_only)
-    texts = (view.text() if isinstance(view, Table) else view.text for view in shown)
-    return printable("\n\n".join(filter(None, texts))), not open_jobs
+    return terminal.of_views(views), not open_jobs
 
 
 def _verdicts(experiment: Experiment, ranked: list[Contest]) -> Iterator[dict[str, str]]:
