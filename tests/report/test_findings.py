@@ -246,3 +246,15 @@ def test_compare_exits_with_1_on_a_regression(train, small, tmp_path, capsys):
         found = compare("--slower", "1e6", **change)
         assert (found[0], cause in found[1]) == (status, True)
     assert "times slower" in compare("--slower", "1e-6")[1]
+
+
+def test_a_doubt_about_a_step_shows_in_the_ranking_and_a_comparison(
+    train, small, report, tmp_path, capsys
+):
+    path = tmp_path / "r.h5"
+    train(data=small[0], method="gd", rounds=2, out=path)
+    with h5py.File(path, "r+") as file:
+        file["runs/gd"].attrs["step_caveat"] = "its search did not settle"
+    assert entries(report(path))["gd"]["marks"] == ["uncertain step"]
+    assert main(["compare", str(path), str(path)]) == 0
+    assert "gd: its search did not settle" in capsys.readouterr().out

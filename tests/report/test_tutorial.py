@@ -9,7 +9,7 @@ from support import OURS, ROOT, real_data
 
 
 def follow(data, folder):
-    """Save each program under the name in its first line, and run the commands. Gives the output."""
+    """Save each program under the name in its first line; give what the commands print."""
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     shutil.copy(data, folder / "a1a")
     for program in (text for kind, text in blocks if kind == "python"):
@@ -40,4 +40,6 @@ def test_the_tutorial_tells_the_truth_about_a1a(tmp_path):
     printed = follow(real_data("a1a"), tmp_path)
     assert "Cheapest for a client: det-qn" in printed
     assert re.search(r"^gd .* not reached", printed, re.MULTILINE)
-    assert re.search(r"^heavy:HeavyBall beta=0.95 .*no guarantee +[0-9.]+ kB", printed, re.MULTILINE)
+    assert re.search(
+        r"^heavy:HeavyBall beta=0.95 .*no guarantee +[0-9.]+ kB", printed, re.MULTILINE
+    )

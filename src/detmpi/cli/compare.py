@@ -2,6 +2,7 @@
 
 from detmpi.cli.parser import Parser
 from detmpi.report.compare import compare
+from detmpi.report.table import printable
 from detmpi.store.reader import read
 
 
@@ -26,5 +27,5 @@ def main(arguments: list[str]) -> int:
     if not (chosen.slower > 0 and chosen.tolerance >= 0):
         parser.error("--slower must be above 0, and --tolerance at least 0")
     table, regressed = compare(read(chosen.old), read(chosen.new), chosen.slower, chosen.tolerance)
-    print(table.text())
+    print(printable(table.text()))
     return int(regressed)

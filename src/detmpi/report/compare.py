@@ -14,7 +14,7 @@ _WORSE = ["converged", "finished", "interrupted", "diverged"]
 
 def compare(old: Result, new: Result, slower: float, tolerance: float) -> tuple[Table, bool]:
     """The table, and whether anything got worse."""
-    rows = []
+    rows, notes = [], []
     for name, run in old.runs.items():
         if run.attributes.get("tuning") == "trial":
             continue
@@ -27,10 +27,11 @@ def compare(old: Result, new: Result, slower: float, tolerance: float) -> tuple[
             )
         tracks = Track(old, run, Goal()), Track(new, new.runs[name], Goal())
         rows.append([name, *_judge(*tracks, slower, tolerance)])
+        caveats = {track.facts.get("step_caveat", "") for track in tracks} - {""}
+        notes += [f"{name}: {caveat}" for caveat in sorted(caveats)]
     header = ["run", "verdict", "last loss", "a client's bytes", "bytes", "median round"]
-    return Table(f"{old.path} -> {new.path}", header, rows, "", 2), any(
-        row[1] != "ok" for row in rows
-    )
+    table = Table(f"{old.path} -> {new.path}", header, rows, "\n".join(notes), 2)
+    return table, any(row[1] != "ok" for row in rows)
 
 
 def _judge(old: Track, new: Track, slower: float, tolerance: float) -> list[str]:

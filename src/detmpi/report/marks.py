@@ -31,6 +31,10 @@ MARKS = {
     ),
     "resumed": Mark(lambda track: len(track.spans) > 1, "ran in several allocations"),
     "no guarantee": Mark(lambda track: not is_proven(track), "no proof covers this step"),
+    "uncertain step": Mark(
+        lambda track: track.facts.get("step_caveat"),
+        "the search behind its step did not settle, so another machine may find another",
+    ),
     "rounded up": Mark(
         lambda track: track.met_between_looks,
         "costs run to the first observed round that met the target",
