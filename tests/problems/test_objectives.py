@@ -9,8 +9,10 @@ from support import OURS, assert_same_runs, contents
 
 import detmpi
 from detmpi.errors import InputError
+from detmpi.job import limits
 from detmpi.problems import catalogue, kernels
 from detmpi.problems.base import Problem
+from detmpi.problems.mlp import Mlp
 from detmpi.problems.weighted import Weighted
 
 REG = 0.03
@@ -77,7 +79,14 @@ def test_a_network_takes_the_penalty_and_the_weights(train, table):
 
 
 def test_weights_leave_no_member_of_a_problem_unconsidered():
-    unscaled = {"build", "dimension_of", "generated_facts", "known_arrays", "start"}
+    unscaled = {
+        "build",
+        "dimension_of",
+        "generated_facts",
+        "known_arrays",
+        "start",
+        "working_bytes",
+    }
     unscaled |= {"accuracy", "test_metrics"}
     methods = {name for name, _ in inspect.getmembers(Problem, inspect.isroutine)}
     assert {name for name in methods if name[0] != "_"} - set(vars(Weighted)) == unscaled
@@ -93,9 +102,14 @@ def test_a_sweep_of_reg_shares_one_kernel_for_each_split(train, monkeypatch):
     np.testing.assert_array_equal(swept["gd,clients=3,reg=0.2"]["loss"], alone["loss"])
 
 
-def test_a_network_that_cannot_fit_is_refused_before_it_is_built(train):
-    with pytest.raises(InputError, match="would not fit"):
-        train(data="synthetic:50", problem="mlp", widths=[100_000, 100_000])
+@pytest.mark.parametrize(
+    ("widths", "cause"), [([9000, 9000], "dimensions"), ([9000, 1], "its rows")]
+)
+def test_a_network_that_cannot_fit_is_refused_before_it_is_built(train, monkeypatch, widths, cause):
+    monkeypatch.setattr(limits, "memory_per_rank", lambda group: 2**30)
+    monkeypatch.setattr(Mlp, "build", None)
+    with pytest.raises(InputError, match=cause):
+        train(data="synthetic:6000", problem="mlp", widths=widths)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from detmpi.comm import launch
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.errors import InputError
+from detmpi.formatting import size
 from detmpi.job import limits
 from detmpi.job.distribute import Data, Split
 from detmpi.options import Values
@@ -49,9 +50,7 @@ def objectives(
             shards, sizes[setting] = dealt.get(split) or (None, np.zeros(split.clients, int))
             options = Values(vars(config) | dict(setting))
             task = Task(options, own, shards, sizes[setting], data.facts, kept[split])
-            limits.check_state(
-                -(-split.clients // group.size), kind.dimension_of(task) or 0, memory
-            )
+            _check_fit(kind, task, memory)
             problems[setting] = kind.build(task)
     if kind.dimension_of(task) is None:  # users' code builds it, and may do so unlike on each rank
         _check_agreement(list(problems.values()), group)
@@ -67,6 +66,16 @@ def objectives(
             warnings = *common, *_unequal_shards(config.weights, rows)
             built[setting] = Objective(problem, rows, warnings)
     return built
+
+
+def _check_fit(kind: type[Problem], task: Task, memory: int) -> None:
+    limits.check_state(len(task.own), kind.dimension_of(task) or 0, memory)
+    if (needed := kind.working_bytes(task)) > memory:
+        raise InputError(
+            f"a gradient of {task.options.problem} would not fit: it needs {size(needed)} of "
+            f"memory a rank for its rows, with {size(memory)} at hand. Use a smaller model, or "
+            "more clients on more nodes"
+        )
 
 
 def _check_agreement(problems: list[Problem], group: Group) -> None:

@@ -73,6 +73,11 @@ class Problem(ABC):
         return None
 
     @classmethod
+    def working_bytes(cls, task: Task) -> int:
+        """What one gradient holds for its rows at once, if that can be far more than the data."""
+        return 0
+
+    @classmethod
     def generated_facts(cls, config: Any) -> dict[str, Any]:
         """What stands in the result's /data, for a problem that reads none."""
         raise NotImplementedError(f"{cls.__name__} reads data")

@@ -122,6 +122,11 @@ class Softmax(Linear):
     def dimension_of(cls, task: Task) -> int:
         return task.classes * super().dimension_of(task)
 
+    @classmethod
+    def working_bytes(cls, task: Task) -> int:
+        """Four arrays with a number for each row and class."""
+        return 4 * 8 * task.classes * len(task.shards.labels)
+
     def accuracy(self, test: Shards, x: Floats) -> float:
         scores = test.matrix @ x.reshape(self.outputs, -1).T
         return float(np.mean(scores.argmax(axis=1) == test.labels))

@@ -30,6 +30,17 @@ class Mlp(NeuralNetwork):
     def dimension_of(cls, task: Task) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in _shapes(task))
 
+    @classmethod
+    def working_bytes(cls, task: Task) -> int:
+        """Each unit's value and slope, and a temporary, for the rows of the largest client."""
+        units = sum(outputs for _, outputs in _shapes(task))
+        return (
+            3
+            * np.dtype(task.options.precision).itemsize
+            * units
+            * int(np.diff(task.shards.offsets).max())
+        )
+
     @property
     def layers(self) -> tuple[int, ...]:
         return tuple((inputs + 1) * outputs for inputs, outputs in self._shapes)
