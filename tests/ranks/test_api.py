@@ -20,7 +20,7 @@ def test_two_communicators_train_side_by_side(small, mpi_tmp_path):
     WORLD.Barrier()
     one, two = (contents(mpi_tmp_path / f"{size}.h5")["det-dasha"] for size in (1, WORLD.size - 1))
     np.testing.assert_allclose(one["x"], two["x"], atol=1e-13)
-    assert outcome.runs[-1].uplink_bytes == two["bytes/uplink"].sum()
+    assert outcome.runs[7].uplink_bytes == two["bytes/uplink"].sum()
 
 
 def test_bad_input_raises_on_every_rank(mpi_tmp_path):
