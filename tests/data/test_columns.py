@@ -103,7 +103,7 @@ def test_the_layout_is_found_and_said(saved, content, options, said):
         ("1,2,ash\n3,4,elm\n5,5,ash\n", {}, "--label-column 3 if these are the labels"),
         # A pattern that backtracked would take minutes here.
         ("y,a\n" + "1,2\n" * 4 + f"0,{'1' * 130_000}x\n", {}, "line 6: .* not a plain number"),
-        ("y,a\n" + "1,2\n" * 30_000 + "0,1\x002\n", {}, "line 30002: .* not a plain number"),
+        ("y,a\n" + "1,2.0000\n" * 30_000 + "0,1\x002\n", {}, "line 30002: .* not a plain number"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -148,6 +148,11 @@ def test_a_table_of_words_alone(saved):
         matrix, signs = as_arrays(saved(content), one_hot=["text"])
         assert matrix.tolist() == [[0, 1, 0, 1], [1, 0, 0, 1], [1, 0, 1, 0], [0, 1, 1, 0]]
         assert signs.tolist() == [-1, 1, -1, 1]
+
+
+def test_a_first_row_with_a_word_among_numbered_categories_is_no_header(saved):
+    path = saved("bad,low,5more\nbad,high,2\ngood,low,4\nbad,low,2\n")
+    assert read(path, one_hot=["2", "3"]).rows.shape == (4, 5)
 
 
 def held_out(training, test, **options):

@@ -54,6 +54,8 @@ class Delimited(Table):
 
     def _cells(self, line: Line) -> list[str]:
         cells = line.cells
+        if len(cells) == self._width and not self._margin:
+            return cells
         if len(cells) < self._width or any(cells[: self._margin]) or any(cells[self._width :]):
             cause = (
                 f"{sum(map(bool, cells))} filled columns where the table has "

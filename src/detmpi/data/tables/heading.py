@@ -30,12 +30,15 @@ class Heading(NamedTuple):
 def find(path: Path, sample: list[Line], option: str | None) -> Heading:
     """`option` is --header: yes, none or a line number."""
     lines = _Sample(sample)
-    header = None if option == "none" else lines.best_header()
-    if option not in (None, "none"):
-        wanted = [i for i, line in enumerate(sample) if str(line.number) == option]
-        if option != "yes" and not wanted:
+    if option is None or option == "none":
+        header = None if option else lines.best_header()
+    elif option == "yes":
+        header = lines.best_header()
+        header = lines.first_wide() if header is None else header
+    else:
+        header = next((i for i, line in enumerate(sample) if str(line.number) == option), None)
+        if header is None:
             raise text.at(path, 0, f"--header {option} is none of its first lines that hold text")
-        header = wanted[0] if wanted else lines.first_wide() if header is None else header
 
     after = 0 if header is None else header + 1
     start = next((i for i in range(after, len(sample)) if lines.could_be_data(i)), None)
@@ -73,10 +76,9 @@ class _Sample:
         lower = [line.filled for line in lines[len(lines) // 2 :]]
         widths = Counter(map(len, lower))
         self.width = max(widths, key=lambda width: (widths[width], width))
-        self._columns = list(zip(*(row for row in lower if len(row) == self.width), strict=True))
+        columns = zip(*(row for row in lower if len(row) == self.width), strict=True)
         self._numeric = [
-            any(map(cell.is_number, column)) and not cell.mostly_words(column)
-            for column in self._columns
+            any(map(cell.is_number, column)) and not cell.mostly_words(column) for column in columns
         ]
         for line in lines:  # NumPy writes a header as a comment
             if line.cells[0] == "#" and len(line.filled) == self.width + 1:
@@ -108,10 +110,8 @@ class _Sample:
 
     def first_wide(self) -> int:
         """The first line that is wide enough to be a header."""
-        widths = [len(line.filled) for line in self._lines]
-        return next(
-            i for i, width in enumerate(widths) if width >= min(self.width, max(2, self.width - 1))
-        )
+        least = min(self.width, max(2, self.width - 1))  # R's is one cell short
+        return next(i for i, line in enumerate(self._lines) if len(line.filled) >= least)
 
     def best_header(self) -> int | None:
         """Of the lines of names above the first sound row, the one that fits the columns best."""
@@ -137,19 +137,19 @@ class _Sample:
         if self._is_comment(i) and len(cells) != self.width:
             return False
         words, numbers = self._in_numeric_columns(i)
-        if words and not numbers:
-            return True
-        if any(self._recurring(i)):
+        recurring = self._recurring(i)
+        if words and not numbers:  # a name may also be a value, as y is, but hardly two
+            return sum(recurring) < 2
+        if any(recurring):
             return False
         if not any(self._numeric):
             return _has_label_word(cells)
         # Names may be numbers: label,0,1,2 or class,450,500, or ,0,1,2 above pandas' index.
         whole = cell.whole_numbers(numbers)
         if _has_label_word(cells):
+            ascend = len(whole) > 1 and whole == sorted(set(whole))
             may_be_yes = "y" in map(cell.folded, cells)
-            return bool(words) or (
-                len(whole) > 1 and whole == sorted(set(whole)) and not may_be_yes
-            )
+            return bool(words) or (ascend and not may_be_yes)
         above_index = not cells[0] and cell.counts_rows(self._below(i, 0))
         return self._is_full(i) and bool(words or above_index) and cell.is_consecutive(whole)
 
