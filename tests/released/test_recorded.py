@@ -5,11 +5,14 @@ import shutil
 import numpy as np
 import pytest
 import record
+import scipy
 
 import detmpi
 
 # A search decides how many questions these steps take, and it amplifies rounding.
 SEARCHED = ("dcgd", "det-cgd", "det-cgd2")
+# The release needed SciPy 1.17. Before it, ARPACK asks for another number of products.
+OTHER_ARPACK = tuple(map(int, scipy.__version__.split(".")[:2])) < (1, 17)
 
 
 def assert_as_recorded(job, runs):
@@ -25,7 +28,7 @@ def assert_as_recorded(job, runs):
             where, tolerance = f"{name}: {path}", 1e-6 if rough else 1e-10
             if "link" not in path:
                 np.testing.assert_allclose(ours.ravel(), theirs, tolerance, tolerance, True, where)
-            elif path.startswith("bytes") or not searched:
+            elif path.startswith("bytes") or not (searched or (job == "lowrank" and OTHER_ARPACK)):
                 np.testing.assert_array_equal(ours.ravel(), theirs, where)
 
 

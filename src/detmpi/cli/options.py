@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Container
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from detmpi.config import OPTIONS, Config, option_name, read_toml
 from detmpi.errors import InputError
 from detmpi.options import flag
+from detmpi.store.destination import refuse_inputs
 
 
 def number(text: str) -> int | float:
@@ -43,9 +43,8 @@ def config_from(path: str | None, flags: dict[str, Any]) -> Config:
     try:
         options = {option_name(key): value for key, value in table.items()}
         config = Config(**options | flags)
-        out = Path(config.out or "").expanduser()
-        if out.is_file() and out.samefile(path):
-            raise InputError("--out is this config file itself")
+        if config.out:
+            refuse_inputs(config.out, [path])
         return config
     except InputError as error:
         raise InputError(f"{path}{' with these flags' if flags else ''}: {error}") from None
