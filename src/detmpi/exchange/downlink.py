@@ -25,22 +25,23 @@ class Downlink:
     ) -> None:
         self._exchange, self._build, self._wire, self._stream = exchange, build, wire, stream
         self._known: dict[str, tuple[Sketch, Array]] = {}  # each with a buffer for its message
-        self._first_draw = self._sent = 0
+        self.first_draw = self.sent = 0  # of this round; the network sets them as it begins
         self.unsent: dict[int, Floats] = {}  # by the place of a message in its round
-
-    def begin_round(self, first_draw: int) -> None:
-        self._first_draw, self._sent = first_draw, 0
 
     def send(self, vector: Floats, name: str, header: Array | None = None) -> Floats:
         """What arrives. An uncompressed `header` travels along, and is filled in place."""
         sketch, buffer = self._known.get(name) or self._prepare(name)
-        if isinstance(sketch, Whole):
+        if type(sketch) is Whole:
+            arrived = buffer[0]
             if self._exchange.is_server:
-                buffer[0] = vector
-            self._carry(buffer, header)
-            return buffer[0]
-        place, self._sent = self._sent, self._sent + 1
-        draw = Draw(child(self._stream, self._first_draw + place), 0)
+                arrived[:] = vector
+            if header is None:
+                self._exchange.down(arrived)
+            else:
+                self._carry(buffer, header)
+            return arrived
+        place, self.sent = self.sent, self.sent + 1
+        draw = Draw(child(self._stream, self.first_draw + place), 0)
         if self._exchange.is_server:
             vector = vector if sketch.unbiased else vector + self.unsent.get(place, 0.0)
             buffer[:] = sketch.encode(vector[None], draw)

@@ -88,8 +88,8 @@ class TimedNetwork:
 
     def begin_round(self, index: int) -> None:
         self._draws = self._coins = index * DRAWS_A_ROUND
-        self.downlink.begin_round(self._draws)
-        self._sampler.begin_round(self._draws)
+        self.downlink.first_draw = self._sampler.draws = self._draws
+        self.downlink.sent = 0
         self.from_start |= index == 0
         self.last_point = None
         self._enter(COMPRESS)
@@ -197,17 +197,16 @@ class TimedNetwork:
         return self._sketches[name, length]
 
     def average(self, message: Message, *more: Message) -> Any:
-        senders, messages = message.sample.senders, (message, *more)
+        senders = message.sample.senders
+        if senders.total and not more and message.shape is None:
+            return self._exchange.up(message, senders)
+        messages = message, *more
         if not senders.total:
             means = [np.zeros(sent.sketch.dimension) for sent in messages]
-        elif not more:
-            means = [self._exchange.up(message, senders)]
         elif all(sent.sample.senders is senders for sent in more):
             means = self._exchange.up_together(messages, senders)
         else:
             raise PluginError("messages that travel together must have the same senders")
-        if not more and message.shape is None:
-            return means[0]
         shaped = tuple(
             mean if sent.shape is None else mean.reshape(sent.shape)[()]
             for sent, mean in zip(messages, means, strict=True)

@@ -20,16 +20,13 @@ class Sampler:
         self._starts, self._rows = np.cumsum(counts) - counts, rows_per_client
         self._own = slice(self._starts[rank], self._starts[rank] + counts[rank])
         self._stream = stream(spec.seed, Purpose.SAMPLE, spec.repeat)
-        self._draws = 0
+        self.draws = 0  # the next one's number; the network sets it as a round begins
         everyone = np.arange(counts[rank]), Senders(counts, rank)
         self.everyone = Sample(*everyone, 1.0, 1.0, None, int(rows_per_client.sum()))
 
-    def begin_round(self, first_draw: int) -> None:
-        self._draws = first_draw
-
     def _key(self) -> int:
-        self._draws += 1
-        return child(self._stream, self._draws - 1)
+        self.draws += 1
+        return child(self._stream, self.draws - 1)
 
     def draw(self, same_clients: Sample | None) -> Sample:
         cohort = same_clients or (self.everyone if self._chance == 1 else self._cohort())
