@@ -1,6 +1,7 @@
 """Shared by the benchmarks."""
 
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -12,9 +13,10 @@ launch.default_to_one_thread()
 BENCH = Path(__file__).parent
 
 
-def timed(ranks: int, *arguments: object) -> tuple[float, str]:
+def timed(ranks: int, *arguments: object, python: Path = Path(sys.executable)) -> tuple[float, str]:
     """Run Python on that many ranks; give the whole process's seconds and its output."""
-    command = [str(part) for part in ("mpirun", "-n", ranks, sys.executable, *arguments)]
+    mpirun = shutil.which("mpirun", path=python.parent) or "mpirun"  # a wheel's, or the system's
+    command = [str(part) for part in (mpirun, "-n", ranks, python, *arguments)]
     started = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:

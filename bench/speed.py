@@ -1,5 +1,9 @@
-"""detmpi, the baseline and the floor in turn, on 2 ranks: python bench/speed.py [REPEATS]"""
+"""detmpi, the baseline and the floor in turn, on 2 ranks: python bench/speed.py [REPEATS]
 
+With `--against PYTHON`, another installation of detmpi takes the baseline's place.
+"""
+
+import argparse
 import math
 import sys
 import tempfile
@@ -15,15 +19,17 @@ from detmpi.formatting import table
 REG = 0.1
 # data, rows kept, clients, rounds, target ratio
 CASES = [
-    ("a9a", None, 2, 30_000, 4),
-    ("a1a", None, 2, 200_000, 4),
-    ("w8a", None, 2, 30_000, 3),
-    ("a1a", None, 100, 30_000, 30),
+    ("a9a", None, 2, 30_000, 5),
+    ("a1a", None, 2, 200_000, 5),
+    ("w8a", None, 2, 30_000, 5),
+    ("a1a", None, 100, 30_000, 40),
     ("a1a", 50, 2, 100_000, None),
 ]
 
 
-def once(folder: Path, data: str, rows: int | None, clients: int, rounds: int) -> list[float]:
+def once(
+    folder: Path, data: str, rows: int | None, clients: int, rounds: int, other: Path | None
+) -> list[float]:
     """Seconds of the whole process and of the loop, for the baseline, detmpi and the floor."""
     path, d, out = known.locate(data), known.KNOWN[data].features, folder / "out.h5"
     if rows:
@@ -31,11 +37,18 @@ def once(folder: Path, data: str, rows: int | None, clients: int, rounds: int) -
         path = folder / "few"
     tau = math.ceil(d / 10)
     script, plain = common.BENCH / "baseline.py", (path, d, clients, tau, REG, rounds, out)
-    baseline, baseline_loop = common.timed(2, script, "baseline", *plain)
-    with h5py.File(out) as file:
-        expected = file["loss"][-1]
     options = {"data": path, "features": d, "clients": clients, "tau": tau, "reg": REG}
-    ours = common.run(2, out, method="det-dasha", rounds=rounds, **options)
+    options |= {"method": "det-dasha", "rounds": rounds, "out": out, "force": True}
+    program = ("-m", "detmpi.run", *common.flags(**options))
+    if other:
+        baseline = common.timed(2, *program, python=other)[0]
+    else:
+        baseline, baseline_loop = common.timed(2, script, "baseline", *plain)
+    with h5py.File(out) as file:
+        theirs = file["runs/det-dasha"] if other else file
+        expected = theirs["loss"][-1]
+        baseline_loop = theirs["loop_seconds"][0] if other else baseline_loop
+    ours = common.timed(2, *program)[0]
     with h5py.File(out) as file:
         run = file["runs/det-dasha"]
         # Other shuffles and sketches, so the two agree only roughly.
@@ -50,12 +63,12 @@ def spread(values: np.ndarray) -> str:
     return f"{np.median(values):.1f} ({values.min():.1f} to {values.max():.1f})"
 
 
-def main(repeats: int) -> None:
+def main(repeats: int, other: Path | None) -> None:
     lines = []
     with tempfile.TemporaryDirectory() as folder:
         for data, rows, clients, rounds, target in CASES:
             runs = np.array(
-                [once(Path(folder), data, rows, clients, rounds) for _ in range(repeats)]
+                [once(Path(folder), data, rows, clients, rounds, other) for _ in range(repeats)]
             )
             baseline, ours, baseline_loop, loop, floor = runs.T * 1e6 / rounds
             lines.append(
@@ -65,7 +78,7 @@ def main(repeats: int) -> None:
                     f"{rounds:,}",
                     *(f"{np.median(us):.1f}" for us in (baseline, ours, floor)),
                     *map(spread, (baseline / ours, baseline_loop / loop, loop - floor)),
-                    f"ratio {target}" if target else "25 us over",
+                    "ratio 1" if other else f"ratio {target}" if target else "25 us over",
                 ]
             )
     print(f"{common.hardware()}; us a round; median (range) of {repeats}")
@@ -74,4 +87,8 @@ def main(repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 3)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("repeats", nargs="?", type=int, default=3)
+    parser.add_argument("--against", type=Path, metavar="PYTHON")
+    chosen = parser.parse_args()
+    main(chosen.repeats, chosen.against)
