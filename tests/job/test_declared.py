@@ -295,3 +295,12 @@ def test_no_other_package_compares_the_name_of_a_method_or_a_problem():
                 }
                 found += [(path.name, name) for name in texts & {*METHODS, *PROBLEMS}]
     assert found == []
+
+
+def test_the_default_job_leaves_out_what_its_options_rule_out(train, small, monkeypatch):
+    said = []
+    monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
+    runs = train(data=small[0], rounds=1, exchange="relay")
+    assert (len(runs), runs["det-qn"]["downlink"]) == (10, "none")
+    assert any("is left out: --downlink compresses the step" in note for note in said)
+    assert any(note.startswith("det-qn runs with --downlink none") for note in said)

@@ -62,9 +62,6 @@ class Plan:
         axes |= {name: [value] for name, value in fixed.items()}
         if min(axes["clients"]) < ranks:
             raise InputError(f"--clients {min(axes['clients'])} is fewer than the {ranks} ranks")
-        if own := entry.recipe.declares.defaults.keys() - entry.options.keys():
-            chosen = (f"{flag(name)} {' '.join(map(str, axes[name]))}" for name in sorted(own))
-            self.notes.append(f"{entry.text} runs with {', '.join(chosen)}")
         parameters = Values(entry.recipe.usual_parameters() | entry.parameters)
         rest = {
             "method": [entry.recipe.name],
@@ -98,6 +95,12 @@ class Plan:
             if not any(name in spec.parameters for spec in specs):
                 needs = flag(entry.recipe.parameters[name].needs)
                 raise InputError(f"--method {entry.text}: {name} has no use without {needs}")
+        if own := sorted(
+            entry.recipe.declares.defaults.keys() & axes.keys() - entry.options.keys()
+        ):
+            values = (" ".join(dict.fromkeys(str(spec[name]) for spec in specs)) for name in own)
+            chosen = (f"{flag(name)} {value}" for name, value in zip(own, values, strict=True))
+            self.notes.append(f"{entry.text} runs with {', '.join(chosen)}")
         swept = [
             name
             for name, values in axes.items()
