@@ -121,9 +121,10 @@ def test_iterates_follow_the_transcription(method, spread, reg, cases, small, sa
     np.testing.assert_allclose(run["x"], x, rtol=0, atol=1e-10)
 
 
-def test_every_byte_is_counted(small, train):
+def test_every_byte_is_counted(small, saved, train):
     """9 values of 4 bits take 7 bytes, a loss 8, a header 6, and 9 scales of 2 bits 1 + 3."""
-    runs = train(data=small[0], clients=8, method=BOTH, rounds=2, reg=0.01)
+    data = saved(np.sign(small[1] - 0.1) * [1, 1, 1, 2, 2, 2, 4, 4, 4], small[2])
+    runs = train(data=data, clients=8, method=BOTH, rounds=2, reg=0.01)
     assert runs["lbfgs"]["client_bytes"].tolist() == [8 + 72, 8 + 144, 8 + 144]
     assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8 + 7, 6 + 7 + 8 + 7, 6 + 7 + 8 + 7]
     for run in runs.values():
@@ -197,6 +198,24 @@ def test_a_move_that_overflows_is_taken_back(train):
         assert run["status"] == "converged"
         assert not run["loss"].max() < 1e30
         np.testing.assert_allclose(run["x"], 30 + np.arange(3) - np.log(0.5 + 0.5 / np.e))
+
+
+class Slope:
+    """No curvature until a minimum that is a million moves of length 1 away."""
+
+    dimension = 1
+
+    def __init__(self, client):
+        pass
+
+    def value_and_gradient(self, x):
+        beyond = np.maximum(x - 1e6, 0)
+        return np.sum(beyond**2 / 2e6 - x), beyond / 1e6 - 1
+
+
+def test_moves_grow_where_there_is_no_curvature(train):
+    for run in train(problem=Slope, clients=1, method=BOTH, target=1e-16, rounds=60).values():
+        np.testing.assert_allclose(run["x"], 2e6)
 
 
 def test_a_start_at_a_stationary_point_stays_there(saved, train):
