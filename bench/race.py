@@ -1,0 +1,231 @@
+"""What a client pays to reach a target: python bench/race.py [cost hard unseen speed link figure]
+
+Without arguments, `cost` and `hard`. `unseen` needs scikit-learn, and `link` root and MPICH.
+`figure` redraws docs/figures/race.png. The exit status is 1 if a goal is missed.
+"""
+
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import common
+import numpy as np
+from scipy.optimize import minimize
+from scipy.stats import gmean
+
+import detmpi
+from detmpi.formatting import table
+
+SETS = ["a1a", "a9a", "w8a", "mushrooms", "phishing"]
+SETTING = {"clients": 16, "reg": 0.001, "target": 1e-6, "rounds": 20_000, "seed": [0, 1, 2, 3, 4]}
+NEWS = {"data": "news20", "positive": list(range(1, 11)), "scale": "rows", "clients": 8}
+NEWS |= {"reg": 1e-5, "target": 1e-4}
+SCIPY, NARROW = "race:SciPy", "lbfgs,wire=float32"
+PROVEN = "det-dasha,whiten,sketch=dither:4,downlink=dither:4,smoothness=narrow"
+LABELS = {SCIPY: "SciPy", PROVEN: "det-dasha, two-way"}
+Goals = Iterator[tuple[str, bool]]
+
+
+class SciPy(detmpi.Method, compressed=False, smoothness=False, tries_points=True):
+    """L-BFGS-B with 20 pairs, on one rank. It runs first; each round replays one evaluation."""
+
+    def start(self, net):
+        points, norms = [], []
+
+        def evaluate(x):
+            g = net.gradients(x).mean(axis=0)
+            points.append(x.copy())
+            norms.append(g @ g)
+            return net.values().mean(), g
+
+        def stop_at_target(_):
+            if min(norms) <= net.options.target * norms[0]:
+                raise StopIteration
+
+        limits = {"maxcor": 20, "ftol": 0, "gtol": 0, "maxfun": net.options.rounds}
+        minimize(
+            evaluate, self.x, jac=True, method="L-BFGS-B", callback=stop_at_target, options=limits
+        )
+        self.ahead = points[:0:-1]
+        self.report(net)
+
+    def round(self, net):
+        self.x = net.move(self.x, self.ahead.pop() - self.x if self.ahead else 0 * self.x)
+        self.report(net)
+
+    def report(self, net):
+        net.average(net.whole(net.gradients(self.x)), net.whole(net.values()))
+
+
+class Outcomes:
+    """The runs of one method, one for each seed, and their medians."""
+
+    def __init__(self, runs: list[detmpi.Run]) -> None:
+        self.tables = [run.table() for run in runs]
+        reached = [run.status == "converged" for run in runs]
+        self.all_reached = all(reached)
+        self.loss = np.median(self._last("loss"))
+        self.costs = np.where(reached, self._last("client_bytes"), np.inf)
+        self.cost = np.median(self.costs)
+        self.rounds = np.median(np.where(reached, self._last("round"), np.inf))
+        self.seconds = np.median([run.attributes["seconds"] for run in runs])
+        self.setup_seconds = np.median([run["setup/seconds"].max() for run in runs])
+
+    def _last(self, column: str) -> list[float]:
+        return [columns[column][-1] for columns in self.tables]
+
+    def __str__(self) -> str:
+        return f"{self.rounds:,.0f} / {self.cost / 1e3:,.1f} / {self.loss:.4g}"
+
+
+def by_method(path: Path) -> dict[str, Outcomes]:
+    runs = defaultdict(list)
+    with detmpi.read(path) as result:
+        for name, run in result.runs.items():
+            runs[name.partition(",seed=")[0]].append(run)
+        return {method: Outcomes(own) for method, own in runs.items()}
+
+
+def race(folder: Path, methods: list[str], **options: object) -> dict[str, Outcomes]:
+    """In this process: a client's cost does not depend on the ranks."""
+    config = detmpi.Config(method=methods, out=folder / "out.h5", force=True, **SETTING | options)
+    return by_method(detmpi.train(config).path)
+
+
+def show(results: dict[str, dict[str, Outcomes]]) -> None:
+    methods = list(next(iter(results.values())))
+    rows = [
+        [case, *map(str, own.values()), f"{own[SCIPY].cost / own['det-qn'].cost:.1f}"]
+        for case, own in results.items()
+    ]
+    names = [LABELS.get(method, method) for method in methods]
+    print(table(["rounds / kB of a client / loss", *names, "SciPy over det-qn"], rows), "\n")
+
+
+def cost(folder: Path) -> Goals:
+    methods = ["det-gd", PROVEN, SCIPY, "lbfgs", NARROW, "det-qn"]
+    results = {data: race(folder, methods, data=data) for data in SETS}
+    show(results)
+
+    def ratios(dear: str, cheap: str) -> list[float]:
+        return [own[dear].cost / own[cheap].cost for own in results.values()]
+
+    more = gmean([(own["lbfgs"].rounds + 1) / (own[SCIPY].rounds + 1) for own in results.values()])
+    yield f"evaluations of lbfgs over SciPy: {more:.2f} (at most 1.25)", more <= 1.25
+    mean, least = gmean(ratios(SCIPY, "det-qn")), min(ratios(SCIPY, "det-qn"))
+    yield f"cost of SciPy over det-qn: {mean:.1f} (at least 10)", mean >= 10
+    yield f"  on the worst set: {least:.1f} (at least 4)", least >= 4
+    yield f"cost of {NARROW} over det-qn: {gmean(ratios(NARROW, 'det-qn')):.1f}", True
+    yield f"cost of det-gd over det-qn: {gmean(ratios('det-gd', 'det-qn')):.1f}", True
+    proven = gmean(ratios("det-gd", PROVEN))
+    yield f"cost of det-gd over {PROVEN}: {proven:.1f} (at least 3)", proven >= 3
+
+
+def converge(folder: Path, cases: dict[str, dict]) -> Goals:
+    results = {
+        case: race(folder, [SCIPY, "lbfgs", "det-qn"], **{"rounds": 3000} | options)
+        for case, options in cases.items()
+    }
+    show(results)
+    missed = [case for case, own in results.items() if not own["det-qn"].all_reached]
+    yield f"cases in which det-qn missed on some seed: {'; '.join(missed) or 'none'}", not missed
+
+
+def hard(folder: Path) -> Goals:
+    cases = {
+        "breast-cancer, unscaled": {"data": "breast-cancer"},
+        "a9a, dirichlet:0.1": {"data": "a9a", "partition": "dirichlet:0.1"},
+        "a9a, 1,000 clients": {"data": "a9a", "clients": 1000},
+        "a9a, 2 clients": {"data": "a9a", "clients": 2},
+        "a9a, λ = 0.01, to 1e-20": {"data": "a9a", "reg": 0.01, "target": 1e-20},
+        "news20": NEWS,
+    }
+    return converge(folder, cases)
+
+
+def unseen(folder: Path) -> Goals:
+    """Other data and objectives, none of them scaled."""
+    from sklearn import datasets
+
+    cases = {data: {"data": data} for data in ("a8a", "w1a", "heart_scale")}
+    cases["w8a, least squares"] = {"data": "w8a", "problem": "least-squares"}
+    problems = {"breast_cancer": "logistic", "diabetes": "least-squares"}
+    for name, problem in (problems | dict.fromkeys(["digits", "wine"], "softmax")).items():
+        rows, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
+        np.savez(folder / f"{name}.npz", X=rows, y=labels)
+        cases[f"sklearn {name}, {problem}"] = {"data": folder / f"{name}.npz", "problem": problem}
+    return converge(folder, cases)
+
+
+def speed(folder: Path) -> Goals:
+    for options, rounds in ({"data": "a9a", "clients": 8}, 40), (NEWS, 30):
+        own = race(folder, ["lbfgs", "det-qn"], **options | {"rounds": rounds, "target": None})
+        plain, ours = (
+            np.median([np.diff(columns["seconds"]) for columns in outcomes.tables])
+            for outcomes in own.values()
+        )
+        times = f"lbfgs {plain * 1e3:.2f} ms, det-qn {ours * 1e3:.2f} ms"
+        ratio = ours / plain
+        yield f"a round on {options['data']}: {times}, {ratio:.2f} (at most 1.5)", ratio <= 1.5
+
+
+def link(folder: Path) -> Goals:
+    """Half of the clients are behind the link."""
+    import network
+    from hosts import hosts
+
+    rows, out = [], folder / "link.h5"
+    cases = [{"data": data} for data in ("a9a", "w8a", "mushrooms")]
+    with hosts(folder) as emulated:
+        emulated.shape(network.RATE)
+        for case in cases:
+            options = SETTING | {"method": ["det-gd", "lbfgs", "det-qn"], "seed": [0, 1, 2]} | case
+            network.launch(emulated, "run", *common.flags(out=out, force=True, **options))
+            own = by_method(out)
+            cells = (
+                f"{o.seconds + o.setup_seconds:.3f} ({o.setup_seconds:.3f})" for o in own.values()
+            )
+            rows.append([case["data"], *cells])
+            yield (
+                f"all reached the target on {case['data']}",
+                all(o.all_reached for o in own.values()),
+            )
+    print(table([f"seconds at {network.RATE} (of them set-up)", *own], rows), "\n")
+
+
+def figure(folder: Path) -> Goals:
+    """Each method's run of median cost."""
+    from matplotlib.figure import Figure
+
+    lines = {"det-gd": "#7a7a7a", PROVEN: "#e69f00", SCIPY: "#0072b2", "det-qn": "#c51b2b"}
+    names = LABELS | {SCIPY: "SciPy's L-BFGS-B", PROVEN: "det-dasha, compressed both ways (proven)"}
+    page = Figure(figsize=(10, 3.3), layout="constrained")
+    panels = page.subplots(1, 3, sharey=True)
+    for panel, data in zip(panels, ["a9a", "w8a", "mushrooms"], strict=True):
+        for method, outcomes in race(folder, list(lines), data=data).items():
+            columns = outcomes.tables[np.argsort(outcomes.costs)[len(outcomes.costs) // 2]]
+            spent, norms = columns["client_bytes"] / 1e3, columns["grad_norm2"]
+            label = names.get(method, method) if panel is panels[0] else None
+            panel.loglog(spent, norms / norms[0], color=lines[method], label=label, linewidth=1.8)
+        panel.axhline(SETTING["target"], color="black", linewidth=0.6, linestyle=":")
+        panel.set(title=data, xlabel="kB that a client sends and receives", ylim=(2e-7, 5))
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("‖∇f‖² over its first value")
+    page.legend(loc="outside upper center", ncols=4, frameon=False)
+    path = common.BENCH.parent / "docs" / "figures" / "race.png"
+    page.savefig(path, dpi=130)
+    yield f"drew {path}", True
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cost, hard, unseen, speed, link, figure)}
+    chosen = sys.argv[1:] or ["cost", "hard"]
+    if not parts.keys() >= set(chosen):
+        sys.exit(__doc__)
+    print(common.hardware())
+    with tempfile.TemporaryDirectory() as temporary:
+        goals = [goal for name in chosen for goal in parts[name](Path(temporary))]
+    print("\n".join(text if met else f"MISSED: {text}" for text, met in goals))
+    sys.exit(not all(met for _, met in goals))
