@@ -58,8 +58,10 @@ class Timings(Part):
     def of_report(self, contests: list[Contest]) -> Facts:
         if self._trace is None:
             return {}
-        text, contents = trace([t for c in contests for e in c.entries for t in e.tracks])
-        export.write_text(self._trace, text)
+        tracks = [track for c in contests for entry in c.entries for track in entry.tracks]
+        to = export.destination(self._trace, export.inputs_of({track.result for track in tracks}))
+        text, contents = trace(tracks)
+        export.write_text(to, text)
         return {"trace": {"path": str(self._trace), **contents}}
 
     @staticmethod

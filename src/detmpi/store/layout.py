@@ -54,7 +54,7 @@ def arrays_checksum(arrays: dict[str, Any]) -> int:
     """Of the numbers that a run would go on from."""
     checksum = 0
     for path in sorted(arrays):
-        if (values := np.asarray(arrays[path])).dtype.kind in "biuf":
+        if (values := np.asarray(arrays[path])).dtype.kind in "biufc":
             checksum = zlib.crc32(f"{path}{values.shape}".encode(), checksum)
             checksum = zlib.crc32(values.ravel().data, checksum)
     return checksum
