@@ -19,6 +19,7 @@ import detmpi
 from detmpi.engine import observer, timeline
 from detmpi.formatting import size, table
 from detmpi.job.job import Job
+from detmpi.job.progress import Progress
 from detmpi.job.recorder import Recorder
 from detmpi.store.layout import BUSY, COSTS, SECONDS, Node
 
@@ -62,6 +63,7 @@ def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, floa
         costs = block.costs * noise[rng.integers(len(noise), size=count)]
         return real_goes_on(job, record, replace(block, costs=costs))
 
+    Progress.warn = lambda *_: None  # making up costs counts as observation
     real_goes_on, Job._goes_on = Job._goes_on, goes_on
     detmpi.job.job.Recorder = lambda config, _, *rest: Crowded(config, ranks, *rest)
     detmpi.train(detmpi.Config(data="synthetic:999", clients=4, rounds=ROUNDS, out=out, **options))
