@@ -15,6 +15,7 @@ from detmpi.arrays import Floats
 from detmpi.curvature.local import local_shape, scaled_local_shape
 from detmpi.curvature.minima import minimise
 from detmpi.curvature.overflow import finite
+from detmpi.curvature.remote import Remote
 from detmpi.curvature.scale import Variance, largest_step, top_with_noise
 from detmpi.curvature.scale import root as root
 from detmpi.curvature.singular import nonzero
@@ -44,24 +45,6 @@ class Shape:
     w: Explicit
     model_reach: float | None = None  # against the server's model of L, if W was made from it
     is_trial: bool = False  # of a search: judged roughly, and not remembered
-
-
-class Remote(Operator):
-    """mean w_i L_i, which stays with the clients: each product is a pass over the network.
-
-    Of a repeated L it is one block.
-    """
-
-    def __init__(self, curvature: Curvature, weights: Floats | None) -> None:
-        self._curvature, self._weights, self.dimension = curvature, weights, curvature.survey.side
-
-    def apply(self, vectors: Floats) -> Floats:
-        return self._curvature.ask("mean_product", vectors, self._weights).reshape(vectors.shape)
-
-    def diagonal(self) -> Floats:
-        if self._weights is None:
-            return self._curvature.diagonal()[: self.dimension]
-        return self._curvature.ask("mean_diagonal", None, self._weights)
 
 
 class Curvature(ABC):
