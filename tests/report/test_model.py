@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import OURS, contents
+from support import OURS, TESTS, contents
 
 import detmpi
 from detmpi.cli.main import main
@@ -110,8 +110,25 @@ def test_each_exchange_with_a_rank_for_each_of_many_clients(modelled, monkeypatc
     assert setup == pytest.approx(2 * trip * 1e-3 + sent * 1e-6)
 
     monkeypatch.setattr(demand, "MOST_GATHERED", 1000)
-    along_tree = link_seconds(modelled, "--clients", N)["gd"][1]
-    assert along_tree == pytest.approx(trip * 1e-3 + DEPTH * (triangle + header) * 1e-6)
+    monkeypatch.setattr(demand, "SMALL_ALLREDUCE", WHOLE - 1)
+    large = link_seconds(modelled, "--clients", N)
+    assert large["gd"][1] == pytest.approx(trip * 1e-3 + DEPTH * (triangle + header) * 1e-6)
+    rounds, _, run = large["allreduced"]
+    assert rounds == pytest.approx(run["rounds"] * (trip * 1e-3 + 2 * (N - 1) / N * WHOLE * 1e-6))
+
+
+def test_the_round_trips_of_a_file_that_did_not_count_them_follow_from_its_bytes(report):
+    path, options = TESTS / "fixtures/format-1.h5", ("--target", 0.5, "--clients", 2)
+    free, slow = (
+        report(path, *options, "--latency", latency, "--bandwidth", "1TB")["contests"][0][
+            "modelled"
+        ][0]
+        for latency in ("0s", "0.5s")
+    )
+    trips = np.diff([row["seconds_with_setup"] - row["seconds"] for row in (free, slow)])
+    run = contents(path)[free["label"]]
+    passes = run["setup/uplink"].sum() / run["clients"] / run["x"].nbytes
+    assert passes / 2 < trips < passes + 1
 
 
 def test_a_verdict_is_against_the_twin_on_the_same_exchange(modelled):
