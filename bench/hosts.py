@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -35,6 +36,35 @@ class Hosts:
         limit = "root", "tbf", "rate", rate, "burst", packet + 20, "limit", "4mb"
         _call("tc", "-n", self.switch, "qdisc", "replace", "dev", "port0", *limit)
         _call("tc", "-n", self.names[0], "qdisc", "replace", "dev", "eth0", *limit)
+
+    @contextmanager
+    def delayed(self, milliseconds: float) -> Iterator[None]:
+        """Delay the first host's link each way, through Debian's vde-switch and vde-wirefilter.
+
+        The kernel's own netem is often missing from containers.
+        """
+        ip, hub = ("ip", "-n", self.switch), self.shell.with_name("hub")
+        _call(*ip, "link", "add", "bridge1", "up", "type", "bridge")
+        for tap, bridge in ("near", "bridge1"), ("far", "bridge0"):
+            _call(*ip, "tuntap", "add", tap, "mode", "tap")
+            _call(*ip, "link", "set", tap, "master", bridge, "up")
+        _call(*ip, "link", "set", "port0", "master", "bridge1")
+        with ExitStack() as running:
+
+            def start(*command: object) -> None:
+                words = list(map(str, ("ip", "netns", "exec", self.switch, *command)))
+                words = ["nice", "-n", "-10", *words]  # spinning ranks would hold packets up
+                # Both end when their input does, so they cannot outlive this process.
+                process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+                running.enter_context(process)
+                running.callback(process.terminate)
+                time.sleep(1)
+                if process.poll() is not None:
+                    raise RuntimeError(f"{command[0]} ended at once; is it installed?")
+
+            start("vde_switch", "--hub", "--tap", "near", "--sock", hub)
+            start("wirefilter", "-v", f"{hub}:tap://far", "-d", milliseconds)
+            yield
 
     def counted(self) -> tuple[int, int]:
         """Bytes that the first host's interface has received and sent."""

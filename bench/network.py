@@ -1,6 +1,7 @@
-"""Two hosts and a shaped link, as root and with MPICH: python bench/network.py
+"""Two hosts and a slow link, as root and with MPICH: python bench/network.py [PIECE ...]
 
-Checks the counters against the interface, shows where compression wins, and tests the model.
+`counters` checks the byte counters against the interface. The others test the what-if model, which
+gets the link's figures and a run on shared memory, against the same run over the link.
 """
 
 import json
@@ -8,6 +9,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import common
@@ -16,34 +19,77 @@ from hosts import OVER_TCP, Hosts, hosts
 import detmpi
 from detmpi.formatting import size, table
 
-RATE, SMALL_PACKET = "10mbit", 128
+RATES, DELAY_MS, TOLERANCE = {"slow": "10Mbit", "delayed": "100Mbit"}, 5, 0.25
 # MPICH would otherwise send half of each large reduction, here observation's, away from the server.
 TREE = {"MPIR_CVAR_REDUCE_INTRA_ALGORITHM": "binomial"}
-ALL = ["gd", "marina", "det-gd", "det-marina"]
-# These messages fit in the shaper's burst of one packet, so the two directions overlap as on no
-# real link. They run again with small packets.
-SMALL_MESSAGES = {"a9a, 2 clients": {"data": "a9a", "method": ALL[:2]}}
-CONTESTS = {
-    "a9a, 200 clients": {"data": "a9a", "clients": 200, "method": ALL},
-    "quadratic, 2 clients": {
-        "problem": "quadratic",
-        "features": 3000,
-        "condition": 3,
-        "method": ALL[:2],
-    },
-    **SMALL_MESSAGES,
+TWO_WAY = "det-dasha,whiten=True,sketch=dither:4,downlink=dither:4,smoothness=narrow"
+MIXED = {
+    "data": "a9a",
+    "clients": 64,
+    "reg": 0.1,
+    "target": 1e-6,
+    "method": [
+        *("gd", "det-gd", "det-marina", TWO_WAY, "lbfgs", "det-qn"),
+        *("det-gd,exchange=reduce", "det-dasha,exchange=relay", "det-dasha,exchange=peers"),
+        "det-marina,participation=0.5",
+    ],
 }
+WIDE = {
+    "problem": "quadratic",
+    "features": 3000,
+    "condition": 3,
+    "target": 1e-6,
+    "method": ["gd", "gd,exchange=reduce", "gd,exchange=peers", "marina", "gd,downlink=dither:6"],
+}
+LOW_RANK = {
+    "data": "a1a",
+    "target": 1e-6,
+    "rule": "theorem",
+    "smoothness": "lowrank:4",
+    "method": "det-marina",
+    "clients": [4, 16],
+}
+# The link, its packets' bytes, and the job. A shaper lets one packet through at once, so small
+# messages need small packets, or the two directions overlap as on no real link.
+PIECES = {
+    "slow": ("slow", 256, MIXED),
+    "slow-wide": ("slow", 1500, WIDE),
+    "delayed": ("delayed", 1500, MIXED),
+    "delayed-lowrank": ("delayed", 1500, LOW_RANK),
+}
+HOP = """
+import time
+from mpi4py.MPI import COMM_WORLD as world
+world.Barrier()
+started, trips = time.perf_counter(), 150
+for _ in range(trips):
+    world.bcast(world.gather(0))
+if world.rank == 0:
+    print((time.perf_counter() - started) / trips / 2)
+"""
 
 
 def launch(network: Hosts, *arguments: object) -> str:
+    return on_both(network, "-m", "detmpi", *arguments)
+
+
+def on_both(network: Hosts, *arguments: object) -> str:
     spread = "-launcher", "rsh", "-launcher-exec", network.shell, "-hosts", ",".join(network.names)
-    command = "mpirun", *spread, "-n", 2, sys.executable, "-m", "detmpi", *arguments
+    command = "mpirun", *spread, "-n", 2, sys.executable, *arguments
     return subprocess.check_output(
         network.on(network.names[0], *command),
         env=os.environ | OVER_TCP | TREE,
         text=True,
         stdin=subprocess.DEVNULL,
     )
+
+
+@contextmanager
+def linked(folder: Path, kind: str, packet: int) -> Iterator[Hosts]:
+    with hosts(folder) as network:
+        network.shape(RATES[kind], packet)
+        with network.delayed(DELAY_MS) if kind == "delayed" else nullcontext():
+            yield network
 
 
 def counters(network: Hosts, out: Path, tau: int) -> list[float]:
@@ -78,58 +124,58 @@ def check_counters(network: Hosts, out: Path) -> None:
     print(table(["direction", "counters", "interface", "ratio"], rows))
 
 
-def contest(network: Hosts, folder: Path, contests: dict[str, dict]) -> None:
-    """The model gets the calibration and a run on shared memory, and no shaped run."""
-    link, local, shaped = (folder / f"{name}.h5" for name in ("link", "local", "shaped"))
-    print(launch(network, "calibrate", "--out", link, "--force"))
-    rows = []
-    for label, own in contests.items():
-        options = {"rule": "sharp", "target": 1e-8, "rounds": 5000} | own
-        common.run(2, local, **options)
-        launch(network, "run", *common.flags(out=shaped, force=True, **options))
-        _, report = common.timed(
-            1, "-m", "detmpi", "report", local, "--json", "--calibration", link
-        )
-        modelled = {
-            row["label"]: row["seconds"] for row in json.loads(report)["contests"][0]["modelled"]
-        }
-        with detmpi.read(shaped) as slow, detmpi.read(local) as fast:
-            for name, run in slow.runs.items():
-                seconds = run.attributes["seconds"]
-                times = (
-                    fast.runs[name].attributes["seconds"],
-                    seconds,
-                    run["setup/seconds"].max(),
-                    modelled[name],
-                )
-                rows.append(
-                    [
-                        name,
-                        label,
-                        str(run.rounds),
-                        *(f"{t:.3f}" for t in times),
-                        f"{modelled[name] / seconds - 1:+.0%}",
-                    ]
-                )
-    header = [
-        "method",
-        "problem",
-        "rounds",
-        "shared memory",
-        RATE,
-        "its set-up",
-        "modelled",
-        "error",
-    ]
-    print(table(header, rows))
+def modelled(local: Path, link: list[object]) -> dict[str, dict]:
+    """The model's row for each run."""
+    _, report = common.timed(1, "-m", "detmpi", "report", local, "--json", *link)
+    found = {}
+    for contest in json.loads(report)["contests"]:
+        rows = {row["label"]: row for row in contest["modelled"]}
+        found |= {entry["runs"][0]["name"]: rows[entry["label"]] for entry in contest["entries"]}
+    return found
+
+
+def check_model(network: Hosts, folder: Path, kind: str, options: dict) -> bool:
+    calibration, local, remote = (folder / f"{name}.h5" for name in ("link", "local", "remote"))
+    if kind == "delayed":  # the delaying programs share the ranks' cores, so calibrate may refuse
+        hop = float(on_both(network, "-c", HOP))
+        print(f"a hop takes {1e3 * hop:.2f} ms")
+        link = common.flags(latency=f"{hop:.6f}s", bandwidth=RATES[kind])
+    else:
+        print(launch(network, "calibrate", "--out", calibration, "--largest", 2**19))
+        link = common.flags(calibration=calibration)
+    options = {"rule": "sharp", "rounds": 5000} | options
+    common.run(2, local, **options)
+    launch(network, "run", *common.flags(out=remote, **options))
+    model, rows, errors = modelled(local, link), [], []
+    with detmpi.read(remote) as result:
+        for name, run in result.runs.items():
+            rounds, setup = run.attributes["seconds"], run["setup/seconds"].max()
+            errors.append(model[name]["seconds_with_setup"] / (rounds + setup) - 1)
+            counts = run.rounds, run["setup/round_trips"]
+            of_rounds = model[name]["seconds"] / rounds - 1
+            shown = f"{rounds:.3f}", f"{setup:.3f}", f"{of_rounds:+.0%}", f"{errors[-1]:+.0%}"
+            rows.append([name, *map(str, counts), *shown])
+    header = "run", "rounds", "set-up trips", "seconds", "set-up", "model's error", "with set-up"
+    print(table(list(header), rows))
+    return max(map(abs, errors)) <= TOLERANCE
+
+
+def main(pieces: list[str]) -> None:
+    if unknown := set(pieces) - {"counters", *PIECES}:
+        sys.exit(f"no piece {unknown.pop()}; choose among counters, {', '.join(PIECES)}")
+    print(common.hardware())
+    missed = []
+    for piece in pieces:
+        kind, packet, options = PIECES.get(piece, ("slow", 1500, None))
+        print(f"\n{piece}", flush=True)
+        with tempfile.TemporaryDirectory() as name, linked(Path(name), kind, packet) as network:
+            if options is None:
+                check_counters(network, Path(name, "out.h5"))
+            elif not check_model(network, Path(name), kind, options):
+                missed.append(piece)
+    if missed:
+        sys.exit(f"the model is off by more than {TOLERANCE:.0%} in {', '.join(missed)}")
 
 
 if __name__ == "__main__":
-    print(common.hardware())
-    with tempfile.TemporaryDirectory() as name, hosts(Path(name)) as emulated:
-        emulated.shape(RATE)
-        check_counters(emulated, Path(name, "out.h5"))
-        contest(emulated, Path(name), CONTESTS)
-        print(f"With packets of {SMALL_PACKET} bytes")
-        emulated.shape(RATE, SMALL_PACKET)
-        contest(emulated, Path(name), SMALL_MESSAGES)
+    main(sys.argv[1:] or ["counters", *PIECES])
