@@ -1,4 +1,4 @@
-"""Checks that a user's method passes information through counted messages alone."""
+"""Checks that a method passes information through counted messages alone."""
 
 from typing import Any
 
@@ -56,7 +56,8 @@ class Audit:
         return (
             f"ranks 0 and {rank} disagree on {self._shared[index]}. Only the server has the result "
             "of net.average, and each rank only its own gradients; the rest learn of them through "
-            "net.step, net.move or net.broadcast"
+            "net.step, net.move or net.broadcast. Under relay and peers, "
+            "unlike CPUs may be the cause"
         )
 
     def _missing_message(self, up: bool, down: bool) -> str | None:

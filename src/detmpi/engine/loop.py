@@ -26,7 +26,7 @@ class Loop:
     network: TimedNetwork
     meter: Meter
     observer: Observer
-    audit: Audit | None  # for a user's method
+    audit: Audit | None
     group: Group
     stop: StopRequest
     rounds: int
@@ -64,7 +64,7 @@ class Loop:
         end_round = self.meter.end_round
         record, observe = self.observer.record, self.observer.observe
         # A user's method may have changed its gradients in place, so they are taken anew.
-        reuses = self.audit is None
+        reuses = network.options.recipe.built_in
         self.meter.begin_block()
         try:
             for k in range(self.index, self.index + count):

@@ -17,6 +17,7 @@ from detmpi.engine.loop import Loop
 from detmpi.engine.meter import Meter
 from detmpi.engine.observer import Block, Observer
 from detmpi.engine.signals import StopRequest
+from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import TimedNetwork, Transforms
 from detmpi.methods.catalogue import is_unset
 from detmpi.problems.base import Problem
@@ -64,9 +65,9 @@ class Runner:
         # NumPy multiplies by an array of no dimensions twice as fast as by a float.
         vars(method).update({name: np.array(value) for name, value in constants.items()})
         observer = Observer(problem, ranks.observation, group.size, spec.clients)
-        audit = (
-            None if recipe.built_in else Audit(method, recipe, network, ranks.collectives, group)
-        )
+        # Where every rank steps, hosts that round differently can lead even our methods apart.
+        audited = not recipe.built_in or EXCHANGES[spec.exchange].every_rank_serves
+        audit = Audit(method, recipe, network, ranks.collectives, group) if audited else None
         self._loop = Loop(
             method,
             self._state,
