@@ -1,4 +1,4 @@
-"""A round with each compressor on news20: python bench/compressors.py [PYTHON] [REPEATS]
+"""A round with each compressor on news20: python bench/compressors.py PYTHON [REPEATS]
 
 PYTHON is that of another installation of detmpi, whose rounds are timed in turn with ours.
 """
@@ -53,22 +53,11 @@ def against(other: str, repeats: int) -> None:
         for name in pairs[0][0]:
             theirs, ours = np.array([[side[name] for side in pair] for pair in pairs]).T
             lines.append([name, *(f"{np.median(v):.1f}" for v in (theirs, ours, theirs / ours))])
+    print(f"{common.hardware()}; medians of {repeats}")
     print(table(["news20, 8 clients", "other, ms", "ours, ms", "ratio"], lines))
 
 
-def price_of_dither(repeats: int) -> None:
-    lines = []
-    for data, rounds, options in ("news20", 30, NEWS), ("a9a", 60, {"clients": 16, "reg": 1e-3}):
-        both = {"method": ["lbfgs", "det-qn"], **options}
-        times = [round_ms(sys.executable, data, rounds, **both) for _ in range(repeats)]
-        plain, dithered = np.array([list(pair.values()) for pair in times]).T
-        lines.append([data, *(f"{np.median(v):.2f}" for v in (plain, dithered, dithered / plain))])
-    print(table(["data", "lbfgs, ms", "det-qn, ms", "ratio"], lines))
-
-
 if __name__ == "__main__":
-    count = int(sys.argv[2]) if sys.argv[2:] else 3
-    print(f"{common.hardware()}; medians of {count}")
-    if sys.argv[1:]:
-        against(sys.argv[1], count)
-    price_of_dither(count)
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    against(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 3)
