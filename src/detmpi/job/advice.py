@@ -44,7 +44,7 @@ def conclude(outcome: Outcome, progress: Progress) -> None:
     if wall - timed > max(timed, NOTICEABLE_SECONDS):
         progress.warn(
             f"observing losses and true gradients took {duration(wall - timed)} of the "
-            f"{duration(wall)} in rounds; --observe-every 10 takes them in every tenth round only"
+            f"{duration(wall)} in rounds; a larger --observe-every takes them less often"
         )
 
 
