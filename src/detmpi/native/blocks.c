@@ -30,11 +30,13 @@ INLINE Py_ssize_t typed_sums(int index_bytes, int value_bytes, int adds, SUMS_PA
 #define V(i) v[index_bytes == 2 ? narrow[i] : wide[i]]
 #define GATHERED(i) (Four){V(i), V(i + 1), V(i + 2), V(i + 3)}
 #define WIDENED(i) (Four){singles[i], singles[i + 1], singles[i + 2], singles[i + 3]}
-    for (const int32_t *length = lists->lengths + first, *end = length + count; length < end; length++) {
+    for (const int32_t *length = lists->lengths + first, *end = length + count; length < end;
+         length++) {
         Four low = {0}, high = {0};
         for (Py_ssize_t stop = at + LANES * (Py_ssize_t)*length; at < stop; at += LANES)
             if (value_bytes == 8)
-                low += FOUR(doubles + at) * GATHERED(at), high += FOUR(doubles + at + 4) * GATHERED(at + 4);
+                low += FOUR(doubles + at) * GATHERED(at),
+                    high += FOUR(doubles + at + 4) * GATHERED(at + 4);
             else if (value_bytes == 4)
                 low += WIDENED(at) * GATHERED(at), high += WIDENED(at + 4) * GATHERED(at + 4);
             else
@@ -68,8 +70,14 @@ INLINE void scatter(const Sliced *members, const double *restrict slopes, double
                 patterns[index[lane]] += slopes[lane];
 }
 
-INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const double *x, double *gradients,
-                       double *values, double *scratch)
+/* Small clients share a block, so their losses are added row by row, as total_loss would. */
+typedef struct {
+    double weight, direct, kept, lost;
+} Tally;
+
+/* From x to patterns, if there are any, to the rows' slopes, and back the same way. */
+INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const double *x,
+                       double *gradients, double *values, double *scratch)
 {
     const Sparse *b = &block->sparse;
     const Sliced *rows = b->members.slices ? &b->members : &b->rows;
@@ -79,18 +87,19 @@ INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const dou
         sums(&b->rows, 0, b->rows.slices, 0, x, patterns, NULL);
         patterns[padding] = 0, x = patterns;
     }
-    struct { double weight, direct, kept, lost; } small[MOST_CLIENTS];
+    Tally small[MOST_CLIENTS];
     for (Py_ssize_t c = 0; b->owners && c < block->clients; c++)
-        small[c] = (__typeof__(*small)){row_weight(m, block->client + c), .kept = 1};
+        small[c] = (Tally){row_weight(m, block->client + c), .kept = 1};
     for (Py_ssize_t done = 0; done < block->count; done += TILE) {
         Py_ssize_t count = Py_MIN(TILE, block->count - done);
         Losses losses;
         at = sums(rows, done / LANES, (count + LANES - 1) / LANES, at, x, slopes + done, NULL);
-        link_rows(m->loss, count, slopes + done, b->labels + done, b->scale, b->owners ? 1 : weight, &losses);
+        link_rows(m->loss, count, slopes + done, b->labels + done, b->scale, b->owners ? 1 : weight,
+                  &losses);
         if (!b->owners)
             *values += weight * total_loss(&losses, count);
         for (Py_ssize_t i = 0; b->owners && i < count; i++) {
-            __typeof__(*small) *own = small + b->owners[done + i];
+            Tally *own = small + b->owners[done + i];
             slopes[done + i] *= own->weight, own->direct += losses.direct[i];
             MULTIPLY_IN(own->kept, own->lost, losses.doubt[i]);
         }
@@ -121,18 +130,21 @@ INLINE void dense_products(const double *const *rows, Py_ssize_t d, const double
     FOUR(out) = total;
 }
 
-INLINE void dense_add(const double *const *rows, Py_ssize_t d, const double *slopes, double *restrict out)
+INLINE void dense_add(const double *const *rows, Py_ssize_t d, const double *slopes,
+                      double *restrict out)
 {
     const double *a = rows[0], *b = rows[1], *c = rows[2], *e = rows[3];
     Four s = FOUR(slopes);
     Py_ssize_t t = 0;
     for (; t + 4 <= d; t += 4)
-        FOUR(out + t) += s[0] * FOUR(a + t) + s[1] * FOUR(b + t) + s[2] * FOUR(c + t) + s[3] * FOUR(e + t);
+        FOUR(out + t) +=
+            s[0] * FOUR(a + t) + s[1] * FOUR(b + t) + s[2] * FOUR(c + t) + s[3] * FOUR(e + t);
     for (; t < d; t++)
         out[t] += s[0] * a[t] + s[1] * b[t] + s[2] * c[t] + s[3] * e[t];
 }
 
-INLINE void add_dense(const Model *m, const Block *block, const double *x, double *gradient, double *value)
+INLINE void add_dense(const Model *m, const Block *block, const double *x, double *gradient,
+                      double *value)
 {
     Py_ssize_t d = m->d, tile = Py_MAX(LANES, Py_MIN(TILE, 2048 / d & -LANES));
     double weight = row_weight(m, block->client), slopes[TILE], labels[TILE];
@@ -142,7 +154,8 @@ INLINE void add_dense(const Model *m, const Block *block, const double *x, doubl
         Losses losses;
         for (Py_ssize_t i = 0; i < count || i % LANES; i++) { /* padding repeats a row */
             Py_ssize_t row = done + (i < count ? i : 0);
-            rows[i] = block->dense + row * d, labels[i] = m->labels[block->first + row], slopes[i] = 0;
+            rows[i] = block->dense + row * d, labels[i] = m->labels[block->first + row],
+            slopes[i] = 0;
         }
         for (Py_ssize_t i = 0; i < count; i += 4)
             dense_products(rows + i, d, x, slopes + i);
@@ -156,6 +169,10 @@ INLINE void add_dense(const Model *m, const Block *block, const double *x, doubl
 /* ---- Batches and cohorts ---- */
 
 #define PICKED_TILE 64
+typedef struct {
+    int64_t row, start, stop, place; /* `place` is its client's, among those picked */
+    double weight;
+} PickedRow;
 typedef double Two __attribute__((vector_size(16), aligned(8), may_alias));
 
 #define NUMBER double

@@ -19,7 +19,8 @@ static PyObject *gradients(Gradient *g, PyObject *const *args, Py_ssize_t nargs)
     Request r = {.points = SHARED, .picks.count = m->clients};
     PyObject *result = NULL;
     if (!(expect_arguments(nargs, 4) || parse_penalty(args[0], &r.penalty) ||
-          borrow_doubles(args[1], &x, m->d, 0) || borrow_doubles(args[2], &out, m->clients * m->d, 1) ||
+          borrow_doubles(args[1], &x, m->d, 0) ||
+          borrow_doubles(args[2], &out, m->clients * m->d, 1) ||
           borrow_doubles(args[3], &values, m->clients, 1))) {
         r.x = x.buf, r.gradients = out.buf, r.values = values.buf;
         evaluate(&g->kernel, &r);
@@ -46,6 +47,7 @@ static const char *fault_in(const Model *m, const Picks *p)
     return NULL;
 }
 
+/* At one point (or one for each client), or at two. */
 static PyObject *sample_at(int points, Gradient *g, PyObject *const *args, Py_ssize_t nargs)
 {
     const Model *m = &g->kernel.model;
@@ -53,21 +55,24 @@ static PyObject *sample_at(int points, Gradient *g, PyObject *const *args, Py_ss
     Request r = {0};
     PyObject *result = NULL;
     if (!(expect_arguments(nargs, 5) || parse_penalty(args[0], &r.penalty) ||
-          borrow_doubles(args[1], &x, points == 2 ? 2 * m->d : -1, 0) || PyObject_GetBuffer(args[2], &clients, PyBUF_SIMPLE) ||
+          borrow_doubles(args[1], &x, points == 2 ? 2 * m->d : -1, 0) ||
+          PyObject_GetBuffer(args[2], &clients, PyBUF_SIMPLE) ||
           (args[3] != Py_None && PyObject_GetBuffer(args[3], &rows, PyBUF_SIMPLE)) ||
           borrow_doubles(args[4], &out, points * clients.len / 8 * m->d, 1))) {
         Py_ssize_t count = clients.len / 8;
         r.points = points == 2 ? PAIR : x.len == 8 * m->d ? SHARED : EACH;
         r.picks = (Picks){count, count ? rows.len / 8 / count : 0, clients.buf, rows.buf};
         r.x = x.buf, r.gradients = out.buf;
-        const char *fault = r.points == EACH && x.len != out.len ? "x must be one point, or one for each client"
-                                                                 : fault_in(m, &r.picks);
+        const char *fault = r.points == EACH && x.len != out.len
+                                ? "x must be one point, or one for each client"
+                                : fault_in(m, &r.picks);
         if (fault)
             PyErr_SetString(PyExc_ValueError, fault);
         else
             evaluate(&g->kernel, &r), result = Py_NewRef(Py_None);
     }
-    PyBuffer_Release(&x), PyBuffer_Release(&clients), PyBuffer_Release(&rows), PyBuffer_Release(&out);
+    PyBuffer_Release(&x), PyBuffer_Release(&clients), PyBuffer_Release(&rows),
+        PyBuffer_Release(&out);
     return result;
 }
 
@@ -95,17 +100,18 @@ static int address(PyObject *array, void *pointer)
 static int parse_sliced(PyObject *given, void *pointer)
 {
     Sliced *s = pointer;
-    return given == Py_None || PyArg_ParseTuple(given, "nO&O&O&ii", &s->slices, address, &s->lengths, address,
-                                                &s->indices, address, &s->values, &s->index_bytes, &s->value_bytes);
+    return given == Py_None ||
+           PyArg_ParseTuple(given, "nO&O&O&ii", &s->slices, address, &s->lengths, address,
+                            &s->indices, address, &s->values, &s->index_bytes, &s->value_bytes);
 }
 
 static int parse_sparse(PyObject *given, void *pointer)
 {
     Sparse *s = pointer;
     return given == Py_None ||
-           PyArg_ParseTuple(given, "O&O&O&dO&O&O&", parse_sliced, &s->rows, parse_sliced, &s->columns,
-                            parse_sliced, &s->members, &s->scale, address, &s->targets, address,
-                            &s->labels, address, &s->owners);
+           PyArg_ParseTuple(given, "O&O&O&dO&O&O&", parse_sliced, &s->rows, parse_sliced,
+                            &s->columns, parse_sliced, &s->members, &s->scale, address, &s->targets,
+                            address, &s->labels, address, &s->owners);
 }
 
 static int fill(Gradient *g, PyObject *args)
@@ -114,9 +120,9 @@ static int fill(Gradient *g, PyObject *args)
     Model *m = &k->model;
     PyObject *blocks;
     int set = supported_sets() - 1;
-    if (!PyArg_ParseTuple(args, "(nnO&O&O&O&O&O!)in|i", &m->clients, &m->d, address, &m->offsets, address,
-                          &m->starts, address, &m->columns, address, &m->values, address, &m->labels,
-                          &PyTuple_Type, &blocks, &m->loss, &k->threads, &set))
+    if (!PyArg_ParseTuple(args, "(nnO&O&O&O&O&O!)in|i", &m->clients, &m->d, address, &m->offsets,
+                          address, &m->starts, address, &m->columns, address, &m->values, address,
+                          &m->labels, &PyTuple_Type, &blocks, &m->loss, &k->threads, &set))
         return -1;
     if (set < 0 || set >= supported_sets())
         return PyErr_Format(PyExc_ValueError, "this CPU lacks instruction set %d", set), -1;
@@ -125,9 +131,9 @@ static int fill(Gradient *g, PyObject *args)
     if (!(k->blocks = calloc(k->block_count, sizeof(Block))))
         return PyErr_NoMemory(), -1;
     for (Block *b = k->blocks; b < k->blocks + k->block_count; b++)
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(blocks, b - k->blocks), "nnnnpO&O&", &b->client, &b->clients,
-                              &b->first, &b->count, &b->opens_task, address, &b->dense, parse_sparse,
-                              &b->sparse))
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(blocks, b - k->blocks), "nnnnpO&O&", &b->client,
+                              &b->clients, &b->first, &b->count, &b->opens_task, address, &b->dense,
+                              parse_sparse, &b->sparse))
             return -1;
     return prepare_kernel(k) ? PyErr_NoMemory(), -1 : 0;
 }

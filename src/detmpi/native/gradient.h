@@ -4,7 +4,8 @@
  * is cut depends on its own rows alone, and its parts are added in order. So a result has the same
  * bits however the clients are dealt to ranks, and on any number of threads.
  *
- * gradient.c is the Python type, tasks.c deals out the work, and blocks.c does the arithmetic.
+ * gradient.c is the Python type, tasks.c deals out the work, and blocks.c does the arithmetic,
+ * with losses.h and picked.h.
  */
 #ifndef DETMPI_GRADIENT_H
 #define DETMPI_GRADIENT_H

@@ -33,8 +33,9 @@ INLINE void tail_of_sigmoid(double a, double *numerator, double *denominator)
 
 /* Turn each row's <a, x> / scale into `weight` times its loss's derivative by that number. The
  * arrays are read up to the next multiple of LANES. Short loops keep more rows in flight. */
-INLINE void link_rows(Loss loss, Py_ssize_t count, double *restrict rows, const double *restrict labels,
-                      double scale, double weight, Losses *restrict losses)
+INLINE void link_rows(Loss loss, Py_ssize_t count, double *restrict rows,
+                      const double *restrict labels, double scale, double weight,
+                      Losses *restrict losses)
 {
     Py_ssize_t padded = (count + LANES - 1) & -LANES;
     double *direct = losses->direct, *doubt = losses->doubt, denominators[TILE];
@@ -51,7 +52,8 @@ INLINE void link_rows(Loss loss, Py_ssize_t count, double *restrict rows, const 
             tail_of_sigmoid(fabs(scale * rows[i]), doubt + i, denominators + i);
 #pragma omp simd
         for (Py_ssize_t i = 0; i < padded; i++) {
-            double sign = labels[i] * -scale, miss = sign * rows[i], tail = doubt[i] / denominators[i];
+            double sign = labels[i] * -scale, miss = sign * rows[i],
+                   tail = doubt[i] / denominators[i];
             direct[i] = miss > 0 ? miss : 0, doubt[i] = tail;
             rows[i] = sign * weight * (miss > 0 ? 1 - tail : tail);
         }
@@ -73,11 +75,13 @@ INLINE double total_loss(const Losses *losses, Py_ssize_t count)
             MULTIPLY_IN(kept[half], lost[half], FOUR(losses->doubt + i + 4 * half));
         }
     Four k = kept[0] * kept[1], l = lost[0] + kept[0] * lost[1];
-    double odds = (l[0] + k[0] * (l[1] + k[1] * (l[2] + k[2] * l[3]))) / (k[0] * k[1] * k[2] * k[3]);
+    double odds =
+        (l[0] + k[0] * (l[1] + k[1] * (l[2] + k[2] * l[3]))) / (k[0] * k[1] * k[2] * k[3]);
     return ADD_FOUR(direct[0] + direct[1]) + log1p(odds);
 }
 
-INLINE double penalise(Penalty penalty, Py_ssize_t d, const double *restrict x, double *restrict out)
+INLINE double penalise(Penalty penalty, Py_ssize_t d, const double *restrict x,
+                       double *restrict out)
 {
     Four total = {0};
     for (Py_ssize_t done = 0; done < d; done += TILE, x += TILE, out += TILE) {
@@ -91,7 +95,8 @@ INLINE double penalise(Penalty penalty, Py_ssize_t d, const double *restrict x, 
 #pragma omp simd
             for (Py_ssize_t t = 0; t < count; t++) {
                 double square = x[t] * x[t] > 1e300 ? 1e300 : x[t] * x[t], q = 1 / (1 + square);
-                out[t] = x[t] * q * q * (2 * penalty.weight), terms[t] = square * q * penalty.weight;
+                out[t] = x[t] * q * q * (2 * penalty.weight),
+                terms[t] = square * q * penalty.weight;
             }
         }
         FOUR(terms + count) = (Four){0};

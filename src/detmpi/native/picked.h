@@ -38,7 +38,7 @@ INLINE void NAMED(add_rows)(const Model *m, int has_values, const Picks *p, cons
     const int32_t *columns = m->columns;
     const double *values = m->values;
     for (Py_ssize_t place = 0, done = 0; place < p->count;) {
-        struct { int64_t start, stop, place; double weight; } rows[PICKED_TILE];
+        PickedRow rows[PICKED_TILE];
         NUMBER slopes[PICKED_TILE + LANES], labels[PICKED_TILE + LANES], zero = {0};
         Py_ssize_t count = 0;
         while (count < PICKED_TILE && place < p->count) {
@@ -46,14 +46,14 @@ INLINE void NAMED(add_rows)(const Model *m, int has_values, const Picks *p, cons
             Py_ssize_t size = p->batch ? p->batch : bounds[1] - bounds[0];
             for (double weight = 1.0 / size; done < size && count < PICKED_TILE; done++, count++) {
                 Py_ssize_t row = bounds[0] + (p->batch ? p->rows[place * size + done] : done);
-                rows[count] = (__typeof__(*rows)){row, 0, place, weight};
+                rows[count] = (PickedRow){row, .place = place, .weight = weight};
                 __builtin_prefetch(m->starts + row), __builtin_prefetch(m->labels + row);
             }
             if (done == size)
                 place++, done = 0;
         }
-        for (Py_ssize_t i = 0; i < count; i++) {
-            int64_t row = rows[i].start, start = m->starts[row], stop = m->starts[row + 1];
+        for (Py_ssize_t i = 0; i < count; i++) { /* apart, so that the cache misses overlap */
+            int64_t row = rows[i].row, start = m->starts[row], stop = m->starts[row + 1];
             rows[i].start = start, rows[i].stop = stop, labels[i] = zero + m->labels[row];
             __builtin_prefetch(columns + start), __builtin_prefetch(columns + stop - 1);
             if (has_values)

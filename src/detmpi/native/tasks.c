@@ -51,7 +51,10 @@ int prepare_kernel(Kernel *k)
     return 0;
 }
 
-void release_kernel(Kernel *k) { free(k->blocks), free(k->first_blocks), free(k->tasks), free(k->x); }
+void release_kernel(Kernel *k)
+{
+    free(k->blocks), free(k->first_blocks), free(k->tasks), free(k->x);
+}
 
 static Picks picks_of(const Request *r, const Task *task)
 {
@@ -96,7 +99,8 @@ static void run_pair(const Call *call, const Task *task, double *restrict sums)
     for (Py_ssize_t c = 0; c < task->clients; c++)
         memcpy(sums + 2 * c * d, k->penalty_gradient, 2 * d * sizeof(double));
     k->set->add_rows_twice(&k->model, &picks, k->x, 0, sums);
-    double *restrict first = task->gradients, *restrict second = first + call->request->picks.count * d;
+    double *restrict first = task->gradients, *restrict second =
+                                                  first + call->request->picks.count * d;
     for (Py_ssize_t t = 0; t < task->clients * d; t++)
         first[t] = sums[2 * t], second[t] = sums[2 * t + 1];
 }
@@ -117,7 +121,8 @@ static void *work(void *argument)
 /* A thread that cannot start leaves its share to the others. */
 static void work_on_threads(Call *call)
 {
-    double wanted = Py_MIN(Py_MIN(call->kernel->threads, call->tasks), call->entries / ENTRIES_A_THREAD);
+    double wanted =
+        Py_MIN(Py_MIN(call->kernel->threads, call->tasks), call->entries / ENTRIES_A_THREAD);
     pthread_t threads[MOST_THREADS];
     int started = 0;
     while (started + 2 <= wanted && !pthread_create(threads + started, NULL, work, call))
@@ -168,7 +173,8 @@ static void interleave_pair(Kernel *k, const Request *r)
     for (int point = 0; point < 2; point++) {
         k->set->penalise(r->penalty, d, r->x + point * d, k->scratch);
         for (Py_ssize_t t = 0; t < d; t++)
-            k->x[2 * t + point] = r->x[point * d + t], k->penalty_gradient[2 * t + point] = k->scratch[t];
+            k->x[2 * t + point] = r->x[point * d + t],
+                         k->penalty_gradient[2 * t + point] = k->scratch[t];
     }
 }
 
