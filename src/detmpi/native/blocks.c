@@ -13,51 +13,59 @@ INLINE double row_weight(const Model *m, Py_ssize_t client)
 
 /* ---- Sliced blocks ---- */
 
-/* The sums of entry times v over the lists of some slices, whose entries start `at`. Each goes to
- * `out`, or is added to out[its target]. Returns where the entries of the next slice start. */
-#define SUMS_PARAMETERS                                                                            \
-    const Sliced *lists, Py_ssize_t first, Py_ssize_t count, Py_ssize_t at,                        \
-        const double *restrict v, double *restrict out, const int32_t *targets
-#define SUMS_ARGUMENTS lists, first, count, at, v, out, targets
-typedef Py_ssize_t Sums(SUMS_PARAMETERS);
+/* Loads limit these loops, so 16-bit indices are read two at a time. */
+#define HALF(word, second) ((second) == PY_LITTLE_ENDIAN ? (word) >> 16 : (word) & 0xffff)
 
-INLINE Py_ssize_t typed_sums(int index_bytes, int value_bytes, int adds, SUMS_PARAMETERS)
+/* Where a pass over the slices has come to. */
+typedef struct {
+    Py_ssize_t slice, word, value; /* `word` counts 32 bits of indices */
+} Cursor;
+
+/* The sums of entry times v over the lists of the next `count` slices. Each goes to `out`, or is
+ * added to out[its target]. */
+#define SUMS_PARAMETERS                                                                            \
+    const Sliced *lists, Cursor *cursor, Py_ssize_t count, const double *restrict v,               \
+        double *restrict out, const int32_t *targets
+#define SUMS_ARGUMENTS lists, cursor, count, v, out, targets
+typedef void Sums(SUMS_PARAMETERS);
+
+INLINE void typed_sums(int index_bytes, int value_bytes, int adds, SUMS_PARAMETERS)
 {
-    const uint16_t *narrow = lists->indices;
-    const uint32_t *wide = lists->indices;
+    const uint32_t *words = lists->indices;
     const float *singles = lists->values;
     const double *doubles = lists->values;
-#define V(i) v[index_bytes == 2 ? narrow[i] : wide[i]]
-#define GATHERED(i) (Four){V(i), V(i + 1), V(i + 2), V(i + 3)}
+#define V(lane) v[index_bytes == 2 ? HALF(words[lane / 2], lane % 2) : words[lane]]
+#define GATHERED(i) (Four){V((i)), V((i + 1)), V((i + 2)), V((i + 3))}
 #define WIDENED(i) (Four){singles[i], singles[i + 1], singles[i + 2], singles[i + 3]}
-    for (const int32_t *length = lists->lengths + first, *end = length + count; length < end;
-         length++) {
+#define VALUES(i) (value_bytes == 8 ? FOUR(doubles + i) : WIDENED(i))
+    Py_ssize_t value = cursor->value, stride = LANES * index_bytes / 4;
+    words += cursor->word;
+    const Steps *steps = lists->steps + cursor->slice;
+    for (const Steps *end = steps + count; steps < end; steps++) {
         Four low = {0}, high = {0};
-        for (Py_ssize_t stop = at + LANES * (Py_ssize_t)*length; at < stop; at += LANES)
-            if (value_bytes == 8)
-                low += FOUR(doubles + at) * GATHERED(at),
-                    high += FOUR(doubles + at + 4) * GATHERED(at + 4);
-            else if (value_bytes == 4)
-                low += WIDENED(at) * GATHERED(at), high += WIDENED(at + 4) * GATHERED(at + 4);
-            else
-                low += GATHERED(at), high += GATHERED(at + 4);
+        for (Py_ssize_t left = steps->of_ones; left; left--, words += stride)
+            low += GATHERED(0), high += GATHERED(4);
+        for (Py_ssize_t left = value_bytes ? steps->with_values : 0; left; left--) {
+            low += VALUES(value) * GATHERED(0), high += VALUES(value + 4) * GATHERED(4);
+            words += stride, value += LANES;
+        }
         if (adds)
             for (int lane = 0; lane < LANES; lane++)
                 out[*targets++] += lane < 4 ? low[lane] : high[lane - 4];
         else
             FOUR(out) = low, FOUR(out + 4) = high, out += LANES;
     }
-    return at;
+    *cursor = (Cursor){cursor->slice + count, words - (const uint32_t *)lists->indices, value};
 }
 
 /* The compiler makes a loop for each case. Only rows can have wide indices. */
-INLINE Py_ssize_t any_sums(SUMS_PARAMETERS)
+INLINE void any_sums(SUMS_PARAMETERS)
 {
 #define BY_VALUE(index_bytes, adds)                                                                \
     (lists->value_bytes == 8   ? typed_sums(index_bytes, 8, adds, SUMS_ARGUMENTS)                  \
      : lists->value_bytes == 4 ? typed_sums(index_bytes, 4, adds, SUMS_ARGUMENTS)                  \
                                : typed_sums(index_bytes, 0, adds, SUMS_ARGUMENTS))
-    return targets ? BY_VALUE(2, 1) : lists->index_bytes == 2 ? BY_VALUE(2, 0) : BY_VALUE(4, 0);
+    targets ? BY_VALUE(2, 1) : lists->index_bytes == 2 ? BY_VALUE(2, 0) : BY_VALUE(4, 0);
 }
 
 /* A pattern has too few rows to gather from them. */
@@ -65,7 +73,7 @@ INLINE void scatter(const Sliced *members, const double *restrict slopes, double
 {
     const uint16_t *index = members->indices;
     for (Py_ssize_t s = 0; s < members->slices; s++, slopes += LANES)
-        for (Py_ssize_t j = members->lengths[s]; j; j--, index += LANES)
+        for (Py_ssize_t j = members->steps[s].of_ones; j; j--, index += LANES)
             for (int lane = 0; lane < LANES; lane++)
                 patterns[index[lane]] += slopes[lane];
 }
@@ -82,9 +90,10 @@ INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const dou
     const Sparse *b = &block->sparse;
     const Sliced *rows = b->members.slices ? &b->members : &b->rows;
     double *slopes = scratch, *patterns = scratch + SCRATCH, weight = row_weight(m, block->client);
-    Py_ssize_t padding = b->rows.slices * LANES, at = 0;
+    Py_ssize_t padding = b->rows.slices * LANES;
+    Cursor cursor = {0};
     if (b->members.slices) {
-        sums(&b->rows, 0, b->rows.slices, 0, x, patterns, NULL);
+        sums(&b->rows, &(Cursor){0}, b->rows.slices, x, patterns, NULL);
         patterns[padding] = 0, x = patterns;
     }
     Tally small[MOST_CLIENTS];
@@ -93,7 +102,7 @@ INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const dou
     for (Py_ssize_t done = 0; done < block->count; done += TILE) {
         Py_ssize_t count = Py_MIN(TILE, block->count - done);
         Losses losses;
-        at = sums(rows, done / LANES, (count + LANES - 1) / LANES, at, x, slopes + done, NULL);
+        sums(rows, &cursor, (count + LANES - 1) / LANES, x, slopes + done, NULL);
         link_rows(m->loss, count, slopes + done, b->labels + done, b->scale, b->owners ? 1 : weight,
                   &losses);
         if (!b->owners)
@@ -112,7 +121,7 @@ INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const dou
         slopes = patterns;
     }
     slopes[padding] = 0;
-    sums(&b->columns, 0, b->columns.slices, 0, slopes, gradients, b->targets);
+    sums(&b->columns, &(Cursor){0}, b->columns.slices, slopes, gradients, b->targets);
 }
 
 /* ---- Dense blocks, four rows at a time ---- */
@@ -192,9 +201,9 @@ typedef double Two __attribute__((vector_size(16), aligned(8), may_alias));
                   : add(m, 0, picks, x, x_stride, gradients);                                      \
     }
 #define DEFINE_SET(name, attribute)                                                                \
-    attribute __attribute__((noinline)) static Py_ssize_t name##_sums(SUMS_PARAMETERS)             \
+    attribute __attribute__((noinline)) static void name##_sums(SUMS_PARAMETERS)                   \
     {                                                                                              \
-        return any_sums(SUMS_ARGUMENTS); /* inlined, it runs out of registers */                   \
+        any_sums(SUMS_ARGUMENTS); /* inlined, it runs out of registers */                          \
     }                                                                                              \
     attribute static void name##_block(const Model *m, const Block *block, const double *x,        \
                                        double *gradients, double *values, double *scratch)         \

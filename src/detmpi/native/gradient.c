@@ -101,7 +101,7 @@ static int parse_sliced(PyObject *given, void *pointer)
 {
     Sliced *s = pointer;
     return given == Py_None ||
-           PyArg_ParseTuple(given, "nO&O&O&ii", &s->slices, address, &s->lengths, address,
+           PyArg_ParseTuple(given, "nO&O&O&ii", &s->slices, address, &s->steps, address,
                             &s->indices, address, &s->values, &s->index_bytes, &s->value_bytes);
 }
 

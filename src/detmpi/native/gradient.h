@@ -32,11 +32,16 @@ typedef struct {
     Loss loss;
 } Model;
 
+/* A slice's length. Lists have their ones first, and a step of nothing but ones has no values. */
+typedef struct {
+    int32_t of_ones, with_values;
+} Steps;
+
 /* Lists of entries, interleaved in slices of LANES lists that are padded to one length. A sum over
  * each is then LANES independent sums, with no branch and no store. Padding points at a zero. */
 typedef struct {
     Py_ssize_t slices;
-    const int32_t *lengths;
+    const Steps *steps;
     const void *indices, *values;
     int index_bytes, value_bytes; /* 2 or 4; and 4, 8 or, if no values are stored, 0 */
 } Sliced;

@@ -12,10 +12,12 @@ LANES = 8
 SEGMENT = 128  # long columns are cut, so that the lanes of a slice are about equally long
 WINDOW = 2048  # columns that are sorted by length together, so that their outputs stay in the cache
 
+Keys = tuple[Array | int, Array | int]
+
 
 class Sliced(NamedTuple):
     slices: int
-    lengths: Array
+    steps: Array
     indices: Array
     values: Array | None
     index_bytes: int
@@ -43,8 +45,8 @@ def sparse(
     dimension, values = matrix.shape[1], _narrowest(matrix.data) if common is None else None
     lengths, indices = factors[2:] if factors else (np.diff(matrix.indptr), matrix.indices)
     # Neighbours in a slice are of different clients, so that their losses are added in parallel.
-    turns = np.zeros(len(lengths)) if owners is None else positions(np.bincount(owners))
-    rows, lanes = _slice(lengths, indices, values, dimension, np.lexsort((turns, -lengths)))
+    turns = 0 if owners is None else positions(np.bincount(owners))
+    rows, lanes = _slice(lengths, indices, values, dimension, (0, turns))
     past_rows = LANES * rows.slices
 
     outputs = indices if owners is None else np.repeat(owners, lengths) * dimension + indices
@@ -61,7 +63,7 @@ def sparse(
         np.repeat(lanes, lengths)[by_output],
         None if values is None else values[by_output],
         padding=past_rows,
-        order=np.lexsort((-sizes, outputs[segments] // WINDOW)),
+        keys=(outputs[segments] // WINDOW, 0),
     )
 
     members = None
@@ -91,22 +93,46 @@ def _by_lane(items: Array, lanes: Array, dtype: type) -> Array:
 
 
 def _slice(
-    lengths: Array, indices: Array, values: Array | None, padding: int, order: Array | None = None
+    lengths: Array, indices: Array, values: Array | None, padding: int, keys: Keys = (0, 0)
 ) -> tuple[Sliced, Array]:
-    """Interleave consecutive lists, longest first, and tell the lane that each one got."""
-    order = np.argsort(-lengths, kind="stable") if order is None else order
-    lanes = np.argsort(order)
-    slice_lengths = _by_lane(lengths, lanes, np.int32).reshape(-1, LANES).max(axis=1)
-    slice_starts = LANES * (np.cumsum(slice_lengths, dtype=np.int64) - slice_lengths)
-    places = np.repeat(slice_starts[lanes // LANES] + lanes % LANES, lengths)
-    places += LANES * positions(lengths)
+    """Interleave consecutive lists, and tell the lane that each one got.
 
-    size = LANES * int(slice_lengths.sum())
-    sliced_indices = np.full(size, padding, dtype=np.uint16 if padding < 2**16 else np.uint32)
-    sliced_indices[places] = indices
-    sliced_values = None
+    They are sorted by the first of `keys`, longest first, most ones first, and by the second.
+    """
+    ones, steps = lengths, positions(lengths)
     if values is not None:
-        sliced_values = np.zeros(size, values.dtype)
-        sliced_values[places] = values
+        ones, steps = _ones_first(lengths, values == 1, steps)
+    lanes = np.argsort(np.lexsort(np.broadcast_arrays(keys[1], -ones, -lengths, keys[0])))
+    of_ones, longest = _by_slice(ones, lanes).min(axis=1), _by_slice(lengths, lanes).max(axis=1)
+    if values is None:
+        of_ones = longest  # padding needs no value either
+    slices, lane = np.divmod(lanes, LANES)
+
+    def places(sizes: Array, skipped: Array | int) -> Array:
+        """Of each entry, in slices of these sizes that leave out their first steps."""
+        firsts = np.cumsum(sizes, dtype=np.int64) - sizes - skipped
+        return np.repeat(LANES * firsts[slices] + lane, lengths) + LANES * steps
+
+    index_type = np.uint16 if padding < 2**16 else np.uint32
+    sliced_indices = np.full(LANES * int(longest.sum()), padding, index_type)
+    sliced_indices[places(longest, 0)] = indices
+    sliced_values, with_values = None, longest - of_ones
+    if values is not None:
+        stored = steps >= np.repeat(of_ones[slices], lengths)
+        sliced_values = np.zeros(LANES * int(with_values.sum()), values.dtype)
+        sliced_values[places(with_values, of_ones)[stored]] = values[stored]
     sizes = sliced_indices.itemsize, 0 if values is None else values.itemsize
-    return Sliced(len(slice_lengths), slice_lengths, sliced_indices, sliced_values, *sizes), lanes
+    slice_steps = np.column_stack([of_ones, with_values])
+    return Sliced(len(longest), slice_steps, sliced_indices, sliced_values, *sizes), lanes
+
+
+def _by_slice(counts: Array, lanes: Array) -> Array:
+    return _by_lane(counts, lanes, np.int32).reshape(-1, LANES)
+
+
+def _ones_first(lengths: Array, is_one: Array, steps: Array) -> tuple[Array, Array]:
+    """Each list's number of ones, and each entry's step once they are moved to the front."""
+    seen, stops = np.append(0, np.cumsum(is_one)), np.cumsum(lengths)
+    ones = seen[stops] - seen[stops - lengths]
+    ones_before = seen[:-1] - np.repeat(seen[stops - lengths], lengths)
+    return ones, np.where(is_one, ones_before, np.repeat(ones, lengths) + steps - ones_before)
