@@ -26,7 +26,7 @@ from detmpi.problems import layout
 TARGET = 1e-8  # of the first ‖∇f‖²
 CASES = [("a9a", 10), ("news20", 1)]  # data, and copies of its rows
 METHODS = "lbfgs", "det-qn"
-SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky"
+SOLVERS = "newton-cholesky", "newton-cg", "lbfgs", "liblinear"
 MOST_CHOLESKY_FEATURES = 2000
 GOAL = 4
 
@@ -45,7 +45,10 @@ def fit(rows: csr_array, labels: np.ndarray, solver: str, tolerance: float) -> t
     return seconds, last <= TARGET * first
 
 
-def scikit_learn(rows: csr_array, labels: np.ndarray, solver: str, repeats: int) -> float:
+def scikit_learn(
+    rows: csr_array, labels: np.ndarray, solver: str, repeats: int, best: float
+) -> float:
+    """Infinite once a fit that falls short has taken longer than the `best` solver so far."""
     with threadpool_limits(2), warnings.catch_warnings(action="ignore"):
         for tolerance in 10 ** -np.arange(3, 9, 0.5):
             seconds, reached = fit(rows, labels, solver, tolerance)
@@ -54,6 +57,8 @@ def scikit_learn(rows: csr_array, labels: np.ndarray, solver: str, repeats: int)
                     [seconds]
                     + [fit(rows, labels, solver, tolerance)[0] for _ in range(repeats - 1)]
                 )
+            if seconds > best:
+                break
     return np.inf
 
 
@@ -84,8 +89,11 @@ def seconds_to_arrange(rows: csr_array, labels: np.ndarray) -> float:
 def compare(name: str, copies: int, folder: Path, repeats: int) -> list[str]:
     shards = shuffled(name, 1)
     rows, labels = vstack([shards.matrix] * copies, format="csr"), np.tile(shards.labels, copies)
-    solvers = SOLVERS if rows.shape[1] <= MOST_CHOLESKY_FEATURES else SOLVERS[:-1]
-    theirs = {solver: scikit_learn(rows, labels, solver, repeats) for solver in solvers}
+    solvers = SOLVERS if rows.shape[1] <= MOST_CHOLESKY_FEATURES else SOLVERS[1:]
+    theirs: dict[str, float] = {}
+    for solver in solvers:
+        best = min(theirs.values(), default=np.inf)
+        theirs[solver] = scikit_learn(rows, labels, solver, repeats, best)
     mine, arranging = ours(rows, labels, folder, repeats), seconds_to_arrange(rows, labels)
     print(
         name,
