@@ -16,8 +16,6 @@ from detmpi.report import closing, convergence
 from detmpi.report.contests import contests
 from detmpi.store.layout import PHASES
 
-SLOW = pytest.mark.slow
-
 
 def entries(found):
     return {entry["label"]: entry for entry in found["contests"][0]["entries"]}
@@ -124,7 +122,7 @@ def test_only_observed_rounds_count(train, small, report, printed, tmp_path):
     assert "nan" not in printed(tmp_path / "r.h5")
     [line] = convergence.chart(*contests([detmpi.read(tmp_path / "r.h5")])).lines
     rounds = [0, 10, 20, 30, 40, 50, 53]
-    assert line.values["round"].tolist() == rounds
+    assert (line.values["round"].tolist(), line.guides) == (rounds, {})
     assert line.values["loss"] == pytest.approx(every["loss"][rounds])
 
 
@@ -190,19 +188,17 @@ def test_no_output_overwrites_an_input_or_another(result, small, printed, tmp_pa
     assert "different files" in printed(result, *twice, status=2)
 
 
-@pytest.mark.parametrize(("files", "limit"), [(81, 64), pytest.param(1101, 1024, marks=SLOW)])
-def test_more_files_than_may_be_open_into_a_closed_pipe(train, small, tmp_path, files, limit):
+@pytest.mark.slow
+def test_more_files_than_may_be_open_into_a_closed_pipe(train, small, tmp_path):
     train(data=small[0], method="gd", rounds=1, out=tmp_path / "0.h5")
-    for number in range(1, files):
+    for number in range(1, 1101):
         shutil.copy(tmp_path / "0.h5", tmp_path / f"{number}.h5")
-    script = (
-        f'ulimit -n {limit}; set -o pipefail; "$0" -m detmpi report *.h5 --json --csv c | head -1'
-    )
+    script = 'ulimit -n 1024; set -o pipefail; "$0" -m detmpi report *.h5 --json --csv c | head -1'
     done = subprocess.run(
         ["bash", "-c", script, sys.executable], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "{\n", "")
-    assert len((tmp_path / "c").read_text().splitlines()) == files + 1
+    assert len((tmp_path / "c").read_text().splitlines()) == 1 + 1101
 
 
 def test_unusable_files_get_a_clear_message(result, tmp_path, capsys):

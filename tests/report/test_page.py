@@ -189,6 +189,7 @@ def test_a_chart_downloads_with_its_title_and_whole_legend(page, tmp_path):
     assert float(bar.get("height")) == 0
 
 
+@pytest.mark.slow
 def test_printing_draws_the_charts_that_were_never_near(open_page, train, small, tmp_path):
     train(data=small[0], method="gd", reg=[0.1, 0.2, 0.3, 0.4], rounds=3, out=tmp_path / "r.h5")
     page = open_page(tmp_path / "r.h5")

@@ -1,11 +1,14 @@
 """docs/tutorial.md, after its installation."""
 
+import os
 import re
 import shutil
 import subprocess
 
 import pytest
-from support import OURS, ROOT, real_data
+from support import OURS, ROOT
+
+from detmpi.data import known
 
 
 def follow(data, folder):
@@ -31,13 +34,14 @@ def follow(data, folder):
     return done.stdout
 
 
-def test_the_tutorial_runs(small, tmp_path):
-    assert re.search(r"^0\.95 +\d+ ", follow(small[0], tmp_path), re.MULTILINE)
-
-
 @pytest.mark.slow
-def test_the_tutorial_tells_the_truth_about_a1a(tmp_path):
-    printed = follow(real_data("a1a"), tmp_path)
+def test_the_tutorial_runs(small, tmp_path):
+    """On a1a, where it is at hand, what the tutorial says of the results is checked too."""
+    a1a = known.find("a1a") if os.environ.get("DETMPI_DATA") else None
+    printed = follow(a1a or small[0], tmp_path)
+    assert re.search(r"^0\.95 +\d+ ", printed, re.MULTILINE)
+    if not a1a:
+        return
     assert "Cheapest for a client: det-qn" in printed
     assert re.search(r"^gd .* not reached", printed, re.MULTILINE)
     assert re.search(

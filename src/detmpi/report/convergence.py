@@ -116,7 +116,7 @@ def _line(entry: Entry, points: int) -> Line:
 
 
 def _has_bound(track: Track) -> bool:
-    """Whether a theorem gives E[G_K] ≤ 2(f(x⁰) − f*)/(gm(D)·K)."""
+    """Whether a theorem gives E[G_K] ≤ 2(f(x⁰) − f*)/(gm(D)·K), a mean over every round."""
     facts = track.facts
     declared = facts.get("bounded", is_bounded(facts["method"], facts["rule"]))
-    return bool(declared) and marks.is_proven(track)
+    return bool(declared) and marks.is_proven(track) and track.is_always_observed

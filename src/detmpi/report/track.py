@@ -90,6 +90,7 @@ class Track:
                 table["round"], run["test_round"], run["test_accuracy"]
             )
         observed = np.append(np.flatnonzero(~np.isnan(loss[:-1])), run.rounds)
+        self.is_always_observed = len(observed) == len(loss)
         kept = observed[thinned(len(observed), KEPT_POINTS)]
         self.curves = {name: column[kept] for name, column in table.items()}
         self.timing = Timing(result, run)
