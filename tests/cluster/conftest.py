@@ -101,8 +101,10 @@ def slurm():
         cluster.call("munged", f"--socket={home}/munge.socket", *files)
         cluster.call("slurmctld", "-c")
         for name in network.names:
+            # MPICH names shared memory by the job, so it would meet that of an earlier cluster.
+            daemon = f"mount -t tmpfs none /dev/shm && slurmd -c -N {name}"
             subprocess.run(
-                network.on(name, "slurmd", "-c", "-N", name), env=cluster.environment, check=True
+                network.on(name, "sh", "-c", daemon), env=cluster.environment, check=True
             )
         wait_for(
             lambda: (
