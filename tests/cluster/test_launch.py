@@ -34,6 +34,7 @@ def test_a_command_typed_in_an_interactive_step_runs_alone_with_a_note(environme
     [
         ({"OMPI_COMM_WORLD_LOCAL_SIZE": "32"}, 128, False),
         ({"OMPI_COMM_WORLD_LOCAL_SIZE": "32"}, 2, True),
+        ({"MPI_LOCALNRANKS": "32"}, 2, True),
         ({"SLURM_GTIDS": ",".join(map(str, range(32))), "SLURM_CPUS_ON_NODE": "64"}, 2, False),
         ({"SLURM_GTIDS": ",".join(map(str, range(32))), "SLURM_CPUS_ON_NODE": "2"}, 128, True),
     ],
@@ -63,6 +64,7 @@ def test_only_the_server_reads_modules_and_mpi_starts_without_full_threading(tmp
     (tmp_path / "broken.py").write_text("raise KeyError\n")
     program = """if True:
         import inspect, sys, contextlib
+        from detmpi.comm import launch
         from detmpi.comm.group import MPI, Group
         from detmpi.comm.imports import import_together
         opened, group = [], Group()
@@ -74,6 +76,6 @@ def test_only_the_server_reads_modules_and_mpi_starts_without_full_threading(tmp
         with contextlib.suppress(KeyError):
             import_together(group, "broken")
             sys.exit("no error")
-        assert MPI.Query_thread() == MPI.THREAD_SERIALIZED
+        assert (MPI.Query_thread() == MPI.THREAD_SERIALIZED) != launch.is_oversubscribed()
     """
     OURS.launch(2, "-c", program, cwd=tmp_path)

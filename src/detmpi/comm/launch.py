@@ -78,11 +78,16 @@ def cores_of_job() -> int:
     return len({*cpus(), *cpus(os.getppid())})
 
 
+def is_oversubscribed() -> bool:
+    """Whether this host has more ranks than the job has cores on it."""
+    by_mpirun = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get("MPI_LOCALNRANKS")
+    ranks = int(by_mpirun or len(os.environ.get("SLURM_GTIDS", "").split(",")))
+    return ranks > 1 and ranks > cores_of_job()
+
+
 def yield_if_oversubscribed() -> None:
     """Open MPI spins while it waits, which is ruinous if ranks share a core unknown to it."""
-    tasks_of_srun = len(os.environ.get("SLURM_GTIDS", "").split(","))
-    ranks_here = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", tasks_of_srun))
-    if ranks_here > 1 and ranks_here > cores_of_job():
+    if is_oversubscribed():
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
 
 

@@ -9,7 +9,8 @@ from detmpi.errors import InputError
 
 launch.yield_if_oversubscribed()
 # One thread at a time calls MPI. mpi4py's default, "multiple", can cost Open MPI its UCX transport.
-if "thread_level" not in vars(mpi4py.rc):
+# But where ranks share cores, MPICH's rounds take over twice as long without it.
+if "thread_level" not in vars(mpi4py.rc) and not launch.is_oversubscribed():
     mpi4py.rc.thread_level = "serialized"
 try:
     from mpi4py import MPI
