@@ -22,6 +22,7 @@ from detmpi.store.calibration import fit, read_link
 REPEATS, BUSY_TRIES = 3, 20
 LARGEST = {"shared": 21, "tcp": 21, "shaped": 17, "busy": 19}  # as powers of 2
 RATE = "100mbit"
+TIME_COLUMN = {"PingPong": 2, "Bcast": 3}  # of the slower rank, in IMB's table
 
 
 def launch(network: Hosts | None, *program: object) -> subprocess.CompletedProcess[str]:
@@ -47,13 +48,14 @@ def ours(network: Hosts | None, power: int, out: Path) -> tuple[float, float] | 
     return link.latency, link.downlink
 
 
-def theirs(network: Hosts | None, power: int, imb: str) -> tuple[float, float]:
-    """The same line, through PingPong's one-way times at the same sizes."""
-    done = launch(network, imb, "-msglog", f"3:{power}", "-time", 0.3, "PingPong")
+def theirs(network: Hosts | None, power: int, imb: str, benchmark: str) -> tuple[float, float]:
+    """The same line, through a benchmark's one-way times at the same sizes."""
+    megabytes = 2**power * 16 // 10**6  # for each size
+    done = launch(network, imb, "-msglog", f"3:{power}", "-iter", f"1000,{megabytes}", benchmark)
     done.check_returncode()
     rows = [line.split() for line in done.stdout.splitlines() if line.strip()[:1].isdecimal()]
-    sizes, _, microseconds, _ = np.array(rows, float)[1::2].T
-    line = fit(sizes, microseconds / 1e6)
+    columns = np.array(rows, float)[1::2].T
+    line = fit(columns[0], columns[TIME_COLUMN[benchmark]] / 1e6)
     return line.fixed, 1 / line.per_byte
 
 
@@ -62,20 +64,19 @@ def compare(link: str, imb: str, folder: Path) -> list[str]:
         network = None if link == "shared" else stack.enter_context(hosts(folder))
         if network and link == "shaped":
             network.shape(RATE)
-        power = LARGEST[link]
-        pairs = [
-            (ours(network, power, folder / "c.h5"), theirs(network, power, imb))
-            for _ in range(REPEATS)
-        ]
-    if not (pairs := [pair for pair in pairs if pair[0]]):
+        power, tries = LARGEST[link], []
+        for _ in range(REPEATS):
+            if own := ours(network, power, folder / "c.h5"):
+                tries.append([own, *(theirs(network, power, imb, name) for name in TIME_COLUMN)])
+    if not tries:
         sys.exit("calibrate refused every time: this machine is not idle")
-    latency, bandwidth = np.median(pairs, axis=0).T
+    (latency, ping_pong, _), (bandwidth, *others) = np.median(tries, axis=0).T
     return [
         link,
-        *map(duration, latency),
-        f"{latency[0] / latency[1] - 1:+.0%}",
-        *(f"{size(rate)}/s" for rate in bandwidth),
-        f"{bandwidth[0] / bandwidth[1] - 1:+.0%}",
+        duration(latency),
+        f"{duration(ping_pong)} ({latency / ping_pong - 1:+.0%})",
+        f"{size(bandwidth)}/s",
+        *(f"{size(other)}/s ({bandwidth / other - 1:+.0%})" for other in others),
     ]
 
 
@@ -95,7 +96,7 @@ def main() -> None:
     parts = parts or list(LARGEST)
     with tempfile.TemporaryDirectory() as folder:
         if rows := [compare(link, imb, Path(folder)) for link in parts if link != "busy"]:
-            print(table(["link", "latency", "IMB", "off by", "bandwidth", "IMB", "off by"], rows))
+            print(table(["link", "latency", "PingPong", "bandwidth", *TIME_COLUMN], rows))
         if "busy" in parts:
             beside_busy_loops(Path(folder))
 

@@ -4,12 +4,14 @@ import resource
 from collections.abc import Callable
 from functools import partial
 from time import monotonic, perf_counter, process_time, sleep
+from typing import Any
 
 import numpy as np
 
 from detmpi.arrays import Floats
 from detmpi.comm.channel import LARGEST_MESSAGE
 from detmpi.comm.group import Group
+from detmpi.comm.mpi import MPI
 from detmpi.errors import InputError
 from detmpi.formatting import size as in_words
 from detmpi.store.layout import Node
@@ -29,14 +31,14 @@ def calibrate(group: Group, largest: int) -> dict[str, Node]:
     comm = group.communicator("calibration")
 
     def gather(size: int) -> Call:
-        inbox = np.ones(group.size * size // 8) if group.is_server else None
-        return partial(comm.Gather, np.ones(size // 8), inbox)
+        inbox = _message(group.size * size) if group.is_server else None
+        return partial(comm.Gather, _message(size), inbox)
 
     def broadcast(size: int) -> Call:
-        return partial(comm.Bcast, np.ones(size // 8))
+        return partial(comm.Bcast, _message(size))
 
     def reduce(size: int) -> Call:
-        return partial(comm.Reduce, np.ones(size // 8), np.ones(size // 8))
+        return partial(comm.Reduce, _message(size), _message(size))
 
     hops = (group.size - 1).bit_length()
     timer, nodes = _Timer(group, min(largest, LARGEST_MESSAGE // group.size)), {}
@@ -50,6 +52,11 @@ def calibrate(group: Group, largest: int) -> dict[str, Node]:
             if group.is_server:
                 nodes[name] = _record(name, trips, hops, copies)
     return nodes
+
+
+def _message(size: int) -> list[Any]:
+    """Inspecting a bare array would cost each call more than a fast network's latency."""
+    return [MPI.buffer(np.ones(size // 8)), MPI.DOUBLE]
 
 
 def _record(name: str, trips: dict[int, Floats], hops: int, copies: int) -> Node:
