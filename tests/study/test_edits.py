@@ -27,7 +27,11 @@ def finished(tmp_path, monkeypatch, small):
     for name in "train.svm", "test.svm":
         shutil.copy(small[0], name)
     Path("other.svm").write_text(small[0].read_text().partition("\n")[2])
-    Path("s.toml").write_text(STUDY)
+    finish(STUDY)
+
+
+def finish(text):
+    Path("s.toml").write_text(text)
     study = read_study(Path("s.toml"), None, None)
     detmpi.train(detmpi.Config(**read_toml(write_config(study, study.jobs[0]))))
 
@@ -60,6 +64,18 @@ def test_each_edit_that_would_change_a_result_is_refused_by_name(finished, capsy
     assert status(capsys) == "1 done"
     shutil.copy("other.svm", "train.svm")
     assert "the contents of data train.svm changed" in status(capsys)
+
+
+def test_a_folder_of_clients_is_compared_by_its_files(tmp_path, monkeypatch, small, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("sites").mkdir()
+    for name in "ab":
+        shutil.copy(small[0], f"sites/{name}.svm")
+    text = "data = 'sites'\nmethod = 'gd'\nrounds = 2"
+    finish(text)
+    assert status(capsys, text) == "1 done"
+    shutil.copy(small[0], "sites/c.svm")
+    assert "the contents of data sites changed" in status(capsys, text)
 
 
 def test_what_changes_no_result_is_no_edit(finished, capsys):

@@ -62,9 +62,13 @@ def _of_data(config: Config, result: Result) -> Iterator[str]:
 def _is_same_data(before: str | None, now: str | None, sha256: str | None) -> bool:
     if before and now and synthetic.requested_rows(now):
         return synthetic.requested_rows(now) == synthetic.requested_rows(before)
-    if before and now and sha256 and (path := known.find(now)):
-        return _content_hash(now, path.stat().st_mtime_ns) == sha256
-    return before == now  # results may be read on a machine that lacks the data
+    if not (before and now and sha256):
+        return before == now
+    try:
+        path = known.locate(now)
+    except InputError:  # results may be read on a machine that lacks the data
+        return before == now
+    return _content_hash(now, path.stat().st_mtime_ns) == sha256
 
 
 @cache
