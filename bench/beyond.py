@@ -42,7 +42,7 @@ def whitening(folder: Path) -> None:
 
 def wide(folder: Path) -> None:
     rng = np.random.default_rng(0)
-    matrix = random_array((100_000, 10**6), density=5e-5, format="csr", rng=rng)
+    matrix = random_array((100_000, 10**6), density=5e-5, format="csr", random_state=rng)
     labels = np.sign(matrix @ rng.normal(size=10**6))
     arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
     np.savez(folder / "million.npz", y=labels, **arrays)
