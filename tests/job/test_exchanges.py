@@ -10,7 +10,7 @@ def runs(small, tmp_path_factory):
     out = tmp_path_factory.mktemp("exchanges") / "r.h5"
     methods = "det-gd", "det-marina", "det-cgd2-vr", "det-dasha", "diana", "ef21"
     OURS.run(
-        RANKS, "--data", small[0], "--clients", CLIENTS, "--tau", TAU, "--rounds", 900,
+        RANKS, "--data", small[0], "--clients", CLIENTS, "--tau", TAU, "--rounds", 60,
         "--reg", 0.5, "--method", *methods, "--rule", "sharp", "--out", out,
         "--exchange", "gather", "reduce", "relay", "peers", "--wire", "float64", "float32",
     )  # fmt: skip
@@ -58,6 +58,10 @@ def test_a_clients_cost_is_the_same_under_gather_and_reduce(runs):
     assert costs == [8 * (TAU + D), 8 * (TAU + CLIENTS * TAU), 8 * CLIENTS * TAU]
 
 
-def test_a_narrow_wire_limits_only_methods_that_send_whole_gradients(runs):
-    assert runs["det-dasha", "gather", "float32"]["grad_norm2"][-1] < 1e-28
-    assert 1e-22 < runs["det-gd", "gather", "float32"]["grad_norm2"][-1] < 1e-14
+def test_a_narrow_wire_limits_only_methods_that_send_whole_gradients(train, small):
+    runs = train(
+        data=small[0], clients=CLIENTS, tau=TAU, rounds=900, reg=0.5, rule="sharp", wire="float32",
+        method=["det-gd", "det-dasha"],
+    )  # fmt: skip
+    assert runs["det-dasha"]["grad_norm2"][-1] < 1e-28
+    assert 1e-22 < runs["det-gd"]["grad_norm2"][-1] < 1e-14
