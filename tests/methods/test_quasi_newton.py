@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import serial
-from scipy.optimize import minimize, nnls
+from scipy.optimize import lsq_linear, minimize
 from support import OURS, assert_same_runs, contents, real_data
 
 import detmpi
@@ -69,7 +69,11 @@ def transcription(problem, rounds, memory, w=None):
             if curved:
                 pairs = [*pairs, (s, y)][-memory:]
                 fits = [np.array([y @ w @ y, y @ y]) / (s @ y) for s, y in pairs]
-                a, b = nnls(fits, np.ones(len(fits)))[0] if len(fits) > 2 else (1, 0)
+                a, b = (
+                    lsq_linear(np.array(fits), np.ones(len(fits)), (0, np.inf), "bvls").x
+                    if len(fits) > 2
+                    else (1, 0)
+                )
                 h = a * w + b * np.eye(problem.d)
                 h, seen["mixed"] = h * (s @ y) / (y @ h @ y), seen["mixed"] + (a * b > 0)
             rejections = 0 if f <= f_a + 1e-4 * min(slope, 0) else rejections + 1
