@@ -20,7 +20,7 @@ from detmpi.store.summary import Clock, OverRanks, Profile
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-SLAB_BYTES = 2**24
+SLAB_BYTES = 2**25
 _ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
 _ALWAYS_STORED = [path for path in COSTS if path != COSTS[WAIT]]
 _SETUP = ("setup/seconds", "setup/uplink", "setup/downlink")
