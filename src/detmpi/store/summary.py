@@ -69,20 +69,20 @@ class Clock:
 
     def summarise(self, costs: Floats) -> Floats:
         """The COLUMNS of the next rounds."""
-        by_cost = np.ascontiguousarray(costs.transpose(2, 0, 1))
-        elapsed = self._behind + np.cumsum(by_cost[SECONDS].sum(axis=0), axis=0)
-        readings = elapsed.max(axis=1)
-        self._behind = elapsed[-1] - readings[-1]
+        by_cost = np.ascontiguousarray(costs.T)  # NumPy is slow to reduce over a short last axis
+        elapsed = self._behind + np.cumsum(by_cost[SECONDS].sum(axis=0), axis=1)
+        readings = elapsed.max(axis=0)
+        self._behind = elapsed[:, -1:] - readings[-1]
         busy = by_cost[BUSY].sum(axis=0)
         return np.vstack(
             [
                 np.diff(readings, prepend=0.0),
-                busy.max(axis=1),
-                busy.argmax(axis=1),
-                by_cost.min(axis=2),
-                by_cost.sum(axis=2),
-                by_cost.max(axis=2),
-                by_cost[:, :, 0],
+                busy.max(axis=0),
+                busy.argmax(axis=0),
+                by_cost.min(axis=1),
+                by_cost.sum(axis=1),
+                by_cost.max(axis=1),
+                by_cost[:, 0],
             ]
         ).T
 
@@ -121,7 +121,7 @@ class Profile:
         return self.stop - self.first
 
     def add(self, costs: Floats) -> None:
-        seconds = np.ascontiguousarray(costs[:, :, SECONDS].transpose(2, 0, 1))
+        seconds = np.ascontiguousarray(costs.T[SECONDS])
         rounds = len(self) + np.arange(len(costs))
         self.stop += len(costs)
         while len(self) > MOST_BINS * self.bin_rounds:
@@ -129,9 +129,9 @@ class Profile:
             self.busy_seconds[:] = np.hstack([pairs, np.zeros_like(pairs)])
             self.bin_rounds *= 2
         bins, cuts = np.unique(rounds // self.bin_rounds, return_index=True)
-        for index, busy in zip(bins, np.split(seconds[BUSY].sum(axis=0), cuts[1:]), strict=True):
+        for index, busy in zip(bins, np.split(seconds[BUSY].sum(axis=0).T, cuts[1:]), strict=True):
             self.busy_seconds[:, index] += busy.sum(axis=0)
-        self.seconds += seconds.sum(axis=1).T
+        self.seconds += seconds.sum(axis=2).T
         for counts, times in zip(self.histogram, seconds, strict=True):
             buckets = (times.view(np.int64).ravel() >> _BUCKET_SHIFT) - _FIRST_BUCKET
             counts += np.bincount(buckets.clip(0, _BUCKETS - 1), minlength=_BUCKETS)
