@@ -48,7 +48,7 @@ class Observer:
             gradients = self._problem.gradients(x)
         self._observed.append(len(self._iterates) - 1)
         if len(gradients) == 1:
-            self._sums[len(self._losses)] = gradients
+            self._sums[len(self._losses)] = gradients[0]
         else:
             self._ones.dot(gradients, self._sums[len(self._losses)])
         self._losses.append(self._problem.last_loss())

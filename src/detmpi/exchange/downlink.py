@@ -35,10 +35,7 @@ class Downlink:
             arrived = buffer[0]
             if self._exchange.is_server:
                 arrived[:] = vector
-            if header is None:
-                self._exchange.down(arrived)
-            else:
-                self._carry(buffer, header)
+            self._carry(buffer, header)
             return arrived
         place, self.sent = self.sent, self.sent + 1
         draw = Draw(child(self._stream, self.first_draw + place), 0)

@@ -72,6 +72,8 @@ class TimedNetwork:
         self._wire = np.dtype(spec.wire)
         self._narrow = self._wire is not _FLOAT64
         self._on_arrival, self._down_with = transforms.on_arrival, spec.downlink
+        is_plain = self._sends_steps and spec.downlink == "none"
+        self._plain_step = np.empty(problem.dimension, self._wire) if is_plain else None
         self.downlink = Downlink(
             self._exchange,
             lambda name: self._sketch_for(name, problem.dimension),
@@ -222,6 +224,11 @@ class TimedNetwork:
             self._enter(SERVER)
             g = g if self._on_server is None else self._on_server(g)
         # Sending the move, not the iterate, keeps x in full precision on a narrow wire.
+        if (buffer := self._plain_step) is not None:  # the usual case, in the fewest calls
+            if self.is_server:
+                buffer[:] = g
+            self._exchange.down(buffer)
+            return x - buffer
         if self._sends_steps:
             g = self.downlink.send(g, self._down_with)
         return x - (g if self._on_arrival is None else self._on_arrival(g))

@@ -10,6 +10,8 @@ from detmpi import native
 from detmpi.arrays import Array, Floats
 from detmpi.sketches.base import Draw, Sketch
 
+_FLOAT64 = np.dtype(float)  # comparing with `float` converts it each time
+
 
 class Compiled(Sketch):
     """Adds messages where they belong, without first decoding them into whole vectors."""
@@ -24,7 +26,7 @@ class Compiled(Sketch):
         return vectors
 
     def add(self, messages: Array, draw: Draw, rows: Floats, weight: float = 1.0) -> None:
-        if rows.flags.c_contiguous and rows.dtype == float:
+        if rows.flags.c_contiguous and rows.dtype is _FLOAT64:
             self._add(messages, draw, rows, weight)
         else:
             super().add(messages, draw, rows, weight)
