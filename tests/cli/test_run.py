@@ -19,7 +19,7 @@ def test_the_bare_job(tmp_path):
     assert "synthetic" in lines[0]
     assert lines[-1] == f"results/{path.name}"
     assert [line.split()[:3] for line in lines[3:14]] == [
-        [name, "finished", "200"] for name in contents(path)
+        [name, "finished", "200" if name in PAPER_METHODS else "50"] for name in contents(path)
     ]
     assert list(contents(path))[:8] == list(PAPER_METHODS)
     assert "Cheapest for a client: det-qn" in done.stdout

@@ -11,13 +11,15 @@ from detmpi.config import DEFAULT_METHODS, NEWER_METHODS, OPTIONS, Config
 from detmpi.errors import InputError
 from detmpi.exchange import EXCHANGES
 from detmpi.methods.rule import extensions
-from detmpi.options import Values, flag
+from detmpi.options import Affects, Values, flag
 from detmpi.problems.base import Problem
 from detmpi.problems.catalogue import declaration
 from detmpi.sketches import catalogue
 from detmpi.spec import OF_OBJECTIVE, PER_RUN, Entry, RunSpec, entries
 
 MOST_RUNS = 100_000
+# The newer methods reach rounding error by then, and 64 ranks on a laptop make each round slow.
+FIRST_RUN_ROUNDS = 50
 Axes = dict[str, Any]  # the values that each option takes
 
 
@@ -53,6 +55,8 @@ class Plan:
         problem = declaration(str(config.problem))
         axes = {name: _listed(name, getattr(config, name)) for name in PER_RUN}
         defaults = {"clients": ranks, **problem.defaults, **entry.recipe.declares.defaults}
+        if entry.text in self._optional and _is_first_run(config):
+            defaults["rounds"] = FIRST_RUN_ROUNDS
         for name, value in defaults.items():
             if name not in OPTIONS:
                 raise InputError(f"{entry.recipe.name} has a default for {name!r}, no option")
@@ -185,6 +189,16 @@ class Plan:
                 "has one sender"
             )
         return spec.downlink
+
+
+def _is_first_run(config: Config) -> bool:
+    """Whether it is the default job. A resumed one has its clients filled in."""
+    usual = Config(clients=config.clients)
+    return all(
+        getattr(config, name) == getattr(usual, name)
+        for name, declared in OPTIONS.items()
+        if declared.affects is not Affects.NOTHING
+    )
 
 
 def _applicable(spec: RunSpec) -> Values:
