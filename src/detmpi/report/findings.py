@@ -49,8 +49,8 @@ def _caveats(contest: Contest) -> list[str]:
     """What the winners may owe to more than their merit."""
     files = dict.fromkeys(result for result, _ in contest.objective.runs)
     caveats = [
-        f"{result.path} was stopped after {len(result.runs):,} runs, and any that had not started "
-        "are missing. Repeat its command with --resume."
+        f"{result.path} was stopped after {len(result.runs):,} run{'s' * (len(result.runs) != 1)}, "
+        "and any that had not started are missing. Repeat its command with --resume."
         for result in files
         if result.status == "interrupted"
     ]
