@@ -28,7 +28,8 @@ class Spool:
 
     def __init__(self, result: Path) -> None:
         self._result = result
-        self._file = tempfile.TemporaryFile(dir=result.parent)  # noqa: SIM115
+        # A buffer would keep what a full disk refused, and fail again at exit.
+        self._file = tempfile.TemporaryFile(buffering=0, dir=result.parent)  # noqa: SIM115
 
     def series(self, ranks: int, summarised: bool = False, most_rounds: int = 0) -> Series:
         return Summarised(self, ranks, most_rounds) if summarised else Series(self, ranks)
@@ -37,8 +38,9 @@ class Spool:
         """Tells where they start."""
         try:
             offset = self._file.seek(0, os.SEEK_END)
-            self._file.write(np.ascontiguousarray(rows).data)
-            self._file.flush()
+            rest = np.ravel(rows).view(np.uint8).data
+            while rest:
+                rest = rest[self._file.write(rest) :]
         except OSError as error:
             raise WriteError(self._result, error) from None
         return offset
