@@ -67,7 +67,7 @@ class Channel:
     def _inbox(self, rows: Array) -> Array:
         """A reused buffer with a row like these for every client."""
         line, shape = self._line, (self.clients, rows.shape[1])
-        if line.inbox.shape != shape or line.inbox.dtype is not rows.dtype:
+        if line.inbox.shape != shape or line.inbox.dtype != rows.dtype:
             line.inbox = np.empty(shape, rows.dtype)
         return line.inbox
 

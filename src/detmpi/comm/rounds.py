@@ -37,7 +37,7 @@ class Collectives:
     def inbox(self, rows: Array, senders: Senders) -> Array:
         """A buffer with a row like these for every sender. The next call reuses its memory."""
         inbox, shape = self._inbox, (senders.total, rows.shape[1])
-        if inbox.shape != shape or inbox.dtype is not rows.dtype:
+        if inbox.shape != shape or inbox.dtype != rows.dtype:
             if (size := shape[0] * shape[1] * rows.itemsize) > len(self._space):
                 self._space = np.empty(size, np.uint8)
             inbox = self._inbox = np.ndarray(shape, rows.dtype, self._space)

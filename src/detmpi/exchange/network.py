@@ -70,7 +70,7 @@ class TimedNetwork:
         self._whole = self._sketch_for("none", problem.dimension)
         self.omega = self._sketch.omega
         self._wire = np.dtype(spec.wire)
-        self._narrow = self._wire is not _FLOAT64
+        self._narrow = self._wire != _FLOAT64
         self._on_arrival, self._down_with = transforms.on_arrival, spec.downlink
         is_plain = self._sends_steps and spec.downlink == "none"
         self._plain_step = np.empty(problem.dimension, self._wire) if is_plain else None
@@ -169,7 +169,7 @@ class TimedNetwork:
     ) -> Message:
         # A rank without senders still needs the form of a message, to receive or to be counted.
         payload = sketch.encode(rows if len(rows) else np.zeros((1, rows.shape[1])), draw)
-        if narrow and payload.dtype is _FLOAT64:
+        if narrow and payload.dtype == _FLOAT64:
             payload = payload.astype(self._wire)
         return Message(sketch, payload if len(rows) else payload[:0], draw, sample)
 

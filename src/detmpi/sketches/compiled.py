@@ -26,7 +26,7 @@ class Compiled(Sketch):
         return vectors
 
     def add(self, messages: Array, draw: Draw, rows: Floats, weight: float = 1.0) -> None:
-        if rows.flags.c_contiguous and rows.dtype is _FLOAT64:
+        if rows.flags.c_contiguous and rows.dtype == _FLOAT64:
             self._add(messages, draw, rows, weight)
         else:
             super().add(messages, draw, rows, weight)
