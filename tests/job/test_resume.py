@@ -63,15 +63,15 @@ def stop_every(monkeypatch):
             "batch": 3,
             "downlink": "top",
         },
-        {"method": "ef21", "sketch": ["top", "perm", "natural", "qsgd:3"], "exchange": "relay"},
-        {
-            "method": "det-cgd",
-            "problem": "mlp",
-            "widths": [3, 3],
-            "shape": "layerwise",
-            "tune": 5,
-            "repeats": 2,
-        },
+        pytest.param(
+            {"method": "ef21", "sketch": ["top", "perm", "natural", "qsgd:3"], "exchange": "relay"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            {"method": "det-cgd", "problem": "mlp", "widths": [3, 3], "shape": "layerwise"}
+            | {"tune": 5, "repeats": 2},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["methods", "samples", "sketches", "tuning"],
 )

@@ -11,8 +11,8 @@ import detmpi
 
 # A search decides how many questions these steps take, and it amplifies rounding.
 SEARCHED = ("dcgd", "det-cgd", "det-cgd2")
-# The release needed SciPy 1.17. Before it, ARPACK asks for another number of products.
-OTHER_ARPACK = tuple(map(int, scipy.__version__.split(".")[:2])) < (1, 17)
+# Recorded with SciPy 1.17. With another, the solvers of these jobs ask more or fewer questions.
+OTHER_SOLVERS = () if scipy.__version__.startswith("1.17.") else ("lowrank", "whitened")
 
 
 def assert_as_recorded(job, runs):
@@ -28,7 +28,7 @@ def assert_as_recorded(job, runs):
             where, tolerance = f"{name}: {path}", 1e-6 if rough else 1e-10
             if "link" not in path:
                 np.testing.assert_allclose(ours.ravel(), theirs, tolerance, tolerance, True, where)
-            elif path.startswith("bytes") or not (searched or (job == "lowrank" and OTHER_ARPACK)):
+            elif path.startswith("bytes") or not (searched or job in OTHER_SOLVERS):
                 np.testing.assert_array_equal(ours.ravel(), theirs, where)
 
 
