@@ -119,3 +119,26 @@ def test_a_report_takes_more_files_than_may_be_open(finished, tmp_path):
         "resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)); sys.exit(main())"
     )
     assert "69.h5" in OURS.launch(0, "-c", program, "report", "--json", *copies).stdout
+
+
+def test_a_tilde_that_is_no_users_home_is_part_of_the_name(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(small[0], "~$rows.svm")
+    detmpi.train(detmpi.Config(data="~$rows.svm", method="gd", rounds=2, out="~$r.h5"))
+    assert (tmp_path / "~$r.h5").is_file()
+
+
+def test_a_result_is_read_by_the_name_that_it_was_written_to(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    detmpi.train(detmpi.Config(data=small[0], method="gd", rounds=2, out="~/r.h5"))
+    with detmpi.read("~/r.h5") as result:
+        assert list(result.runs) == ["gd"]
+
+
+@pytest.mark.parametrize("command", [("study", "s.toml", "--list"), ("doctor",)])
+def test_a_folder_at_home_needs_no_shell_to_expand_it(tmp_path, command):
+    (tmp_path / "s.toml").write_text("method = 'gd'")
+    home = tmp_path / "home"
+    done = OURS.launch(0, "-m", "detmpi", *command, "--out=~/x", cwd=tmp_path, env={"HOME": home})
+    assert str(home / "x") in done.stdout
+    assert not (tmp_path / "~").exists()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.comm import launch
 from detmpi.formatting import table
+from detmpi.paths import expanded
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument(
         "--out",
-        type=Path,
+        type=expanded,
         default="results",
         metavar="FOLDER",
         help="where results will go (default: results)",

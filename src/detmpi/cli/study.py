@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from detmpi.cli.parser import Parser
+from detmpi.paths import expanded
 from detmpi.study.file import read_study
 from detmpi.study.local import run_missing
 from detmpi.study.state import progress_of, write_config
@@ -14,7 +15,9 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size", metavar="NAME", help="one of the file's sizes (default: its first)"
     )
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help="default: results/STUDY-SIZE")
+    parser.add_argument(
+        "--out", type=expanded, metavar="FOLDER", help="default: results/STUDY-SIZE"
+    )
 
 
 def main(arguments: list[str]) -> int:

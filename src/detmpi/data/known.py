@@ -6,6 +6,7 @@ from pathlib import Path
 
 from detmpi.data import cifar
 from detmpi.errors import InputError
+from detmpi.paths import expanded
 
 LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets"
 
@@ -57,18 +58,18 @@ KNOWN = {
 
 
 def cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "detmpi"
+    return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "detmpi"
 
 
 def places(data: str) -> list[Path]:
     """Where a name or path is looked for, in order."""
-    folders = [Path(folder).expanduser() for folder in [os.environ.get("DETMPI_DATA")] if folder]
+    folders = [expanded(folder) for folder in [os.environ.get("DETMPI_DATA")] if folder]
     names = [KNOWN[data].file, data] if data in KNOWN else [data]
     if data == "cifar10":
         names.insert(0, cifar.FOLDER)
     in_folders = [folder / name for folder in [*folders, cache()] for name in names]
     bare = Path(data).name == data
-    return list(dict.fromkeys([Path(data).expanduser(), *(in_folders if bare else [])]))
+    return list(dict.fromkeys([expanded(data), *(in_folders if bare else [])]))
 
 
 def find(data: str) -> Path | None:

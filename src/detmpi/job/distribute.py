@@ -18,6 +18,7 @@ from detmpi.data.source import Source
 from detmpi.errors import InputError
 from detmpi.formatting import size
 from detmpi.job import limits
+from detmpi.paths import expanded
 from detmpi.problems.catalogue import declaration
 
 _BYTES_A_NONZERO = 12  # a value and its index
@@ -80,11 +81,7 @@ class Data:
             raise InputError(f"--partition files needs a folder as --data, not {config.data}")
         if folder and config.partition not in (("shuffle",), ("files",)):
             raise InputError(f"each file of {folder} is a client, so it takes no --partition")
-        if (
-            folder
-            and config.out
-            and Path(config.out).expanduser().resolve().parent == folder.resolve()
-        ):
+        if folder and config.out and expanded(config.out).resolve().parent == folder.resolve():
             raise InputError(f"--out {config.out} would become a client's file of {folder}")
         return folder and folder.absolute()
 
@@ -205,7 +202,7 @@ class Data:
 
 def _refuse_overlaps(source: Source, out: str | None) -> None:
     """A name may lead to a file that only now is known to be an input."""
-    test_paths, target = source.test.paths if source.test else [], Path(out or "").expanduser()
+    test_paths, target = source.test.paths if source.test else [], expanded(out or "")
     if target.is_file() and any(map(target.samefile, [*source.paths, *test_paths])):
         raise InputError(f"{out} is an input, and will not be overwritten")
     if len(test_paths) == 1 and any(map(test_paths[0].samefile, source.files)):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from detmpi.errors import InputError, WriteError
+from detmpi.paths import expanded
 
 ABANDONED_SECONDS = 3600
 PathName = str | os.PathLike[str]
@@ -24,7 +25,7 @@ class Destination:
     ) -> None:
         """Refuse now a path that could not be written at the end, or that is one of the inputs."""
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        self.path = Path("results", f"{stamp}.h5") if out is None else Path(out).expanduser()
+        self.path = Path("results", f"{stamp}.h5") if out is None else expanded(out)
         self.moves: list[str] = []  # why `path` is no longer the one that was asked for
         try:
             self.target = Path(os.path.realpath(self.path))
@@ -101,8 +102,8 @@ class Destination:
 def refuse_inputs(out: PathName, inputs: Iterable[PathName]) -> None:
     """Under whatever name, since links and relative paths give a file several."""
     for name in inputs:
-        with contextlib.suppress(OSError, RuntimeError):  # either may name no file
-            if Path(out).expanduser().samefile(Path(name).expanduser()):
+        with contextlib.suppress(OSError):  # either may name no file
+            if expanded(out).samefile(expanded(name)):
                 raise InputError(f"{out} is an input, and will not be overwritten")
 
 

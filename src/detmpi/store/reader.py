@@ -12,6 +12,7 @@ import numpy as np
 
 from detmpi.arrays import Array
 from detmpi.errors import InputError
+from detmpi.paths import expanded
 from detmpi.store import frames
 from detmpi.store.files import (
     Source,
@@ -34,7 +35,7 @@ __all__ = ["Result", "Run", "attributes_of", "explained", "is_hdf5", "open_ours"
 
 def read(path: str | os.PathLike[str]) -> Result:
     """Open a result file. Its series are read when asked for."""
-    return Result(Path(path))
+    return Result(expanded(path))
 
 
 class Result:
