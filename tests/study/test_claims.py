@@ -67,3 +67,12 @@ def test_a_verdict_follows_welchs_test_for_losses_of_either_sign(contest, ours, 
     scale = np.log if ours[0] > 0 else np.array
     noise = ttest_ind(scale(ours), scale(theirs), equal_var=False).pvalue > 0.05
     assert noise == (word == "within noise")
+
+
+def test_a_selector_finds_a_tuned_parameter_wherever_it_ended(train, tmp_path):
+    methods = ["fedavg,local=tune", "fedavg"]
+    train(data="synthetic:60", method=methods, tune=12, rounds=3, out=tmp_path / "r.h5")
+    [contest] = contests([detmpi.read(tmp_path / "r.h5")])
+    tuned, usual = contest.entries
+    assert tuned.options["local"] != usual.options["local"]
+    assert Selector.of(methods[0], Vocabulary(methods)).pick(contest.entries) == [tuned]

@@ -14,6 +14,7 @@ from detmpi.report.contests import OPTIONS, Entry
 from detmpi.report.objectives import option_of
 
 Wanted = dict[str, list[Any]]  # for each of some options, the values that it may have
+_TUNED = "tuned parameters"  # stands in a `Wanted` like an option
 
 
 class Vocabulary:
@@ -45,7 +46,9 @@ class Vocabulary:
             return {"method": [name]}
         [entry] = spec.entries(config.Config(method=text, tune=3))
         given = entry.options | entry.parameters | {"method": name}
-        given |= {"multiplier": "tuned"} if entry.tuned else {}
+        if entry.tuned:  # such a parameter has whatever value the search ended at
+            given = {key: value for key, value in given.items() if key not in entry.tuned}
+            given[_TUNED] = set(entry.tuned)
         return {key: [value] for key, value in given.items()}
 
 
@@ -59,6 +62,8 @@ def _one_of(names: Collection[str], name: str, kind: str) -> str:
 
 def value_of(entry: Entry, name: str) -> Any:
     """None where the option does not apply."""
+    if name == _TUNED:
+        return set(entry.tracks[0].facts.get("tuned", "").split())
     name = "max_rounds" if name == "rounds" else name  # a run's own `rounds` are those it took
     if name in entry.options or name not in config.OPTIONS:
         return entry.options.get(name)
