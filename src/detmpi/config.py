@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -15,7 +14,7 @@ from detmpi import plugins
 from detmpi.curvature.options import CurvatureOptions
 from detmpi.data.options import DataOptions
 from detmpi.data.sizes import MOST_FEATURES
-from detmpi.errors import InputError
+from detmpi.errors import InputError, did_you_mean
 from detmpi.exchange import EXCHANGES
 from detmpi.methods.catalogue import METHODS
 from detmpi.options import (
@@ -147,11 +146,19 @@ def _conflicts(config: Any) -> list[str]:
 OPTIONS: dict[str, Option] = {entry.name: entry.metadata["option"] for entry in fields(Config)}
 
 
+def plugin_names(config: Config) -> dict[str, list[str]]:
+    """The values of each option that may name a plug-in."""
+    return {
+        name: np.atleast_1d(getattr(config, name) or ()).tolist()
+        for name, declared in OPTIONS.items()
+        if declared.kind is Plugin
+    }
+
+
 def name_plugins_as(agreed: Config, own: Config) -> None:
     """Let the names that all ranks agreed on stand for the objects in this rank's config."""
-    for name in (name for name, declared in OPTIONS.items() if declared.kind is Plugin):
-        theirs, ours = (np.atleast_1d(getattr(config, name) or ()) for config in (agreed, own))
-        for reference, mine in zip(theirs.tolist(), ours.tolist(), strict=False):
+    for theirs, ours in zip(plugin_names(agreed).values(), plugin_names(own).values(), strict=True):
+        for reference, mine in zip(theirs, ours, strict=False):
             plugins.alias(reference, mine)
 
 
@@ -159,10 +166,7 @@ def option_name(key: str) -> str:
     """The field that a key of a config file means."""
     name = key.replace("-", "_")
     if name not in OPTIONS:
-        near = difflib.get_close_matches(name, OPTIONS, n=1)
-        raise InputError(
-            f"unknown option {key!r}" + (f"; did you mean {near[0]!r}?" if near else "")
-        )
+        raise InputError(f"unknown option {key!r}{did_you_mean(name, OPTIONS)}")
     return name
 
 

@@ -1,6 +1,11 @@
 """The errors that users are meant to read."""
 
+import difflib
+from collections.abc import Iterable
 from pathlib import Path
+
+# Exit statuses: of bad input, and of a job that stopped at a checkpoint (EX_TEMPFAIL).
+REFUSED, STOPPED = 2, 75
 
 
 class InputError(ValueError):
@@ -16,6 +21,12 @@ class WriteError(OSError):
         super().__init__(
             f"cannot write {path}: {cause.strerror or cause}. What was last published is intact"
         )
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt word; empty if no known one is close."""
+    near = difflib.get_close_matches(word, known, n=1)
+    return f"; did you mean {near[0]!r}?" if near else ""
 
 
 def out_of_memory(cause: MemoryError) -> InputError:

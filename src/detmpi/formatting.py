@@ -19,10 +19,18 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 
+def _escaped(line: str) -> str:
+    return line if line.isprintable() else repr(line)[1:-1]
+
+
+def printable(text: str) -> str:
+    """With control characters escaped: names come from files, and must not steer the terminal."""
+    return "\n".join(map(_escaped, text.split("\n")))
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
     """Align the first `text_columns` to the left and the numbers after them to the right."""
-    # Names come from files, and must not steer the terminal.
-    rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
+    rows = [list(map(_escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
 
     def line(cells: Sequence[str]) -> str:

@@ -114,6 +114,11 @@ def option(default: Any, *details: Any, declared_as: type[Option] = Option, **mo
     return field(default=default, metadata={"option": declared_as(*details, **more)})
 
 
+def number(text: str) -> int | float:
+    """Leave it to Config to want a whole number, so that 1e6 rounds are fine."""
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 

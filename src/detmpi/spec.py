@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 from detmpi.config import OPTIONS, Config, RunOptions
 from detmpi.curvature.options import CurvatureOptions
-from detmpi.errors import InputError
+from detmpi.errors import InputError, did_you_mean
 from detmpi.methods.catalogue import Recipe, recipe
 from detmpi.methods.rule import Rule
-from detmpi.options import Affects, Option, Values
+from detmpi.options import Affects, Option, Values, number
 from detmpi.sketches import catalogue
 from detmpi.sketches.base import Sketch
 
@@ -118,11 +117,9 @@ def _entry(method: Recipe, pairs: list[str]) -> Entry:
 def _unknown(key: str, method: Recipe, known: list[str]) -> str:
     if key.replace("-", "_") in OPTIONS:
         return f"{key} holds for the whole job; give it as --{key}"
-    near = difflib.get_close_matches(key, known, n=1)
     return (
         f"{key!r} is neither an option nor one of {method.name}'s parameters "
-        f"({', '.join(method.parameters) or 'it declares none'})"
-        + (f"; did you mean {near[0]!r}?" if near else "")
+        f"({', '.join(method.parameters) or 'it declares none'}){did_you_mean(key, known)}"
     )
 
 
@@ -141,5 +138,5 @@ def _typed(option: Option, text: str) -> Any:
         return {"true": True, "false": False}.get(text.lower(), text)
     if not issubclass(option.kind, str):
         with contextlib.suppress(ValueError):
-            return int(text) if text.lstrip("+-").isdecimal() else float(text)
+            return number(text)
     return text

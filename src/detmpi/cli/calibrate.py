@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from detmpi.cli.options import number
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.errors import InputError
 from detmpi.formatting import duration, size, table
+from detmpi.options import number
 from detmpi.store.destination import Destination
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
 """`detmpi compare`."""
 
 from detmpi.cli.parser import Parser
+from detmpi.formatting import printable
 from detmpi.report.compare import compare
-from detmpi.report.table import printable
 from detmpi.store.reader import read
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.comm import launch
+from detmpi.errors import REFUSED
 from detmpi.formatting import table
 from detmpi.paths import expanded
 
@@ -52,6 +53,6 @@ def main(arguments: list[str]) -> int:
                 f"fault: {f}" for f in found.faults
             ]
             print("\n".join(notes) or "Nothing is off.")
-        return group.share(2 if found.faults else 0)
+        return group.share(REFUSED if found.faults else 0)
 
     return on_all_ranks(check)

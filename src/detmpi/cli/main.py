@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from detmpi.cli.parser import Parser
 from detmpi.cli.streams import outlasting_their_readers
 from detmpi.comm import launch
-from detmpi.errors import InputError, WriteError, out_of_memory
+from detmpi.errors import REFUSED, InputError, WriteError, out_of_memory
 
 COMMANDS = {
     "run": "train and measure, under mpirun, srun or alone",
@@ -46,10 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             complain(error)
         else:
             time.sleep(2)  # the first exit makes the launcher kill the rank that speaks
-        return 2
+        return REFUSED
     except MemoryError as error:
         complain(out_of_memory(error))
-        return 2
+        return REFUSED
     except WriteError as error:
         complain(error)
         return 1

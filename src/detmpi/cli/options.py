@@ -7,13 +7,8 @@ from typing import Any
 
 from detmpi.config import OPTIONS, Config, option_name, read_toml
 from detmpi.errors import InputError
-from detmpi.options import flag
+from detmpi.options import flag, number
 from detmpi.store.destination import refuse_inputs
-
-
-def number(text: str) -> int | float:
-    """Leave it to Config to want a whole number, so that 1e6 rounds are fine."""
-    return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 
 def add_options(parser: argparse.ArgumentParser, names: Container[str] = OPTIONS) -> None:

@@ -11,13 +11,13 @@ from detmpi.cli.options import add_options, config_from
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.engine.signals import StopRequest
+from detmpi.errors import STOPPED
 from detmpi.formatting import size, table
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
     from detmpi.job.summary import Outcome
 
-STOPPED = 75
 _EXAMPLES = """\
 An option that takes several values is a sweep: each combination is one run.
 

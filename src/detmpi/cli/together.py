@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from detmpi.cli.main import complain
 from detmpi.comm import launch
+from detmpi.errors import REFUSED
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
@@ -26,7 +27,7 @@ def on_all_ranks(command: Callable[[Group], int]) -> int:
         except AgreedError as error:
             if group.is_server:
                 complain(error)
-            status = 2
+            status = REFUSED
         sys.stdout.flush()
         group.barrier()  # the first exit may make the launcher kill the rank that speaks
     return status

@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from detmpi import plugins
-from detmpi.config import DEFAULT_METHODS, OPTIONS, PAPER_METHODS, Config
+from detmpi.config import DEFAULT_METHODS, OPTIONS, PAPER_METHODS, Config, plugin_names
 from detmpi.data.options import differences
 from detmpi.errors import InputError
-from detmpi.options import Affects, Plugin, flag
+from detmpi.options import Affects, flag
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Result
@@ -67,9 +65,9 @@ def grows(continued: Config, earlier: Result) -> bool:
 
 def _older_names(stored: Config, config: Config) -> dict[str, Any]:
     """Plug-ins that the file names without their settings keep those names."""
-    renamed = {}
-    for name in (name for name, declared in OPTIONS.items() if declared.kind is Plugin):
-        before, now = (np.atleast_1d(getattr(one, name) or ()).tolist() for one in (stored, config))
+    renamed, current = {}, plugin_names(config)
+    for name, before in plugin_names(stored).items():
+        now = current[name]
         if len(before) == len(now) and all(
             old == new or plugins.is_older_name(old, new)
             for old, new in zip(before, now, strict=True)

@@ -20,6 +20,7 @@ from detmpi.formatting import size
 from detmpi.job import limits
 from detmpi.paths import expanded
 from detmpi.problems.catalogue import declaration
+from detmpi.store.destination import refuse_inputs
 
 _BYTES_A_NONZERO = 12  # a value and its index
 Part = TypeVar("Part")
@@ -46,11 +47,8 @@ class Data:
     ) -> None:
         """`stored` is the /data of the result that the job continues, on the server."""
         self._config: Any = config
-        self._group, self._ranks, self._problem = (
-            group,
-            _Ranks(group),
-            declaration(str(config.problem)),
-        )
+        self._group, self._ranks = group, _Ranks(group)
+        self._problem = declaration(str(config.problem))
         self._version = VERSION if stored is None else stored.get("partition_version", 1)
         self._dataset: Dataset
         self.test: Shards | None = None
@@ -202,9 +200,9 @@ class Data:
 
 def _refuse_overlaps(source: Source, out: str | None) -> None:
     """A name may lead to a file that only now is known to be an input."""
-    test_paths, target = source.test.paths if source.test else [], expanded(out or "")
-    if target.is_file() and any(map(target.samefile, [*source.paths, *test_paths])):
-        raise InputError(f"{out} is an input, and will not be overwritten")
+    test_paths = source.test.paths if source.test else []
+    if out and expanded(out).is_file():
+        refuse_inputs(out, [*source.paths, *test_paths])
     if len(test_paths) == 1 and any(map(test_paths[0].samefile, source.files)):
         raise InputError(f"--test-data is a client's file too; move it out of {source.path}")
 

@@ -3,11 +3,12 @@
 import os
 import shlex
 
+from detmpi.formatting import printable
 from detmpi.report import ranking
 from detmpi.report.contests import MOST_LINES, contests
 from detmpi.report.findings import findings
 from detmpi.report.part import Facts
-from detmpi.report.table import Table, printable
+from detmpi.report.table import Table
 from detmpi.store.reader import read
 
 MOST_CONTESTS = 3

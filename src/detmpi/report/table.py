@@ -75,8 +75,3 @@ class Table:
     def text(self) -> str:
         body = table(self.header, self.rows, self.text_columns)
         return "\n".join(filter(None, [self.title, body, self.note])) if self.rows else ""
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in text.split("\n"))

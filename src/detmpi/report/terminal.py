@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+from detmpi.formatting import printable
 from detmpi.report import parts, ranking, tables
 from detmpi.report.contests import Contest
 from detmpi.report.findings import Findings
 from detmpi.report.part import Note, View
-from detmpi.report.table import Table, printable
+from detmpi.report.table import Table
 
 
 def text(found: Findings, contests: list[Contest]) -> str:

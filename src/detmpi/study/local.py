@@ -9,11 +9,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from detmpi.errors import InputError
+from detmpi.errors import REFUSED, STOPPED, InputError
 from detmpi.study.file import Study
 from detmpi.study.state import check_data_exists, progress_of, write_config
 
-REFUSED, STOPPED = 2, 75
 _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from detmpi import config, spec
-from detmpi.errors import InputError
+from detmpi.errors import InputError, did_you_mean
 from detmpi.methods.catalogue import METHODS, recipe
 from detmpi.report.contests import OPTIONS, Entry
 from detmpi.report.objectives import option_of
@@ -55,9 +54,8 @@ class Vocabulary:
 def _one_of(names: Collection[str], name: str, kind: str) -> str:
     if name in names:
         return name
-    near = difflib.get_close_matches(name, names, n=1)
-    advice = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(sorted(names))}"
-    raise InputError(f"no {kind} is called {name!r}; {advice}")
+    advice = did_you_mean(name, names) or f"; there are {', '.join(sorted(names))}"
+    raise InputError(f"no {kind} is called {name!r}{advice}")
 
 
 def value_of(entry: Entry, name: str) -> Any:
