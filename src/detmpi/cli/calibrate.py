@@ -56,14 +56,10 @@ def main(arguments: list[str]) -> int:
 
 
 def _table(nodes: dict[str, Node]) -> str:
-    medians = [
-        dict(
-            zip(
-                n.arrays["bytes"], n.arrays["seconds"] + n.attributes["answer_seconds"], strict=True
-            )
-        )
-        for n in nodes.values()
-    ]
+    medians = []  # for each collective, the round trip by size
+    for node in nodes.values():
+        seconds = node.arrays["seconds"] + node.attributes["answer_seconds"]
+        medians.append(dict(zip(node.arrays["bytes"], seconds, strict=True)))
     rows = [
         [size(count), *(duration(trips[count]) if count in trips else "" for trips in medians)]
         for count in max(medians, key=len)

@@ -12,7 +12,7 @@ from detmpi.errors import InputError
 TIMEOUT_SECONDS = 20
 
 
-def fetch(name: str, mirror: str | None = None) -> Path:
+def fetch(name: str, mirror: str | None) -> Path:
     """`mirror` is the URL of a folder that holds the same files."""
     entry = known.KNOWN[name]
     url = f"{mirror.rstrip('/')}/{entry.file}" if mirror else entry.url

@@ -55,15 +55,15 @@ def _on_kernel() -> Iterator[str]:
 
 
 def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
-    method, over_proven = spec.recipe, job.steps(spec).of(spec).over_proven
-    if over_proven > 1 + 1e-9:
-        digits = max(2, 1 - floor(log10(over_proven - 1)))
+    method, step = spec.recipe, job.steps(spec).of(spec)
+    if step.over_proven > 1 + 1e-9:
+        digits = max(2, 1 - floor(log10(step.over_proven - 1)))
         yield (
-            f"{name}: the printed step is {over_proven:.{digits}f} times what its theorem "
+            f"{name}: the printed step is {step.over_proven:.{digits}f} times what its theorem "
             "allows, so it has no guarantee"
         )
-    if caveat := job.steps(spec).of(spec).caveat:
-        yield f"{name}: {caveat}"
+    if step.caveat:
+        yield f"{name}: {step.caveat}"
     if spec.batch and spec.observe_every > 1 and not job.config.observe_every:
         yield (
             f"{name} is observed every {spec.observe_every:,} rounds, and a target is seen only "
@@ -82,7 +82,8 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
     for way, sketch in zip(ways, (up, down), strict=True):
         if not sketch.proven:
             yield f"{way} states no omega, so no proven step exists with it{_TUNE}"
-    uncovered = job.steps(spec).of(spec).uncovered
-    if uncovered and spec.step_rule.guarantee is not Guarantee.NONE:
-        options = " and ".join(f"{flag(option)} {spec[option]}" for option in sorted(uncovered))
+    if step.uncovered and spec.step_rule.guarantee is not Guarantee.NONE:
+        options = " and ".join(
+            f"{flag(option)} {spec[option]}" for option in sorted(step.uncovered)
+        )
         yield f"{method.name} has no proven step with {options}{_TUNE}"

@@ -127,12 +127,8 @@ class Job:
         if earlier := group.share(recorder.earlier_step(name) if recorder else None):
             steps.keep(spec, *earlier)
         transforms, setup = steps.install(spec)
-        problem, rows, constants = (
-            objective.problem,
-            objective.rows_per_client,
-            steps.of(spec).constants,
-        )
-        runner = Runner(spec, problem, rows, transforms, constants, self._ranks)
+        rows, constants = objective.rows_per_client, steps.of(spec).constants
+        runner = Runner(spec, objective.problem, rows, transforms, constants, self._ranks)
         record = recorder and recorder.begin(
             name, spec, objective, steps, prepared.data.test, marks
         )

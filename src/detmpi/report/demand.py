@@ -1,6 +1,7 @@
 """What a run asks of rank 0's link, for each exchange. docs/network-model.md has the formulas."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from operator import add
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Demand:
     down: float
 
     def __add__(self, other: "Demand") -> "Demand":
-        return Demand(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+        return Demand(*map(add, astuple(self), astuple(other)))
 
     def fixed(self, latency: float) -> float:
         """The seconds that no bandwidth saves."""

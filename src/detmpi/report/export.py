@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from detmpi.errors import InputError
 from detmpi.store.destination import Destination
-from detmpi.store.reader import Result, is_hdf5
+from detmpi.store.files import is_hdf5
+from detmpi.store.reader import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

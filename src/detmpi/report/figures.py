@@ -84,7 +84,7 @@ def _with_legend(figure: Figure) -> Figure:
 
 @rc_context(_STYLE)
 def convergence(
-    contests: Sequence[Contest], views: Sequence[tuple[str, str]], log_x: bool = False
+    contests: Sequence[Contest], views: Sequence[tuple[str, str]], log_x: bool
 ) -> Figure:
     """A panel for each contest and each (measure, axis), with one legend for all."""
     count = len(contests) * len(views)

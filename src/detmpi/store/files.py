@@ -99,8 +99,8 @@ class AbsentError(InputError, KeyError):
 class Stored(dict[str, Any]):
     """What a group holds. Asking for what it lacks gives a message, and not a bare KeyError."""
 
-    def __init__(self, where: str = "", found: Mapping[str, Any] | None = None) -> None:
-        super().__init__(found or {})
+    def __init__(self, where: str, found: Mapping[str, Any]) -> None:
+        super().__init__(found)
         self._where = where
 
     def __missing__(self, name: str) -> Any:

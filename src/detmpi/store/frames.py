@@ -54,7 +54,7 @@ def of_run(run: Run) -> DataFrame:
     return pd.concat([repeated.iloc[:, :3], series, repeated.iloc[:, 3:]], axis=1)
 
 
-def of_result(result: Result, trials: bool = False) -> DataFrame:
+def of_result(result: Result, trials: bool) -> DataFrame:
     import pandas as pd
 
     runs = [r for r in result.runs.values() if trials or r.attributes.get("tuning") != "trial"]

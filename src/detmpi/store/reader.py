@@ -21,8 +21,6 @@ from detmpi.store.files import (
     attributes_of,
     contents_of,
     explained,
-    is_hdf5,
-    open_ours,
 )
 from detmpi.store.layout import Node
 from detmpi.store.run import Run
@@ -30,7 +28,7 @@ from detmpi.store.run import Run
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["Result", "Run", "attributes_of", "explained", "is_hdf5", "open_ours", "read"]
+__all__ = ["Result", "Run", "read"]
 
 
 def read(path: str | os.PathLike[str]) -> Result:

@@ -20,7 +20,7 @@ from detmpi.sketches.conformance import check_sketch
 from detmpi.spec import entries
 from detmpi.store.reader import read
 
-ROUNDS = 150
+ROUNDS, TAU, DIMENSION = 150, 4, TEST_PROBLEM["features"]
 
 
 class _Quiet(Progress):
@@ -45,11 +45,11 @@ def conform(method: Any = None, sketch: Any = "rand", comm: Any = None) -> dict[
 def checks(group: Group, method: Any, sketch: Any) -> dict[str, bool]:
     with group.agreeing():
         config: Any = Config(
-            **TEST_PROBLEM, tau=4, clients=group.size + 3,
+            **TEST_PROBLEM, tau=TAU, clients=group.size + 3,
             rounds=ROUNDS, sketch=sketch, method=method or "ef21", rule="sharp",
         )  # fmt: skip
         [sketch], [method] = config.sketch, config.method
-        catalogue.build(sketch, 12, 4, 1)
+        catalogue.build(sketch, DIMENSION, TAU, 1)
         entries(config)
     results = {f"{sketch} {check}": passed for check, passed in check_sketch(sketch).items()}
     try:
@@ -76,7 +76,7 @@ def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
     stopped, resumed = run(group, "resumed", pauses=True), run(group, "resumed")
     # A relay sends no step, so its twin must not compress one.
     plain = ",".join([*(p for p in entry.text.split(",") if "downlink=" not in p), "downlink=none"])
-    losses, alone = whole[12 : 13 + ROUNDS], group.alone()
+    losses, alone = whole[DIMENSION:][: ROUNDS + 1], group.alone()
     found = {
         "lowers the loss": len(losses) > ROUNDS and losses[-1] < 0.9 * losses[0],
         "resumes exactly": len(stopped) < len(whole) and np.array_equal(resumed, whole),
@@ -85,7 +85,10 @@ def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
             run(group, "relay", method=plain, exchange="relay"), run(group, "plain", method=plain)
         ),
     }
-    if entry.recipe.declares.samples and catalogue.build(config.sketch[0], 12, 4, 2).independent:
+    if (
+        entry.recipe.declares.samples
+        and catalogue.build(config.sketch[0], DIMENSION, TAU, 2).independent
+    ):
         few = (run(ranks, f"few-{i}", participation=0.4) for i, ranks in enumerate((group, alone)))
         found["gives the same iterates on one rank with absent clients"] = alike(*few)
     alone.close()
