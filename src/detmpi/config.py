@@ -34,7 +34,7 @@ from detmpi.sketches.catalogue import SKETCHES, is_sketch
 from detmpi.store.options import OutputOptions
 
 PAPER_METHODS = ("gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha")
-# The best that detmpi has. They join a default job wherever its options allow them.
+# Faster methods from outside the paper. They join a default job where its options allow them.
 NEWER_METHODS = ("det-dasha,whiten,sketch=dither:4,downlink=dither:4", "lbfgs", "det-qn")
 DEFAULT_METHODS = (*PAPER_METHODS, *NEWER_METHODS)
 _is_method, _ANY_METHOD = named_or_plugin(METHODS)

@@ -115,7 +115,7 @@ def option(default: Any, *details: Any, declared_as: type[Option] = Option, **mo
 
 
 def number(text: str) -> int | float:
-    """Leave it to Config to want a whole number, so that 1e6 rounds are fine."""
+    """Parse an int or a float. `Option.clean` takes a whole float, such as 1e6, for an int."""
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 

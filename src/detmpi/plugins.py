@@ -48,7 +48,7 @@ def reference_to(thing: Any) -> str:
 
 
 def alias(reference: str, own: str) -> None:
-    """Let `reference` name what `own` does. Settings, and so names, may differ between ranks."""
+    """Make the agreed name load this rank's object, whose settings, and so name, may differ."""
     if reference != own and own in _given:
         _given[reference] = _given[own]
 
@@ -101,7 +101,7 @@ def _listed(settings: Mapping[Any, Any], depth: int) -> str:
 
 
 def _shown(value: Any, depth: int) -> str:
-    """The same text in every process, which `repr` does not give."""
+    """A setting as text that is the same in every process, unlike `repr` with its addresses."""
     if isinstance(value, numbers.Number | str | Path | None):
         return str(value)
     if hasattr(value, "tobytes"):
@@ -119,7 +119,7 @@ def _digest(content: bytes) -> str:
 
 
 def load(reference: str, base: type | None = None) -> Any:
-    """A callable; with `base`, a subclass of it, maybe partly applied, or an instance."""
+    """The named callable. With `base`, it must be a subclass, a partial of one, or an instance."""
     thing = _given[reference] if reference in _given else _imported(reference)
     if base and isinstance(thing, base):
         return thing

@@ -22,7 +22,7 @@ _NAME_ORDER = (
     *("p", "eps2", "step_multiplier", "layer_multipliers", "exchange", "wire", "rounds", "target"),
 )
 _OF_METHODS = {entry.name for group in (RunOptions, CurvatureOptions) for entry in fields(group)}
-# Those of which each run has a value of its own.
+# The options that may differ between the runs of one job.
 PER_RUN = [
     name
     for name in dict.fromkeys([*_NAME_ORDER, *OPTIONS])
@@ -47,7 +47,7 @@ class RunSpec(Values):
 
     @property
     def setting(self) -> Values:
-        """What decides the objective."""
+        """The values of the options that decide the objective."""
         return Values({name: self[name] for name in OF_OBJECTIVE})
 
     @property
@@ -56,7 +56,7 @@ class RunSpec(Values):
 
     @property
     def step_options(self) -> Values:
-        """What decides the step on one objective."""
+        """The values of the options that decide the step, once the objective is fixed."""
         names = [*_OF_STEP, "parameters", *["rounds"] * self.step_rule.needs_horizon]
         return Values({name: self[name] for name in names})
 
@@ -133,7 +133,7 @@ def _value(option: Option, text: str | None) -> Any:
 
 
 def _typed(option: Option, text: str) -> Any:
-    """Text that is no such value stays text, for the option to refuse."""
+    """Convert to the option's type. Text that does not parse is left for the option to refuse."""
     if option.kind is bool:
         return {"true": True, "false": False}.get(text.lower(), text)
     if not issubclass(option.kind, str):

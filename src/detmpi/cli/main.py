@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if launch.launched()[1] == 0:
             complain(error)
         else:
-            time.sleep(2)  # the first exit makes the launcher kill the rank that speaks
+            time.sleep(2)  # the first exit makes the launcher kill rank 0 before it has printed
         return REFUSED
     except MemoryError as error:
         complain(out_of_memory(error))

@@ -1,4 +1,4 @@
-"""An argument parser that speaks once, however many ranks run it."""
+"""An argument parser that prints on rank 0 only, and raises InputError for bad arguments."""
 
 import argparse
 import sys

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 
 class _Outlasting:
-    """What nobody can read is dropped, so that a job goes on to its result."""
+    """Discards output once the reader is gone, so that the job still writes its result."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -29,5 +29,5 @@ def on_all_ranks(command: Callable[[Group], int]) -> int:
                 complain(error)
             status = REFUSED
         sys.stdout.flush()
-        group.barrier()  # the first exit may make the launcher kill the rank that speaks
+        group.barrier()  # the first exit may make the launcher kill rank 0 while it prints
     return status

@@ -44,7 +44,7 @@ class Shape:
     name: str
     w: Explicit
     model_reach: float | None = None  # against the server's model of L, if W was made from it
-    is_trial: bool = False  # of a search: judged roughly, and not remembered
+    is_trial: bool = False  # a search's candidate: loose tolerance, and not kept in the ledger
 
 
 class Curvature(ABC):
@@ -65,10 +65,11 @@ class Curvature(ABC):
         """L, or something near it, that can be inverted."""
 
     def mean(self) -> Operator:
-        """L."""
+        """L, the mean of the clients' L_i."""
         return self.model()
 
     def weighted(self, weights: Floats | None) -> Operator:
+        """mean w_i L_i. Without weights, L."""
         return operators.repeat(Remote(self, weights), self.copies)
 
     def ask(
@@ -89,7 +90,7 @@ class Curvature(ABC):
 
     @once
     def shape(self, name: str) -> Shape:
-        """`identity` and the local shapes cost no traffic."""
+        """The shape that --shape names. `identity` and the local ones cost no traffic."""
         return self._named(name)
 
     def _named(self, name: str) -> Shape:
@@ -143,7 +144,7 @@ class Curvature(ABC):
 
     @once
     def ells(self) -> Floats:
-        """ℓ_i."""
+        """ℓ_i = top(L_i) for each client."""
         return self.ask("tops", self.identity)
 
     @once
@@ -210,6 +211,8 @@ class Curvature(ABC):
 
     @once
     def minimum(self) -> float:
+        """min f, by L-BFGS with one round trip for each evaluation."""
+
         def evaluate(x: Floats) -> tuple[float, Floats]:
             answer = self.survey.ask("value_and_gradient", x)
             return answer[0], answer[1:]

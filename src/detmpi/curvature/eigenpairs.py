@@ -57,5 +57,5 @@ def relative_top(product: Map, mean: Operator, w: Explicit) -> tuple[float, floa
 
 
 def quietly() -> warnings.catch_warnings[None]:
-    """LOBPCG warns when it stops early; the residual that is added speaks for itself."""
+    """Hide LOBPCG's warning of an early stop. `relative_top` returns the residual instead."""
     return warnings.catch_warnings(action="ignore")

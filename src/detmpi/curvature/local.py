@@ -1,4 +1,4 @@
-"""Shapes that cost no traffic: the server hosts client 0, so it has a matrix near L for nothing."""
+"""Shapes that cost no traffic: the server hosts client 0, so it has L_0, which is near L."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -36,7 +36,7 @@ def local_shape(own: Operator) -> Explicit:
 def scaled_local_shape(own: Operator) -> Explicit:
     """As `local_shape`, with 4μI taken in each column's own unit. Without rows, W = I.
 
-    It is made for a step that goes on learning, which gains from the more cautious start.
+    It is the start for quasi-Newton steps, which are updated later and gain from more caution.
     """
     copies = operators.copies_in(own)
     block = operators.fold(own, copies)
@@ -46,7 +46,7 @@ def scaled_local_shape(own: Operator) -> Explicit:
 
 
 def _squared_units(rows: csr_array) -> Floats:
-    """The mean square of each column's non-zero entries; the median where too few tell."""
+    """The mean square of each column's non-zeros; the median column's if it has too few."""
     squares, d = rows.data**2, rows.shape[1]
     counts = np.bincount(rows.indices, squares > 0, d)
     units = np.bincount(rows.indices, squares, d) / np.maximum(counts, 1)

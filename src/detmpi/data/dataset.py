@@ -23,7 +23,7 @@ BADLY_SCALED = 1e3  # a column's largest value over the median column's, or over
 @dataclass(frozen=True)
 class Dataset:
     source: Source
-    targets: Floats  # of each class
+    targets: Floats  # the value that the problem sees, for each class
     scale: str
 
     @classmethod
@@ -88,7 +88,7 @@ class Dataset:
         return Shards(self._finish(matrix), targets, np.array([0, len(targets)]))
 
     def _targets_of(self, test: Source) -> Floats:
-        """Of each of its classes."""
+        """The target for each class of the test data."""
         if self.keeps_labels and test.rows.classes.dtype.kind == "f":
             return test.rows.classes
         target_of = dict(zip(labels.names(self.source), self.targets, strict=True))

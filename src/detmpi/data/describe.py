@@ -42,7 +42,7 @@ def describe(source: Source, scale: str, reg: float) -> dict[str, str]:
 
 
 def _condition(dataset: Dataset, reg: float) -> str:
-    """Of L = AᵀA/(4m) + 2λI, with all rows on one client."""
+    """The condition number of L = AᵀA/(4m) + 2λI, with all rows on one client."""
     count, width = dataset.shape
     matrix = dataset.shards(np.arange(count), np.array([0, count])).matrix
     if width <= MOST_FEATURES_FOR_SPECTRUM:

@@ -34,7 +34,7 @@ def read(path: Path, reading: Reading, like: Layout | None) -> Source:
 
 
 def sha256(path: Path) -> str:
-    """A prepared file has its source's."""
+    """The file's SHA-256. A prepared file gives that of the data it was made from."""
     with text.opening(path), path.open("rb") as file:
         if prepared.is_prepared(path):
             return prepared.PreparedRows(path).sha256
@@ -42,7 +42,7 @@ def sha256(path: Path) -> str:
 
 
 def read_given(contents: Any, name: str, reading: Reading, like: Layout | None) -> Source:
-    """Of a pair (X, y), or of a data frame that holds its labels."""
+    """Read a pair (X, y), or a data frame that holds its labels."""
     path, kind = Path(name), "frame"
     warnings: list[str] = []
     if given.is_frame(contents):

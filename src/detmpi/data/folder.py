@@ -29,7 +29,7 @@ class Readers(Protocol):
         """Raise if there are fewer clients than ranks."""
 
     def own(self, count: int) -> slice:
-        """This rank's files, of that many. The server's start with the first."""
+        """Which of `count` files this rank reads. The server's include the first."""
 
     def combine(self, part: Callable[[], Part], whole: Callable[[list[Part]], Whole]) -> Whole:
         """Every rank makes its part, and gets what the server makes of them all."""

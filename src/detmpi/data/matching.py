@@ -22,7 +22,7 @@ def moved(rows: Rows, places: Array, width: int) -> csr_array:
 
 
 def places_by_name(rows: Rows, names: Sequence[str]) -> Array:
-    """Of their columns among these names; −1 where there is none. Namesakes keep their order."""
+    """Each column's index in `names`, or −1. Columns with the same name keep their order."""
     places = defaultdict(list)
     for j, name in reversed(list(enumerate(names))):
         places[name].append(j)

@@ -30,7 +30,7 @@ def rows(path: Path, matrix: Any, labels: Any) -> RowsInMemory:
 
 
 def sha256(rows: RowsInMemory) -> str:
-    """Of the numbers, so the same for dense and sparse arrays."""
+    """A hash of the values, which is the same for dense and sparse arrays."""
     digest, matrix = hashlib.sha256(repr(rows.classes.tolist()).encode()), rows.matrix
     for part in rows.shape, matrix.indptr, matrix.indices, rows.codes(slice(None)):
         digest.update(np.ascontiguousarray(part, "<i8").data)

@@ -15,12 +15,12 @@ from detmpi.randomness import Purpose, child, shuffled, stream, uniforms
 
 VERSION = 2  # 1 always rounded shares to the nearest row, and took every label as a class
 MOST_SKEWED_CLASSES = 1000
-BANDS = 10  # of real labels, which stand in for classes
+BANDS = 10  # quantile bands that stand in for classes when labels are real numbers
 
 
 @dataclass(frozen=True)
 class Partition:
-    """A line-up of all rows, `lined_up(start, stop)`, that the clients cut by their sizes."""
+    """An order of all rows, cut into clients by `sizes`. `lined_up(start, stop)` slices it."""
 
     lined_up: Callable[[int, int], Array]
     sizes: Array
@@ -28,7 +28,7 @@ class Partition:
 
     @classmethod
     def by_owners(cls, owners: Array) -> Partition:
-        """From each row's client."""
+        """`owners` holds the client of each row."""
         rows = np.argsort(owners, kind="stable")
         return cls(lambda start, stop: rows[start:stop], np.bincount(owners))
 

@@ -87,7 +87,7 @@ class PooledRows(Rows):
         self.first_lines = np.zeros(len(self.classes), int)
 
     def _spelled(self, classes: Array) -> Array:
-        """One client's labels may all be numbers, where another's show them to be text."""
+        """Labels as text if any file has text labels, since another's may all look like numbers."""
         if self._has_text_labels:
             return np.array([labels.name(label) for label in classes.tolist()])
         return classes
@@ -118,7 +118,7 @@ class PooledRows(Rows):
 
 
 def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:
-    """Of every level that any file has, in the order of one table with all the rows."""
+    """The one-hot columns of all files, ordered as if the files were one table."""
     found = {name for outline in outlines for name in outline.names[len(outline.numeric_names) :]}
     ordered = sorted(found, key=text.natural_order)
     prefixes = [f"{category}=" for category in outlines[0].categories]

@@ -58,7 +58,7 @@ def write(file: BinaryIO, rows: RowsInMemory, width: int, name: str, sha256: str
 
 
 def _checksums(items: Array, seal: int) -> Array:
-    """They go on from the header's, so the blocks of another file fail them too."""
+    """Each block's CRC-32, seeded with the header's so that another file's blocks fail too."""
     blocks = (items[start : start + _BLOCK] for start in range(0, len(items), _BLOCK))
     return np.array([zlib.crc32(block.data, seal) for block in blocks], "<u4")
 
@@ -93,7 +93,7 @@ class PreparedRows(Rows):
             raise text.at(path, 0, f"format {header['version']} needs a newer detmpi")
 
     def _adopt(self, header: dict[str, Any]) -> bool:
-        """Whether it makes sense, which in format 1 no checksum vouches for."""
+        """Take over the header's fields, and tell if they are consistent: format 1 has no CRC."""
         self.name, self.sha256 = str(header["name"]), str(header["sha256"])
         count, width = self.shape = tuple(header["shape"])
         self.nonzeros, self.index_base = header["nonzeros"], header["index_base"]
@@ -148,7 +148,7 @@ class PreparedRows(Rows):
         return items[start - first : stop - first]
 
     def _items(self, name: str, places: Array) -> Array:
-        """Of places that lie close together."""
+        """An array's items at `places`, which must lie close together: their range is read."""
         first = places.min()
         return self._read(name, first, places.max() + 1)[places - first]
 

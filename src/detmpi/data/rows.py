@@ -25,7 +25,7 @@ class Rows(ABC):
 
     @property
     def numeric_names(self) -> tuple[str, ...]:
-        """Of the columns that are not one-hot, which come first."""
+        """The names of the columns that are not one-hot. These come first."""
         return self.column_names[: len(self.layout.having(Role.NUMBER)) if self.layout else None]
 
     @abstractmethod
@@ -37,7 +37,7 @@ class Rows(ABC):
 
     @abstractmethod
     def peaks(self) -> Floats:
-        """The largest size of a value in each column."""
+        """The largest absolute value in each column."""
 
 
 @dataclass

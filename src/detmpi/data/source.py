@@ -43,7 +43,7 @@ class Source:
 
     @property
     def paths(self) -> Sequence[Path]:
-        """Of the files that were read."""
+        """The files that were read."""
         return self.files or [self.path] * self.is_on_disk
 
     def facts_as_test(self) -> dict[str, str]:

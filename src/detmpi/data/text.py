@@ -72,7 +72,7 @@ def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def first_lines(path: Path, count: int) -> list[str]:
-    """Of those that are not blank."""
+    """The first lines that are not blank, stripped."""
     stripped = (line.strip() for _, lines in batches(path) for line in lines)
     return list(islice(filter(None, stripped), count))
 

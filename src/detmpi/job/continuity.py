@@ -14,12 +14,12 @@ from detmpi.options import Affects, flag
 if TYPE_CHECKING:
     from detmpi.store.reader import Result
 
-# Data is compared by what was read, so that it may move, and a column go by another name.
+# Options that may change before a resume. `check_same_data` compares what was read instead.
 _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
 
 
 def continued_config(config: Config, earlier: Result) -> Config:
-    """What was left to the ranks and the machine stays as it was.
+    """The options to resume with. Unset --clients and --smoothness keep their stored values.
 
     There may be more rounds or more methods. All else must be the same.
     """
@@ -52,7 +52,7 @@ def continued_config(config: Config, earlier: Result) -> Config:
 def _is_growth(name: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
     if name == "method":
         return {*before[name]} <= {*now[name]}
-    # Swept rounds stand in the runs' names, and tuning's winners depend on them.
+    # Rounds cannot grow if they are swept, being part of the runs' names, or if tuning used them.
     single = name == "rounds" and len(before[name]) == len(now[name]) == 1 and not now["tune"]
     return single and before[name] < now[name]
 

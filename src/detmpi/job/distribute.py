@@ -28,19 +28,19 @@ Whole = TypeVar("Whole")
 
 
 class Split(NamedTuple):
-    """What decides the shards."""
+    """The options that decide which client gets which rows."""
 
     clients: int
     partition: str
     seed: int
 
     def plain(self) -> "Split":
-        """One split for all that give the same shards."""
+        """With seed 0 if the partition ignores the seed, so that equal shards are dealt once."""
         return self if is_random(self.partition) else self._replace(seed=0)
 
 
 class Data:
-    """Only the server has the `test` rows, and the `notes` and `warnings` to print."""
+    """A job's data set, on all ranks. Only the server has `test`, `notes` and `warnings`."""
 
     def __init__(
         self, config: Config, group: Group, stored: Mapping[str, Any] | None = None
@@ -55,7 +55,7 @@ class Data:
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.facts: dict[str, Any]
-        self.clients: int | None = None  # these two if the data decides them
+        self.clients: int | None = None  # set, like `partition`, only if the data decides it
         self.partition: str | None = None
         if not self._problem.targets:
             self.facts = group.on_server(partial(self._problem.generated_facts, config))
@@ -199,7 +199,7 @@ class Data:
 
 
 def _refuse_overlaps(source: Source, out: str | None) -> None:
-    """A name may lead to a file that only now is known to be an input."""
+    """Checked after loading, since only then are the files behind a name or folder known."""
     test_paths = source.test.paths if source.test else []
     if out and expanded(out).is_file():
         refuse_inputs(out, [*source.paths, *test_paths])
@@ -208,7 +208,7 @@ def _refuse_overlaps(source: Source, out: str | None) -> None:
 
 
 class _Ranks:
-    """The group, as it shares out clients and reads a folder."""
+    """Implements `data.folder.Readers` on an MPI group."""
 
     def __init__(self, group: Group) -> None:
         self._group = group

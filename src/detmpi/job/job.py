@@ -158,7 +158,7 @@ class Job:
             raise _Stopped
 
     def _goes_on(self, record: RunRecord, block: Block) -> bool:
-        """On the server, after each block."""
+        """On the server: record a block of rounds, and tell whether to run the next one."""
         history = record.history
         history.add(block)
         progress = cast(Recorder, self._recorder).progress

@@ -36,7 +36,7 @@ def memory_per_rank(group: Group) -> int:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Of this process's group and those above it, under version 2 or 1."""
+    """The memory limits of this process's cgroup and its ancestors, under cgroup v2 or v1."""
     with suppress(OSError):
         for line in (PROCESS / "cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)

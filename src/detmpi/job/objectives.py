@@ -52,7 +52,7 @@ def objectives(
             task = Task(options, own, shards, sizes[setting], data.facts, kept[split])
             _check_fit(kind, task, memory)
             problems[setting] = kind.build(task)
-    if kind.dimension_of(task) is None:  # users' code builds it, and may do so unlike on each rank
+    if kind.dimension_of(task) is None:  # a user's code built it, so the ranks may disagree
         _check_agreement(list(problems.values()), group)
         sizes = {key: _counted_rows(problems[key], rows, group) for key, rows in sizes.items()}
 

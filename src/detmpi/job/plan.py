@@ -75,7 +75,7 @@ class Plan:
         return axes | rest | {"repeat": range(config.repeats)}
 
     def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:
-        """By name, those on one objective together. `rows` are those of all clients."""
+        """The runs by name, grouped by objective. `rows` is the total over all clients."""
         self._problem, self._rows = problem, rows
         named = []
         for entry, axes in self._entries:
@@ -89,7 +89,7 @@ class Plan:
         return dict(sorted(named, key=lambda pair: position[pair[1].setting]))
 
     def _of(self, entry: Entry, axes: Axes) -> Iterator[tuple[str, RunSpec]]:
-        """A name holds the entry, and each swept option that makes a difference to it."""
+        """An entry's runs, each named by the entry and by the swept options that affect it."""
         given = (RunSpec(values, entry.recipe) for values in _combinations(axes))
         specs = dict.fromkeys(self._settled(spec) for spec in given)
         for name, value in entry.options.items():
@@ -155,7 +155,7 @@ class Plan:
         return self._rows / spec.clients / spec.batch if spec.batch else 0
 
     def _usual_p(self, spec: RunSpec, up: Compression) -> float:
-        """Uncompressed rounds then cost about as much as all others, in bytes or in rows."""
+        """The p at which uncompressed rounds cost about as much as the rest, in bytes or rows."""
         in_rows = 1 / (1 + self._batches_a_pass(spec))
         return spec.participation * min(up.share, in_rows)
 
@@ -192,7 +192,7 @@ class Plan:
 
 
 def _is_first_run(config: Config) -> bool:
-    """Whether it is the default job. A resumed one has its clients filled in."""
+    """Whether all options but --clients, which a resume fills in, have their defaults."""
     usual = Config(clients=config.clients)
     return all(
         getattr(config, name) == getattr(usual, name)

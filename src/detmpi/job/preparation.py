@@ -1,4 +1,4 @@
-"""All that comes before the first run, so that every refusal does too."""
+"""Plan the runs, build the objectives and find the steps, so that bad input is refused early."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -58,7 +58,7 @@ class Preparation:
             limits.check_steps(self.specs.values(), problem.dimension // copies_of(problem), memory)
             for spec in self.specs.values():
                 limits.check_messages(spec, problem.dimension)
-            # What was left to the ranks and the machine is stored, so that a resume keeps it.
+            # Store the defaults that depend on ranks and memory, so that a resume keeps them.
             by_run = not config.smoothness and any(map(_is_frugal, planned.values()))
             self.config = replace(
                 config,

@@ -31,7 +31,7 @@ class RunRecord:
         series: Series,
         earlier: Node | None,
     ) -> None:
-        """`earlier` is the record of an interrupted run, which owns the series."""
+        """`earlier` is the stored part of a resumed run. `series` then holds its rounds."""
         self._spec, self._objective, self._step = spec, objective, steps.of(spec)
         self._searched_shape = steps.searched_shape(spec)
         self._marks, self._earlier = marks, earlier

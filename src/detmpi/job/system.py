@@ -35,7 +35,7 @@ _PRIVATE = re.compile(
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Unless the user chose otherwise. For callers who loaded NumPy before us."""
+    """Limit a BLAS that is loaded already to one thread, unless the user has set a number."""
     ours = launch.default_to_one_thread()
     try:
         with threadpool_limits(1) if ours else nullcontext():
@@ -59,7 +59,7 @@ def cpu_model() -> str:
 
 
 def mpi_variables() -> dict[str, str]:
-    """Those of the environment that tune MPI, its transports and binding."""
+    """The environment variables that tune MPI, its transports and binding."""
     return {
         name: value
         for name, value in sorted(os.environ.items())

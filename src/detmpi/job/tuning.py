@@ -21,7 +21,7 @@ _CONVERGED, _FINISHED, _DIVERGED = range(3)
 
 
 def score_of(trial: Node, point: Point) -> Score:
-    """Reaching a target soonest; failing that, the training loss in the last tenth of a run."""
+    """Trials rank by rounds to the target, or else by the mean loss of their last tenth."""
     status, rounds = trial.attributes["status"], trial.attributes["rounds"]
     if status == "diverged" or trial.series is None:
         return _DIVERGED, sum(point)
@@ -113,7 +113,7 @@ def crown(winner: Winner, name: str, runs: dict[str, Node], progress: Progress) 
 
 
 def as_winner(spec: RunSpec, won: dict[str, Any]) -> RunSpec:
-    """A further repeat of the run with these attributes."""
+    """The spec with the multipliers and parameters of the trial whose attributes are `won`."""
     return spec.replace(
         step_multiplier=won["step_multiplier"],
         layer_multipliers=layer_multipliers(won),

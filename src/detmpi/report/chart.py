@@ -56,7 +56,7 @@ class Lines:
         return [line for line in self.lines if y in line.values and x in line.values]
 
     def limits(self, y: str, x: str) -> tuple[Span, Span] | None:
-        """Of y and x: what the sound lines need. charts.js does the same for the lines selected."""
+        """The y and x ranges of the lines that are not off scale. charts.js has the same rule."""
         up, across = self.y[y], self.x[x]
         floor = -np.inf if up.floor is None else up.floor
         heights, places = [] if up.target is None else [up.target], []
@@ -73,7 +73,7 @@ class Lines:
 
 
 def _span(values: Numbers, log: bool) -> Span | None:
-    """With a margin at both ends."""
+    """The range of the finite values, with a margin at both ends."""
     with np.errstate(all="ignore"):
         scaled = np.log10(values) if log else np.asarray(values, float)
     if not len(scaled := scaled[np.isfinite(scaled)]):

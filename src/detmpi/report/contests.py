@@ -102,7 +102,7 @@ class Contest:
         return self.goal.share
 
     def ranked(self) -> list[Entry]:
-        """By a client's cost, and then by how near they came."""
+        """By a client's bytes to the target, then by the last value of the goal's measure."""
 
         def order(entry: Entry) -> tuple[float, float]:
             last = np.median([track.curves[self.goal.measure][-1] for track in entry.tracks])
@@ -123,7 +123,7 @@ def contests(
     gap: float | None = None,
     only: Sequence[str] = (),
 ) -> list[Contest]:
-    """Without a target or a gap, each takes the loosest target that one of its runs stopped at.
+    """A contest for each objective. Its default target is the loosest that one of its runs had.
 
     `only` hides runs, and changes no figure or label of the others.
     """

@@ -1,4 +1,4 @@
-"""The chart of the race: a measure of progress against what it has cost."""
+"""The convergence chart: a measure of progress against what it has cost."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def chart(contest: Contest, points: int = 400, entries: Sequence[Entry] = ()) ->
 
 
 def _measures(contest: Contest) -> dict[str, Axis]:
-    """The one that ranks comes first."""
+    """An axis for each measure, starting with the one that the contest is ranked by."""
     tracks = [track for entry in contest.entries for track in entry.tracks]
     gradient, loss = (np.median([t.curves[n][0] for t in tracks]) for n in ("grad_norm2", "loss"))
     fall = loss - min(track.minimum for track in tracks)
@@ -79,13 +79,13 @@ def _measures(contest: Contest) -> dict[str, Axis]:
 
 
 def _line(entry: Entry, points: int) -> Line:
-    """It ends with the median repeat, so that a lone straggler does not stand for all."""
+    """The median over repeats. It ends where the median repeat does, not with the longest."""
     tracks = entry.tracks
     whole = sorted((t for t in tracks if t.status != "interrupted"), key=lambda t: t.rounds)
     guide = whole[len(whole) // 2] if whole else max(tracks, key=lambda track: track.rounds)
     rounds = guide.curves["round"][thinned(len(guide.curves["round"]), points)]
     running = np.array([rounds <= track.rounds for track in tracks])
-    # One that converged or diverged stays in the median, on its side. One that was cut leaves it.
+    # After its end, a repeat counts in the median with its last value, unless it was interrupted.
     counted = running | np.array([[track.status != "interrupted"] for track in tracks])
 
     values: dict[str, Floats] = {}

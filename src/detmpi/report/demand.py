@@ -36,14 +36,17 @@ class Demand:
 
 
 class Demands:
-    """Of a run that reached its target. Other `clients` each get a rank and such a shard."""
+    """The demands of a run's `rounds` until its target, and of its `setup`.
+
+    With `clients`, they are scaled to that many, each with a rank and a shard of the measured size.
+    """
 
     def __init__(self, track: Track, clients: int | None) -> None:
         self._track, self._is_as_run = track, clients is None
         self._clients, self.ranks = clients or track.clients, clients or track.ranks
         self._depth = (self.ranks - 1).bit_length()  # of a tree over the ranks
         self._growth = self._clients / track.clients
-        # Of the measured clients, those that a rank served in turn and now have a rank each.
+        # How many clients a measured rank served in turn, if the model gives each its own rank.
         self._unshared = -(-track.clients // track.ranks) if clients else 1
         run = track.result.runs[track.name]
         self.rounds, self.setup = self._of_rounds(run), self._of_setup(run)

@@ -47,7 +47,7 @@ def lines(axes: Axes, chart: Lines, y: str, x: str, names: Mapping[str, str] | N
 
 
 def _joined(ours: Span, theirs: Span) -> Span:
-    """Their margin may reach below 0, where a logarithmic axis cannot follow."""
+    """Both ranges together. A low end of `theirs` at or below 0 would break a logarithmic axis."""
     low = ours[0] if theirs[0] <= 0 < ours[0] else min(ours[0], theirs[0])
     return low, max(ours[1], theirs[1])
 

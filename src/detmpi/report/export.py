@@ -32,7 +32,7 @@ def inputs_of(results: Iterable[Result]) -> list[str]:
 
 
 def destination(path: Path, inputs: Sequence[str] = ()) -> Destination:
-    """Reports are made again at will, but a result or data that was named by mistake is not."""
+    """It may replace an earlier report, but neither an HDF5 file nor one of the inputs."""
     found = Destination(path, replace=True, inputs=inputs)
     if found.path.is_file() and is_hdf5(found.path):
         raise InputError(f"{path} is an HDF5 file, which a report will not overwrite")

@@ -65,7 +65,7 @@ def _wrapped(text: str, inches: float) -> str:
 
 
 def _with_legend(figure: Figure) -> Figure:
-    """In as many columns as fit. The figure grows by its height, so that the panels keep theirs."""
+    """Add a legend in as many columns as fit. The figure grows, so the panels keep their size."""
     width = figure.get_figwidth()
     legend: dict[str, Any] = {}
     for axes in figure.axes:
@@ -153,7 +153,7 @@ def _headline_cost(sweep: Lines) -> Lines:
 
 
 def _narrowed(view: View, labels: set[str]) -> View:
-    """To what the page shows while these entries are selected."""
+    """The part of a view that the page shows while these entries are selected."""
     if isinstance(view, Lines):
         kept = [line for line in view.lines if not line.entries or labels & set(line.entries)]
         return replace(view, lines=kept)

@@ -46,7 +46,7 @@ def _contest(contest: Contest, parts: Sequence[Part]) -> Facts:
 
 
 def _caveats(contest: Contest) -> list[str]:
-    """What the winners may owe to more than their merit."""
+    """Reasons why the ranking may mislead."""
     files = dict.fromkeys(result for result, _ in contest.objective.runs)
     caveats = [
         f"{result.path} was stopped after {len(result.runs):,} run{'s' * (len(result.runs) != 1)}, "

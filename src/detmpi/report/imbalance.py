@@ -60,7 +60,7 @@ def _pattern(lost: Floats, to_worst_rank: float) -> str:
 
 
 def slow_ranks(busy: Array, hosts: list[str]) -> list[dict[str, Any]]:
-    """Those that are slow throughout, from `busy` [ranks, bins of rounds]."""
+    """The ranks that are slow throughout, from `busy` [ranks, bins of rounds]."""
     ranks, bins = busy.shape
     # Without its worst twentieth, so that one stall does not make a rank slow.
     typical = np.sort(busy, axis=1)[:, : bins - bins // 20].mean(axis=1, dtype=float)

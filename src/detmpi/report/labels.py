@@ -63,7 +63,7 @@ def _settings(entry: Entry) -> Iterator[tuple[tuple[Any, ...], Any]]:
 
 
 def _label(entry: Entry, one_file: bool, shown: Mapping[str, Any]) -> str:
-    """What `--method NAME,key=value` gave is named, and what the job gave goes without saying."""
+    """The method, with the options that its run's name holds or that set it apart from its kin."""
     track = entry.tracks[0]
     in_name = {part.partition("=")[0].replace("-", "_") for part in track.name.split(",")[1:]}
 

@@ -16,7 +16,7 @@ Row = dict[str, Any]
 
 
 def _median(entry: Entry, clients: int | None) -> Demands | None:
-    """Those of the repeat that needed the median number of rounds, if it reached the target."""
+    """The demands of the repeat with the median number of rounds, if it reached the target."""
     track = sorted(entry.tracks, key=lambda t: t.to_target["rounds"])[len(entry.tracks) // 2]
     return Demands(track, clients) if track.to_target["rounds"] < np.inf else None
 
@@ -49,7 +49,7 @@ def _is_compressed(entry: Entry) -> bool:
 
 
 def _differences(entry: Entry, rival: Entry) -> list[bool]:
-    """Weightiest first. The twin differs least, so that it is the compression that is judged."""
+    """A sort key, most important trait first, for finding the most similar uncompressed run."""
 
     def traits(of: Entry) -> list[Any]:
         track = of.tracks[0]

@@ -44,7 +44,7 @@ def objective_of(result: Result, run: Run) -> dict[str, Any]:
 
 @dataclass
 class Objective:
-    """The runs on one objective. Each seed deals the rows anew, so f is a little its own."""
+    """The runs on one objective. Each seed partitions the rows anew, so f differs a little."""
 
     facts: dict[str, Any]
     runs: list[tuple[Result, Run]] = field(default_factory=list)
@@ -61,7 +61,7 @@ class Objective:
         return cls(objective_of(result, run), [(result, run)], start, seen)
 
     def differences(self, other: Objective) -> list[str]:
-        """What is on record may be the same for two functions, so their values are compared too."""
+        """The facts that differ. Two functions may share all, so first values are compared too."""
         names = self.facts | other.facts
         if differing := [n for n in names if self.facts.get(n) != other.facts.get(n)]:
             return differing
@@ -117,7 +117,7 @@ def _joined(some: Iterable[Objective]) -> list[Objective]:
 
 
 def titles(found: Sequence[Objective]) -> list[str]:
-    """No two are the same."""
+    """A different title for each objective."""
     first: dict[str, Objective] = {}
     for objective in found:
         title = objective.title()

@@ -1,4 +1,4 @@
-"""The topics of a report besides the race, in the order in which they are shown."""
+"""The topics of a report besides the ranking, in the order in which they are shown."""
 
 from detmpi.report.contests import Contest
 from detmpi.report.model_part import WhatIf
@@ -15,7 +15,7 @@ def contest_views(contest: Contest, facts: Facts, found: Facts) -> list[View]:
 
 
 def report_views(found: Facts, contests: list[Contest]) -> tuple[list[View], list[View]]:
-    """Those that open the report, because it is no race, and those that follow the contests."""
+    """The views before and after the contests. Some come first only if no target was set."""
     is_race = any(contest.has_own_target for contest in contests)
     first: list[View] = []
     last: list[View] = []

@@ -110,7 +110,7 @@ def _answer(cost: str, entries: list[Facts]) -> Answer:
 
 
 def no_winner(contest: Facts) -> str:
-    """With what is most likely to give one."""
+    """Say that nothing reached the target, and what to try."""
     statuses = {run["status"] for entry in contest["entries"] for run in entry["runs"]}
     if "interrupted" in statuses:
         return "No method has reached the target yet; continue the job with --resume."

@@ -81,7 +81,7 @@ def _spread(point: Facts) -> float | None:
 
 
 def _sentence(curve: Facts) -> str:
-    """Of the most ranks that had a core each."""
+    """A summary of the curve, up to the most ranks that had a core each."""
     first, *others = _points(curve)
     last = max(others, key=lambda point: (not point["oversubscribed"], point["ranks"]))
     text = (

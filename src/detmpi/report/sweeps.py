@@ -28,7 +28,7 @@ def within(contest: Contest) -> list[Lines]:
 
 
 def _ranks(entry: Entry) -> list[str]:
-    """They are no sweep here, since scaling has charts of its own."""
+    """Ranks go into a line's label and not on an axis, since scaling has charts of its own."""
     return [f"ranks={entry.options['ranks']}"] * ("ranks" in entry.varying)
 
 
@@ -87,7 +87,7 @@ def _chart(name: str, title: str, points: list[Point], names: list[list[str]]) -
 
 
 def _axis(option: str, given: list[Any]) -> tuple[Axis, dict[Any, float]]:
-    """With the place of each value. Words are spaced evenly."""
+    """An option's axis, and the place of each value on it. Words are spaced evenly."""
     values = list(dict.fromkeys(given))
     try:
         places = {value: float(value) for value in values if not isinstance(value, bool)}

@@ -43,7 +43,7 @@ def thinned(length: int, points: int) -> Array:
 
 
 def is_clearly_worse(loss: float, least: float, first: float, share: float) -> bool:
-    """Whether a loss is further above the least than a target of that share explains, and shows it.
+    """Whether a loss is visibly above the least, by more than a target of that share explains.
 
     Near a minimum the gap falls as the squared gradient norm does, so the share's root is generous.
     """

@@ -39,7 +39,7 @@ class Fit(NamedTuple):
 
 
 def fit(sizes: Array, trips: Floats) -> Fit:
-    """On logarithms, so that every size counts alike and neither term can be negative."""
+    """Least squares on logarithms, so that all sizes count alike and no term is negative."""
     from scipy.optimize import least_squares
 
     def errors(logs: Floats) -> Floats:
@@ -51,7 +51,7 @@ def fit(sizes: Array, trips: Floats) -> Fit:
 
 
 def doubt(sizes: Array, fastest: Floats, trips: Floats) -> str | None:
-    """Why these 10th and 50th percentiles of round trips tell no latency and bandwidth."""
+    """Why no latency and bandwidth follow from these 10th and 50th percentiles; None if they do."""
     if not ((fastest > 0) & (trips > 0) & (trips < inf)).all():
         return "some times are not positive"
     if (scattered := trips > MOST_SCATTER * fastest).any():

@@ -45,7 +45,7 @@ class Destination:
             raise InputError(f"{self.path} exists; choose another --out, or pass --force{advice}")
 
     def _drop_abandoned_drafts(self) -> None:
-        """A job that is killed while it writes leaves one."""
+        """Remove the old temporary files that jobs left when they were killed while writing."""
         for draft in self.target.parent.glob(f".{glob.escape(short_name(self.target))}.*.partial"):
             with contextlib.suppress(OSError):
                 if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
@@ -100,7 +100,7 @@ class Destination:
 
 
 def refuse_inputs(out: PathName, inputs: Iterable[PathName]) -> None:
-    """Under whatever name, since links and relative paths give a file several."""
+    """Raise if `out` is the same file as an input, through whatever link or relative path."""
     for name in inputs:
         with contextlib.suppress(OSError):  # either may name no file
             if expanded(out).samefile(expanded(name)):
@@ -108,7 +108,7 @@ def refuse_inputs(out: PathName, inputs: Iterable[PathName]) -> None:
 
 
 def identity(path: Path) -> tuple[int, int, int] | None:
-    """It changes when the file is replaced or edited."""
+    """A value that changes when the file is replaced or edited; None if there is no file."""
     try:
         found = path.stat()
     except FileNotFoundError:

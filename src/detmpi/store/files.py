@@ -24,7 +24,7 @@ _BAD_ADDRESS = (None, errno.EINVAL, errno.EOVERFLOW, errno.EFBIG)
 
 
 def is_hdf5(path: Path) -> bool:
-    """Without h5py's own test, which takes a lock."""
+    """Checks the signature, because h5py's own test takes a file lock."""
     with path.open("rb") as file:
         return file.read(len(_SIGNATURE)) == _SIGNATURE
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def parameters_of(attributes: Mapping[str, Any], taken: Container[str]) -> dict[str, Any]:
-    """A run's method's own. One whose name is taken is called parameter_NAME."""
+    """The parameters of a run's method. One whose name is taken is called parameter_NAME."""
     return {
         f"parameter_{name}" if name in taken else name: _cell(value)
         for name, value in json.loads(attributes.get("parameters", "{}")).items()
@@ -21,7 +21,7 @@ def parameters_of(attributes: Mapping[str, Any], taken: Container[str]) -> dict[
 
 
 def _cell(value: Any) -> Any:
-    """Something that can be grouped by."""
+    """The value in a hashable form, so that pandas can group by it."""
     if isinstance(value, list):
         return tuple(map(_cell, value))
     return json.dumps(value) if isinstance(value, dict) else value

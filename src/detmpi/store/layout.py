@@ -46,12 +46,12 @@ def unit(path: str) -> str:
 
 
 def kind(path: str) -> type:
-    """Of a series."""
+    """The type in which the series at this path is stored."""
     return np.int64 if "bytes/" in path or path.endswith("_rank") else np.float64
 
 
 def arrays_checksum(arrays: dict[str, Any]) -> int:
-    """Of the numbers that a run would go on from."""
+    """CRC-32 of a run's numeric arrays, which hold the state that it resumes from."""
     checksum = 0
     for path in sorted(arrays):
         if (values := np.asarray(arrays[path])).dtype.kind in "biufc":

@@ -73,7 +73,7 @@ class Output:
 
 
 def _checked_arrays(run: Run) -> dict[str, Any]:
-    """An edit through HDF5 takes the file's seal away, so the state has a checksum of its own."""
+    """The run's arrays, checked by their own checksum: an edit removes the whole file's."""
     arrays, damaged = run.small_arrays(), f"{run.source.path} is damaged: the run {run.name}"
     if run.status == "interrupted":
         for needed in "checkpoint/", "allocations":

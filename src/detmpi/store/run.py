@@ -24,7 +24,7 @@ SLAB_BYTES = 2**25
 _ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
 _ALWAYS_STORED = [path for path in COSTS if path != COSTS[WAIT]]
 _SETUP = ("setup/seconds", "setup/uplink", "setup/downlink")
-# A report asks several questions of one run, and then none again.
+# A cache of one entry: a report reads a run's summaries several times, then goes to the next run.
 _LAST_SUMMARIES: WeakKeyDictionary[Run, tuple[Floats, Profile]] = WeakKeyDictionary()
 
 
@@ -76,7 +76,7 @@ class Run:
         raise AbsentError(f"the run {self.name} of {self.source.path} has no {path!r}: {why}")
 
     def small_arrays(self) -> dict[str, Any]:
-        """All but what a Series holds."""
+        """Every dataset of the run except its series by round and their summaries."""
         with self.source.group(self._group_name) as group:
             return arrays_of(group, (*VALUES, *COSTS, "summary", "totals", "profile"))
 
@@ -145,7 +145,7 @@ class Run:
         return np.column_stack([*map(self.__getitem__, OBSERVED), *tallies])
 
     def _derived_tallies(self) -> list[Floats]:
-        """For a file without them. There, every client reads all its rows once a round."""
+        """TALLIES for an older file that lacks them. Its clients read all rows once a round."""
         facts, costs = self.attributes, self.over_ranks()
         uplink = costs.total[:, BYTES_UP]
         whole = len(self["x"]) * np.dtype(facts.get("wire", "float64")).itemsize

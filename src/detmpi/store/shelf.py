@@ -20,7 +20,7 @@ SHELVED_FROM, RUN_OVERHEAD = 2**24, 2**16
 class _Place:
     part: Path
     run: Node
-    attributes: str  # a winner of tuning gains some afterwards
+    attributes: str  # their repr when written, since a trial that wins gains more later
 
 
 class Shelf:
@@ -37,11 +37,11 @@ class Shelf:
         return target.with_name(f"{short_name(target)}.runs")
 
     def note(self, name: str, run: Node, part: Path) -> None:
-        """That file holds the run as it is now."""
+        """Remember that the file `part` holds the run in its present state."""
         self._places[name] = _Place(part, run, repr(run.attributes))
 
     def set_aside(self, finished: dict[str, Node]) -> dict[str, str]:
-        """Write those that are not there yet. Tells each one's file, as seen from the result."""
+        """Write the runs not yet set aside. Returns each run's file, relative to the result."""
         from detmpi.store.writer import write_result
 
         if sum(RUN_OVERHEAD + run.nbytes for run in finished.values()) < SHELVED_FROM:

@@ -15,7 +15,7 @@ from detmpi.report.track import Track
 from detmpi.study.selectors import Selector, Vocabulary, value_of
 
 SIGNIFICANCE = 0.05
-SMALLEST_WIN = 0.01  # any fall is one, but a win by a hair is not worth the word
+SMALLEST_WIN = 0.01  # an order needs a relative difference above this; a fall needs none
 HOLDS, NOISE, FAILS = "holds", "within noise", "fails"
 NO_RUNS, NOT_MEASURED = "no runs", "not measured"
 _DEFAULTS = {"orders": [], "falls": [], "same": [], "measure": "g", "at": "round"}
@@ -105,7 +105,7 @@ class Claim:
         return self.measure == "test_accuracy"
 
     def _compare(self, better: Entry, worse: Entry) -> Verdict:
-        """At the largest budget that every repeat of both, if it did not diverge, has spent."""
+        """Compare at the largest cost that all repeats of both reached, diverged ones aside."""
         tracks = [track for track in better.tracks + worse.tracks if track.status != "diverged"]
         budget = min((track.curves[self.at][-1] for track in tracks), default=0)
         values = self._values(better, budget), self._values(worse, budget)
@@ -117,7 +117,7 @@ class Claim:
         return self._test(ends, np.array(starts), (f"{entry.label}, end", "start"), 0)
 
     def _curve(self, track: Track) -> tuple[Floats, Floats]:
-        """Where the measure was taken. G, for one, begins with round 1."""
+        """Costs and values at the points where the measure exists. G has none at round 0."""
         spent = track.curves[self.at]
         values = track.curves.get(self.measure, np.full(len(spent), np.nan))
         return spent[np.isfinite(values)], values[np.isfinite(values)]

@@ -1,4 +1,4 @@
-"""Refuse a result that its job, as the study now has it, would not give."""
+"""Refuse a stored result if the study file or the data has changed since it was made."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -45,7 +45,7 @@ def _of_dropped_options(job: Job, continued: Config, written: Path) -> Iterator[
 
 
 def _of_data(config: Config, result: Result) -> Iterator[str]:
-    """How it is read, by the options; what is read, by content, so that it may move."""
+    """Reading options are compared by value, and the data by content, so that it may move."""
     for name, option in OPTIONS.items():
         if option.affects is Affects.DATA:
             stored = result.config.get(name, getattr(Config, name))

@@ -17,7 +17,7 @@ _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
 
 
 def run_missing(study: Study, launcher: str) -> int:
-    """Gives the exit status."""
+    """Run the jobs that are not done, and return the exit status."""
     missing = [job for job in study.jobs if progress_of(study, job).state != "done"]
     if not missing:
         return 0

@@ -28,7 +28,7 @@ def _head(directives: list[str], site: Path | None) -> list[str]:
 
 
 def array_script(study: Study, jobs: list[Job], site: Path | None) -> str:
-    """The jobs have the same number of ranks."""
+    """A job array for these jobs, which must have the same number of ranks."""
     settings, ranks = study.slurm, jobs[0].ranks
     directives = [
         "--job-name=detmpi",

@@ -31,7 +31,7 @@ class JobId(NamedTuple):
 
 
 def take_environment(site: Path) -> None:
-    """The site file's account, partition, modules and data folder, as the jobs will have them."""
+    """Source the site file and adopt its environment, as the jobs will."""
     if not site.is_file():
         raise InputError(f"the site file {site} does not exist")
     listing = _call("bash", "-c", 'source "$0" >&2; env -0', str(site.absolute()))
@@ -44,7 +44,7 @@ def submit(script: Path, *options: str) -> JobId:
 
 
 def queued(ids: Iterable[JobId]) -> dict[JobId, str]:
-    """The states of those that have not ended. A job that is overlooked would be run twice."""
+    """The states of the jobs that have not ended. One that is overlooked would be run twice."""
     arrays = defaultdict(set)
     for job in ids:
         arrays[job.cluster].add(job.array)

@@ -37,7 +37,7 @@ def _so_far(result: Result) -> str:
 
 
 def check_data_exists(jobs: Iterable[Job]) -> None:
-    """Now, and not after hours of other jobs or of waiting in a queue."""
+    """Refuse missing data now, and not after hours of other jobs or of waiting in a queue."""
     named = (job.options.get(option) for job in jobs for option in ("data", "test_data"))
     for data in dict.fromkeys(filter(None, named)):
         if not synthetic.requested_rows(data):

@@ -51,7 +51,7 @@ class Submitter:
         return [job for job in self.study.jobs if self.states[job.name] in TO_SUBMIT]
 
     def arrays(self) -> Iterator[tuple[list[Job], str]]:
-        """An array has one size, so there is one for each number of ranks."""
+        """The jobs and script of each SLURM array. All tasks of an array have the same ranks."""
         wanted = self._wanted()
         for ranks in sorted({job.ranks for job in wanted}):
             alike = [job for job in wanted if job.ranks == ranks]

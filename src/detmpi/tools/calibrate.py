@@ -24,7 +24,7 @@ Call = Callable[[], object]
 
 
 def calibrate(group: Group, largest: int) -> dict[str, Node]:
-    """On the server. Each collective is answered by an 8-byte one the other way, as in a round.
+    """Time each collective with an 8-byte answer the other way. The server gets the result.
 
     Without the answer, a sender would return before its message had arrived.
     """
@@ -55,7 +55,7 @@ def calibrate(group: Group, largest: int) -> dict[str, Node]:
 
 
 def _message(size: int) -> list[Any]:
-    """Inspecting a bare array would cost each call more than a fast network's latency."""
+    """A typed buffer: mpi4py takes longer to inspect an array than a fast network's latency."""
     return [MPI.buffer(np.ones(size // 8)), MPI.DOUBLE]
 
 
@@ -101,7 +101,7 @@ class _Timer:
                     )
 
     def _trips(self, call: Call, answer: Call) -> tuple[Floats, bool]:
-        """Also whether this rank lost its core in enough of them to move the median."""
+        """The round trips' seconds, and whether preemption was frequent enough to skew them."""
 
         def trip() -> float:
             started = perf_counter()

@@ -1,4 +1,4 @@
-"""Look at a new cluster from every rank, and say what is off."""
+"""Check a cluster's MPI, binding, kernel and paths from every rank."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class Diagnosis:
 
 
 def examine(group: Group, data: str, folder: Path) -> Diagnosis:
-    """The whole of it on the server."""
+    """Call it on all ranks. The diagnosis is complete only on the server."""
     found = Diagnosis()
     job_cores = group.collect(launch.cores_of_job())
     kernel_faults = group.collect((native.kernels is None, native.fault, group.host))

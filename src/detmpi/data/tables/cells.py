@@ -38,7 +38,7 @@ def mostly_words(cells: Sequence[str]) -> bool:
 
 
 def folded(name: str) -> str:
-    """NumPy writes a header as a comment."""
+    """A name for comparisons: in lower case, and without the # that NumPy puts before a header."""
     return name.removeprefix("#").strip().casefold()
 
 
@@ -53,7 +53,7 @@ def is_consecutive(numbers: Sequence[int]) -> bool:
 
 
 def counts_rows(cells: Sequence[str]) -> bool:
-    """From 0 as pandas does, or from 1 as R does. Two rows would prove nothing."""
+    """Whether they count up from 0 (pandas) or 1 (R). Two rows are too few to tell."""
     numbers = whole_numbers(cells)
     return len(numbers) > 2 and numbers[0] <= 1 and is_consecutive(numbers)
 
@@ -71,7 +71,7 @@ def levels(cells: Sequence[str]) -> tuple[list[str], Array]:
 
 
 def doubt_about(values: set[str], are_labels: bool) -> str | None:
-    """Of the distinct values in a column of text."""
+    """A warning if a column's distinct values hold a gap as a label, or two that look alike."""
     seen: dict[str, str] = {}
     for value in sorted(values):
         if are_labels and is_gap(value):
@@ -131,7 +131,7 @@ class Numbers:
 
 
 def _plain(written: str) -> str:
-    """As float() takes it, which must not skip an underscore."""
+    """Respell for float(). An underscore, which float() would skip, is made invalid."""
     return written.replace(",", ".").replace("−", "-").replace("_", "?")
 
 

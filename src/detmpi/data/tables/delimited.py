@@ -90,7 +90,7 @@ class Delimited(Table):
 
 
 def _lines(path: Path, delimiter: str) -> Iterator[Line]:
-    """Those that hold something."""
+    """The lines that are not blank, split into cells."""
     lines = (line for _, batch in text.batches(path) for line in batch)
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
@@ -104,7 +104,7 @@ def _lines(path: Path, delimiter: str) -> Iterator[Line]:
 
 
 def _find_delimiter(path: Path) -> str:
-    """The first that most lines have. Commas come late, since they may be decimal."""
+    """The first candidate that most lines contain. Commas come late, since they may be decimal."""
     sample = text.first_lines(path, SAMPLE_ROWS)
     rows = sample[len(sample) // 2 :]  # past the titles
     commas_are_decimal = all("," not in _DECIMAL_COMMA.sub("", line) for line in sample)

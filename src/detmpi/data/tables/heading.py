@@ -162,7 +162,7 @@ class _Sample:
         return not words and sum(map(bool, self._lines[i].cells)) > 1
 
     def could_be_header(self, i: int) -> bool:
-        """Of a line that could be data."""
+        """Whether a line that could be data could also be a header of numbers, such as years."""
         recurring = self._recurring(i)
         if not any(self._numeric):
             return 2 * sum(recurring) < len(recurring)

@@ -1,4 +1,4 @@
-"""What each column of a table is for. A guess is said aloud, and a doubt is refused."""
+"""What each column of a table is for. A guess gives a warning, and an ambiguity an error."""
 
 import re
 from collections import Counter
@@ -170,7 +170,7 @@ class _Columns:
             )
 
     def _header_sets_apart(self, label: int, features: list[int]) -> bool:
-        """By a name like outcome, or as the only one outside a series like x1, x2, x3."""
+        """Whether the label has a name like outcome, or alone is outside a series like x1, x2."""
         if not (names := self._table.names):
             return False
         others = [names[j] for j in features]
