@@ -10,7 +10,7 @@ from scipy.special import expit
 from detmpi import native
 from detmpi.data import synthetic
 from detmpi.data.shards import Shards
-from detmpi.problems import kernels, layout, links, twin
+from detmpi.problems import kernels, layout, links, multiples, twin
 from detmpi.problems.penalty import Penalty
 from detmpi.problems.twin import Twin
 
@@ -36,10 +36,12 @@ both_links = pytest.mark.parametrize("link", kernels.COMPILED_LINKS, ids=lambda 
 
 
 def random_rows(rng, count, d, per_row, values):
-    """`values` is that of every entry, or "counts", or "real"."""
+    """`values` is that of every entry, or "counts", "normalised" counts, or "real"."""
     entries = rng.integers(count * d, size=int(count * per_row))
     matrix = csr_array((np.ones(len(entries)), divmod(entries, d)), (count, d))
-    if values != "counts":
+    if values == "normalised":
+        matrix.data /= np.repeat(rng.normal(size=count), np.diff(matrix.indptr))
+    elif values != "counts":
         matrix.data[:] = rng.normal(size=matrix.nnz) if values == "real" else values
     return matrix
 
@@ -78,7 +80,7 @@ def test_gradients_match_finite_differences(make, link, penalty):
 CLIENTS = st.tuples(
     st.sampled_from([1, 7, 8, 257, 399, 400, 2049]),
     st.sampled_from([0, 0.5, 6, 70]),
-    st.sampled_from(["real", "counts", 1.0, -0.3]),
+    st.sampled_from(["real", "counts", "normalised", 1.0, -0.3]),
 )
 
 
@@ -107,7 +109,8 @@ def test_compiled_kernel_equals_its_twin(make, clients, d, link, is_l2):
 @pytest.fixture(scope="module")
 def one_hot():
     matrix, labels = synthetic.generate(71_000)
-    shards = Shards(csr_array(matrix * -0.5), labels, np.array([0, 30, 930, 71_000]))
+    scales = np.random.default_rng(1).uniform(-1, 1, (len(labels), 1))
+    shards = Shards(csr_array(csr_array(matrix) * scales), labels, np.array([0, 30, 930, 71_000]))
     return shards, np.random.default_rng(0).normal(size=matrix.shape[1])
 
 
@@ -121,6 +124,17 @@ def test_one_hot_rows_are_factored_and_give_the_twins_gradient(one_hot, link):
     for number in range(len(SETS)):
         kernel = native.kernels.Gradient(arranged, kernels.COMPILED_LINKS.index(link), 1, number)
         np.testing.assert_allclose(evaluate(kernel, 3, x), expected, rtol=0, atol=1e-12)
+
+
+def test_only_rows_that_are_multiples_of_whole_numbers_lose_their_factor():
+    counts = np.array([[1, 0, 7, 1], [0, 0, 0, 0], [3, -1, 0, 1], [1, 1, 1, 1], [1, 2, 0, 0.0]])
+    rows = counts / np.array([[51**0.5], [1], [-3], [7], [9]])
+    rows[3, 2] *= 1 + 1e-14
+    matrix = csr_array(rows)
+    matrix.data[-1] = 0  # stored
+    scales, rest = multiples.factor(matrix)
+    np.testing.assert_array_equal(scales, [1 / 51**0.5, 1, -1 / 3, 1, 1])
+    np.testing.assert_array_equal(rest.toarray(), [*counts[:3], *matrix.toarray()[3:]])
 
 
 @compiled_only
@@ -143,7 +157,7 @@ def test_results_do_not_depend_on_the_threads(one_hot):
 
 @pytest.mark.parametrize("make", EVERY)
 def test_a_client_has_the_same_bits_whoever_shares_the_rank(make):
-    kinds = [(8, "real"), (8, 1.0), (8, -0.3), (2, "counts"), (99, "real")]
+    kinds = [(8, "real"), (8, 1.0), (8, -0.3), (2, "counts"), (9, "normalised"), (99, "real")]
     clients = [(size, *kind) for size in (5, 40, 2100) for kind in kinds]
     shards, x = generate(30, *clients)
     kernel, numbers = make(shards, links.logistic), range(len(clients))

@@ -78,6 +78,13 @@ INLINE void scatter(const Sliced *members, const double *restrict slopes, double
                 patterns[index[lane]] += slopes[lane];
 }
 
+INLINE void rescale(const double *restrict scales, Py_ssize_t first, Py_ssize_t count,
+                    double *restrict rows)
+{
+    for (Py_ssize_t i = first; scales && i < first + count; i++)
+        rows[i] *= scales[i];
+}
+
 /* Small clients share a block, so their losses are added row by row, as total_loss would. */
 typedef struct {
     double weight, direct, kept, lost;
@@ -103,8 +110,9 @@ INLINE void add_sparse(Sums *sums, const Model *m, const Block *block, const dou
         Py_ssize_t count = Py_MIN(TILE, block->count - done);
         Losses losses;
         sums(rows, &cursor, (count + LANES - 1) / LANES, x, slopes + done, NULL);
-        link_rows(m->loss, count, slopes + done, b->labels + done, b->scale, b->owners ? 1 : weight,
-                  &losses);
+        rescale(b->scales, done, count, slopes);
+        link_rows(m->loss, count, slopes + done, b->labels + done, b->owners ? 1 : weight, &losses);
+        rescale(b->scales, done, count, slopes);
         if (!b->owners)
             *values += weight * total_loss(&losses, count);
         for (Py_ssize_t i = 0; b->owners && i < count; i++) {
@@ -168,7 +176,7 @@ INLINE void add_dense(const Model *m, const Block *block, const double *x, doubl
         }
         for (Py_ssize_t i = 0; i < count; i += 4)
             dense_products(rows + i, d, x, slopes + i);
-        link_rows(m->loss, count, slopes, labels, 1, weight, &losses);
+        link_rows(m->loss, count, slopes, labels, weight, &losses);
         *value += weight * total_loss(&losses, count);
         for (Py_ssize_t i = 0; i < count; i += 4)
             dense_add(rows + i, d, slopes + i, gradient);

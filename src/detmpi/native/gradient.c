@@ -109,9 +109,9 @@ static int parse_sparse(PyObject *given, void *pointer)
 {
     Sparse *s = pointer;
     return given == Py_None ||
-           PyArg_ParseTuple(given, "O&O&O&dO&O&O&", parse_sliced, &s->rows, parse_sliced,
-                            &s->columns, parse_sliced, &s->members, &s->scale, address, &s->targets,
-                            address, &s->labels, address, &s->owners);
+           PyArg_ParseTuple(given, "O&O&O&O&O&O&O&", parse_sliced, &s->rows, parse_sliced,
+                            &s->columns, parse_sliced, &s->members, address, &s->scales, address,
+                            &s->targets, address, &s->labels, address, &s->owners);
 }
 
 static int fill(Gradient *g, PyObject *args)

@@ -50,7 +50,7 @@ typedef struct {
  * (problems/patterns.py), and each row is a list of patterns. */
 typedef struct {
     Sliced rows, columns, members;
-    double scale;           /* of every entry */
+    const double *scales;   /* a factor of each row, by lane; NULL if all are 1 */
     const int32_t *targets; /* where in the task's gradients each lane of `columns` adds */
     const double *labels;   /* of each row, by lane */
     const uint16_t *owners; /* likewise its client, from the block's first; NULL unless small */

@@ -31,29 +31,27 @@ INLINE void tail_of_sigmoid(double a, double *numerator, double *denominator)
     *denominator = (even - r * odd) + *numerator;
 }
 
-/* Turn each row's <a, x> / scale into `weight` times its loss's derivative by that number. The
+/* Turn each row's <a, x> into `weight` times its loss's derivative by that number. The
  * arrays are read up to the next multiple of LANES. Short loops keep more rows in flight. */
 INLINE void link_rows(Loss loss, Py_ssize_t count, double *restrict rows,
-                      const double *restrict labels, double scale, double weight,
-                      Losses *restrict losses)
+                      const double *restrict labels, double weight, Losses *restrict losses)
 {
     Py_ssize_t padded = (count + LANES - 1) & -LANES;
     double *direct = losses->direct, *doubt = losses->doubt, denominators[TILE];
     if (loss == SQUARE) {
 #pragma omp simd
         for (Py_ssize_t i = 0; i < padded; i++) {
-            double residual = scale * rows[i] - labels[i];
+            double residual = rows[i] - labels[i];
             direct[i] = residual * residual / 2, doubt[i] = 0;
-            rows[i] = residual * (scale * weight);
+            rows[i] = residual * weight;
         }
     } else {
 #pragma omp simd
         for (Py_ssize_t i = 0; i < padded; i++)
-            tail_of_sigmoid(fabs(scale * rows[i]), doubt + i, denominators + i);
+            tail_of_sigmoid(fabs(rows[i]), doubt + i, denominators + i);
 #pragma omp simd
         for (Py_ssize_t i = 0; i < padded; i++) {
-            double sign = labels[i] * -scale, miss = sign * rows[i],
-                   tail = doubt[i] / denominators[i];
+            double sign = -labels[i], miss = sign * rows[i], tail = doubt[i] / denominators[i];
             direct[i] = miss > 0 ? miss : 0, doubt[i] = tail;
             rows[i] = sign * weight * (miss > 0 ? 1 - tail : tail);
         }

@@ -65,7 +65,7 @@ INLINE void NAMED(add_rows)(const Model *m, int has_values, const Picks *p, cons
             slopes[i] = NAMED(row_product)(columns, values, has_values, rows[i].start, rows[i].stop,
                                            (const NUMBER *)x + rows[i].place * x_stride);
         Losses unused;
-        link_rows(m->loss, count * width, (double *)slopes, (double *)labels, 1, 1, &unused);
+        link_rows(m->loss, count * width, (double *)slopes, (double *)labels, 1, &unused);
         for (Py_ssize_t i = 0; i < count; i++)
             NAMED(add_row)(columns, values, has_values, rows[i].start, rows[i].stop,
                            slopes[i] * rows[i].weight, (NUMBER *)gradients + rows[i].place * m->d);

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
-from detmpi.problems import patterns, slicing
+from detmpi.problems import multiples, patterns, slicing
 
 DENSE_SHARE = 0.4
 FEWEST_DENSE_ENTRIES = 256  # a client
@@ -96,11 +96,10 @@ def _blocks(shards: Shards) -> Iterator[Block]:
 
 
 def _shared_block(shards: Shards, client: int, stop: int) -> Block:
-    """Only ones go unstored here: any other common value would round a neighbour's sums."""
     first, last = shards.offsets[[client, stop]].tolist()
-    matrix, owners = shards.rows(first, last), shards.owners(first, last) - client
-    common = 1.0 if _common(matrix.data) == 1 else None
-    sparse = slicing.sparse(matrix, shards.labels[first:last], common, owners=owners)
+    scales, matrix = multiples.factor(shards.rows(first, last))
+    owners = shards.owners(first, last) - client
+    sparse = slicing.sparse(matrix, scales, shards.labels[first:last], owners=owners)
     return Block(client, stop - client, first, last - first, True, None, sparse)
 
 
@@ -115,29 +114,31 @@ def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[Block]:
             )
         return
     opened = start
-    for first, last, factors in _sparse_parts(shards, start, stop, common is not None):
+    for first, last, sparse in _sparse_parts(shards, start, stop):
         if min(starts[first] - starts[opened], starts[stop] - starts[first]) >= least:
             opened = first
-        sparse = slicing.sparse(
-            shards.rows(first, last), shards.labels[first:last], common, factors
-        )
         yield Block(client, 1, first, last - first, first == opened, None, sparse)
 
 
 def _sparse_parts(
-    shards: Shards, start: int, stop: int, may_factor: bool
-) -> Iterator[tuple[int, int, patterns.Factors | None]]:
+    shards: Shards, start: int, stop: int
+) -> Iterator[tuple[int, int, slicing.Sparse]]:
     ranges = None
     block_rows = WIDE_BLOCK_ROWS if shards.matrix.shape[1] > WIDE_BLOCK_ROWS else BLOCK_ROWS
     for first, last in _parts(start, stop, FACTORED_ROWS):
-        matrix = shards.rows(first, last)
-        if first == start and may_factor and matrix.nnz:
+        scales, matrix = multiples.factor(shards.rows(first, last))
+        is_one_hot = _common(matrix.data) == 1
+        if first == start and is_one_hot:
             ranges = patterns.best_ranges(matrix)
-        factors = patterns.factor(matrix, ranges) if ranges and matrix.nnz else None
+        factors = patterns.factor(matrix, ranges) if ranges and is_one_hot else None
         if factors and factors.cost() < matrix.nnz:
-            yield first, last, factors
-        else:
-            yield from ((*bounds, None) for bounds in _parts(first, last, block_rows))
+            yield first, last, slicing.sparse(matrix, scales, shards.labels[first:last], factors)
+            continue
+        rest = Shards(matrix, shards.labels[first:last], np.array([0, last - first]))
+        for low, high in _parts(0, last - first, block_rows):
+            own_scales = None if scales is None else scales[low:high]
+            sparse = slicing.sparse(rest.rows(low, high), own_scales, rest.labels[low:high])
+            yield first + low, first + high, sparse
 
 
 def _parts(start: int, stop: int, most: int) -> Iterator[tuple[int, int]]:

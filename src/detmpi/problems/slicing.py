@@ -28,7 +28,7 @@ class Sparse(NamedTuple):
     rows: Sliced
     columns: Sliced
     members: Sliced | None
-    scale: float
+    scales: Floats | None
     targets: Array
     labels: Floats
     owners: Array | None
@@ -36,13 +36,14 @@ class Sparse(NamedTuple):
 
 def sparse(
     matrix: csr_array,
+    scales: Floats | None,
     labels: Floats,
-    common: float | None,
     factors: Factors | None = None,
     owners: Array | None = None,
 ) -> Sparse:
-    """`common` is the value of every entry, if there is one."""
-    dimension, values = matrix.shape[1], _narrowest(matrix.data) if common is None else None
+    """The rows are those of `matrix`, each times its scale."""
+    dimension = matrix.shape[1]
+    values = None if (matrix.data == 1).all() else _narrowest(matrix.data)
     lengths, indices = factors[2:] if factors else (np.diff(matrix.indptr), matrix.indices)
     # Neighbours in a slice are of different clients, so that their losses are added in parallel.
     turns = 0 if owners is None else positions(np.bincount(owners))
@@ -73,7 +74,7 @@ def sparse(
         rows,
         columns,
         members,
-        1.0 if common is None else common,
+        None if scales is None else _by_lane(scales, lanes, float),
         _by_lane(outputs[segments], segment_lanes, np.int32),
         _by_lane(labels, lanes, float),
         None if owners is None else _by_lane(owners, lanes, np.uint16),
