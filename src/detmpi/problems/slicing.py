@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from detmpi import randomness
 from detmpi.arrays import Array, Floats
 from detmpi.problems.patterns import Factors, positions
 
@@ -69,7 +70,11 @@ def sparse(
 
     members = None
     if factors:
-        members, lanes = _slice(factors.member_lengths, lanes[factors.members], None, past_rows)
+        # A file's neighbours often share patterns, and additions to one place wait in line.
+        scrambled = randomness.words(0, matrix.shape[0])
+        members, lanes = _slice(
+            factors.member_lengths, lanes[factors.members], None, past_rows, (0, scrambled)
+        )
     return Sparse(
         rows,
         columns,
