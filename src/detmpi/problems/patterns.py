@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from detmpi import randomness
 from detmpi.arrays import Array
-from detmpi.randomness import child
 
 MOST_PATTERNS = 60_000  # they are numbered in 16 bits
 _RANGES = (2, 3, 4, 6, 10, 16)
@@ -48,7 +48,7 @@ def factor(matrix: csr_array, ranges: int) -> Factors:
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
     lengths = np.diff(starts, append=len(cells))
     # A sum of random 64-bit words names a pattern; two collide with a chance of 2⁻⁶⁴.
-    words = child(np.zeros(1, np.uint64), columns.astype(np.uint64))
+    words = randomness.words(0, len(counts))[columns]
     _, firsts, members = np.unique(
         np.add.reduceat(words, starts), return_index=True, return_inverse=True
     )
