@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from detmpi.comm import launch
 from detmpi.comm.mpi import MPI, library
-from detmpi.errors import InputError, PluginError, WriteError, out_of_memory
+from detmpi.errors import REFUSED, InputError, PluginError, WriteError, out_of_memory
 
 T = TypeVar("T")
 
@@ -38,13 +38,11 @@ class Group:
         self._comm = self.communicator("housekeeping")
         self._large = pkl5.Intracomm(self._comm)
 
-    def communicator(self, name: str, ranks: int | None = None) -> Any:
-        """A private communicator of the first `ranks` ranks, named for MPI's profiling tools."""
-        member = ranks is None or self.rank < ranks
-        comm = self._parent.Split(0 if member else MPI.UNDEFINED, self.rank)
-        if member:
-            comm.Set_name(f"detmpi-{name}")
-            self._owned.append(comm)
+    def communicator(self, name: str) -> Any:
+        """A private communicator of all ranks, named for MPI's profiling tools."""
+        comm = self._parent.Split(0, self.rank)
+        comm.Set_name(f"detmpi-{name}")
+        self._owned.append(comm)
         return comm
 
     def alone(self) -> Group:
@@ -133,7 +131,8 @@ class Group:
             )
             sys.stderr.write(f"detmpi: error on rank {self.rank} ({self.host}):{cause}")
             sys.stderr.flush()
+            status = REFUSED if refused else 1
             time.sleep(0.2)  # launchers drop output that is still on its way
-            self._parent.Abort(2 if refused else 1)
-            os._exit(2 if refused else 1)  # MPICH's Abort may return before the launcher acts
+            self._parent.Abort(status)
+            os._exit(status)  # MPICH's Abort may return before the launcher acts
         self.close()
