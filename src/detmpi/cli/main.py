@@ -1,10 +1,12 @@
 """`detmpi COMMAND`."""
 
 import argparse
+import gc
 import importlib
 import sys
 import time
 from collections.abc import Sequence
+from types import ModuleType
 
 from detmpi.cli.parser import Parser
 from detmpi.cli.streams import outlasting_their_readers
@@ -22,6 +24,14 @@ COMMANDS = {
     "calibrate": "measure the latency and bandwidth of the collectives",
     "conform": "test a method or a compressor of your own",
 }
+_ON_EVERY_RANK = (
+    "numpy",
+    "scipy.sparse",
+    "detmpi.cli.run",
+    "detmpi.job.job",
+    "detmpi.problems.linear",
+)
+_ON_THE_SERVER = "detmpi.data.load", "detmpi.store.writer", "detmpi.report.closing"
 
 
 @outlasting_their_readers()
@@ -36,11 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         chosen = parser.parse_args(list(sys.argv[1:] if arguments is None else arguments) or ["-h"])
         launch.default_to_one_thread()  # before NumPy loads
-        if chosen.command == "run" and launch.launched()[0] > 1:
-            from detmpi.comm.imports import start_together
-
-            start_together("detmpi.cli.run", "detmpi.job.job", "detmpi.problems.linear")
-        return importlib.import_module(f"detmpi.cli.{chosen.command}").main(chosen.rest)
+        return _load(chosen.command).main(chosen.rest)
     except InputError as error:
         if launch.launched()[1] == 0:
             complain(error)
@@ -53,6 +59,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except WriteError as error:
         complain(error)
         return 1
+
+
+def _load(command: str) -> ModuleType:
+    """Modules live until the end, so the garbage collector need not search them."""
+    gc.disable()
+    try:
+        if command == "run" and launch.launched()[0] > 1:
+            from detmpi.comm.imports import start_together
+
+            start_together(_ON_EVERY_RANK, _ON_THE_SERVER)
+        return importlib.import_module(f"detmpi.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def complain(error: Exception) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 import marshal
 import sys
-from contextlib import closing
+from collections.abc import Sequence
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
@@ -38,13 +38,21 @@ def import_together(group: Group, *names: str) -> None:
         sys.meta_path.remove(finder)
 
 
-def start_together(*names: str) -> None:
-    """The same, before a command has its group."""
-    with closing(Group()) as group:
-        import_together(group, *names)
+def start_together(shared: Sequence[str], on_server: Sequence[str]) -> None:
+    """The same, before a command has its group.
+
+    The server ships each of `shared` once it has it, so it reads the next while the others run
+    the last. Its own modules come at the end, for the same reason.
+    """
+    group = Group()
+    with group.ending_together():
+        for name in shared:
+            import_together(group, name)
+        _import(on_server if group.is_server else ())
+        group.barrier()
 
 
-def _import(names: tuple[str, ...]) -> None:
+def _import(names: Sequence[str]) -> None:
     for name in names:
         importlib.import_module(name)
 
