@@ -3,21 +3,21 @@
 
 PyObject *innovation(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
 {
-    if (expect_arguments(nargs, 5))
+    if (expect_arguments(nargs, 4))
         return NULL;
-    double a = PyFloat_AsDouble(args[4]);
-    Py_buffer views[4] = {0};
-    int failed = PyErr_Occurred() || borrow_doubles(args[0], views, -1, 1);
+    double a = PyFloat_AsDouble(args[3]);
+    Py_buffer views[3] = {0};
+    int failed = PyErr_Occurred() || borrow_doubles(args[0], views, -1, 0);
     Py_ssize_t count = views[0].len / 8;
-    for (int i = 1; i < 4 && !failed; i++)
-        failed = borrow_doubles(args[i], views + i, count, 0);
+    for (int i = 1; i < 3 && !failed; i++)
+        failed = borrow_doubles(args[i], views + i, count, i == 1);
     if (!failed) {
-        double *restrict out = views[0].buf;
-        const double *now = views[1].buf, *before = views[2].buf, *believed = views[3].buf;
+        const double *now = views[0].buf, *believed = views[2].buf;
+        double *before = views[1].buf;
         for (Py_ssize_t t = 0; t < count; t++)
-            out[t] = now[t] - before[t] - a * (believed[t] - before[t]);
+            before[t] = now[t] - before[t] - a * (believed[t] - before[t]);
     }
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < 3; i++)
         PyBuffer_Release(views + i);
     return failed ? NULL : Py_NewRef(Py_None);
 }

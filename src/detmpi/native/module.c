@@ -45,7 +45,7 @@ static PyMethodDef functions[] = {
     {"scan_libsvm", scan_libsvm, METH_VARARGS,
      "scan_libsvm(lines, first_number, most_index, largest_value): five arrays, or None."},
     {"innovation", (PyCFunction)(void (*)(void))innovation, METH_FASTCALL,
-     "innovation(out, now, before, believed, a): sketches.innovation."},
+     "innovation(now, before, believed, a): sketches.innovation, into `before`."},
     {"pick", (PyCFunction)(void (*)(void))pick, METH_FASTCALL,
      "pick(key, first_client, tau, d, vectors, out): each client's Rand-tau values."},
     {"spread", (PyCFunction)(void (*)(void))spread, METH_FASTCALL,

@@ -7,9 +7,9 @@ from detmpi.arrays import Floats
 
 
 def innovation(now: Floats, before: Floats, believed: Floats, a: float) -> Floats:
-    """now − before − a·(believed − before), for arrays of one shape."""
+    """now − before − a·(believed − before), for arrays of one shape. May overwrite `before`."""
     if not native.kernels:
         return now - before - a * (believed - before)
-    out, whole = np.empty(now.shape), np.ascontiguousarray
-    native.kernels.innovation(out, whole(now), whole(before), whole(believed), a)
+    out = np.ascontiguousarray(before)
+    native.kernels.innovation(np.ascontiguousarray(now), out, np.ascontiguousarray(believed), a)
     return out
