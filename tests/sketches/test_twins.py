@@ -9,6 +9,7 @@ from detmpi import native, randomness
 from detmpi.sketches.base import Draw
 from detmpi.sketches.catalogue import COMPRESSORS
 from detmpi.sketches.innovation import innovation
+from detmpi.sketches.rand import CompiledRand, Rand
 from detmpi.sketches.top import CompiledTop, Top
 
 pytestmark = pytest.mark.skipif(not native.kernels, reason="installed without a compiler")
@@ -73,3 +74,22 @@ def test_innovation_has_the_bits_of_its_formula():
     now, before, believed = np.random.default_rng(0).normal(size=(3, 37, 5)).transpose(0, 2, 1)
     expected = now - before - 0.3 * (believed - before)
     np.testing.assert_array_equal(innovation(now, before, believed, 0.3), expected)
+
+
+def test_perm_orders_words_that_differ_only_in_their_last_bits():
+    key, count = 1, 2**22
+    words, order = randomness.words(key, count), np.empty(count, np.int64)
+    native.kernels.order(key, 0, order)
+    ordered = words[order]
+    assert (ordered[1:] > ordered[:-1]).all()
+    assert ((np.diff(ordered >> 22) == 0) & (np.diff(order) < 0)).any()  # so that case was met
+
+
+def test_rand_does_not_mistake_a_draw_for_the_last():
+    vectors = np.random.default_rng(0).normal(size=(5, 40))
+    steps = (7, 0, 2, 6, 40), (7, 0, 5, 6, 40), (7, 1, 3, 6, 40), (7, 1, 3, 5, 40), (7, 1, 3, 5, 30)
+    for key, first, rows, tau, d in (*steps, (8, 1, 3, 5, 30), (8, 1, 5, 5, 30)):
+        given = vectors[:rows, :d], Draw(key, first)
+        np.testing.assert_array_equal(
+            CompiledRand(d, tau).encode(*given), Rand(d, tau).encode(*given)
+        )

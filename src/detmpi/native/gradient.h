@@ -87,7 +87,6 @@ typedef struct {
 } InstructionSet;
 
 extern const InstructionSet gradient_sets[];
-int supported_sets(void);
 
 typedef struct Task Task;
 typedef struct {

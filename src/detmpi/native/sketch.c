@@ -10,45 +10,55 @@ PyObject *child_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
     return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLongLong(child(key, counter));
 }
 
-/* Scratch that the GIL guards. `taken` is all zero between draws, so a draw costs O(tau). */
-static unsigned char *taken;
-static Py_ssize_t *drawn, capacity;
-
-static int reserve(Py_ssize_t d)
-{
-    if (d <= capacity)
-        return 0;
-    free(taken);
-    free(drawn);
-    taken = calloc(d, 1);
-    drawn = malloc(d * sizeof *drawn);
-    capacity = taken && drawn ? d : 0;
-    if (!capacity)
-        PyErr_NoMemory();
-    return capacity ? 0 : -1;
-}
-
-/* Floyd's algorithm: a uniform subset from exactly tau random numbers. */
-static void draw(uint64_t key, Py_ssize_t tau, Py_ssize_t d)
-{
-    unsigned char *restrict marks = taken;
-    Py_ssize_t *restrict indices = drawn;
-    for (Py_ssize_t t = 0; t < tau; t++) {
-        Py_ssize_t last = d - tau + t;
-        double uniform = (double)(int64_t)(child(key, t) >> 11) * 0x1p-53;
-        Py_ssize_t index = (Py_ssize_t)(uniform * (double)(last + 1));
-        index = marks[index] ? last : index;
-        marks[index] = 1;
-        indices[t] = index;
-    }
-    for (Py_ssize_t t = 0; t < tau; t++)
-        marks[indices[t]] = 0;
-}
-
 typedef struct {
     uint64_t key;
     Py_ssize_t first, tau, d;
 } Draw;
+
+/* A round needs the same indices up to three times: to send, to remember what was sent, and on the
+ * server. So the last are kept, in memory that the GIL guards. */
+static struct {
+    Draw draw;
+    Py_ssize_t clients, capacity, flags;
+    uint32_t *indices;
+    unsigned char *taken; /* all zero between draws, so that one costs O(tau) */
+} last;
+
+/* Floyd's algorithm: a uniform subset from exactly tau random numbers. */
+static void floyd(uint64_t key, Py_ssize_t tau, Py_ssize_t d, uint32_t *restrict indices,
+                  unsigned char *restrict taken)
+{
+    for (Py_ssize_t t = 0; t < tau; t++) {
+        Py_ssize_t highest = d - tau + t;
+        double uniform = (double)(int64_t)(child(key, t) >> 11) * 0x1p-53;
+        Py_ssize_t index = (Py_ssize_t)(uniform * (double)(highest + 1));
+        index = taken[index] ? highest : index;
+        taken[index] = 1;
+        indices[t] = index;
+    }
+    for (Py_ssize_t t = 0; t < tau; t++)
+        taken[indices[t]] = 0;
+}
+
+/* tau indices for each of these clients; NULL if memory is short. */
+static const uint32_t *indices_of(Draw s, Py_ssize_t clients)
+{
+    if (memcmp(&s, &last.draw, sizeof s))
+        last.draw = s, last.clients = 0;
+    if (s.d > last.flags || clients * s.tau >= last.capacity) {
+        free(last.indices), free(last.taken);
+        last.flags = Py_MAX(last.flags, s.d);
+        last.capacity = Py_MAX(last.capacity, clients * s.tau + 1);
+        last.indices = malloc(last.capacity * sizeof *last.indices);
+        last.taken = calloc(last.flags, 1), last.clients = 0;
+        if (!last.indices || !last.taken)
+            return last.flags = last.capacity = 0, PyErr_NoMemory(), NULL;
+    }
+    for (; last.clients < clients; last.clients++)
+        floyd(child(s.key, s.first + last.clients), s.tau, s.d,
+              last.indices + last.clients * s.tau, last.taken);
+    return last.indices;
+}
 
 static int read_draw(PyObject *const *args, Draw *out)
 {
@@ -58,11 +68,11 @@ static int read_draw(PyObject *const *args, Draw *out)
     out->d = PyLong_AsSsize_t(args[3]);
     if (PyErr_Occurred())
         return -1;
-    if (out->tau < 1 || out->tau > out->d) {
-        PyErr_SetString(PyExc_ValueError, "tau must lie between 1 and d");
+    if (out->tau < 1 || out->tau > out->d || out->d > UINT32_MAX) {
+        PyErr_SetString(PyExc_ValueError, "expected 1 <= tau <= d < 2^32");
         return -1;
     }
-    return reserve(out->d);
+    return 0;
 }
 
 PyObject *pick(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
@@ -72,15 +82,14 @@ PyObject *pick(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
     if (expect_arguments(nargs, 6) || read_draw(args, &s) || borrow_doubles(args[5], &values, -1, 1))
         return NULL;
     Py_ssize_t clients = values.len / 8 / s.tau;
-    int failed = borrow_doubles(args[4], &vectors, clients * s.d, 0);
+    const uint32_t *drawn = indices_of(s, clients);
+    int failed = !drawn || borrow_doubles(args[4], &vectors, clients * s.d, 0);
     if (!failed) {
         const double *from = vectors.buf;
         double *to = values.buf;
-        for (Py_ssize_t c = 0; c < clients; c++, from += s.d, to += s.tau) {
-            draw(child(s.key, s.first + c), s.tau, s.d);
+        for (Py_ssize_t c = 0; c < clients; c++, from += s.d, to += s.tau)
             for (Py_ssize_t t = 0; t < s.tau; t++)
-                to[t] = from[drawn[t]];
-        }
+                to[t] = from[*drawn++];
         PyBuffer_Release(&vectors);
     }
     PyBuffer_Release(&values);
@@ -98,7 +107,8 @@ PyObject *spread(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
     if (PyErr_Occurred() || borrow_doubles(args[4], &values, -1, 0))
         return NULL;
     Py_ssize_t clients = values.len / 8 / s.tau;
-    int failed = borrow_doubles(args[5], &out, -1, 1);
+    const uint32_t *drawn = indices_of(s, clients);
+    int failed = !drawn || borrow_doubles(args[5], &out, -1, 1);
     if (!failed) {
         Py_ssize_t stride = out.len / 8 == s.d ? 0 : s.d;
         failed = stride && out.len / 8 != clients * s.d;
@@ -106,11 +116,9 @@ PyObject *spread(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
             PyErr_SetString(PyExc_ValueError, "expected one vector, or one for each client");
         const double *from = values.buf;
         double *to = out.buf;
-        for (Py_ssize_t c = 0; c < clients && !failed; c++, from += s.tau, to += stride) {
-            draw(child(s.key, s.first + c), s.tau, s.d);
+        for (Py_ssize_t c = 0; c < clients && !failed; c++, from += s.tau, to += stride)
             for (Py_ssize_t t = 0; t < s.tau; t++)
-                to[drawn[t]] += scale * from[t];
-        }
+                to[*drawn++] += scale * from[t];
         PyBuffer_Release(&out);
     }
     PyBuffer_Release(&values);

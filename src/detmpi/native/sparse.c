@@ -115,6 +115,33 @@ static int64_t kth_largest(int64_t *sizes, int64_t *spare, Py_ssize_t count, Py_
     }
 }
 
+/* List the places and sizes of the values that reach `least`, and count them. A mask of 64 at a
+ * time vectorises, and only its set bits cost more. */
+#define REACHING_PARAMETERS                                                                        \
+    const double *v, Py_ssize_t d, int64_t least, int64_t *restrict places, int64_t *restrict sizes
+ALWAYS_INLINE Py_ssize_t reaching(REACHING_PARAMETERS)
+{
+    Py_ssize_t count = 0;
+    for (Py_ssize_t first = 0; first < d; first += BLOCK) {
+        uint64_t mask = 0, length = Py_MIN(BLOCK, d - first);
+        for (uint64_t t = 0; t < length; t++)
+            mask |= (uint64_t)((bits_of(v[first + t]) & MAGNITUDE) >= least) << t;
+        for (; mask; mask &= mask - 1, count++) {
+            places[count] = first + __builtin_ctzll(mask);
+            sizes[count] = bits_of(v[places[count]]) & MAGNITUDE;
+        }
+    }
+    return count;
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2")))
+#endif
+static Py_ssize_t wide_reaching(REACHING_PARAMETERS)
+{
+    return reaching(v, d, least, places, sizes);
+}
+
 /* Fill `index` unless sizes tie for the last place. A sample tells which are worth a look. */
 static int find_largest(const double *v, Py_ssize_t d, Py_ssize_t tau, int64_t *index,
                         int64_t *scratch)
@@ -127,15 +154,9 @@ static int find_largest(const double *v, Py_ssize_t d, Py_ssize_t tau, int64_t *
             sizes[t] = bits_of(v[(mix(t) >> 32) * d >> 32]) & MAGNITUDE;
         least = kth_largest(sizes, spare, SAMPLE, place);
     }
-    for (; count < tau; least = 0) { /* again, if the sample misled */
-        count = 0;
-        for (Py_ssize_t t = 0; t < d; t++) {
-            near[count] = t;
-            count += (bits_of(v[t]) & MAGNITUDE) >= least;
-        }
-    }
-    for (Py_ssize_t t = 0; t < count; t++)
-        sizes[t] = bits_of(v[near[t]]) & MAGNITUDE;
+    for (; count < tau; least = 0) /* again, if the sample misled */
+        count = supported_sets() > 1 ? wide_reaching(v, d, least, near, sizes)
+                                     : reaching(v, d, least, near, sizes);
     least = kth_largest(sizes, spare, count, tau);
     Py_ssize_t kept = 0;
     for (Py_ssize_t t = 0; t < count; t++) {
@@ -169,28 +190,39 @@ static PyObject *largest(PyObject *module, PyObject *const *args, Py_ssize_t nar
     return tied;
 }
 
-/* Perm._order. Uniform words are nearly sorted once they are dealt out by their first bits, and
- * insertion does the rest. No two are equal. */
-static void sort_words(uint64_t key, Py_ssize_t count, int64_t *order, int bits, uint32_t *starts)
+/* Perm._order. An entry is a word with its number in place of its last bits. Uniform words are
+ * nearly sorted once they are dealt out by their first bits. Two passes without branches leave few
+ * pairs to insertion, which alone needs to tell words apart by their last bits. */
+static void sort_words(uint64_t key, Py_ssize_t count, uint64_t *order, int bits, uint32_t *starts)
 {
+    uint64_t numbers = ((uint64_t)1 << bits) - 1;
     for (Py_ssize_t t = 0; t < count; t++)
         starts[1 + (child(key, t) >> (64 - bits))]++;
-    for (Py_ssize_t bucket = 1; bucket < (Py_ssize_t)1 << bits; bucket++)
-        starts[bucket] += starts[bucket - 1];
-    for (Py_ssize_t t = 0; t < count; t++)
-        order[starts[child(key, t) >> (64 - bits)]++] = t;
-    uint64_t highest = 0;
+    for (uint32_t bucket = 0, total = 0; bucket < numbers; bucket++)
+        starts[bucket + 1] = total += starts[bucket + 1];
     for (Py_ssize_t t = 0; t < count; t++) {
-        int64_t entry = order[t], place = t;
-        uint64_t word = child(key, entry);
-        if (word < highest) {
-            do
-                order[place] = order[place - 1];
-            while (--place && child(key, order[place - 1]) > word);
-            order[place] = entry;
-        }
-        highest = Py_MAX(highest, word);
+        uint64_t word = child(key, t);
+        order[starts[word >> (64 - bits)]++] = (word & ~numbers) | t;
     }
+    for (int pass = 0; pass < 2; pass++) {
+        uint64_t highest = order[0];
+        for (Py_ssize_t t = 1; t < count; t++) {
+            uint64_t entry = order[t], lower = Py_MIN(entry, highest);
+            order[t - 1] = lower, highest ^= entry ^ lower;
+        }
+        order[count - 1] = highest;
+    }
+    for (Py_ssize_t t = 1; t < count; t++) {
+        uint64_t entry = order[t];
+        Py_ssize_t place = t;
+        for (; place && (order[place - 1] | numbers) >= entry &&
+               child(key, order[place - 1] & numbers) > child(key, entry & numbers);
+             place--)
+            order[place] = order[place - 1];
+        order[place] = entry;
+    }
+    for (Py_ssize_t t = 0; t < count; t++)
+        order[t] &= numbers;
 }
 
 static PyObject *order(PyObject *module, PyObject *args)
@@ -201,10 +233,10 @@ static PyObject *order(PyObject *module, PyObject *args)
         return NULL;
     Py_ssize_t count = out.len / 8;
     int bits = 1;
-    while ((Py_ssize_t)1 << bits < 2 * count)
+    while ((Py_ssize_t)1 << bits < count)
         bits++;
     uint32_t *starts = calloc(((size_t)1 << bits) + 1, sizeof *starts);
-    if (starts)
+    if (starts && count)
         sort_words(key + first * GOLDEN, count, out.buf, bits, starts);
     PyObject *answer = starts ? Py_NewRef(Py_None) : PyErr_NoMemory();
     free(starts);
