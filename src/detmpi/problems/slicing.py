@@ -11,7 +11,7 @@ from detmpi.problems.patterns import Factors, positions
 
 LANES = 8
 SEGMENT = 128  # long columns are cut, so that the lanes of a slice are about equally long
-WINDOW = 2048  # columns that are sorted by length together, so that their outputs stay in the cache
+WINDOW = 16_384  # columns sorted by length together, so that their outputs stay in the L2 cache
 
 Keys = tuple[Array | int, Array | int]
 
