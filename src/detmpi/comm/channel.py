@@ -13,6 +13,7 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.comm.group import Group
 from detmpi.comm.mpi import MPI
+from detmpi.comm.rounds import Collectives, Senders
 from detmpi.comm.sizes import MOST_GATHERED
 
 LARGEST_MESSAGE = 2**31 - 1  # bytes; libraries before MPI 4 count in 32 bits
@@ -23,15 +24,8 @@ def clients_per_rank(clients: int, ranks: int) -> Array:
     return clients // ranks + (np.arange(ranks) < clients % ranks)
 
 
-class _Line:
-    """What a group's channels of one name share: MPI has only a few thousand communicators."""
-
-    def __init__(self, comm: Any) -> None:
-        self.comm = comm
-        self.inbox: Array = np.empty((0, 0))
-
-
-_LINES: WeakKeyDictionary[Group, dict[str, _Line]] = WeakKeyDictionary()
+# A group's channels of one name share these, since MPI has only a few thousand communicators.
+_SHARED: WeakKeyDictionary[Group, dict[str, Collectives]] = WeakKeyDictionary()
 
 
 class Channel:
@@ -45,15 +39,14 @@ class Channel:
         self.is_server = group.is_server
         self.clients = clients
         self._counts = clients_per_rank(clients, group.size)
-        self.local_clients = int(self._counts[group.rank])
-        self.first_client = int(self._counts[: group.rank].sum())
+        self._senders = Senders(self._counts, group.rank)
+        self.local_clients, self.first_client = self._senders.own, self._senders.first
         self.uplink = self.downlink = 0
         self._by_each = self._by_one = 0  # bytes that every client moved, and that just one did
-        lines = _LINES.setdefault(group, {})
-        if name not in lines:
-            lines[name] = _Line(group.communicator(name))
-        self._line, self._comm = lines[name], lines[name].comm
-        self._is_even = clients % group.size == 0
+        shared = _SHARED.setdefault(group, {})
+        if name not in shared:
+            shared[name] = Collectives(group, name)
+        self._collectives, self._comm = shared[name], shared[name].comm
 
     @property
     def client_bytes(self) -> Fraction:
@@ -64,21 +57,9 @@ class Channel:
         self.downlink += buffer.nbytes
         self._by_each += buffer.nbytes
 
-    def _inbox(self, rows: Array) -> Array:
-        """A reused buffer with a row like these for every client."""
-        line, shape = self._line, (self.clients, rows.shape[1])
-        if line.inbox.shape != shape or line.inbox.dtype != rows.dtype:
-            line.inbox = np.empty(shape, rows.dtype)
-        return line.inbox
-
     def gather(self, rows: Array) -> Any:
         """Each client's row, on the server, until the next gather; None elsewhere."""
-        inbox = self._inbox(rows) if self.is_server else None
-        if self._is_even:
-            self._comm.Gather(rows, inbox)
-        else:
-            parts = None if inbox is None else [inbox, self._counts * rows.shape[1]]
-            self._comm.Gatherv(rows, parts)
+        inbox = self._collectives.gather(rows, self._senders)
         self.uplink += rows.nbytes
         self._by_each += rows.nbytes // len(rows)
         return inbox

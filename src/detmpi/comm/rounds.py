@@ -27,10 +27,10 @@ class Collectives:
     The server's own clients count like any other, though their bytes cross no wire.
     """
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, name: str = "rounds") -> None:
         self.rank, self.ranks, self.is_server = group.rank, group.size, group.is_server
         self.uplink = self.downlink = 0
-        self._comm = group.communicator("rounds")
+        self.comm = group.communicator(name)
         self._space = np.empty(0, np.uint8)
         self._inbox: Array = np.empty((0, 0))
 
@@ -44,24 +44,24 @@ class Collectives:
         return inbox
 
     def broadcast(self, buffer: Array) -> None:
-        self._comm.Bcast(buffer)
+        self.comm.Bcast(buffer)
         self.downlink += buffer.nbytes
 
     def gather(self, rows: Array, senders: Senders) -> Any:
         """Every sender's row, on the server; None elsewhere."""
         inbox = self.inbox(rows, senders) if self.is_server else None
         if senders.even:
-            self._comm.Gather(rows, inbox)
+            self.comm.Gather(rows, inbox)
         else:
             parts = None if inbox is None else [inbox, senders.counts * rows.shape[1]]
-            self._comm.Gatherv(rows, parts)
+            self.comm.Gatherv(rows, parts)
         self.uplink += rows.nbytes
         return inbox
 
     def reduce(self, buffer: Array) -> Any:
         """The sum of one buffer from each rank, on the server; None elsewhere."""
         total = np.empty_like(buffer) if self.is_server else None
-        self._comm.Reduce(buffer, total)
+        self.comm.Reduce(buffer, total)
         self.uplink += buffer.nbytes
         return total
 
@@ -69,9 +69,9 @@ class Collectives:
         """Every sender's row, on every rank."""
         inbox = self.inbox(rows, senders)
         if senders.even:
-            self._comm.Allgather(rows, inbox)
+            self.comm.Allgather(rows, inbox)
         else:
-            self._comm.Allgatherv(rows, [inbox, senders.counts * rows.shape[1]])
+            self.comm.Allgatherv(rows, [inbox, senders.counts * rows.shape[1]])
         self.uplink += rows.nbytes
         self.downlink += inbox.nbytes - rows.nbytes
         return inbox
@@ -79,7 +79,7 @@ class Collectives:
     def allreduce(self, buffer: Array) -> Array:
         """The sum of one buffer from each rank, on every rank."""
         total = np.empty_like(buffer)
-        self._comm.Allreduce(buffer, total)
+        self.comm.Allreduce(buffer, total)
         self.uplink += buffer.nbytes
         self.downlink += total.nbytes
         return total

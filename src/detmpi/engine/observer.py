@@ -21,7 +21,7 @@ class Block:
     losses: Floats
     gradients: Floats
     tallies: Floats  # [rounds, 2]: a client's bytes, and the rows read
-    costs: Floats  # [rounds, ranks, 7]
+    costs: Floats  # [rounds, ranks, COSTS]
     stop_requested: bool
 
 

@@ -44,7 +44,7 @@ COMPRESSORS = (
     Compressor("qsgd", Qsgd, CompiledQsgd, ("argument", "wire"), "LEVELS", range(1, 10**9)),
     Compressor("dither", Dither, CompiledDither, ("argument",), "BITS", range(2, 17)),
 )
-_NONE = Compressor("none", Whole, Whole)  # not a choice of --sketch: methods have it or not
+_NONE = Compressor("none", Whole, Whole)  # apart, since it has nothing to compile or to test
 
 SKETCHES = ", ".join(
     f"{c.usage} ({c.allowed[0]} to {c.allowed[-1]:,})" if c.argument else c.usage
