@@ -35,7 +35,9 @@ class Gather(Exchange):
             return [np.zeros(message.sketch.dimension) for message in messages]
         means, start = [], 0
         for message, part in zip(messages, parts, strict=True):
-            own = received[:, start : start + part.shape[1]].copy()
+            own = received[:, start : start + part.shape[1]]
+            if not isinstance(message.sketch, Whole):  # a compressor may need contiguous rows
+                own = own.copy()
             means.append(message.sketch.mean(own.view(message.payload.dtype), message.draw))
             start += part.shape[1]
         return means
