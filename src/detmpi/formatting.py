@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if abs(count) < 999.5:

@@ -139,7 +139,7 @@ def test_a_launcher_of_another_mpi_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--nonsense"], "unrecognized arguments: --nonsense"),
+        (["--metod", "gd"], "unrecognized arguments: --metod gd; did you mean '--method'"),
         (["--p", "2", "--rounds", "0"], "at most 1, not 2.0; --rounds must be between"),
         (["--tau", "10"], "--tau 10 exceeds the dimension, 9"),
         (["--clients", "2"], "fewer than the 3 ranks"),

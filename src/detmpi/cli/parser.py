@@ -5,7 +5,7 @@ import sys
 from typing import Any, NoReturn
 
 from detmpi.comm import launch
-from detmpi.errors import InputError
+from detmpi.errors import InputError, did_you_mean
 from detmpi.version import __version__
 
 
@@ -19,6 +19,13 @@ class Parser(argparse.ArgumentParser):
             **details,
         )
         self.add_argument("--version", action="version", version=f"detmpi {__version__}")
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, unknown = self.parse_known_args(args, namespace)
+        if unknown:
+            hint = did_you_mean(unknown[0].partition("=")[0], self._option_string_actions)
+            self.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        return parsed
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import floor, log10
 
 from detmpi import native
-from detmpi.formatting import duration
+from detmpi.formatting import counted, duration
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
 from detmpi.job.summary import Outcome
@@ -23,8 +23,8 @@ def introduce(
     specs = job.specs.values()
     models = dict.fromkeys(s.smoothness for s in specs if s.recipe.declares.smoothness)
     progress.say(
-        f"{job.headline}; {len(job.specs)} runs{f' ({done} done)' if done else ''} on "
-        f"{ranks} ranks; smoothness: {', '.join(models) or 'none needed'}; "
+        f"{job.headline}; {counted(len(job.specs), 'run')}{f' ({done} done)' if done else ''} on "
+        f"{counted(ranks, 'rank')}; smoothness: {', '.join(models) or 'none needed'}; "
         f"kernel: {native.describe()}"
     )
     used = job.facts is job.data.facts

@@ -13,7 +13,7 @@ from detmpi.comm import launch
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.errors import InputError
-from detmpi.formatting import size
+from detmpi.formatting import counted, size
 from detmpi.job import limits
 from detmpi.job.distribute import Data, Split
 from detmpi.options import Values
@@ -123,6 +123,7 @@ def _idle_threads(threads: int, group: Group) -> Iterator[str]:
         yield "--threads has no effect without the compiled kernel"
     elif cores < threads:
         yield (
-            f"--threads {threads} exceeds the {cores} cores that a rank may use. Give it more, as "
-            f"with `mpirun --bind-to none` or `srun --cpus-per-task {threads}`"
+            f"--threads {threads} exceeds the {counted(cores, 'core')} that a rank may use. "
+            "Give it more, as with `mpirun --bind-to none` or "
+            f"`srun --cpus-per-task {threads}`"
         )

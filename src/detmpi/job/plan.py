@@ -104,7 +104,10 @@ class Plan:
         ):
             values = (" ".join(dict.fromkeys(str(spec[name]) for spec in specs)) for name in own)
             chosen = (f"{flag(name)} {value}" for name, value in zip(own, values, strict=True))
-            self.notes.append(f"{entry.text} runs with {', '.join(chosen)}")
+            self.notes.append(
+                f"{entry.text} runs with {', '.join(chosen)}; "
+                f"--method {entry.recipe.name},{own[0]}=VALUE overrides one"
+            )
         swept = [
             name
             for name, values in axes.items()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from detmpi.formatting import counted
 from detmpi.report.contests import MEASURES, Contest, Entry
 from detmpi.report.part import Facts, Part
 from detmpi.report.parts import PARTS
@@ -49,7 +50,7 @@ def _caveats(contest: Contest) -> list[str]:
     """Reasons why the ranking may mislead."""
     files = dict.fromkeys(result for result, _ in contest.objective.runs)
     caveats = [
-        f"{result.path} was stopped after {len(result.runs):,} run{'s' * (len(result.runs) != 1)}, "
+        f"{result.path} was stopped after {counted(len(result.runs), 'run')}, "
         "and any that had not started are missing. Repeat its command with --resume."
         for result in files
         if result.status == "interrupted"

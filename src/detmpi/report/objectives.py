@@ -11,6 +11,7 @@ import numpy as np
 
 from detmpi.config import OPTIONS, Config
 from detmpi.data.options import identity as data_identity
+from detmpi.formatting import counted
 from detmpi.options import Affects
 from detmpi.problems import catalogue as problems
 from detmpi.store.reader import Result, Run
@@ -86,7 +87,7 @@ class Objective:
     def title(self) -> str:
         result, facts = self.runs[0][0], self.facts
         name = result.data.get("name") or result.data.get("source")
-        parts = [name, f"{facts['clients']:,} client" + "s" * (facts["clients"] > 1)]
+        parts = [name, counted(facts["clients"], "client")]
         if problems.declaration(facts["problem"]).targets:
             parts += [problems.title(result.config), f"λ = {facts['reg'] or 0:g}"]
         if facts["partition"] not in ("shuffle", "none", None):
