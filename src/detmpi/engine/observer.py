@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.arrays import Array, Floats
 from detmpi.comm.channel import Channel
 from detmpi.problems.base import Problem
 
@@ -17,7 +17,7 @@ class Block:
     """Consecutive rounds as the server sees them."""
 
     iterates: list[Floats]
-    observed: list[int]  # the places of those iterates that have a loss and a gradient
+    observed: Array  # the places of those iterates that have a loss and a gradient
     losses: Floats
     gradients: Floats
     tallies: Floats  # [rounds, 2]: a client's bytes, and the rows read
@@ -59,7 +59,7 @@ class Observer:
         totals = self._channel.reduce(np.array([*self._losses, stop_requested], dtype=float))
         all_costs = self._channel.gather(costs.reshape(1, -1))
         iterates, self._iterates, self._losses = self._iterates, [], []
-        observed, self._observed = self._observed, []
+        observed, self._observed = np.array(self._observed, int), []
         tallies, self._tallies = np.array(self._tallies), []
         if not self._channel.is_server:
             return None

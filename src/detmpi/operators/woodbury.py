@@ -17,6 +17,7 @@ class _Rows:
 
     def __init__(self, matrix: csr_array) -> None:
         self.matrix, self.columns = matrix, csr_array(matrix.T)
+        self._transposed = matrix.T  # multiplies faster than the many short `columns`
         self._cores: dict[float, Floats] = {}
 
     def _small(self) -> Floats:
@@ -53,7 +54,7 @@ class _Rows:
         core, seen = self.core(power), self.matrix @ vectors.T
         # Reading one triangle halves the time.
         mixed = dsymv(1.0, core, seen) if vectors.ndim == 1 else core @ seen
-        return vectors + (self.columns @ mixed).T
+        return vectors + (self._transposed @ mixed).T
 
 
 @dataclass(eq=False)
