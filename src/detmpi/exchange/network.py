@@ -86,14 +86,14 @@ class TimedNetwork:
         self.rows_read = 0
         self.evaluated = self.from_start = False
         self.last_point: Floats | None = None
-        self.last_gradients = np.empty(0)
+        self.last_gradients: Floats | None = None
 
     def begin_round(self, index: int) -> None:
         self._draws = self._coins = index * DRAWS_A_ROUND
         self.downlink.first_draw = self._sampler.draws = self._draws
         self.downlink.sent = 0
         self.from_start |= index == 0
-        self.last_point = None
+        self.last_point = self.last_gradients = None  # the next ones can then use their memory
         self._enter(COMPRESS)
 
     def tallies(self) -> tuple[float, int]:

@@ -76,6 +76,9 @@ __attribute__((target("avx2"))) static inline void avx2_unpack(const uint8_t *fr
         memcpy(codes + t, &own, sizeof own);
     }
 }
+#else
+#define avx2_pack baseline_pack
+#define avx2_unpack baseline_unpack
 #endif
 
 /* For a block that starts `room` bytes before its row's end. Near there a copy takes the slack. */

@@ -70,6 +70,8 @@ static PyObject *move_indices(PyObject *const *args, int packing)
     Py_buffer packed = {0};
     int failed = borrow_indices(args, &at) ||
                  PyObject_GetBuffer(args[2], &packed, packing ? PyBUF_WRITABLE : 0);
+    Pack *pack = supported_sets() > 1 ? avx2_pack : baseline_pack;
+    Unpack *unpack = supported_sets() > 1 ? avx2_unpack : baseline_unpack;
     Py_ssize_t bits = at.size, width = (bits * at.tau + 7) / 8;
     if (!failed && (bits > 32 || packed.len != at.clients * width))
         failed = refuse("expected the bytes of each client's indices");
@@ -82,9 +84,9 @@ static PyObject *move_indices(PyObject *const *args, int packing)
             if (packing) {
                 for (int t = 0; t < count; t++)
                     codes[t] = index[t];
-                pack_within(baseline_pack, codes, bits, bytes, width - skipped);
+                pack_within(pack, codes, bits, bytes, width - skipped);
             } else {
-                unpack_within(baseline_unpack, bytes, bits, codes, width - skipped);
+                unpack_within(unpack, bytes, bits, codes, width - skipped);
                 for (int t = 0; t < count; t++)
                     index[t] = codes[t];
             }
@@ -97,7 +99,14 @@ static PyObject *move_indices(PyObject *const *args, int packing)
 static int64_t kth_largest(int64_t *sizes, int64_t *spare, Py_ssize_t count, Py_ssize_t k)
 {
     for (;;) {
-        int64_t pivot = sizes[mix(count) % count];
+        enum { SAMPLE = 64, MARGIN = 5 };
+        int64_t pivot = sizes[mix(count) % count], sample[2 * SAMPLE];
+        if (count > 8 * SAMPLE) { /* aim just past the k-th, so that the longer side is dropped */
+            for (int t = 0; t < SAMPLE; t++)
+                sample[t] = sizes[(mix(count + t) >> 32) * count >> 32];
+            Py_ssize_t place = SAMPLE * k / count + (2 * k < count ? MARGIN : -MARGIN);
+            pivot = kth_largest(sample, sample + SAMPLE, SAMPLE, place);
+        }
         Py_ssize_t above = 0, below = 0;
         for (Py_ssize_t t = 0; t < count; t++) {
             int64_t size = sizes[t];
