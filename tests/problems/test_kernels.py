@@ -126,6 +126,15 @@ def test_one_hot_rows_are_factored_and_give_the_twins_gradient(one_hot, link):
         np.testing.assert_allclose(evaluate(kernel, 3, x), expected, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("make", COMPILED)
+@pytest.mark.parametrize("odd", [2**15 - 1, 2**15, -2, 2.5, 0.1])
+def test_values_are_stored_no_narrower_than_is_exact(make, odd):
+    shards, x = generate(200, (50, 60, "counts"))
+    shards.matrix.data[::7] = odd
+    ours, twins = (evaluate(way(shards, links.square), 1, x) for way in (make, Twin))
+    np.testing.assert_allclose(ours, twins, rtol=0, atol=1e-14 * abs(twins).max())
+
+
 def test_only_rows_that_are_multiples_of_whole_numbers_lose_their_factor():
     counts = np.array([[1, 0, 7, 1], [0, 0, 0, 0], [3, -1, 0, 1], [1, 1, 1, 1], [1, 2, 0, 0.0]])
     rows = counts / np.array([[51**0.5], [1], [-3], [7], [9]])
