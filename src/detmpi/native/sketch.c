@@ -29,12 +29,14 @@ static void floyd(uint64_t key, Py_ssize_t tau, Py_ssize_t d, uint32_t *restrict
                   unsigned char *restrict taken)
 {
     for (Py_ssize_t t = 0; t < tau; t++) {
-        Py_ssize_t highest = d - tau + t;
         double uniform = (double)(int64_t)(child(key, t) >> 11) * 0x1p-53;
-        Py_ssize_t index = (Py_ssize_t)(uniform * (double)(highest + 1));
-        index = taken[index] ? highest : index;
-        taken[index] = 1;
-        indices[t] = index;
+        indices[t] = (Py_ssize_t)(uniform * (double)(d - tau + t + 1));
+    }
+    for (Py_ssize_t t = 0; t < tau; t++) { /* both are marked, so no address waits for a load */
+        uint32_t index = indices[t], highest = d - tau + t;
+        unsigned char is_taken = taken[index];
+        taken[highest] = is_taken, taken[index] = 1;
+        indices[t] = index + (-(uint32_t)is_taken & (highest - index));
     }
     for (Py_ssize_t t = 0; t < tau; t++)
         taken[indices[t]] = 0;
