@@ -48,8 +48,8 @@ class History:
         values[block.observed] = np.column_stack(
             [
                 block.losses,
-                np.einsum("kd,kd->k", gradients, gradients),
-                np.einsum("kd,kd->k", gradients, self._shape.apply(gradients)) / self.shape_geomean,
+                np.vecdot(gradients, gradients),
+                np.vecdot(gradients, self._shape.apply(gradients)) / self.shape_geomean,
             ]
         )
         if start == 0:
