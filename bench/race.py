@@ -174,12 +174,10 @@ def speed(folder: Path) -> Goals:
 def link(folder: Path) -> Goals:
     """Half of the clients are behind the link."""
     import network
-    from hosts import hosts
 
     rows, out = [], folder / "link.h5"
     cases = [{"data": data} for data in ("a9a", "w8a", "mushrooms")]
-    with hosts(folder) as emulated:
-        emulated.shape(network.RATE)
+    with network.linked(folder, "slow", 1500) as emulated:
         for case in cases:
             options = SETTING | {"method": ["det-gd", "lbfgs", "det-qn"], "seed": [0, 1, 2]} | case
             network.launch(emulated, "run", *common.flags(out=out, force=True, **options))
@@ -192,7 +190,7 @@ def link(folder: Path) -> Goals:
                 f"all reached the target on {case['data']}",
                 all(o.all_reached for o in own.values()),
             )
-    print(table([f"seconds at {network.RATE} (of them set-up)", *own], rows), "\n")
+    print(table([f"seconds at {network.RATES['slow']} (of them set-up)", *own], rows), "\n")
 
 
 def figure(folder: Path) -> Goals:
