@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 import record
 import scipy
+from threadpoolctl import threadpool_info
 
 import detmpi
 
 # A search decides how many questions these steps take, and it amplifies rounding.
 SEARCHED = ("dcgd", "det-cgd", "det-cgd2")
-# Recorded with SciPy 1.17. With another, the solvers of these jobs ask more or fewer questions.
-OTHER_SOLVERS = () if scipy.__version__.startswith("1.17.") else ("lowrank", "whitened")
+# Recorded with SciPy 1.17 and OpenBLAS's AVX2 kernels. Others round differently, and then the
+# solvers of these jobs ask more or fewer questions, in the release too.
+KERNELS = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
+AS_RECORDED = scipy.__version__.startswith("1.17.") and KERNELS <= {"Haswell", "Zen"}
+OTHER_SOLVERS = () if AS_RECORDED else ("lowrank", "whitened")
 
 
 def assert_as_recorded(job, runs):
