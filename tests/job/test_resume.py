@@ -56,7 +56,10 @@ def stop_every(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        {"method": ["det-cgd2", "det-marina", "det-dasha", "diana", "ef21"], "whiten": True},
+        pytest.param(
+            {"method": ["det-cgd2", "det-marina", "det-dasha", "diana", "ef21"], "whiten": True},
+            marks=pytest.mark.slow,
+        ),
         {
             "method": ["scaffold", "det-dasha", "ef21"],
             "participation": 0.5,
@@ -100,6 +103,7 @@ def test_a_job_that_is_stopped_again_and_again_ends_the_same(
     assert (tmp_path / "r.h5").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_signal_to_any_rank_stops_all_and_other_ranks_continue(small, train, tmp_path):
     options = {"data": small[0], "method": "det-dasha", "rounds": 40_000, "step-multiplier": 0.01}
     out = tmp_path / "r.h5"

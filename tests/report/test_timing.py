@@ -18,6 +18,7 @@ sys.exit(main("run --data synthetic:99 --method dasha --rounds 100 --out r.h5".s
 """
 
 
+@pytest.mark.slow  # needs idle cores
 def test_a_rank_that_is_slowed_on_purpose_is_named(tmp_path, report):
     OURS.launch(3, "-c", SLOWED, cwd=tmp_path)
     [entry] = report(tmp_path / "r.h5")["contests"][0]["entries"]

@@ -69,6 +69,7 @@ def stalled(tmp_path_factory):
     return folder / "r.h5"
 
 
+@pytest.mark.slow  # needs idle cores
 def test_no_waiting_is_lost_to_observation(stalled):
     """gd's round ends with its gradient, so rounds 0 and 9 stall at the end of a block."""
     for run in contents(stalled).values():
@@ -77,6 +78,7 @@ def test_no_waiting_is_lost_to_observation(stalled):
         assert run["seconds"] <= run["loop_seconds"].max()
 
 
+@pytest.mark.slow  # needs idle cores
 def test_with_sync_every_collective_follows_a_wait_and_the_results_are_the_same(stalled, capsys):
     plain, synced = contents(stalled).values()
     assert (plain["seconds/wait"] == 0).all()

@@ -32,6 +32,7 @@ method = "gd"
 """
 
 
+@pytest.mark.slow
 def test_a_study_runs_what_is_missing_and_judges_its_claims(tmp_path):
     (tmp_path / "s.toml").write_text(STUDY)
     folder = tmp_path / "results/s"
