@@ -82,6 +82,7 @@ def test_a_job_that_is_stopped_again_and_again_ends_the_same(
     options, small, train, tmp_path, stop_every
 ):
     options = {"data": small[0], "test_data": small[0], "clients": 3, "rounds": 45, **options}
+    handler = signal.getsignal(signal.SIGUSR1)
     whole = train(**options)
     stop_every(2)
     config, stops = detmpi.Config(out=tmp_path / "r.h5", resume=True, **options), 0
@@ -93,7 +94,7 @@ def test_a_job_that_is_stopped_again_and_again_ends_the_same(
         )
     assert stops >= 4
     assert_same_runs(contents(config.out), whole)
-    assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+    assert signal.getsignal(signal.SIGUSR1) == handler
 
     before = (tmp_path / "r.h5").read_bytes()
     ranked = [name for name, run in whole.items() if run.get("tuning") != "trial"]
