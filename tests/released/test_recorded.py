@@ -15,7 +15,7 @@ SEARCHED = ("dcgd", "det-cgd", "det-cgd2")
 # Recorded with SciPy 1.17 and OpenBLAS's AVX2 kernels. Others round differently, and then the
 # solvers of these jobs ask more or fewer questions, in the release too.
 KERNELS = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
-AS_RECORDED = scipy.__version__.startswith("1.17.") and KERNELS <= {"Haswell", "Zen"}
+AS_RECORDED = scipy.__version__.startswith("1.17.") and KERNELS.issubset({"Haswell", "Zen"})
 OTHER_SOLVERS = () if AS_RECORDED else ("lowrank", "whitened")
 
 
