@@ -12,11 +12,11 @@ import detmpi
 
 # A search decides how many questions these steps take, and it amplifies rounding.
 SEARCHED = ("dcgd", "det-cgd", "det-cgd2")
-# Recorded with SciPy 1.17 and OpenBLAS's AVX2 kernels. Others round differently, and then the
-# solvers of these jobs ask more or fewer questions, in the release too.
+# Recorded with SciPy 1.17 and OpenBLAS's AVX2 kernels. Others round differently, and then any
+# eigenvalue search may stop a pass sooner or later, in the release too.
 KERNELS = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
 AS_RECORDED = scipy.__version__.startswith("1.17.") and KERNELS.issubset({"Haswell", "Zen"})
-OTHER_SOLVERS = () if AS_RECORDED else ("lowrank", "whitened")
+SETUP_TOLERANCE = 0 if AS_RECORDED else 0.15
 
 
 def assert_as_recorded(job, runs):
@@ -32,8 +32,10 @@ def assert_as_recorded(job, runs):
             where, tolerance = f"{name}: {path}", 1e-6 if rough else 1e-10
             if "link" not in path:
                 np.testing.assert_allclose(ours.ravel(), theirs, tolerance, tolerance, True, where)
-            elif path.startswith("bytes") or not (searched or job in OTHER_SOLVERS):
+            elif path.startswith("bytes"):
                 np.testing.assert_array_equal(ours.ravel(), theirs, where)
+            elif not searched:
+                np.testing.assert_allclose(ours.ravel(), theirs, SETUP_TOLERANCE, err_msg=where)
 
 
 @pytest.mark.parametrize("job", record.JOBS)
