@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from detmpi.arrays import Array
+from detmpi.quality import is_clearly_worse
 from detmpi.report.timing import Timing
 from detmpi.store.reader import Result, Run
 
@@ -42,16 +43,6 @@ def thinned(length: int, points: int) -> Array:
     return np.unique(np.rint(np.concatenate(spaced)).astype(int)) - 1
 
 
-def is_clearly_worse(loss: float, least: float, first: float, share: float) -> bool:
-    """Whether a loss is visibly above the least, by more than a target of that share explains.
-
-    Near a minimum the gap falls as the squared gradient norm does, so the share's root is generous.
-    """
-    fall = first - least
-    explained, visible = max(share**0.5, 1e-3) * fall, min(0.01 * abs(least), 0.02 * fall)
-    return bool(loss - least > max(explained, visible))
-
-
 class Track:
     def __init__(
         self,
@@ -77,8 +68,8 @@ class Track:
         self.minimum = least_seen if minimum is None else minimum
         with np.errstate(all="ignore"):  # a diverged run's losses overflow
             table["loss_gap"] = (loss - self.minimum) / (loss[0] - self.minimum)
-        progress = table[goal.measure]
-        hits = np.flatnonzero(progress <= goal.share * progress[0])
+        left = table["loss_gap"] if goal.measure == "loss_gap" else run.gradient_left()
+        hits = np.flatnonzero(left <= goal.share)
         self.reached = int(hits[0]) if len(hits) and run.status != "diverged" else None
         self.to_target = self._costs(table)
         self.loss_at_target = np.nan if self.reached is None else float(loss[self.reached])

@@ -12,6 +12,7 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.errors import InputError
 from detmpi.plugins import is_reference
+from detmpi.quality import gradient_left
 from detmpi.store import frames, summary
 from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
 from detmpi.store.layout import BYTES_DOWN, BYTES_UP, COSTS, OBSERVED, TALLIES, VALUES, WAIT
@@ -143,6 +144,11 @@ class Run:
         """[rounds + 1, VALUES]."""
         tallies = map(self.__getitem__, TALLIES) if TALLIES[0] in self else self._derived_tallies()
         return np.column_stack([*map(self.__getitem__, OBSERVED), *tallies])
+
+    def gradient_left(self) -> Floats:
+        """[rounds + 1]: a round meets a target if this is at most the target."""
+        norms = self["grad_norm2"][:, None]
+        return gradient_left(norms, norms[0])
 
     def _derived_tallies(self) -> list[Floats]:
         """TALLIES for an older file that lacks them. Its clients read all rows once a round."""
