@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from detmpi.arrays import Array
 from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
@@ -125,7 +127,8 @@ class Data:
         self.test = self._dataset.held_out(test, self._config.index_base is not None)
         self.notes += test.notes
         self.warnings += test.warnings
-        return test.facts_as_test()
+        sizes = np.unique_counts(self.test.labels).counts
+        return test.facts_as_test() | {"test_commonest_share": sizes.max() / sizes.sum()}
 
     def _natural_clients(self, source: Source, reading: Reading) -> int | None:
         if source.rows.clients is None:
