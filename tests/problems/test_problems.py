@@ -6,8 +6,10 @@ from scipy.sparse import csr_array
 from support import PAPERS_METHODS, real_data
 
 import detmpi
+from detmpi.comm.group import Group
 from detmpi.data.load import read
 from detmpi.data.shards import Shards
+from detmpi.job.distribute import Data
 from detmpi.options import Values
 from detmpi.problems import estimate
 from detmpi.problems.base import Task
@@ -157,6 +159,12 @@ def test_cifar_is_read_from_a_folder_or_its_archive(cifar, tmp_path):
     (cifar / "data_batch_2.bin").write_bytes(b"\0" * 4000)
     with pytest.raises(detmpi.InputError, match=r"data_batch_2.bin.*truncated"):
         read(str(cifar))
+
+
+def test_a_stored_job_without_a_test_set_is_not_given_the_datas_own(cifar):
+    config = detmpi.Config(data=cifar, problem="least-squares")
+    assert len(Data(config, Group()).test.labels) == 5
+    assert Data(config, Group(), {"sha256": "and no test_sha256"}).test is None
 
 
 def test_every_method_runs_on_the_network(train, cifar):

@@ -13,10 +13,9 @@ from scipy.sparse import csr_array
 from detmpi.arrays import Array, Floats
 from detmpi.data import labels, matching, text
 from detmpi.data.rows import compact_csr
-from detmpi.data.shards import Shards, Targets
+from detmpi.data.shards import Shards
 from detmpi.data.source import Source
 
-MOST_CLASSES = 10_000
 BADLY_SCALED = 1e3  # a column's largest value over the median column's, or over 1
 
 
@@ -32,29 +31,9 @@ class Dataset:
 
     @classmethod
     def for_problem(
-        cls, wanted: Targets, source: Source, positive: Sequence[str] | None, scale: str
+        cls, wanted: labels.Targets, source: Source, positive: Sequence[str] | None, scale: str
     ) -> Dataset:
-        """Two classes become ±1 even for a problem that wants numbers."""
-        classes = source.rows.classes
-        if wanted == "classes":
-            if positive is not None or len(classes) <= 2:
-                return cls(source, (labels.signs(source, positive) + 1) / 2, scale)
-            if len(classes) > MOST_CLASSES:
-                raise text.at(
-                    source.path,
-                    0,
-                    f"{len(classes):,} different labels are no classes; the limit is "
-                    f"{MOST_CLASSES:,}",
-                )
-            return cls(source, np.arange(len(classes), dtype=float), scale)
-        if (
-            wanted == "signs"
-            or positive is not None
-            or len(classes) == 2
-            or classes.dtype.kind != "f"
-        ):
-            return cls.of_two_classes(source, positive, scale)
-        return cls(source, classes, scale)
+        return cls(source, labels.targets(wanted, source, positive), scale)
 
     @property
     def keeps_labels(self) -> bool:

@@ -1,6 +1,7 @@
-"""Map a file's labels to ±1, once for the whole file."""
+"""Turn a file's labels into the targets of a problem, once for the whole file."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -8,6 +9,11 @@ from detmpi.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.source import Source
 from detmpi.data.tables.layout import column
+
+# What a problem wants its labels as: ±1, class numbers from 0, or the numbers in the file.
+# A user's objective does not say, and gets signs for two classes and numbers otherwise.
+Targets = Literal["signs", "classes", "numbers", "signs or numbers"]
+MOST_CLASSES = 10_000
 
 
 def name(label: object) -> str:
@@ -32,10 +38,44 @@ def _spelled_as(classes: Array, label: str) -> str:
         return label
 
 
+def targets(wanted: Targets, source: Source, positive: Sequence[str] | None) -> Floats:
+    """The target for each class. Numbers that stay as they are come as `classes` itself."""
+    classes = source.rows.classes
+    if wanted == "classes":
+        return _class_numbers(source, positive)
+    are_words = classes.dtype.kind != "f"
+    if wanted == "signs or numbers":
+        wanted = "signs" if are_words or len(classes) == 2 else "numbers"
+    if wanted == "signs" or positive is not None or np.array_equal(classes, [-1, 1]):
+        return signs(source, positive)
+    if are_words:
+        raise text.at(
+            source.path,
+            0,
+            f"a regression needs numbers, and the labels{_where(source)} are text "
+            f"({listing(source)}); --positive names those that become +1, and the rest become -1",
+        )
+    return classes
+
+
+def _class_numbers(source: Source, positive: Sequence[str] | None) -> Floats:
+    count = len(source.rows.classes)
+    if positive is not None or count <= 2:
+        return (signs(source, positive) + 1) / 2
+    if count > MOST_CLASSES:
+        cause = f"{count:,} different labels are no classes; the limit is {MOST_CLASSES:,}"
+        raise text.at(source.path, 0, cause)
+    return np.arange(count, dtype=float)
+
+
+def _where(source: Source) -> str:
+    layout = source.rows.layout
+    return f" in {column(layout.names, layout.label)}" if layout else ""
+
+
 def signs(source: Source, positive: Sequence[str] | None) -> Floats:
     """±1 for each class."""
-    rows, path = source.rows, source.path
-    where = f" in {column(rows.layout.names, rows.layout.label)}" if rows.layout else ""
+    rows, path, where = source.rows, source.path, _where(source)
     if len(rows.classes) == 1:
         raise text.at(path, 0, f"only one class{where}: every row has the label {listing(source)}")
     if positive is None:

@@ -12,10 +12,11 @@ from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
 from detmpi.config import Config
 from detmpi.data.dataset import Dataset
+from detmpi.data.labels import Targets
 from detmpi.data.partition import VERSION, Partition, client_column, is_random, partition
 from detmpi.data.prepared import PreparedRows
 from detmpi.data.reading import Reading
-from detmpi.data.shards import Shards, Targets
+from detmpi.data.shards import Shards
 from detmpi.data.source import Source
 from detmpi.errors import InputError
 from detmpi.formatting import size
@@ -51,6 +52,7 @@ class Data:
         self._config: Any = config
         self._group, self._ranks = group, _Ranks(group)
         self._problem = declaration(str(config.problem))
+        self._stored = stored
         self._version = VERSION if stored is None else stored.get("partition_version", 1)
         self._dataset: Dataset
         self.test: Shards | None = None
@@ -115,18 +117,15 @@ class Data:
         return facts | {"partition_version": self._version}, self._natural_clients(source, reading)
 
     def _hold_out(self, test: Source | None) -> dict[str, Any]:
-        classifies = self._problem.scores_classes and not self._dataset.keeps_labels
-        if not (classifies or self._problem.scores_itself):
-            if self._config.test_data is not None:
-                raise InputError(
-                    "--test-data scores accuracy, so it needs a built-in problem on classes"
-                )
-            return {}
-        if not test:
+        # A test set that comes with the data is not forced on a stored job that left it alone.
+        was_unscored = self._stored and "test_sha256" not in self._stored
+        if not test or (was_unscored and self._config.test_data is None):
             return {}
         self.test = self._dataset.held_out(test, self._config.index_base is not None)
         self.notes += test.notes
         self.warnings += test.warnings
+        if self._problem.targets == "numbers" and self._dataset.keeps_labels:
+            return test.facts_as_test()
         sizes = np.unique_counts(self.test.labels).counts
         return test.facts_as_test() | {"test_commonest_share": sizes.max() / sizes.sum()}
 

@@ -11,7 +11,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from detmpi.arrays import Array, Floats
-from detmpi.data.shards import Shards, Targets
+from detmpi.data.labels import Targets
+from detmpi.data.shards import Shards
 from detmpi.operators import Operator
 from detmpi.options import Values
 from detmpi.problems.catalogue import DEFAULT_REG
@@ -35,6 +36,11 @@ class Task:
         """Their number, for a problem whose targets are classes."""
         return 1 + max(json.loads(self.facts["label_mapping"]).values())
 
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether the targets are the numbers in the file, and so no classes."""
+        return not json.loads(self.facts["label_mapping"])
+
     def once(self, make: Callable[[], T]) -> T:
         """The one large thing that a problem makes of its shards, shared by a sweep of --reg."""
         if not self.kept:
@@ -50,9 +56,7 @@ class Problem(ABC):
     defaults: ClassVar[Mapping[str, Any]] = {"reg": DEFAULT_REG}  # for those that are not given
     least_loss: ClassVar[float | None] = None  # f*, if it is known
     fixed: ClassVar[Mapping[str, Any]] = {}  # swept options that have no meaning for it
-    targets: ClassVar[Targets | None] = "numbers"  # what labels become; None if it reads no data
-    scores_classes: ClassVar[bool] = True  # whether `accuracy` applies
-    scores_itself: ClassVar[bool] = False  # whether it has test metrics of its own, for any labels
+    targets: ClassVar[Targets | None] = "signs or numbers"  # None if it reads no data
 
     dimension: int
     clients: int

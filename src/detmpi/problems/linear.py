@@ -90,6 +90,10 @@ class Linear(Problem):
         kernel = self._kernel if self.clients == 1 else None
         return type(self)(self.shards.of(client), *self.penalty, self.outputs, kernel)
 
+    def _products(self, test: Shards, x: Floats) -> Floats:
+        """[rows, outputs]."""
+        return test.matrix @ x.reshape(self.outputs, -1).T
+
 
 def _int64(numbers: Array | None) -> Any:
     return None if numbers is None else np.ascontiguousarray(numbers, np.int64)
@@ -106,8 +110,22 @@ class Logistic(Linear):
 class LeastSquares(Linear):
     """½(⟨a, x⟩ − b)²."""
 
+    targets = "numbers"
     link = staticmethod(links.square)
     second_derivative = 1.0
+    classifies = False  # whether its targets are signs
+
+    @classmethod
+    def build(cls, task: Task) -> Self:
+        problem = super().build(task)
+        problem.classifies = not task.keeps_labels
+        return problem
+
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        if test is None or self.classifies:
+            return super().test_metrics(test, x)
+        _, losses = self.link(self._products(test, x), test.labels)
+        return {"loss": float(losses.mean())}
 
 
 class Softmax(Linear):
@@ -128,5 +146,4 @@ class Softmax(Linear):
         return 4 * 8 * task.classes * len(task.shards.labels)
 
     def accuracy(self, test: Shards, x: Floats) -> float:
-        scores = test.matrix @ x.reshape(self.outputs, -1).T
-        return float(np.mean(scores.argmax(axis=1) == test.labels))
+        return float(np.mean(self._products(test, x).argmax(axis=1) == test.labels))
