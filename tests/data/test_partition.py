@@ -8,7 +8,7 @@ from scipy.stats import chisquare, kstest
 
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
-from detmpi.data.partition import partition
+from detmpi.data.partition import partition, without_bias
 from detmpi.job import limits
 from detmpi.job.distribute import Data, Split
 from detmpi.randomness import shuffled
@@ -74,15 +74,40 @@ def test_real_labels_are_skewed_as_alpha_says(count):
 
 
 @pytest.mark.parametrize(
-    ("classes", "rows", "clients"), [(2, 20, 30), (2, 800, 1000), (10, 500, 100), (20, 800, 3)]
+    "labels", [np.arange(3000) % 26, np.random.default_rng(0).integers(26, size=3000)]
 )
-def test_sound_partitions_keep_their_shards(classes, rows, clients):
-    labels = np.arange(classes * rows) % classes
-    for seed, alpha in enumerate([0.01, 0.1, 1, 10]):
-        case = len(labels), lambda: labels, clients, f"dirichlet:{alpha}", seed
-        old, new = partition(*case, version=1), partition(*case, labels_are_real=True)
-        np.testing.assert_array_equal(old.sizes, new.sizes)
-        np.testing.assert_array_equal(old.lined_up(0, len(labels)), new.lined_up(0, len(labels)))
+def test_sizes_spread_as_chance_has_it_with_many_clients_and_classes(labels):
+    """A client is due about 0.58 rows of each of 26 classes, so its size is binomial: 15 ± 2.5."""
+    for seed in range(8):
+        sizes = partition(3000, lambda: labels, 200, "dirichlet:1000", seed).sizes
+        assert sizes.std() == pytest.approx(2.5, abs=0.5)
+
+
+def test_every_count_is_within_a_row_of_its_share_and_right_on_average():
+    sizes, shares = np.array([1, 4, 15]), np.random.default_rng(0).dirichlet(np.ones(5), 3)
+    counts = np.array([without_bias(sizes, shares, key) for key in range(400)])
+    errors = counts - sizes[:, None] * shares
+    assert (counts.sum(axis=2) == sizes).all() and np.abs(errors).max() < 1
+    # An error's deviation is at most 0.5, so this is four deviations of a mean of 400.
+    np.testing.assert_allclose(errors.mean(axis=0), 0, atol=0.1)
+
+
+# Each row's client, as the releases that wrote these versions dealt them.
+@pytest.mark.parametrize(
+    ("version", "classes", "alpha", "owners"),
+    [
+        (1, 2, 1, "2120010020221111022221020202222122211222"),
+        (2, 2, 1, "2120010020221111022221020202222122211222"),
+        (1, 40, 1000, "0211111111111111111111111111111111111111"),
+        (2, 40, 1000, "1011021201100201121110101110201011202122"),
+    ],
+)
+def test_a_stored_job_gets_its_own_shards_again(version, classes, alpha, owners):
+    config = Config(data=(np.arange(1.0, 41)[:, None], np.arange(40) % classes), problem="softmax")
+    data = Data(config, Group(), {"partition_version": version})
+    [(found, _)] = data.deal([Split(3, f"dirichlet:{alpha}", 0)]).values()
+    assert "".join(map(str, found.owners(0, 40)[found.matrix.data.argsort()])) == owners
+    assert data.facts["partition_version"] == version
 
 
 def test_a_result_of_the_first_release_continues_on_its_shards(tmp_path):

@@ -13,9 +13,11 @@ from detmpi.arrays import Array, Floats
 from detmpi.errors import InputError
 from detmpi.randomness import Purpose, child, shuffled, stream, uniforms
 
-VERSION = 2  # 1 always rounded shares to the nearest row, and took every label as a class
+VERSION = 3  # stored_partition.py remakes the shards of earlier ones
 MOST_SKEWED_CLASSES = 1000
 BANDS = 10  # quantile bands that stand in for classes when labels are real numbers
+# From the classes' sizes, their shares [classes, clients] and a random key, to whole counts.
+Rounding = Callable[[Array, Floats, int], Array]
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,23 @@ def client_column(kind: str) -> str | None:
     return kind.removeprefix("column:") if kind.startswith("column:") else None
 
 
+def from_offsets(class_sizes: Array, shares: Floats, key: int) -> Array:
+    """Each class is cut from a random offset, which makes every count right on average."""
+    ends = class_sizes[:, None] * np.cumsum(shares, axis=1)  # of each client in each class
+    ends += uniforms(child(key, MOST_SKEWED_CLASSES), len(class_sizes))[:, None]
+    ends[:, -1] = class_sizes
+    return np.diff(np.minimum(ends, ends[:, -1:]).astype(np.int64), prepend=0)
+
+
+def without_bias(class_sizes: Array, shares: Floats, key: int) -> Array:
+    """Clients line up anew for each class. In one order, their errors would rise and fall alike."""
+    draws = uniforms(child(key, MOST_SKEWED_CLASSES + 1), shares.size).reshape(shares.shape)
+    lined_up = np.arange(len(shares))[:, None], draws.argsort(axis=1)
+    counts = np.empty(shares.shape, np.int64)
+    counts[lined_up] = from_offsets(class_sizes, shares[lined_up], key)
+    return counts
+
+
 def partition(
     count: int,
     labels: Callable[[], Floats],
@@ -66,7 +85,7 @@ def partition(
     seed: int,
     *,
     labels_are_real: bool = False,
-    version: int = VERSION,
+    rounding: Rounding = without_bias,
 ) -> Partition:
     """Only label skew calls `labels`; the others cost no memory beyond the rows asked for."""
     if count < clients:
@@ -78,10 +97,10 @@ def partition(
     if kind == "shuffle":
         return Partition(lambda start, stop: shuffled(key, count, start, stop), sizes)
     classes, note = labels(), None
-    if version > 1 and labels_are_real and (bands := _bands(classes)) is not None:
+    if labels_are_real and (bands := _bands(classes)) is not None:
         classes = bands
         note = f"dirichlet takes {BANDS} bands of the sorted labels as its classes"
-    return replace(_skewed(classes, clients, _concentration(kind), key, version), note=note)
+    return replace(_skewed(classes, clients, _concentration(kind), key, rounding), note=note)
 
 
 def is_random(kind: str) -> bool:
@@ -96,7 +115,7 @@ def _bands(labels: Floats) -> Array | None:
     return ((np.cumsum(sizes) - sizes / 2) * BANDS // len(labels))[codes]
 
 
-def _skewed(labels: Array, clients: int, alpha: float, key: int, version: int) -> Partition:
+def _skewed(labels: Array, clients: int, alpha: float, key: int, rounding: Rounding) -> Partition:
     """Each class is shared out in Dirichlet(α) proportions."""
     classes, class_sizes = np.unique(labels, return_counts=True)
     if len(classes) > MOST_SKEWED_CLASSES:
@@ -105,13 +124,7 @@ def _skewed(labels: Array, clients: int, alpha: float, key: int, version: int) -
             f"{len(classes):,}"
         )
     shares = np.array([_shares(child(key, c), clients, alpha) for c in range(len(classes))])
-    ends: Array = class_sizes[:, None] * np.cumsum(shares, axis=1)  # of each client in each class
-    counts: Array = np.diff(np.rint(ends), prepend=0).astype(np.int64)
-    if version > 1 and _is_biased(counts, class_sizes[:, None] * shares):
-        # A random offset for each class makes every count right on average.
-        ends += uniforms(child(key, MOST_SKEWED_CLASSES), len(classes))[:, None]
-        ends[:, -1] = class_sizes
-        counts = np.diff(np.minimum(ends, ends[:, -1:]).astype(np.int64), prepend=0)
+    counts = rounding(class_sizes, shares, key)
     sizes = counts.sum(axis=0)
     for empty in np.flatnonzero(sizes == 0):
         donor = sizes.argmax()
@@ -122,16 +135,6 @@ def _skewed(labels: Array, clients: int, alpha: float, key: int, version: int) -
         members = np.flatnonzero(labels == classes[c])[shuffled(child(key, c) ^ 1, size, 0, size)]
         owners[members] = np.repeat(np.arange(clients), counts[c])
     return Partition.by_owners(owners)
-
-
-def _is_biased(counts: Array, exact: Floats) -> bool:
-    """Whether the rounding errors of many small classes have added up, as they do at a large α.
-
-    Unbiased rounding of a count with the fraction f has the variance f(1 − f).
-    """
-    excess, fractions = (counts - exact).sum(axis=0), exact % 1
-    matters = abs(excess).max() > 2 and abs(excess).sum() > 0.01 * counts.sum()
-    return bool(matters and excess @ excess > 3 * np.sum(fractions * (1 - fractions)))
 
 
 def _shares(key: int, clients: int, alpha: float) -> Floats:

@@ -11,6 +11,7 @@ from detmpi.arrays import Array
 from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
 from detmpi.config import Config
+from detmpi.data import stored_partition
 from detmpi.data.dataset import Dataset
 from detmpi.data.labels import Targets
 from detmpi.data.partition import VERSION, Partition, client_column, is_random, partition
@@ -188,13 +189,8 @@ class Data:
         dataset = self._dataset
         if split.partition == "files" or client_column(split.partition):
             return cast(Partition, dataset.source.rows.clients)
-        dealt = partition(
-            dataset.shape[0],
-            dataset.labels,
-            *split,
-            labels_are_real=dataset.keeps_labels,
-            version=self._version,
-        )
+        deal = stored_partition.BY_VERSION.get(self._version, partition)
+        dealt = deal(dataset.shape[0], dataset.labels, *split, labels_are_real=dataset.keeps_labels)
         if dealt.note and dealt.note not in self.notes:
             self.notes.append(dealt.note)
         return dealt
