@@ -79,15 +79,16 @@ class Dataset:
                 raise text.at(test.path, line, cause)
         return np.array([target_of[label] for label in labels.names(test)])
 
-    def scaling_hint(self) -> str | None:
+    def scaling_hint(self, has_intercept: bool = False) -> str | None:
         peaks = self.source.rows.peaks()
         if self.scale != "none" or not peaks.any():
             return None
-        if peaks.max() < BADLY_SCALED * min(1, np.median(peaks[peaks > 0])):
+        largest = peaks.max(initial=1 if has_intercept else 0)  # an intercept's column holds ones
+        if largest < BADLY_SCALED * min(1, np.median(peaks[peaks > 0])):
             return None
         return (
             f"{self.source.name} is badly scaled: the largest values of its columns range from "
-            f"{peaks[peaks > 0].min():.3g} to {peaks.max():.3g}, so scalar steps will be tiny. "
+            f"{peaks[peaks > 0].min():.3g} to {largest:.3g}, so scalar steps will be tiny. "
             "Consider --scale columns"
         )
 

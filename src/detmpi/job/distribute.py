@@ -113,7 +113,8 @@ class Data:
             self._adopt(source)
         _refuse_overlaps(source, config.out)
         self.notes += source.notes
-        self.warnings += [*source.warnings, *filter(None, [self._dataset.scaling_hint()])]
+        hint = self._dataset.scaling_hint(config.intercept)
+        self.warnings += [*source.warnings, *filter(None, [hint])]
         facts = self._dataset.facts() | self._hold_out(source.test)
         return facts | {"partition_version": self._version}, self._natural_clients(source, reading)
 

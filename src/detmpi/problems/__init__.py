@@ -6,5 +6,5 @@ a *batch* of them.
 
 A linear model (linear.py) is a *link*, which turns a row's products with x into its loss and its
 *slope*, plus a *penalty*. A *kernel* evaluates it: in C, on the blocks that layout.py, slicing.py
-and patterns.py make, or in SciPy, as that one's *twin*.
+and patterns.py make, or in SciPy, as that one's *twin*. intercept.py adds a constant to either.
 """

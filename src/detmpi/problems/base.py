@@ -155,8 +155,8 @@ class Problem(ABC):
         return self
 
     def accuracy(self, test: Shards, x: Floats) -> float:
-        """The share of test rows that x classifies rightly; a margin of zero counts as −1."""
-        return float(np.mean((test.matrix @ x > 0) == (test.labels > 0)))
+        """The share of test rows that x classifies rightly."""
+        raise NotImplementedError(f"{type(self).__name__} scores no accuracy")
 
     def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
         """What the result records as test_NAME. The names never change; there may be none."""

@@ -72,6 +72,9 @@ class ProblemOptions:
     penalty: str = option(
         "nonconvex", str, Affects.OBJECTIVE, "the regulariser: λΣx²/(1 + x²), or λΣx²",
         choices=("nonconvex", "l2"))
+    intercept: bool = option(
+        False, bool, Affects.OBJECTIVE,
+        "give a linear model one more weight, the last, without a penalty")
     weights: str = option(
         "equal", str, Affects.OBJECTIVE, "of the clients in f: all alike, or by their rows",
         choices=("equal", "rows"))
@@ -134,10 +137,13 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def title(config: Mapping[str, Any]) -> str:
     """Such as "mlp 32-32" or "softmax, penalty l2, weights rows"."""
-    return "".join(
-        f" {'-'.join(map(str, value))}" if isinstance(value, tuple) else f", {name} {value}"
-        for name, value in identity(config).items()
-    ).removeprefix(", problem ")
+    return "".join(_in_title(*pair) for pair in identity(config).items()).removeprefix(", problem ")
+
+
+def _in_title(name: str, value: Any) -> str:
+    if isinstance(value, tuple):
+        return f" {'-'.join(map(str, value))}"
+    return f", {name}" if value is True else f", {name} {value}"
 
 
 def _hashable(value: Any) -> Any:

@@ -14,13 +14,17 @@ from detmpi.operators.repeated import fold, repeat
 from detmpi.problems import kernels, links
 from detmpi.problems.base import Problem, Task
 from detmpi.problems.forms import quadratic_forms
+from detmpi.problems.intercept import FreeIntercepts, with_ones
 from detmpi.problems.penalty import Penalty
 
 
 class Linear(Problem):
-    """x holds a vector of weights for each of `outputs`, one after another."""
+    """x holds a vector of weights for each of `outputs`, one after another.
 
-    options: ClassVar[tuple[str, ...]] = (*Problem.options, "penalty", "threads")
+    With an intercept, the last column of `shards` holds ones. L keeps the penalty's bound there.
+    """
+
+    options: ClassVar[tuple[str, ...]] = (*Problem.options, "penalty", "intercept", "threads")
     lower_bound = 0.0
     takes_batches = bounds_rows = True
     link: links.Link
@@ -33,22 +37,33 @@ class Linear(Problem):
         is_l2: bool = False,
         outputs: int = 1,
         kernel: kernels.Kernel | None = None,
+        has_intercept: bool = False,
     ) -> None:
         self.shards, self.penalty, self.outputs = shards, Penalty(reg, is_l2), outputs
-        self.dimension, self.clients = outputs * shards.matrix.shape[1], shards.clients
-        self._kernel = kernel or kernels.fastest(shards, self.link, outputs)
+        self.has_intercept, width = has_intercept, shards.matrix.shape[1]
+        self.dimension, self.clients = outputs * width, shards.clients
+        self._plain_kernel = kernel = kernel or kernels.fastest(shards, self.link, outputs)
+        self._kernel = FreeIntercepts(kernel, width) if has_intercept else kernel
         self._values = np.empty(self.clients)
 
     @classmethod
+    def outputs_of(cls, task: Task) -> int:
+        return 1
+
+    @classmethod
     def dimension_of(cls, task: Task) -> int:
-        return task.shards.matrix.shape[1]
+        return cls.outputs_of(task) * (task.shards.matrix.shape[1] + task.options.intercept)
 
     @classmethod
     def build(cls, task: Task) -> Self:
-        shards, given = task.shards, task.options
-        outputs = cls.dimension_of(task) // shards.matrix.shape[1]
-        kernel = task.once(lambda: kernels.fastest(shards, cls.link, outputs, given.threads))
-        return cls(shards, *Penalty.of(given), outputs, kernel)
+        given, outputs = task.options, cls.outputs_of(task)
+
+        def arrange() -> tuple[Shards, kernels.Kernel]:
+            shards = with_ones(task.shards) if given.intercept else task.shards
+            return shards, kernels.fastest(shards, cls.link, outputs, given.threads)
+
+        shards, kernel = task.once(arrange)
+        return cls(shards, *Penalty.of(given), outputs, kernel, given.intercept)
 
     def gradients(self, x: Floats) -> Floats:
         out = np.empty((self.clients, self.dimension))
@@ -87,12 +102,20 @@ class Linear(Problem):
         return repeat(block, self.outputs)
 
     def of(self, client: int) -> Self:
-        kernel = self._kernel if self.clients == 1 else None
-        return type(self)(self.shards.of(client), *self.penalty, self.outputs, kernel)
+        kernel = self._plain_kernel if self.clients == 1 else None
+        own = self.shards.of(client)
+        return type(self)(own, *self.penalty, self.outputs, kernel, self.has_intercept)
+
+    def accuracy(self, test: Shards, x: Floats) -> float:
+        """A margin of zero counts as −1."""
+        return float(np.mean((self._products(test, x)[:, 0] > 0) == (test.labels > 0)))
 
     def _products(self, test: Shards, x: Floats) -> Floats:
-        """[rows, outputs]."""
-        return test.matrix @ x.reshape(self.outputs, -1).T
+        """[rows, outputs]. Test rows have no column of ones."""
+        weights = x.reshape(self.outputs, -1).T
+        if self.has_intercept:
+            return test.matrix @ weights[:-1] + weights[-1]
+        return test.matrix @ weights
 
 
 def _int64(numbers: Array | None) -> Any:
@@ -131,14 +154,14 @@ class LeastSquares(Linear):
 class Softmax(Linear):
     """log Σ_c exp⟨a, x_c⟩ − ⟨a, x_b⟩. Its Hessian in the products is at most I/2 (Böhning)."""
 
-    options = (*Problem.options, "penalty")
+    options = (*Problem.options, "penalty", "intercept")
     targets = "classes"
     link = staticmethod(links.softmax)
     second_derivative = 0.5
 
     @classmethod
-    def dimension_of(cls, task: Task) -> int:
-        return task.classes * super().dimension_of(task)
+    def outputs_of(cls, task: Task) -> int:
+        return task.classes
 
     @classmethod
     def working_bytes(cls, task: Task) -> int:
