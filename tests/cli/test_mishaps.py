@@ -1,14 +1,18 @@
 """Closed pipes and terminals, and jobs that are too large."""
 
+import io
 import os
 import signal
 import subprocess
+from contextlib import redirect_stdout
 
 import pytest
 from support import OURS, assert_one_message, contents
 
 from detmpi import InputError
+from detmpi.cli.main import main
 from detmpi.cli.options import config_from
+from detmpi.cli.streams import outlasting_their_readers
 from detmpi.job import limits
 
 
@@ -28,6 +32,29 @@ def test_a_closed_pipe_costs_neither_the_result_nor_the_exit_status(small, tmp_p
     assert without_a_reader("run", "--data", small[0], "--method", "gd", "--out", out) == 0
     assert contents(out)["gd"]["status"] == "finished"
     assert without_a_reader("report", out) == 0
+
+
+@pytest.mark.parametrize(
+    ("encoding", "shown"),
+    [("ascii", b"lambda tau \\u4e2d \xff"), ("utf-8", "λ τ 中 ".encode() + b"\xff")],
+)
+def test_a_terminal_gets_what_it_can_show(encoding, shown):
+    terminal = io.TextIOWrapper(io.BytesIO(), encoding)
+    with redirect_stdout(terminal), outlasting_their_readers():
+        print("λ τ 中", os.fsdecode(b"\xff"), end="")
+    assert terminal.buffer.getvalue() == shown
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "ascii", "utf-16"])
+def test_commands_print_under_any_encoding(small, tmp_path, encoding):
+    out = tmp_path / os.fsdecode("λ".encode() + b"\xff.h5")
+    run = "run", "--data", str(small[0]), "--method", "gd", "--rounds", "2", "--out", str(out)
+    terminal = io.TextIOWrapper(io.BytesIO(), encoding)
+    with redirect_stdout(terminal):
+        assert main(run) == main(["report", str(out)]) == 0
+        with pytest.raises(SystemExit, match="0"):
+            main(["run", "--help"])
+    assert "--checkpoint-every" in terminal.buffer.getvalue().decode(encoding, "replace")
 
 
 def test_a_hang_up_leaves_a_checkpoint(small, tmp_path):
