@@ -1,14 +1,17 @@
 """Finished training is not lost to an odd name or a vanished folder, and no input is lost to it."""
 
+import fcntl
 import os
 import shutil
 from pathlib import Path
 
+import h5py
 import pytest
 from support import OURS
 
 import detmpi
 from detmpi import InputError
+from detmpi.cli.main import main
 from detmpi.store import files
 from detmpi.store.destination import Destination
 from detmpi.store.layout import Node
@@ -142,3 +145,38 @@ def test_a_folder_at_home_needs_no_shell_to_expand_it(tmp_path, command):
     done = OURS.launch(0, "-m", "detmpi", *command, "--out=~/x", cwd=tmp_path, env={"HOME": home})
     assert str(home / "x") in done.stdout
     assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_h5py_may_have_the_file_open_before_or_after(finished, tmp_path, mode):
+    path = shutil.copy(finished, tmp_path)
+    with h5py.File(path, mode) as theirs, detmpi.read(path) as ours:
+        assert (ours.runs["gd"]["loss"] == theirs["runs/gd/loss"][:]).all()
+    with detmpi.read(path) as ours, h5py.File(path, mode) as theirs:
+        assert (ours.runs["gd"]["loss"] == theirs["runs/gd/loss"][:]).all()
+
+
+def test_reading_takes_no_lock(finished):
+    with finished.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with detmpi.read(finished) as result:
+            assert len(result.runs["gd"]["loss"]) == 4
+
+
+def test_a_rewritten_file_keeps_its_mode(train, small, finished, tmp_path):
+    out, table = Path(shutil.copy(finished, tmp_path)), tmp_path / "runs.csv"
+    table.touch(0o600)
+    out.chmod(0o640)
+    assert train(data=small[0], method="gd", rounds=5, out=out, resume=True)["gd"]["rounds"] == 5
+    assert main(["report", str(out), "--csv", str(table)]) == 0
+    assert table.stat().st_size > 0
+    assert [path.stat().st_mode & 0o777 for path in (out, table)] == [0o640, 0o600]
+
+
+def test_a_closing_slash_names_a_folder(train, small, tmp_path):
+    options = {"data": small[0], "method": "gd", "rounds": 2, "out": f"{tmp_path}/new/"}
+    train(**options)
+    train(**options)
+    assert [path.suffix for path in (tmp_path / "new").iterdir()] == [".h5", ".h5"]
+    with pytest.raises(InputError, match="names a folder"):
+        train(**options, resume=True)

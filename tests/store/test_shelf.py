@@ -1,6 +1,7 @@
 """A large job's checkpoints link to its finished runs."""
 
 import shutil
+from functools import partial
 
 import generated
 import pytest
@@ -44,6 +45,23 @@ def test_finishing_a_copy_leaves_the_original_whole(checkpoint, train):
     copy = shutil.copy(checkpoint, checkpoint.with_name("copy.h5"))
     train(**detmpi.read(OLD).config | {"resume": True, "out": copy})
     assert len(detmpi.read(checkpoint).runs) == 2
+
+
+def test_a_checkpoint_renamed_with_its_folder_opens_and_resumes(checkpoint, train, tmp_path):
+    renamed = checkpoint.rename(tmp_path / "b.h5")
+    checkpoint.with_name("r.h5.runs").rename(tmp_path / "b.h5.runs")
+    assert (detmpi.read(renamed).table()["loss"] == detmpi.read(OLD).table()["loss"]).all()
+    options = detmpi.read(OLD).config | {"resume": True}
+    resumed = train(**options | {"out": renamed})
+    assert not (tmp_path / "b.h5.runs").exists()
+    assert_same_runs(resumed, train(**options | {"out": shutil.copy(OLD, tmp_path)}))
+
+
+def test_runs_that_are_set_aside_are_as_private_as_the_result(checkpoint):
+    checkpoint.chmod(0o600)
+    lost = partial(shutil.rmtree, checkpoint.with_name("r.h5.runs"))
+    generated.republish(checkpoint, checkpoint, meanwhile=lost)
+    assert [part.stat().st_mode & 0o777 for part in parts(checkpoint)] == [0o600]
 
 
 def test_a_checkpoint_without_its_folder_says_so(checkpoint, tmp_path):

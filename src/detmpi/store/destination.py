@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import secrets
+import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from detmpi.errors import InputError, WriteError
-from detmpi.paths import expanded
+from detmpi.paths import expanded, names_folder
 
 ABANDONED_SECONDS = 3600
 PathName = str | os.PathLike[str]
@@ -24,8 +25,10 @@ class Destination:
         self, out: PathName | None, replace: bool, advice: str = "", inputs: Iterable[PathName] = ()
     ) -> None:
         """Refuse now a path that could not be written at the end, or that is one of the inputs."""
-        stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        self.path = Path("results", f"{stamp}.h5") if out is None else expanded(out)
+        out = "results/" if out is None else out
+        self.path = expanded(out)
+        if names_folder(out):
+            self.path /= f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}.h5"
         self.moves: list[str] = []  # why `path` is no longer the one that was asked for
         try:
             self.target = Path(os.path.realpath(self.path))
@@ -63,12 +66,16 @@ class Destination:
                     self._move(_unique(target), f"the folder of {self.path} is gone or closed")
                 return
 
-    def publish(self, write: Callable[[BinaryIO], object]) -> Path:
-        """If another job has written the path meanwhile, both files are kept, and `path` moves."""
+    def publish(self, write: Callable[[BinaryIO], object], like: Path | None = None) -> Path:
+        """If another job has written the path meanwhile, both files are kept, and `path` moves.
+
+        The file gets the permissions of the one that it replaces, or of `like`.
+        """
         self.secure_folder()
         draft = _draft(self.target)
         try:
             with draft.open("xb+") as file:
+                _copy_permissions(like or self.target, file)
                 write(file)
                 file.flush()
                 os.fsync(file.fileno())
@@ -123,6 +130,13 @@ def short_name(path: Path) -> str:
 
 def _draft(path: Path) -> Path:
     return path.with_name(f".{short_name(path)}.{secrets.token_hex(4)}.partial")
+
+
+def _copy_permissions(model: Path, file: BinaryIO) -> None:
+    with contextlib.suppress(OSError):  # there may be no model, or its group may not be ours
+        found = model.stat()
+        os.fchmod(file.fileno(), stat.S_IMODE(found.st_mode))
+        os.fchown(file.fileno(), -1, found.st_gid)
 
 
 def _unique(path: Path) -> Path:

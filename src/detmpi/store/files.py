@@ -29,13 +29,21 @@ def is_hdf5(path: Path) -> bool:
         return file.read(len(_SIGNATURE)) == _SIGNATURE
 
 
+def _open(path: Path) -> h5py.File:
+    """Without a lock, which often fails on Lustre and NFS.
+
+    HDF5 refuses a file that the process has open with other flags, unless the driver differs too.
+    """
+    return h5py.File(path, driver="stdio", locking=False)
+
+
 def open_ours(path: Path) -> h5py.File:
     with path.open("rb") as raw:
         if seal.is_broken(raw):
             raise ValueError("its checksum does not match")
     if not is_hdf5(path):
         raise InputError(f"{path} is not an HDF5 file, so it is damaged or not one of detmpi's")
-    file = h5py.File(path, locking=False)
+    file = _open(path)
     if "detmpi_version" not in file.attrs:
         raise InputError(f"{path} is an HDF5 file, but not one of detmpi's")
     if (version := file.attrs["format_version"]) > FORMAT_VERSION:
@@ -79,7 +87,7 @@ class Source:
     def _reopen(self) -> h5py.File:
         if identity(self._absolute) != self._identity:
             raise InputError(f"{self.path} was replaced while it was being read; try again")
-        return h5py.File(self._absolute, locking=False)
+        return _open(self._absolute)
 
     def _keep(self, file: h5py.File) -> None:
         self._open[self] = file

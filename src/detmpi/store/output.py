@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detmpi.errors import InputError
+from detmpi.paths import names_folder
 from detmpi.store.destination import Destination, PathName
 from detmpi.store.layout import Node, arrays_checksum
 from detmpi.store.options import OutputOptions
@@ -22,6 +23,8 @@ class Output:
     def __init__(self, config: OutputOptions, inputs: Iterable[PathName] = ()) -> None:
         from detmpi.store.reader import read  # spares the other ranks h5py
 
+        if config.resume and config.out and names_folder(config.out):
+            raise InputError(f"--resume needs the result's file, and {config.out} names a folder")
         replace = config.force or config.resume
         self._destination = Destination(config.out, replace, " or --resume", inputs)
         self._shelf = Shelf(self._destination)

@@ -24,6 +24,7 @@ from detmpi.store.files import (
 )
 from detmpi.store.layout import Node
 from detmpi.store.run import Run
+from detmpi.store.shelf import folder_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -64,11 +65,14 @@ class Result:
         """An interrupted job's finished runs may lie in files beside it."""
         name = link.filename if isinstance(link, h5py.ExternalLink) else ""
         if name not in self._sources:
-            part = self.path.resolve().parent / name
-            if not part.exists():
+            result = self.path.resolve()
+            # The link has the folder's old name if the two were renamed, and a copy shares it.
+            places = folder_of(result) / Path(name).name, result.parent / name
+            if not (part := next(filter(Path.exists, places), None)):
                 raise InputError(
-                    f"{self.path} is incomplete or damaged: some of its runs are in {part}, which "
-                    "is missing. An interrupted result must be moved together with that folder"
+                    f"{self.path} is incomplete: some of its runs are in {places[0]}, which is "
+                    "missing. An interrupted result must be renamed and moved together with that "
+                    "folder"
                 )
             self._sources[name] = Source(part)
         return self._sources[name]

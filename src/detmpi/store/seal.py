@@ -18,7 +18,9 @@ def add(file: BinaryIO) -> None:
 
 
 def is_broken(file: BinaryIO) -> bool:
-    """False also for a file that has no seal."""
+    """False also for a file that has no seal, or that a program has open for editing."""
+    if _is_being_edited(file):
+        return False
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - _LENGTH))
     found = file.read()
@@ -32,6 +34,12 @@ def _seal_of(file: BinaryIO, size: int) -> bytes:
     for start in range(0, size, _PIECE):
         checksum = zlib.crc32(file.read(min(_PIECE, size - start)), checksum)
     return _MARK + b"%08x" % checksum
+
+
+def _is_being_edited(file: BinaryIO) -> bool:
+    """The superblock has a flag for that, under a checksum of HDF5's own."""
+    file.seek(8)
+    return file.read(4) == b"\x02\x08\x08\x01"  # the version, two widths, and the flag
 
 
 def _end_of_hdf5(file: BinaryIO) -> int:

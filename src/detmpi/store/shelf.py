@@ -23,6 +23,10 @@ class _Place:
     attributes: str  # their repr when written, since a trial that wins gains more later
 
 
+def folder_of(result: Path) -> Path:
+    return result.with_name(f"{short_name(result)}.runs")
+
+
 class Shelf:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
@@ -33,8 +37,7 @@ class Shelf:
 
     @property
     def _folder(self) -> Path:
-        target = self._destination.target
-        return target.with_name(f"{short_name(target)}.runs")
+        return folder_of(self._destination.target)
 
     def note(self, name: str, run: Node, part: Path) -> None:
         """Remember that the file `part` holds the run in its present state."""
@@ -49,7 +52,8 @@ class Shelf:
         if fresh := {name: run for name, run in finished.items() if not self._holds(name, run)}:
             part = self._folder / f"{secrets.token_hex(8)}.h5"
             try:
-                Destination(part, replace=False).publish(partial(write_result, {}, {}, fresh))
+                write = partial(write_result, {}, {}, fresh)
+                Destination(part, replace=False).publish(write, like=self._destination.target)
             except (InputError, WriteError):
                 return {}  # then the checkpoint holds them, or says what is wrong
             self._written.add(part)
