@@ -1,11 +1,10 @@
 """The errors that users are meant to read."""
 
-import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
-# Exit statuses: of bad input, and of a job that stopped at a checkpoint (EX_TEMPFAIL).
-REFUSED, STOPPED = 2, 75
+# Exit statuses. STOPPED is that of a job that stopped at a checkpoint (EX_TEMPFAIL).
+FAILED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
 
 
 class InputError(ValueError):
@@ -18,13 +17,13 @@ class PluginError(InputError):
 
 class WriteError(OSError):
     def __init__(self, path: Path, cause: OSError) -> None:
-        super().__init__(
-            f"cannot write {path}: {cause.strerror or cause}. What was last published is intact"
-        )
+        super().__init__(f"cannot write {path}: {cause.strerror or cause}")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt word; empty if no known one is close."""
+    import difflib  # until start-up is past its imports, Ctrl-C gives a traceback
+
     near = difflib.get_close_matches(word, known, n=1)
     return f"; did you mean {near[0]!r}?" if near else ""
 
@@ -32,3 +31,19 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def out_of_memory(cause: MemoryError) -> InputError:
     detail = f" ({cause})" if str(cause) else ""
     return InputError(f"out of memory{detail}. Ask for more, or for a smaller job")
+
+
+def explanation(error: BaseException, where: str = "") -> tuple[int, str] | None:
+    """The exit status and the message, or None for an error that needs its traceback."""
+    if isinstance(error, KeyboardInterrupt):
+        status, line = INTERRUPTED, "interrupted"
+    elif isinstance(error, MemoryError):
+        status, line = REFUSED, f"error{where}: {out_of_memory(error)}"
+    elif isinstance(error, InputError | WriteError):
+        status, line = (
+            REFUSED if isinstance(error, InputError) else FAILED,
+            f"error{where}: {error}",
+        )
+    else:
+        return None
+    return status, "\n".join([f"detmpi: {line}", *getattr(error, "__notes__", ())])

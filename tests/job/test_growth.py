@@ -91,3 +91,23 @@ def test_thinned_observation_changes_no_iterate(train, small, monkeypatch):
     assert train(observe_every=8, target=0.1, **options)["det-marina"]["rounds"] == first
     wild = train(observe_every=8, step_multiplier=1e6, **options)["det-marina"]
     assert (wild["status"], wild["rounds"]) == ("diverged", 8)
+
+
+def test_a_dropped_state_is_told_once_with_the_size_that_keeps_it(train, small, tmp_path, capsys):
+    options = {"data": small[0], "features": 70_000, "method": ["gd", "dasha"], "rounds": 2}
+    train(keep_state=0.1, **options)
+    [line] = [line for line in capsys.readouterr().err.splitlines() if "--keep-state" in line]
+    assert "2 runs" in line
+    needed = int(line.partition("--keep-state ")[2].split()[0])
+    train(keep_state=needed - 1, **options)
+    assert "cannot add rounds to dasha" in capsys.readouterr().err
+    options |= {"keep_state": needed, "out": tmp_path / "r.h5", "resume": True}
+    train(**options)
+    assert train(**options | {"rounds": 3})["dasha"]["rounds"] == 3
+    assert "--keep-state" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fixed", [{"method": "dcgd"}, {"tune": 3}, {"rounds": [2, 3]}])
+def test_nothing_is_told_of_runs_that_cannot_grow(train, small, capsys, fixed):
+    train(**{"data": small[0], "method": "gd", "rounds": 2, "keep_state": 0} | fixed)
+    assert "--keep-state" not in capsys.readouterr().err

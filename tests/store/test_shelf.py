@@ -1,6 +1,7 @@
 """A large job's checkpoints link to its finished runs."""
 
 import shutil
+import signal
 from functools import partial
 
 import generated
@@ -8,6 +9,9 @@ import pytest
 from support import TESTS, assert_same_runs, contents
 
 import detmpi
+from detmpi.cli import progress
+from detmpi.cli.main import main
+from detmpi.job.progress import Progress
 from detmpi.store import shelf
 
 OLD = TESTS / "fixtures/format-1.h5"
@@ -75,3 +79,17 @@ def test_a_running_job_writes_a_lost_part_again(checkpoint):
 
     generated.republish(checkpoint, checkpoint, meanwhile=lose_parts)
     assert len(detmpi.read(checkpoint).runs) == 2
+
+
+def test_the_stop_message_names_the_folder_too(small, tmp_path, monkeypatch, capsys):
+    def stop_in_the_second_run(_, label, rounds):
+        if label.startswith("[2/2]"):
+            signal.raise_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(shelf, "SHELVED_FROM", 1)
+    monkeypatch.setattr(progress, "for_standard_error", Progress)
+    monkeypatch.setattr(Progress, "begin_run", stop_in_the_second_run)
+    out = tmp_path / "r.h5"
+    flags = "--data", str(small[0]), "--method", "gd", "dasha", "--out", str(out)
+    assert main(["run", *flags]) == 75
+    assert f"--out {out}. Its finished runs are in {out}.runs" in capsys.readouterr().err

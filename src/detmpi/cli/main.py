@@ -1,6 +1,5 @@
 """`detmpi COMMAND`."""
 
-import argparse
 import gc
 import importlib
 import sys
@@ -8,10 +7,10 @@ import time
 from collections.abc import Sequence
 from types import ModuleType
 
-from detmpi.cli.parser import Parser
 from detmpi.cli.streams import outlasting_their_readers
 from detmpi.comm import launch
-from detmpi.errors import REFUSED, InputError, WriteError, out_of_memory
+from detmpi.engine.signals import hold_ctrl_c, release_ctrl_c
+from detmpi.errors import InputError, explanation
 
 COMMANDS = {
     "run": "train and measure, under mpirun, srun or alone",
@@ -24,6 +23,7 @@ COMMANDS = {
     "calibrate": "measure the latency and bandwidth of the collectives",
     "conform": "test a method or a compressor of your own",
 }
+_WITH_MPI = "run", "doctor", "calibrate", "conform"  # their ranks answer Ctrl-C together
 _ON_EVERY_RANK = (
     "numpy",
     "scipy.sparse",
@@ -36,6 +36,29 @@ _ON_THE_SERVER = "detmpi.data.load", "detmpi.store.writer", "detmpi.report.closi
 
 @outlasting_their_readers()
 def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        hold_ctrl_c()
+        try:
+            return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        finally:
+            release_ctrl_c()
+    except BaseException as error:
+        if not (explained := explanation(error)):
+            raise
+        status, message = explained
+        if launch.launched()[1] and isinstance(error, InputError | KeyboardInterrupt):
+            time.sleep(2)  # the first exit makes the launcher kill rank 0 before it has printed
+        else:
+            launch.leave_status(status)
+            print(message, file=sys.stderr, flush=True)
+        return status
+
+
+def _dispatch(arguments: list[str]) -> int:
+    import argparse
+
+    from detmpi.cli.parser import Parser
+
     parser = Parser(
         "detmpi",
         description="MPI benchmarks of communication-compressed optimisation.",
@@ -43,22 +66,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see below")
     parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="see COMMAND --help")
-    try:
-        chosen = parser.parse_args(list(sys.argv[1:] if arguments is None else arguments) or ["-h"])
-        launch.default_to_one_thread()  # before NumPy loads
-        return _load(chosen.command).main(chosen.rest)
-    except InputError as error:
-        if launch.launched()[1] == 0:
-            complain(error)
-        else:
-            time.sleep(2)  # the first exit makes the launcher kill rank 0 before it has printed
-        return REFUSED
-    except MemoryError as error:
-        complain(out_of_memory(error))
-        return REFUSED
-    except WriteError as error:
-        complain(error)
-        return 1
+    chosen = parser.parse_args(arguments or ["-h"])
+    launch.default_to_one_thread()  # before NumPy loads
+    command = _load(chosen.command)
+    if chosen.command not in _WITH_MPI:
+        release_ctrl_c()
+    return command.main(chosen.rest)
 
 
 def _load(command: str) -> ModuleType:
@@ -73,7 +86,3 @@ def _load(command: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def complain(error: Exception) -> None:
-    print(f"detmpi: error: {error}", file=sys.stderr, flush=True)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detmpi.cli.options import add_options, config_from
@@ -13,6 +11,7 @@ from detmpi.cli.together import on_all_ranks
 from detmpi.engine.signals import StopRequest
 from detmpi.errors import STOPPED
 from detmpi.formatting import size, table
+from detmpi.store.shelf import how_to_continue
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
@@ -65,13 +64,8 @@ def main(arguments: list[str]) -> int:
         if outcome.status == "finished":
             return 0
         if group.is_server:
-            print(
-                f"detmpi: stopped with a checkpoint; continue with --resume --out {outcome.path}",
-                file=sys.stderr,
-            )
-            # Launchers fold exit statuses, so a batch script looks for this file instead.
-            if marker := os.environ.get("DETMPI_STOPPED_FILE"):
-                Path(marker).touch()
+            advice = how_to_continue(outcome.path)
+            print(f"detmpi: stopped with a checkpoint; {advice}", file=sys.stderr)
         return STOPPED
 
     return on_all_ranks(run)

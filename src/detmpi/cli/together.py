@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from detmpi.cli.main import complain
 from detmpi.comm import launch
-from detmpi.errors import REFUSED
+from detmpi.engine.signals import is_ctrl_c_held, release_ctrl_c
+from detmpi.errors import INTERRUPTED, REFUSED, explanation
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
@@ -23,11 +24,17 @@ def on_all_ranks(command: Callable[[Group], int]) -> int:
         print(f"detmpi: note: {note}", file=sys.stderr)
     with group.ending_together():
         try:
-            status = command(group)
+            if any(group.largest([is_ctrl_c_held()])):
+                signal.signal(signal.SIGINT, signal.SIG_IGN)  # which drops it
+                status, message = INTERRUPTED, "detmpi: interrupted"
+            else:
+                release_ctrl_c()
+                status, message = command(group), ""
         except AgreedError as error:
-            if group.is_server:
-                complain(error)
-            status = REFUSED
+            status, message = explanation(error) or (REFUSED, "")
+        if group.is_server and status:
+            launch.leave_status(status)
+            print(message, end="\n" * bool(message), file=sys.stderr, flush=True)
         sys.stdout.flush()
         group.barrier()  # the first exit may make the launcher kill rank 0 while it prints
     return status

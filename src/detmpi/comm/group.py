@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
+import threading
 import time
 import traceback
 from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, TypeVar
 
 from detmpi.comm import launch
+from detmpi.comm.alarm import Alarm
 from detmpi.comm.mpi import MPI, library
-from detmpi.errors import REFUSED, InputError, PluginError, WriteError, out_of_memory
+from detmpi.errors import FAILED, INTERRUPTED, InputError, PluginError, explanation
 
 T = TypeVar("T")
 
@@ -35,6 +38,7 @@ class Group:
         self.size: int = self._parent.size
         self.is_server = self.rank == 0
         self.host = MPI.Get_processor_name()
+        self.before_abort: Callable[[int], None] | None = None  # is given the exit status
         self._comm = self.communicator("housekeeping")
         self._large = pkl5.Intracomm(self._comm)
 
@@ -44,6 +48,9 @@ class Group:
         comm.Set_name(f"detmpi-{name}")
         self._owned.append(comm)
         return comm
+
+    def alarm(self) -> Alarm:
+        return Alarm(self._comm)
 
     def alone(self) -> Group:
         return Group(MPI.COMM_SELF)
@@ -121,18 +128,36 @@ class Group:
             if self.size == 1 or isinstance(error, AgreedError):
                 self.close()
                 raise
-            if isinstance(error, MemoryError):
-                error = out_of_memory(error)
-            refused = isinstance(error, InputError)
-            cause = (
-                f" {error}\n"
-                if refused or isinstance(error, WriteError)
-                else "\n" + traceback.format_exc()
-            )
-            sys.stderr.write(f"detmpi: error on rank {self.rank} ({self.host}):{cause}")
-            sys.stderr.flush()
-            status = REFUSED if refused else 1
-            time.sleep(0.2)  # launchers drop output that is still on its way
-            self._parent.Abort(status)
-            os._exit(status)  # MPICH's Abort may return before the launcher acts
+            self._fail(error)
         self.close()
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # one more must not skip the abort
+        where = f" on rank {self.rank} ({self.host})"
+        status, message = explanation(error, where) or (
+            FAILED,
+            f"detmpi: error{where}:\n{traceback.format_exc().rstrip()}",
+        )
+        if status != INTERRUPTED:
+            _say(message)
+            message = ""
+        elif not self.is_server:  # every rank gets Ctrl-C, and the first one's line is enough
+            time.sleep(min(self.rank, 2))
+        if self.before_abort:
+            self.before_abort(status)
+        self.abort(status, message)
+
+    def abort(self, status: int, message: str = "") -> NoReturn:
+        _say(message)
+        launch.leave_status(status)
+        time.sleep(0.2)  # launchers drop output that is still on its way
+        self._parent.Abort(status)
+        os._exit(status)  # MPICH's Abort may return before the launcher acts
+
+
+def _say(message: str) -> None:
+    if message:
+        with suppress(OSError):  # the log may be on the disk that is full
+            sys.stderr.write(message + "\n")
+            sys.stderr.flush()

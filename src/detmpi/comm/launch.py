@@ -1,8 +1,10 @@
 """What the launcher's environment tells, before MPI starts."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
-from detmpi.errors import InputError
+from detmpi.errors import STOPPED, InputError
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -33,6 +35,14 @@ def launched() -> tuple[int, int]:
 def _is_typed_in_a_step() -> bool:
     """In `srun --pty sh` the shells are the step's tasks, and only one of them starts us."""
     return "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+
+
+def leave_status(status: int) -> None:
+    """For a batch script. srun gives the largest status of any rank: 137 once it has killed one."""
+    variable = "DETMPI_STOPPED_FILE" if status == STOPPED else "DETMPI_FAILED_FILE"
+    if path := os.environ.get(variable):
+        with suppress(OSError):
+            Path(path).write_text(str(status))
 
 
 def slurm_plugin(library: str) -> str:

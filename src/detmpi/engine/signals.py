@@ -9,13 +9,27 @@ from types import FrameType
 _STOPPING = signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
+def hold_ctrl_c() -> None:
+    """Keep it pending. It would break an import, or leave other ranks waiting for this one."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
+def is_ctrl_c_held() -> bool:
+    return signal.SIGINT in signal.sigpending()
+
+
+def release_ctrl_c() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
 class StopRequest:
     def __init__(self) -> None:
         self.made = False
         self._interrupted = False
+        self._shields: list[None] = []  # a list, since two threads may add to it
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        if number == signal.SIGINT and self._interrupted:
+        if number == signal.SIGINT and self._interrupted and not self._shields:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for a long set-up
         self._interrupted |= number == signal.SIGINT
         self.made = True
@@ -26,6 +40,15 @@ class StopRequest:
                 number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
             ):  # nohup
                 signal.signal(number, self._note)
+
+    @contextmanager
+    def without_interrupts(self) -> Iterator[None]:
+        """Even a second Ctrl-C only asks to stop."""
+        self._shields.append(None)
+        try:
+            yield
+        finally:
+            self._shields.pop()
 
     @contextmanager
     def listening(self) -> Iterator[None]:

@@ -1,9 +1,11 @@
 """More rounds for a finished run, from the state that it ended in."""
 
 from collections.abc import Mapping
+from math import ceil
 from typing import Any
 
 from detmpi.errors import InputError
+from detmpi.job.progress import Progress
 from detmpi.spec import RunSpec
 from detmpi.store.layout import Node
 
@@ -12,6 +14,27 @@ _CHECKPOINT, _END = "checkpoint/", "end/"
 
 def can_grow(spec: RunSpec, marks: Mapping[str, Any]) -> bool:
     return not spec.step_rule.needs_horizon and "tuning" not in marks
+
+
+class Dropped:
+    """The finished runs whose state was larger than --keep-state."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}
+
+    def add(self, name: str, state_bytes: int) -> None:
+        if ",rounds=" not in name:  # with more rounds it would be another run
+            self._sizes[name] = state_bytes
+
+    def tell(self, progress: Progress) -> None:
+        if not self._sizes:
+            return
+        first, *more = self._sizes
+        runs = f"{len(self._sizes):,} runs, such as {first}" if more else first
+        progress.warn(
+            f"--resume cannot add rounds to {runs}: the state at the end was too large to keep. "
+            f"--keep-state {ceil(max(self._sizes.values()) / 1e6)} would have kept it"
+        )
 
 
 def as_ended(arrays: dict[str, Any]) -> dict[str, Any]:

@@ -22,18 +22,22 @@ from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
 from detmpi.job.record import RunRecord
 from detmpi.job.recorder import Recorder
+from detmpi.job.rescue import Rescue
 from detmpi.job.summary import Outcome
 from detmpi.spec import RunSpec, entries
+from detmpi.store.layout import Node
 
 T = TypeVar("T")
 PAUSES_A_PUBLICATION = 4  # checkpoints take at most a fifth of the time, whatever was asked
+# A rank that is killed gives no warning, so finished runs are also published between runs.
+PAUSES_BETWEEN_RUNS, LEAST_PAUSE_SECONDS = 50, 10
 
 
 def train(config: Config, comm: Any = None) -> Outcome:
     """Do what `detmpi run` does, on all ranks of the mpi4py communicator `comm` (default: world).
 
     Bad input raises InputError on every rank. Any other error on one of several ranks aborts
-    the MPI job, since the rest would wait for ever.
+    the MPI job, since the rest would wait for ever. The runs that finished are published first.
     """
     group, stop = Group(comm), StopRequest()
     with group.ending_together(), system.one_blas_thread(), stop.listening():
@@ -63,7 +67,11 @@ class Job:
         observation = Channel(group, "observation", group.size)
         self._ranks = Ranks(group, Collectives(group), observation, stop)
         self._stopping, self._due = False, monotonic() + agreed.checkpoint_every
-        self._label = ""
+        self._due_between_runs = monotonic() + LEAST_PAUSE_SECONDS
+        self._label, self._dropped = "", growth.Dropped()
+        self._machine: Node | None = None
+        output = self._recorder._output if self._recorder else None
+        self._rescue = Rescue(group, stop, output, self._write)
         if self._recorder:
             advice.introduce(prepared, pending, group.size, progress)
             self._recorder.plan(prepared.specs.values())
@@ -75,6 +83,16 @@ class Job:
     def run(self) -> Outcome:
         if native.kernels:
             native.kernels.keep_freed_memory()
+        with self._rescue.guarding():
+            status = self._run_all()
+        headline, specs = self._prepared.headline, self._prepared.specs
+        outcome = self._ask(lambda recorder: recorder.outcome(status, headline, specs))
+        if self._recorder:
+            self._dropped.tell(self._recorder.progress)
+            advice.conclude(outcome, self._recorder.progress)
+        return outcome
+
+    def _run_all(self) -> str:
         status, specs = "finished", self._prepared.specs
         try:
             first_repeat = ""
@@ -87,11 +105,7 @@ class Job:
             status = "interrupted"
         if not self._ask(lambda recorder: recorder.is_complete):
             self._publish(status)
-        headline = self._prepared.headline
-        outcome = self._ask(lambda recorder: recorder.outcome(status, headline, specs))
-        if self._recorder:
-            advice.conclude(outcome, self._recorder.progress)
-        return outcome
+        return status
 
     def _complete(self, name: str, spec: RunSpec, first_repeat: str) -> None:
         budget = self._prepared.config.tune
@@ -122,6 +136,9 @@ class Job:
         if self._stopping:
             raise _Stopped
         group, recorder, prepared = self._group, self._recorder, self._prepared
+        if group.share(self._rescue.is_needed and monotonic() >= self._due_between_runs):
+            self._publish("interrupted")
+        self._rescue.before_run(name)
         objective, steps = prepared.objective(spec), prepared.steps(spec)
         steps.find([spec])  # a trial's parameters may call for a step of their own
         if earlier := group.share(recorder.earlier_step(name) if recorder else None):
@@ -147,9 +164,14 @@ class Job:
             checkpoint = {} if ended else runner.checkpoint()
             if status == "finished" and growth.can_grow(spec, marks):
                 checkpoint = runner.checkpoint(1e6 * prepared.config.keep_state)
+                if not group.share(bool(checkpoint)):
+                    self._dropped.add(name, runner._state.size())
             timeline = runner.timeline(len(record.history.series) if record else None)
-            if recorder and record:
-                recorder.keep(name, record, totals, checkpoint | timeline)
+            if not group.share(self._machine is not None):
+                self._machine = system.describe(group)  # a rescue cannot ask the other ranks
+            with self._rescue.keeping(ended):
+                if recorder and record:
+                    recorder.keep(name, record, totals, checkpoint | timeline)
             if due and not self._stopping:
                 self._publish("interrupted")
         if recorder:
@@ -167,10 +189,15 @@ class Job:
         return not (history.ended or self._stopping or monotonic() >= self._due)
 
     def _publish(self, status: str) -> None:
-        started, prepared = monotonic(), self._prepared
-        machine = system.describe(self._group)
-        if self._recorder and machine:
-            self._recorder.publish(prepared.config, status, machine, prepared.data_node())
-        self._group.barrier()
-        pause = PAUSES_A_PUBLICATION * (monotonic() - started)
-        self._due = monotonic() + max(prepared.config.checkpoint_every, pause)
+        started = monotonic()
+        self._machine = system.describe(self._group)
+        self._rescue.publish(status)
+        now = monotonic()
+        spent, every = now - started, self._prepared.config.checkpoint_every
+        self._due = now + max(every, PAUSES_A_PUBLICATION * spent)
+        self._due_between_runs = now + max(LEAST_PAUSE_SECONDS, PAUSES_BETWEEN_RUNS * spent)
+
+    def _write(self, status: str) -> None:
+        if self._recorder and self._machine:
+            prepared = self._prepared
+            self._recorder.publish(prepared.config, status, self._machine, prepared.data_node())

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,12 @@ def mpi_variables() -> dict[str, str]:
     }
 
 
+@cache
+def _versions() -> str:
+    packages = {name: version(name) for name in ("numpy", "scipy", "mpi4py", "h5py")}
+    return json.dumps({"python": platform.python_version(), **packages})
+
+
 def describe(group: Group) -> Node | None:
     """The /system group, on the server."""
     ranks: list[dict[str, Any]] = group.collect(
@@ -86,7 +93,6 @@ def describe(group: Group) -> Node | None:
     for rank in ranks:
         cpus_on[rank["host"]].update(rank["affinity"])
         rank["affinity"] = ",".join(map(str, rank["affinity"]))
-    packages = {name: version(name) for name in ("numpy", "scipy", "mpi4py", "h5py")}
     return Node(
         {
             "ranks": group.size,
@@ -97,7 +103,7 @@ def describe(group: Group) -> Node | None:
             "mpi_variables": json.dumps(mpi_variables()),
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
             "platform": platform.platform(),
-            "versions": json.dumps({"python": platform.python_version(), **packages}),
+            "versions": _versions(),
             "slurm_job": os.environ.get("SLURM_JOB_ID", ""),
         },
         {name: [rank[name] for rank in ranks] for name in ranks[0] if name != "cpu_model"},

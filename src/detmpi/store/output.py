@@ -34,6 +34,7 @@ class Output:
         self.earlier: Result | None = None
         if config.resume and self.path.exists():
             self.earlier = read(self.path)
+        self.has_file = self.earlier is not None
 
     @property
     def path(self) -> Path:
@@ -71,6 +72,7 @@ class Output:
         self._destination.publish(partial(write_result, root, groups, self.runs, elsewhere=linked))
         if linked and self._destination.target != aimed_at:
             return self.publish(root, system, data)  # with a folder of its own
+        self.has_file = True
         self._shelf.keep_only(linked)
         return self.path
 

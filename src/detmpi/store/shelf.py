@@ -27,6 +27,13 @@ def folder_of(result: Path) -> Path:
     return result.with_name(f"{short_name(result)}.runs")
 
 
+def how_to_continue(result: Path) -> str:
+    advice = f"continue with --resume --out {result}"
+    if (folder := folder_of(result.resolve())).is_dir():
+        advice += f". Its finished runs are in {folder}, so move or rename the two together"
+    return advice
+
+
 class Shelf:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
+from copy import deepcopy
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,8 +47,15 @@ class Spool:
         return offset
 
     def read(self, offset: int, count: int, width: int) -> Floats:
-        self._file.seek(offset)
-        return np.frombuffer(self._file.read(8 * count * width)).reshape(count, width)
+        stored = os.pread(self._file.fileno(), 8 * count * width, offset)  # safe beside a write
+        return np.frombuffer(stored).reshape(count, width)
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def cut(self, size: int) -> None:
+        self._file.truncate(size)
 
 
 class Series:
@@ -84,6 +92,10 @@ class Series:
     @property
     def nbytes(self) -> int:
         return sum(8 * count * width for _, count, width in self._extents)
+
+    def copy(self) -> Series:
+        """It shares the rows, which are only ever added to."""
+        return deepcopy(self, {id(self._spool): self._spool})
 
     def widen(self, ranks: int) -> None:
         """Make room for going on with this many ranks."""

@@ -10,18 +10,20 @@ detmpi_run() {
     while [[ $1 != -- ]]; do step+=("$1"); shift; done
     shift
     plugin=${DETMPI_MPI_PLUGIN:-$("$python" -m detmpi doctor --plugin)}
-    # srun folds the ranks' exit statuses, so a stopped run leaves this file as well.
+    # srun folds the ranks' exit statuses, so a run leaves its own in one of these files.
     local stopped=${DETMPI_STATE:-$PWD}/.detmpi-stopped-$SLURM_JOB_ID
-    rm -f "$stopped"
-    trap 'ended=yes' TERM  # outlive a cancel, to remove that file
+    local failed=${DETMPI_STATE:-$PWD}/.detmpi-failed-$SLURM_JOB_ID
+    rm -f "$stopped" "$failed"
+    trap 'ended=yes' TERM  # outlive a cancel, to remove them
     # srun warns of the allocation's ranks a node, if they do not divide those of the step.
-    DETMPI_STOPPED_FILE=$stopped env -u SLURM_NTASKS_PER_NODE \
+    DETMPI_STOPPED_FILE=$stopped DETMPI_FAILED_FILE=$failed env -u SLURM_NTASKS_PER_NODE \
         srun --mpi="$plugin" --kill-on-bad-exit --distribution=block \
         --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind="${DETMPI_CPU_BIND:-cores}" \
         "${step[@]}" "$python" -m detmpi.run --resume "$@" || status=$?
     # Ranks that are still starting die of the warning before the time limit.
     if [[ -e $stopped ]] || ((status == 128 + $(kill -l USR1))); then status=75; fi
-    rm -f "$stopped"
+    if [[ -s $failed ]]; then status=$(<"$failed"); fi
+    rm -f "$stopped" "$failed"
     trap - TERM
 
     local again="To go on, ${DETMPI_AGAIN:+run: }${DETMPI_AGAIN:-submit it again}"
