@@ -1,5 +1,6 @@
 """What a user should know before the first run, and after the last."""
 
+import json
 from collections.abc import Iterator, Mapping
 from math import floor, log10
 
@@ -10,6 +11,7 @@ from detmpi.job.progress import Progress
 from detmpi.job.summary import Outcome
 from detmpi.methods.rule import Guarantee
 from detmpi.options import flag
+from detmpi.problems.catalogue import declaration, options_of
 from detmpi.spec import RunSpec
 
 NOTICEABLE_SECONDS = 5
@@ -28,6 +30,7 @@ def introduce(
         f"kernel: {native.describe()}"
     )
     used = job.facts is job.data.facts
+    progress.say(f"objective: {'; '.join(_objective(job))}")
     for note in [*job.data.notes * used, *job.plan.notes]:
         progress.say(note)
     warnings = [*job.data.warnings * used, *_on_kernel()]
@@ -48,6 +51,32 @@ def conclude(outcome: Outcome, progress: Progress) -> None:
         )
 
 
+def _objective(job: Preparation) -> Iterator[str]:
+    """What is minimised, defaults included: they decide the answer as much as what was given."""
+    config = job.config
+    problem = str(config.problem)
+    read = options_of(problem)
+    yield f"{problem} with the loss {config.loss}" if config.loss else problem
+    if declaration(problem).targets == "signs or numbers":
+        yield from _signs(json.loads(job.facts.get("label_mapping", "{}")))
+    if "intercept" in read:
+        yield "an unpenalised intercept" if config.intercept else "no intercept"
+    if "reg" in read:
+        regs = dict.fromkeys(spec.reg for spec in job.specs.values())
+        weight = f"λ = {', '.join(f'{reg:g}' for reg in regs)}"
+        if "penalty" not in read:
+            yield weight
+        else:
+            yield f"{config.penalty} penalty with {weight}" if any(regs) else "no penalty"
+    yield "clients count by their rows" if config.weights == "rows" else "clients count equally"
+
+
+def _signs(mapping: dict[str, int]) -> Iterator[str]:
+    """A user's objective may be a regression, whose author does not expect this."""
+    if len(mapping) == 2 and mapping != {"-1": -1, "1": 1}:
+        yield "labels " + ", ".join(f"{label} as {sign:+}" for label, sign in mapping.items())
+
+
 def _on_kernel() -> Iterator[str]:
     if not native.kernels:
         cause = f": {native.fault}" if native.fault else ""
@@ -64,9 +93,9 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
         )
     if step.caveat:
         yield f"{name}: {step.caveat}"
-    if spec.batch and spec.observe_every > 1 and not job.config.observe_every:
+    if spec.target and spec.observe_every > 1 and not job.config.observe_every:
         yield (
-            f"{name} is observed every {spec.observe_every:,} rounds, and a target is seen only "
+            f"{name} is observed every {spec.observe_every:,} rounds, and its target is seen only "
             "then; --observe-every changes that"
         )
     if method.own("omega") is not None:
