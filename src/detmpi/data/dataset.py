@@ -52,13 +52,16 @@ class Dataset:
     def _finish(self, matrix: csr_array) -> csr_array:
         """Pad and scale a fresh matrix, in place."""
         if self.scale == "columns":
-            peaks = np.pad(self.source.rows.peaks(), (0, self.shape[1] - self.source.rows.shape[1]))
-            matrix.data /= np.where(peaks > 0, peaks, 1)[matrix.indices]
+            matrix.data /= self._column_divisors()[matrix.indices]
         if self.scale == "rows":
             lengths = np.diff(matrix.indptr)
             norms = np.hypot.reduceat(np.abs(matrix.data), matrix.indptr[:-1][lengths > 0])
             matrix.data /= np.repeat(norms, lengths[lengths > 0])
         return compact_csr(matrix.data, matrix.indices, matrix.indptr, self.shape[1])
+
+    def _column_divisors(self) -> Floats:
+        peaks = np.pad(self.source.rows.peaks(), (0, self.shape[1] - self.source.rows.shape[1]))
+        return np.where(peaks > 0, peaks, 1)
 
     def held_out(self, test: Source, base_is_given: bool = False) -> Shards:
         """Test rows in the training set's columns, labels and scaling."""
@@ -110,3 +113,12 @@ class Dataset:
             "label_mapping": json.dumps(mapping),
             "scale": self.scale,
         } | (source.rows.layout.facts() if source.rows.layout else {})
+
+    def column_facts(self) -> dict[str, Any]:
+        """The attributes of /data that have an entry for each column."""
+        facts: dict[str, Any] = {}
+        if names := self.source.rows.column_names:
+            facts["feature_names"] = json.dumps(names)
+        if self.scale == "columns":
+            facts["column_divisors"] = self._column_divisors()
+        return facts

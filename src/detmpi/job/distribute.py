@@ -20,7 +20,7 @@ from detmpi.data.reading import Reading
 from detmpi.data.shards import Shards
 from detmpi.data.source import Source
 from detmpi.errors import InputError
-from detmpi.formatting import size
+from detmpi.formatting import counted, size
 from detmpi.job import limits
 from detmpi.paths import expanded
 from detmpi.problems.catalogue import declaration
@@ -44,7 +44,10 @@ class Split(NamedTuple):
 
 
 class Data:
-    """A job's data set, on all ranks. Only the server has `test`, `notes` and `warnings`."""
+    """A job's data set, on all ranks.
+
+    Only the server has `test`, `notes`, `warnings`, and the `facts` of each column.
+    """
 
     def __init__(
         self, config: Config, group: Group, stored: Mapping[str, Any] | None = None
@@ -68,11 +71,13 @@ class Data:
             folder = group.on_server(self._find_folder)
             held = self._read_together(folder) if folder else None
             self.facts, self.clients = group.on_server(partial(self._load, held))
+            with group.agreeing():
+                self.facts |= self._dataset.column_facts() if group.is_server else {}
         rows, self.dimension = self.facts["shape"]
         self.headline = (
             f"data: {self.facts['name']}, "
             + (f"{rows:,} rows, " if rows else "")
-            + f"{self.dimension:,} features"
+            + counted(self.dimension, "feature")
         )
 
     def _find_folder(self) -> Path | None:

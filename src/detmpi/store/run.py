@@ -21,6 +21,8 @@ from detmpi.store.summary import Clock, OverRanks, Profile
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from detmpi.store.weights import Weights
+
 SLAB_BYTES = 2**25
 _ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
 _ALWAYS_STORED = [path for path in COSTS if path != COSTS[WAIT]]
@@ -167,6 +169,19 @@ class Run:
             return float(self["setup/client_bytes"])
         received = self["setup/downlink"][: self.spans()[0][1]].min()
         return float(self["setup/uplink"].sum() / self.attributes["clients"] + received)
+
+    def weights(self) -> Weights:
+        """A linear model's last iterate, in the units of the data before --scale."""
+        from detmpi.store.weights import Weights  # it loads SciPy, which reading does not need
+
+        with self.source.group() as file:
+            if "data" not in file:
+                raise InputError(
+                    f"the run {self.name} was set aside by an interrupted job, without its data's "
+                    "scales; finish the job with --resume"
+                )
+            data = attributes_of(file["data"])
+        return Weights.of(self["x"], self.config, data)
 
     def frame(self) -> DataFrame:
         """`table()` for pandas, with every option and parameter as a column."""
