@@ -47,3 +47,9 @@ def test_the_second_line_states_the_objective(tmp_path, options, stated):
     heard = Heard()
     Job(Config(**usual | options, out=tmp_path / "r.h5"), Group(), heard, StopRequest())
     assert heard.lines[1].startswith("objective: ") and heard.lines[1].endswith(stated)
+
+
+def test_sparse_observation_is_a_warning_only_with_a_target(train, small, capsys):
+    for target in None, 1e-3:
+        train(data=small[0], method="gd", batch=2, rounds=1, target=target)
+        assert ("observed every 30 rounds" in capsys.readouterr().err) == bool(target)

@@ -1,11 +1,14 @@
 """A linear model's weights, in the units of the user's data."""
 
+import generated
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from support import TESTS
 
 import detmpi
+from detmpi.store import shelf
 
 RNG = np.random.default_rng(6)
 STANDARD = RNG.normal(size=(60, 3))
@@ -66,3 +69,10 @@ def test_a_result_without_the_factors_is_refused(run, tmp_path):
         del file["data"].attrs["column_divisors"]
     with pytest.raises(detmpi.InputError, match="did not store the factors"):
         detmpi.read(tmp_path / "r.h5").runs["lbfgs"].weights()
+
+
+def test_a_run_that_an_interrupted_job_set_aside_says_how_to_get_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "SHELVED_FROM", 1)
+    path = generated.republish(TESTS / "fixtures/format-1.h5", tmp_path / "r.h5")
+    with pytest.raises(detmpi.InputError, match="--resume"):
+        next(iter(detmpi.read(path).runs.values())).weights()
