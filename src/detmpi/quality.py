@@ -15,10 +15,10 @@ def gradient_left(norms: Floats, first: Floats) -> Floats:
 
 
 def is_clearly_worse(loss: float, least: float, first: float, share: float) -> bool:
-    """Whether a loss is visibly above the least, by more than a target of that share explains.
+    """Whether a loss has more of the fall to the least before it than this target explains.
 
-    Near a minimum the gap falls as the squared gradient norm does, so the share's root is generous.
+    Where the loss is flat, sound runs meet a target with a few times its square root to go, so
+    the fourth root is allowed. Local minima within 2% of the fall count as equally good.
     """
-    fall = first - least
-    explained, visible = max(share**0.5, 1e-3) * fall, min(0.01 * abs(least), 0.02 * fall)
-    return bool(loss - least > max(explained, visible))
+    explained, rounding = max(share**0.25, 0.02) * (first - least), 1e-6 * abs(least)
+    return bool(loss - least > max(explained, rounding))
