@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import signal
@@ -55,6 +56,28 @@ def sweep(small, train_until, tmp_path_factory):
         rounds=200,
         out=tmp_path_factory.mktemp("report") / "sweep.h5",
     )
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """A copy of a result with other attributes or datasets, by path. None deletes one."""
+    numbers = itertools.count()
+
+    def copy(source, changes):
+        with h5py.File(
+            path := shutil.copy(source, tmp_path / f"e{next(numbers)}.h5"), "r+"
+        ) as file:
+            for where, value in changes.items():
+                group, _, name = where.rpartition("/")
+                if name in file[group]:
+                    file[where][...] = value
+                elif value is None:
+                    file[group].attrs.pop(name, None)
+                else:
+                    file[group].attrs[name] = value
+        return path
+
+    return copy
 
 
 @pytest.fixture

@@ -1,11 +1,16 @@
 """Which runs are ranked together, and what they are called."""
 
+import csv
+import json
+import re
 import shutil
 
 import h5py
 import numpy as np
 import pytest
+from support import OURS, contents
 
+import detmpi
 from detmpi.cli.main import main
 from detmpi.config import OPTIONS
 from detmpi.methods.catalogue import METHODS
@@ -107,6 +112,106 @@ def test_a_copy_of_a_run_is_no_further_repeat(train, small, report, tmp_path):
     shutil.copy(tmp_path / "a.h5", tmp_path / "b.h5")
     files = tmp_path / "a.h5", tmp_path / "b.h5"
     assert labels(report(*files, files[0])) == [f"gd {path}" for path in files]
+
+
+def sizes(found):
+    """The number of runs in each entry of each contest."""
+    return [sorted(len(entry["runs"]) for entry in c["entries"]) for c in found["contests"]]
+
+
+@pytest.fixture(scope="module")
+def seeds(small, tmp_path_factory):
+    """A file for each of three seeds."""
+    folder = tmp_path_factory.mktemp("seeds")
+    options = {"data": small[0], "test_data": small[0], "clients": 2, "partition": "dirichlet:1"}
+    return [
+        detmpi.train(detmpi.Config(**options, method="gd", seed=n, out=folder / f"{n}.h5")).path
+        for n in range(3)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fact", "values", "expected"),
+    [
+        ("runs/gd/code_sha256", ["a", "b", "a"], [[1, 2]]),
+        ("runs/gd/code_sha256", ["", "b", None], [[3]]),
+        ("runs/gd/code_sha256", [None, "a", "b"], [[1, 2]]),
+        ("runs/gd/outdated", ["It was wrong.", None, None], [[1, 2]]),
+        ("data/code_sha256", [None, "a", "b"], [[2], [1]]),
+        ("data/code_sha256", ["a", "", "a"], [[3]]),
+        ("data/partition_version", [None, 1, 2], [[2], [1]]),
+        ("data/test_sha256", ["a", "b", "a"], [[2], [1]]),
+        ("data/test_reading", ["a", None, "b"], [[2], [1]]),
+    ],
+)
+def test_what_differs_between_results_is_not_pooled(seeds, edited, report, fact, values, expected):
+    found = report(*(edited(path, {fact: v}) for path, v in zip(seeds, values, strict=True)))
+    assert sizes(found) == expected
+    named = [(c["title"], entry["label"]) for c in found["contests"] for entry in c["entries"]]
+    assert len(set(named)) == len(named)
+
+
+def test_an_outdated_run_says_why(seeds, edited, report, printed):
+    old = edited(seeds[0], {"runs/gd/outdated": "It was wrong."})
+    assert report(old)["contests"][0]["entries"][0]["marks"] == ["outdated"]
+    assert "gd is outdated: It was wrong." in printed(old)
+
+
+def test_edited_code_can_be_compared_with_the_old(seeds, edited, capsys):
+    files = [str(edited(seeds[0], {"data/code_sha256": code})) for code in "ab"]
+    assert main(["compare", *files]) == 0
+    assert "code differs" in capsys.readouterr().out
+
+
+def test_the_version_of_a_partition_matters_only_to_dirichlet(
+    train, small, edited, report, tmp_path
+):
+    train(data=small[0], method="gd", rounds=1, out=tmp_path / "r.h5")
+    other = edited(tmp_path / "r.h5", {"data/partition_version": 1, "runs/gd/seed": 1})
+    assert sizes(report(tmp_path / "r.h5", other)) == [[2]]
+
+
+def test_scores_on_different_test_sets_stay_apart(train, small, report, tmp_path):
+    (tmp_path / "few.svm").write_text("".join(small[0].read_text().splitlines(True)[:7]))
+    scores = []
+    for seed, test in enumerate([small[0], tmp_path / "few.svm"]):
+        options = {"test_data": test, "seed": seed, "out": tmp_path / f"{seed}.h5"}
+        scores.append(train(data=small[0], method="gd", **options)["gd"]["test_accuracy"][-1])
+    found = report(tmp_path / "0.h5", tmp_path / "1.h5", "--latex", tmp_path / "t.tex")["contests"]
+    assert [contest["entries"][0]["last"]["test_accuracy"] for contest in found] == scores
+    assert [contest["title"].split()[-1] for contest in found] == ["small.svm", "few.svm"]
+    assert (tmp_path / "t.tex").read_text().count("begin{table}") == 2
+
+
+def test_a_tuned_parameter_makes_one_entry_whatever_won(train, small, report, printed, tmp_path):
+    options = {"method": "ef21,beta=tune", "tune": 8, "seed": [0, 1, 2], "rounds": 30, "batch": 2}
+    runs = train(data=small[0], clients=6, **options, out=tmp_path / "r.h5").values()
+    won = [json.loads(run["parameters"])["beta"] for run in runs if run["tuning"] == "winner"]
+    assert len(set(won)) > 1
+    found = report(tmp_path / "r.h5", "--csv", tmp_path / "r.csv")
+    assert (labels(found), sizes(found)) == (["ef21 beta=tuned"], [[3]])
+    rows = csv.DictReader((tmp_path / "r.csv").read_text().splitlines())
+    assert [float(row["beta"]) for row in rows] == won
+    assert f"beta={won[0]:.4g}" in printed(tmp_path / "r.h5")
+
+
+def test_ranks_split_only_the_times_of_a_resumed_job(small, train_until, report, printed, tmp_path):
+    path = tmp_path / "r.h5"
+    train_until(2, data=small[0], clients=4, method="dasha", seed=[*range(5)], rounds=60, out=path)
+    options = "--clients", 4, "--method", "dasha", "--seed", *range(5), "--rounds", 60
+    OURS.run(2, "--data", small[0], *options, "--resume", "--out", path)
+    found = report(path, "--target", 0.7)
+    [entry] = found["contests"][0]["entries"]
+    alone, others = ([run for run in entry["runs"] if run["ranks"] == n] for n in (1, 2))
+    assert len(alone) + len(others) == 5
+    assert (entry["label"], "mixed ranks" in entry["marks"]) == ("dasha", True)
+    norms = [run["grad_norm2"] for run in contents(path).values()]
+    assert entry["to_target"]["rounds"] == np.median([np.argmax(g <= 0.7 * g[0]) for g in norms])
+    assert entry["to_target"]["seconds"] == np.median([r["to_target"]["seconds"] for r in others])
+    [times] = entry["times_on_other_ranks"]
+    assert times["timed_seconds"] == np.median([run["timed_seconds"] for run in alone])
+    assert found["scaling"][0]["repeats"] == [len(alone), len(others)]
+    assert re.findall("^dasha on (. ranks?) ", printed(path), re.M)[:2] == ["2 ranks", "1 rank"]
 
 
 def test_no_two_methods_share_a_colour_and_a_matrix_step_is_darker():

@@ -80,12 +80,13 @@ def wells(tmp_path_factory):
     return detmpi.train(detmpi.Config(problem=TwoWells, method=methods, rounds=60, out=out)).path
 
 
-def test_a_winner_at_a_worse_loss_is_never_silent(wells, report, printed):
-    upper, lower = sorted(entries(report(wells)).values(), key=lambda e: -e["last"]["loss"])
+def test_a_run_at_a_worse_loss_does_not_win_even_alone(wells, report, printed):
+    lower, upper = entries(report(wells)).values()
     assert upper["last"]["loss"] - lower["last"]["loss"] == pytest.approx(1, abs=0.01)
     assert ("worse loss" in upper["marks"], "worse loss" in lower["marks"]) == (True, False)
-    warning = r"Cheapest for a client: .*at a worse loss: 1\.48"
-    assert re.search(warning, printed(wells, "--only", upper["label"]))
+    text = printed(wells, "--only", upper["label"])
+    assert "Cheapest" not in text
+    assert f"near the least that was seen, {lower['last']['loss']:.4g}" in text
 
 
 def test_a_gap_ranks_by_the_loss(wells, report, printed):
@@ -159,18 +160,18 @@ def test_a_job_closes_with_its_ranking_and_needs_no_charting_library(sweep, host
     assert ("<td>gd multiplier=1</td>" in html, "<img" in html) == (True, False)
 
 
-def test_the_spreadsheet_keeps_its_columns_and_names_stay_text(hostile, report):
+def test_the_spreadsheet_has_a_row_for_each_run_and_names_stay_text(hostile, report):
     found = entries(report(hostile, "--csv", "r.csv"))
     rows = list(csv.DictReader(Path("r.csv").read_text().splitlines()))
     assert len(rows) == 24
     assert (rows[0]["file"], rows[0]["hosts"]) == (f"'{hostile}", f"'{hostile[:-3]}</script>")
     assert not [cell for row in rows for cell in row.values() if cell.startswith("=")]
-    assert list(rows[0])[:32] == FIRST_COLUMNS.split()
+    assert set(rows[0]) >= set(COLUMNS.split())
     cost = found[rows[0]["label"]]["runs"][0]["to_target"]["client_bytes"]
     assert float(rows[0]["client_bytes_to_target"]) == cost
 
 
-FIRST_COLUMNS = """problem target label method shape rule whiten sketch tau p eps2 multiplier
+COLUMNS = """problem target label method shape rule whiten sketch tau p eps2 multiplier
 smoothness exchange wire max_rounds ranks file name seed repeat status rounds rounds_to_target
 uplink_bytes_to_target uplink_bytes_with_setup_to_target bytes_both_ways_to_target
 bytes_both_ways_with_setup_to_target seconds_to_target seconds_with_setup_to_target marks hosts"""

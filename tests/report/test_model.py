@@ -7,6 +7,7 @@ from support import OURS, TESTS, contents
 import detmpi
 from detmpi.cli.main import main
 from detmpi.report import demand, model
+from detmpi.report.contests import contests
 from detmpi.report.demand import Demand
 from detmpi.report.model import break_even
 
@@ -166,6 +167,39 @@ def test_the_chart_passes_through_the_tables_times(file, report, monkeypatch):
         [at] = np.flatnonzero(np.isclose(line.values["bandwidth"], 1e7))
         for name in "seconds", "seconds_with_setup":
             assert line.values[name][at] == pytest.approx(rows[line.label][name])
+
+
+@pytest.mark.parametrize("bandwidth", ["100Mbit", "1kbit"])
+def test_the_page_takes_any_bandwidth(file, printed, tmp_path, bandwidth):
+    printed(file, "--bandwidth", bandwidth, "--latency", "5ms", "--html", tmp_path / "r.html")
+    assert '<figure class="what-if">' in (tmp_path / "r.html").read_text()
+
+
+def test_a_verdict_agrees_with_the_chart(file, report, edited):
+    """A set-up of a second makes compression lose on a fast link, though its rounds are quick."""
+    slow_start = edited(file, {f"runs/{METHODS['two-way']}/setup/seconds": 1.0})
+    link = "--latency", "0s", "--bandwidth", "1Gbit", "--clients", 6
+    found = report(slow_start, *link)
+    rows = found["contests"][0]["modelled"]
+    [contest] = contests([detmpi.read(slow_start)])
+    lines = {line.label: line.values for line in model.chart(contest, rows, found["network"]).lines}
+    verdicts = set()
+    for row in (row for row in rows if row["compression_pays"]):
+        in_all, twin = row["compression_pays"].split(", against ")
+        ours, theirs = lines[row["label"]], lines[twin]
+        rates = ours["bandwidth"]
+        for verdict, y in (
+            (in_all, "seconds_with_setup"),
+            (row["compression_pays_in_rounds"], "seconds"),
+        ):
+            word, *limit = verdict.split()
+            limit = limit and float(limit[0]) * 1000 ** "bkMGT".index(limit[1][0])
+            pays = {"always": True, "never": False}.get(word)
+            pays = (rates < limit) == (word == "below") if limit else np.full(len(rates), pays)
+            is_clear = abs(rates / (limit or 1) - 1) > 0.01  # the limit has three digits
+            assert ((ours[y] < theirs[y]) == pays)[is_clear].all(), row
+        verdicts.add(in_all.split(",")[0] == row["compression_pays_in_rounds"])
+    assert False in verdicts
 
 
 def test_break_even_is_where_both_take_the_same_time():

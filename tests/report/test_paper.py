@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from support import OURS, contents
 
 import detmpi
-from detmpi.report import figures, latex, sweeps
+from detmpi.report import drawing, figures, latex, sweeps
+from detmpi.report.chart import Axis, Line, Lines
 from detmpi.report.contests import contests
 from detmpi.report.findings import findings
 
@@ -45,6 +46,42 @@ def test_a_plot_draws_what_the_file_holds_on_the_users_axes(train, small, tmp_pa
     assert legend(axes) == ["mine", "A", "B"]
     assert axes.get_xlim()[1] >= 500
     assert axes.get_ylim()[1] >= 2
+
+
+@pytest.mark.parametrize("x", ["round", "uplink_bytes", "seconds"])
+def test_the_user_may_change_a_plots_scales(result, x):
+    axes = plotted(result, "loss", x, only="gd multiplier=1")
+    drawn = axes.lines[0].get_xdata()
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    assert drawn[drawn > 0][0] / 2 < low < drawn[drawn > 0][0] < drawn[-1] < high < 2 * drawn[-1]
+
+
+def test_every_test_score_is_drawn_and_none_is_made_up(train, small, report, tmp_path):
+    options = {
+        "data": small[0],
+        "test_data": small[0],
+        "problem": "mlp",
+        "widths": [4, 4],
+        "batch": 2,
+    }
+    [run] = train(**options, method="gd", rounds=70, out=tmp_path / "r.h5").values()
+    assert 5 * np.isfinite(run["loss"]).sum() < len(run["test_round"])
+    [line] = plotted(tmp_path / "r.h5", "test_accuracy").lines
+    sent = run["setup/client_bytes"] + np.cumsum(run["client_bytes"])
+    assert line.get_ydata().tolist() == run["test_accuracy"].tolist()
+    assert line.get_xdata().tolist() == sent[run["test_round"]].tolist()
+    loss = plotted(tmp_path / "r.h5", "loss").lines[0].get_ydata()
+    assert loss.tolist() == run["loss"][np.isfinite(run["loss"])].tolist()
+
+
+def test_ticks_have_units_that_people_use():
+    for unit, end, expected in ("s", 4e4, "10,000 s"), ("s", 4e-3, "1 ms"), ("B", 0.4, "0.1 B"):
+        axes, line = Figure().add_subplot(), Line("a", "#000000", {"x": [0, end], "y": [0, 1]})
+        drawing.lines(
+            axes, Lines("", "", {"x": Axis("", unit=unit)}, {"y": Axis("")}, [line]), "y", "x"
+        )
+        assert expected in [tick.get_text() for tick in axes.get_xticklabels()]
 
 
 def test_a_plot_refuses_what_it_cannot_draw(train, small, tmp_path):

@@ -1,7 +1,7 @@
 import generated
 import numpy as np
 import pytest
-from support import OURS
+from support import OURS, contents
 
 from detmpi.cli.main import main
 
@@ -65,18 +65,36 @@ def test_a_phases_spread_is_over_ranks_and_rounds(entry_for):
     assert set(spread["server"].values()) == {0}
 
 
+def test_one_noisy_repeat_moves_no_statistic_but_the_largest(result, report, edited, tmp_path):
+    files = []
+    for seed, factor in enumerate([1, 30, 1.1]):
+        path = generated.write(
+            tmp_path / f"{seed}.h5", result, generated.lockstep(factor * even(90))
+        )
+        [name] = contents(path)
+        files.append(edited(path, {f"runs/{name}/seed": seed}))
+    [entry] = report(*files)["contests"][0]["entries"]
+    times = entry["round_seconds"]
+    assert times["mean"] <= times["p99"] < 0.012 < 0.29 < times["max"]
+    assert 91 * times["mean"] == pytest.approx(entry["timed_seconds"], rel=0.02)
+    assert sum(entry["phase_seconds"].values()) == pytest.approx(times["mean"], rel=0.005)
+    assert entry["phase_spread"]["gradient"]["mean"] == pytest.approx(0.011, rel=0.005)
+
+
 def test_even_ranks_get_no_blame(entry_for):
     [run] = entry_for(even())["runs"]
     assert (run["slow_ranks"], run["imbalance"]["pattern"]) == ([], "none")
 
 
-def test_a_rank_that_is_a_third_slower_is_named(entry_for):
+def test_a_rank_that_is_a_third_slower_is_named(entry_for, printed, tmp_path):
     [run] = entry_for(even() * np.where(np.arange(8) == 6, 1.35, 1))["runs"]
     assert run["slow_ranks"] == [
         {"rank": 6, "host": "n3", "times_usual": pytest.approx(1.35, 0.01)}
     ]
     assert run["imbalance"]["share"] == pytest.approx(0.35 / 1.35, rel=0.01)
     assert [blamed["rank"] for blamed in run["imbalance"]["ranks"]] == [6]
+    row = printed(tmp_path / "g.h5").split("Slow ranks\n")[1].splitlines()[2].split()
+    assert (row[1], row[-3:]) == (run["name"], ["n3", "6", "1.35"])
 
 
 def test_a_rotating_straggler_shows_though_no_rank_is_slow(entry_for):

@@ -10,14 +10,13 @@ import numpy as np
 from detmpi.arrays import Array
 
 Numbers = Sequence[float] | Array
-Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Axis:
     title: str
     log: bool = False
-    unit: str = ""  # "B" or "s": ticks then read 10 kB or 2 ms
+    unit: str = ""  # "B", "bit/s" or "s": ticks then read 10 kB or 2 ms
     ticks: Mapping[float, str] = field(default_factory=dict)  # in place of automatic ones
     guide: str = ""  # what the lines' guides on this axis are, such as "ideal"
     target: float | None = None  # drawn as a level line
@@ -39,6 +38,7 @@ class Line:
     hollow: Sequence[bool] = ()  # if given, every point has a marker, which is hollow or filled
     off_scale: bool = False  # the axes do not follow it
     entries: Sequence[str] = ()  # labels of entries: the page shows it while one is selected
+    entries_by_point: Sequence[Sequence[str]] = ()  # if its points belong to different ones
 
 
 @dataclass(frozen=True)
@@ -55,32 +55,23 @@ class Lines:
     def having(self, y: str, x: str) -> list[Line]:
         return [line for line in self.lines if y in line.values and x in line.values]
 
-    def limits(self, y: str, x: str) -> tuple[Span, Span] | None:
-        """The y and x ranges of the lines that are not off scale. charts.js has the same rule."""
-        up, across = self.y[y], self.x[x]
+    def in_view(self, y: str, x: str) -> Array:
+        """The points (x, y) that the axes should hold. charts.js has the same rule."""
+        up = self.y[y]
         floor = -np.inf if up.floor is None else up.floor
-        heights, places = [] if up.target is None else [up.target], []
+        ceiling = np.inf if up.ceiling is None else up.ceiling
+        points: list[tuple[float, float]] = []
         for line in self.having(y, x):
             if not line.off_scale:
                 values, spots = (np.asarray(line.values[name], float) for name in (y, x))
                 above = np.flatnonzero(values >= floor)
                 end = len(values) if len(line.hollow) else above[-1] + 2 if len(above) else 0
-                heights += [*values[:end], *line.guides.get(y, [])[:end]]
-                places += list(spots[:end])
-        ceiling = np.inf if up.ceiling is None else up.ceiling
-        spans = _span(np.clip(heights, floor, ceiling), up.log), _span(places, across.log)
-        return (spans[0], spans[1]) if spans[0] and spans[1] else None
-
-
-def _span(values: Numbers, log: bool) -> Span | None:
-    """The range of the finite values, with a margin at both ends."""
-    with np.errstate(all="ignore"):
-        scaled = np.log10(values) if log else np.asarray(values, float)
-    if not len(scaled := scaled[np.isfinite(scaled)]):
-        return None
-    margin = 0.04 * (np.ptp(scaled) or max(abs(scaled[0]), 1))
-    low, high = scaled.min() - margin, scaled.max() + margin
-    return (10**low, 10**high) if log else (low, high)
+                for heights in values, line.guides.get(y, []):
+                    points += zip(spots[:end], np.clip(heights[:end], floor, ceiling), strict=False)
+        if points and up.target:
+            points.append((points[0][0], up.target))
+        found = np.reshape(points, (-1, 2))
+        return found[np.isfinite(found).all(axis=1)]
 
 
 @dataclass(frozen=True)
@@ -92,13 +83,14 @@ class Layer:
 
 @dataclass(frozen=True)
 class Bars:
-    """Stacked, lying bars. A row that is named as an entry follows the page's selection."""
+    """Stacked, lying bars."""
 
     name: str
     title: str
     x: Axis
     rows: Sequence[str]
     layers: Sequence[Layer]
+    entries: Sequence[Sequence[str]]  # for each row, labels: it follows the page's selection
     note: str = ""
 
 

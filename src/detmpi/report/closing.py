@@ -12,7 +12,10 @@ from detmpi.report.table import Table
 from detmpi.store.reader import read
 
 MOST_CONTESTS = 3
-_COLUMNS = "label", "marks", "client_bytes", "rounds", "grad_norm2", "loss", "test_accuracy"
+_COLUMNS = (
+    *("label", "marks", "client_bytes", "rounds"),
+    *("grad_norm2", "gradient_left", "loss", "test_accuracy"),
+)
 
 
 def _blocks(path: str | os.PathLike[str]) -> list[Table | str]:

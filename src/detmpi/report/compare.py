@@ -4,7 +4,7 @@ from math import isclose, nan
 
 from detmpi.errors import InputError
 from detmpi.formatting import duration, size
-from detmpi.report.objectives import Objective
+from detmpi.report.objectives import CODE, Objective
 from detmpi.report.table import Table
 from detmpi.report.track import Goal, Track
 from detmpi.store.reader import Result
@@ -21,21 +21,25 @@ def compare(old: Result, new: Result, slower: float, tolerance: float) -> tuple[
         if name not in new.runs:
             rows.append([name, "missing", "", "", "", ""])
             continue
-        if differing := Objective.of(old, run).differences(Objective.of(new, new.runs[name])):
+        differing = Objective.of(old, run).differences(Objective.of(new, new.runs[name]))
+        if CODE in differing:  # checking an edit is what a comparison is for
+            differing.remove(CODE)
+            notes.append("The objective's code differs.")
+        if differing:
             raise InputError(
                 f"{name} solves another problem in {new.path}: it differs in {', '.join(differing)}"
             )
         tracks = Track(old, run, Goal()), Track(new, new.runs[name], Goal())
         rows.append([name, *_judge(*tracks, slower, tolerance)])
-        caveats = {track.facts.get("step_caveat", "") for track in tracks} - {""}
+        caveats = {t.facts.get(n, "") for t in tracks for n in ("step_caveat", "outdated")} - {""}
         notes += [f"{name}: {caveat}" for caveat in sorted(caveats)]
     header = ["run", "verdict", "last loss", "a client's bytes", "bytes", "median round"]
-    table = Table(f"{old.path} -> {new.path}", header, rows, "\n".join(notes), 2)
+    table = Table(f"{old.path} -> {new.path}", header, rows, "\n".join(dict.fromkeys(notes)), 2)
     return table, any(row[1] != "ok" for row in rows)
 
 
 def _judge(old: Track, new: Track, slower: float, tolerance: float) -> list[str]:
-    losses = [track.curves["loss"][-1] for track in (old, new)]
+    losses = [track.last("loss") for track in (old, new)]
     # Downlink is received once a rank, so it is compared for one.
     sent = [
         t.curves["uplink_bytes"][-1] + t.curves["downlink_bytes"][-1] / t.ranks for t in (old, new)

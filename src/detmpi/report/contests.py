@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -29,6 +30,7 @@ AXES = {
 }
 MEASURES = {
     "grad_norm2": "squared gradient norm",
+    "gradient_left": "share left of the gradient, in scaled columns too",
     "loss_gap": "loss gap",
     "g": "G",
     "loss": "training loss",
@@ -36,6 +38,7 @@ MEASURES = {
 }
 DEFAULT_VIEW = "grad_norm2", "client_bytes"
 MOST_LINES = 12  # that a chart shows unasked
+TUNED = "tuned"  # in place of a value that each seed searches for anew
 
 # An entry's options are the declared ones, but some have other names here, and repeats are pooled.
 _RENAMED = {"step_multiplier": "multiplier", "rounds": "max_rounds"}
@@ -45,24 +48,25 @@ _DECLARED = {
     if option.affects in (Affects.STEP, Affects.RUN)
     if name not in ("method", "layer_multipliers", "tune", "repeats")
 }
-# Labels and spreadsheets keep this order, and newer options follow.
-FIRST_OPTIONS = (
-    *("shape", "rule", "whiten", "sketch", "tau", "p", "eps2", "multiplier", "smoothness"),
-    *("exchange", "wire", "max_rounds", "target", "ranks"),
-)
-OPTIONS = tuple(dict.fromkeys([*FIRST_OPTIONS, *_DECLARED]))
+OPTIONS = (*_DECLARED, "ranks")
+# These costs change with the ranks. The others are the same on any number.
+_BY_RANKS = "seconds", "bytes_both_ways"
 
 
 def _options(track: Track, run: Run) -> dict[str, Any]:
     """The method, OPTIONS and the method's parameters; None where one does not apply."""
-    values = {key: option_of(track.result, run, name) for key, name in _DECLARED.items()} | {
-        "method": track.facts["method"],
-        "multiplier": "tuned" if track.facts.get("tuning") else multipliers(track.facts),
-        "max_rounds": track.facts.get("max_rounds"),
-        "ranks": track.ranks,
+    facts = track.facts
+    options = {
+        "method": facts["method"],
+        **{key: option_of(track.result, run, name) for key, name in _DECLARED.items()},
+        "multiplier": TUNED if facts.get("tuning") else multipliers(facts),
+        "max_rounds": facts.get("max_rounds"),
+        "ranks": None,
+        "code": None,
     }
-    options = {name: values[name] for name in ("method", *OPTIONS)}
-    return options | parameters_of(track.facts, options)
+    searched = dict.fromkeys(facts.get("tuned", "").split(), TUNED)
+    parameters = json.loads(facts.get("parameters", "{}")) | searched
+    return options | parameters_of({"parameters": json.dumps(parameters)}, options)
 
 
 @dataclass(eq=False)
@@ -74,16 +78,38 @@ class Entry:
     variant: int = 0  # among the contest's entries of this method
     varying: list[str] = field(default_factory=list)  # the options that differ among those
 
+    def by_ranks(self) -> dict[int, list[Track]]:
+        """Its repeats on each number of ranks, the commonest first. Times pool only in these."""
+        groups = defaultdict(list)
+        for track in self.tracks:
+            groups[track.ranks].append(track)
+        return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), -item[0])))
+
+    @property
+    def timed(self) -> list[Track]:
+        return next(iter(self.by_ranks().values()))
+
     def to_target(self) -> dict[str, float]:
         """Medians over the repeats, infinite if half of them did not reach it."""
-        medians = np.median([list(track.to_target.values()) for track in self.tracks], axis=0)
-        return dict(zip(COSTS, medians.tolist(), strict=True))
+        of_all, of_timed = (
+            np.median([list(track.to_target.values()) for track in tracks], axis=0).tolist()
+            for tracks in (self.tracks, self.timed)
+        )
+        return {
+            cost: timed if cost.startswith(_BY_RANKS) and whole < np.inf else whole
+            for cost, whole, timed in zip(COSTS, of_all, of_timed, strict=True)
+        }
+
+    def mostly(self, holds: Callable[[Track], bool]) -> bool:
+        """Whether that holds for at least half of the repeats."""
+        return 2 * sum(map(holds, self.tracks)) >= len(self.tracks)
 
     def marks(self) -> list[str]:
         return marks.of(self.tracks)
 
     def marked_label(self) -> str:
-        ends = marks.among(self.marks(), "diverged", "interrupted", "worse loss")
+        kinds = "diverged", "loss rose", "interrupted", "worse loss", "badly scaled", "outdated"
+        ends = marks.among(self.marks(), *kinds)
         return self.label + f" ({', '.join(ends)})" * bool(ends)
 
 
@@ -101,12 +127,22 @@ class Contest:
     def target(self) -> float:
         return self.goal.share
 
-    def ranked(self) -> list[Entry]:
-        """By a client's bytes to the target, then by the last value of the goal's measure."""
+    @property
+    def is_badly_scaled(self) -> bool:
+        """Whether the gradient in scaled columns, and not the plain one, may decide."""
+        tracks = (track for entry in self.entries for track in entry.tracks)
+        return self.goal.measure == "grad_norm2" and any(t.is_badly_scaled for t in tracks)
 
-        def order(entry: Entry) -> tuple[float, float]:
-            last = np.median([track.curves[self.goal.measure][-1] for track in entry.tracks])
-            return entry.to_target()["client_bytes"], last if np.isfinite(last) else np.inf
+    def ranked(self) -> list[Entry]:
+        """By a client's bytes to the target, then by the last loss. Failed runs come last."""
+
+        def order(entry: Entry) -> tuple[float, bool, float]:
+            ends = [np.inf if t.status == "diverged" else t.last("loss") for t in entry.tracks]
+            return (
+                entry.to_target()["client_bytes"],
+                entry.mostly(lambda track: track.has_failed),
+                np.median([end if np.isfinite(end) else np.inf for end in ends]),
+            )
 
         return sorted(self.entries, key=order)
 
@@ -145,26 +181,48 @@ def contests(
 
 
 def _entries(runs: list[tuple[Result, Run]], objective: Objective, goal: Goal) -> list[Entry]:
-    entries: dict[tuple[Any, ...], Entry] = {}
-    copies: dict[tuple[Any, ...], int] = defaultdict(int)
+    alike: dict[tuple[Any, ...], list[Track]] = defaultdict(list)
     for result, run in runs:
         facts = run.attributes
         track = Track(result, run, goal, objective.least_losses[facts["seed"]], objective.minimum)
-        options = _options(track, run)
         exact = facts.get("step_multiplier"), layer_multipliers(facts)
-        key = *options.items(), None if facts.get("tuning") else exact
-        # The same draw in another file is no further repeat, but an entry of its own.
-        draw = key, facts["seed"], facts["repeat"]
-        entries.setdefault((key, copies[draw]), Entry(options)).tracks.append(track)
-        copies[draw] += 1
+        options = tuple(_options(track, run).items())
+        alike[options, None if facts.get("tuning") else exact, facts.get("outdated")].append(track)
+    entries = [
+        entry for (options, *_), tracks in alike.items() for entry in _pooled(dict(options), tracks)
+    ]
     by_method = defaultdict(list)
-    for entry in entries.values():
+    for entry in entries:
         by_method[entry.options["method"]].append(entry)
     for method, colour in colours.of(by_method).items():
         labels.name(by_method[method])
         for entry in by_method[method]:
             entry.colour = colour
-    return list(entries.values())
+    return entries
+
+
+def _pooled(options: dict[str, Any], tracks: list[Track]) -> Iterator[Entry]:
+    """The entries of runs that have the same options: one, unless they are not all repeats."""
+    codes = [track.facts.get("code_sha256", "") for track in tracks]
+    usual = next(filter(None, codes), "")  # stands in where a file did not record one
+    draws = [
+        (code or usual, track.facts["seed"], track.facts["repeat"])
+        for code, track in zip(codes, tracks, strict=True)
+    ]
+    # A draw that was run again on other ranks is there to measure scaling.
+    on_ranks = {(draw, track.ranks) for draw, track in zip(draws, tracks, strict=True)}
+    is_scaled = len(on_ranks) > len(set(draws))
+    entries: dict[tuple[Any, ...], Entry] = {}
+    copies: Counter[tuple[Any, ...]] = Counter()
+    for draw, track in zip(draws, tracks, strict=True):
+        code, ranks = draw[0], track.ranks if is_scaled else None
+        # The same draw in another file is no further repeat, but an entry of its own.
+        entry = Entry(options | {"code": code[:8] or None})
+        entries.setdefault((code, ranks, copies[draw, ranks]), entry).tracks.append(track)
+        copies[draw, ranks] += 1
+    for entry in entries.values():
+        entry.options["ranks"] = entry.timed[0].ranks
+        yield entry
 
 
 def matching(found: Sequence[Contest], pattern: str) -> set[Track]:

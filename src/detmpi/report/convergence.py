@@ -13,7 +13,7 @@ from detmpi.methods.catalogue import is_bounded
 from detmpi.report import marks, ranking
 from detmpi.report.chart import Axis, Line, Lines
 from detmpi.report.contests import AXES, MEASURES, Contest, Entry
-from detmpi.report.track import Track, thinned
+from detmpi.report.track import SCORE, Track, thinned
 
 _X = {name: Axis(title) for name, title in AXES.items()}
 _X["client_bytes"] = replace(
@@ -31,7 +31,11 @@ _GAP = "(f − f*)/(f(x⁰) − f*), where f* is the minimum if known, or else t
 
 def chart(contest: Contest, points: int = 400, entries: Sequence[Entry] = ()) -> Lines:
     entries = entries or contest.ranked()
-    lines = [_line(entry, points) for entry in entries]
+    unused = {SCORE} if contest.is_badly_scaled else {SCORE, "gradient_left"}
+    observed = [name for name in MEASURES if name not in unused]
+    lines = [_line(entry, points, observed) for entry in entries]
+    scored = [entry for entry in entries if all(track.scores for track in entry.tracks)]
+    lines += [_line(entry, points, [SCORE]) for entry in scored]
 
     def drawable(axes: dict[str, Axis]) -> dict[str, Axis]:
         return {n: axis for n, axis in axes.items() if any(n in line.values for line in lines)}
@@ -63,6 +67,9 @@ def _measures(contest: Contest) -> dict[str, Axis]:
             floor=lowest * gradient,
             ceiling=1e4 * gradient,
         ),
+        "gradient_left": Axis(
+            MEASURES["gradient_left"], log=True, target=share, floor=lowest, ceiling=1e4
+        ),
         "loss_gap": Axis(
             MEASURES["loss_gap"],
             log=True,
@@ -75,15 +82,19 @@ def _measures(contest: Contest) -> dict[str, Axis]:
         "loss": Axis(MEASURES["loss"], ceiling=loss + fall if fall > 0 else None),
         "test_accuracy": Axis(MEASURES["test_accuracy"]),
     }
-    return {contest.goal.measure: axes[contest.goal.measure]} | axes
+    return {name: axes[name] for name in ("gradient_left", contest.goal.measure)} | axes
 
 
-def _line(entry: Entry, points: int) -> Line:
+def _line(entry: Entry, points: int, measures: Sequence[str]) -> Line:
     """The median over repeats. It ends where the median repeat does, not with the longest."""
-    tracks = entry.tracks
+    tracks, ranks = entry.tracks, entry.timed[0].ranks
     whole = sorted((t for t in tracks if t.status != "interrupted"), key=lambda t: t.rounds)
     guide = whole[len(whole) // 2] if whole else max(tracks, key=lambda track: track.rounds)
-    rounds = guide.curves["round"][thinned(len(guide.curves["round"]), points)]
+    rounds = guide.points(measures[0])["round"]
+    rounds = rounds[thinned(len(rounds), points)]
+    # Each repeat gives its latest point, so that no value is made up.
+    tables = [track.points(measures[0]) for track in tracks]
+    latest = [np.searchsorted(table["round"], rounds, "right") - 1 for table in tables]
     running = np.array([rounds <= track.rounds for track in tracks])
     # After its end, a repeat counts in the median with its last value, unless it was interrupted.
     counted = running | np.array([[track.status != "interrupted"] for track in tracks])
@@ -91,8 +102,10 @@ def _line(entry: Entry, points: int) -> Line:
     values: dict[str, Floats] = {}
     bands = {}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # G has no first value
-        for name in (n for n in (*AXES, *MEASURES) if all(n in track.curves for track in tracks)):
-            each = np.array([np.interp(rounds, t.curves["round"], t.curves[name]) for t in tracks])
+        for name in (n for n in (*AXES, *measures) if all(n in table for table in tables)):
+            each = np.array([t[name][at] for t, at in zip(tables, latest, strict=True)], float)
+            if name == "seconds":
+                each[[track.ranks != ranks for track in tracks]] = np.nan
             median = np.nanmedian(np.where(counted, each, np.nan), axis=0)
             if np.isfinite(median).any():
                 values[name] = median
@@ -100,7 +113,7 @@ def _line(entry: Entry, points: int) -> Line:
                 live = np.vstack([np.where(running, each, np.nan), median])
                 bands[name] = np.nanmin(live, axis=0), np.nanmax(live, axis=0)
     guides = {}
-    if all(map(_has_bound, tracks)):
+    if "g" in measures and all(map(_has_bound, tracks)):
         height = max((t.curves["loss"][0] - t.minimum) / t.facts["step_geomean"] for t in tracks)
         guides["g"] = 2 * height / np.where(rounds, rounds, np.nan)
     return Line(
@@ -110,7 +123,7 @@ def _line(entry: Entry, points: int) -> Line:
         bands,
         guides,
         entry.variant,
-        off_scale=2 * sum(track.status == "diverged" for track in tracks) >= len(tracks),
+        off_scale=entry.mostly(lambda track: track.status == "diverged"),
         entries=[entry.label],
     )
 

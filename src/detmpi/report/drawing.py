@@ -10,7 +10,7 @@ from matplotlib.axis import Axis as Ruler
 from matplotlib.axis import XAxis
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from detmpi.report.chart import Axis, Bars, Heat, Line, Lines, Span
+from detmpi.report.chart import Axis, Bars, Heat, Line, Lines
 
 _DASHES = "-", (0, (4, 1.5)), "-.", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1))
 _MARKERS = None, "o", "s", "^", "v", "D", "P", "X", "*", "<", ">", "p", "h"
@@ -23,9 +23,7 @@ def text(name: str) -> str:
 
 def lines(axes: Axes, chart: Lines, y: str, x: str, names: Mapping[str, str] | None = None) -> None:
     """`names` replace the labels of entries, and may hold matplotlib's mathematics."""
-    limits = chart.limits(y, x)
-    if limits and axes.has_data():  # the user's own lines stay in sight
-        limits = _joined(limits[0], axes.get_ylim()), _joined(limits[1], axes.get_xlim())
+    before = axes.dataLim.frozen()  # the user's own lines stay in sight
     shown, up, across = chart.having(y, x), chart.y[y], chart.x[x]
     for line in shown:
         _line(axes, line, y, x, _label(line, names or {}))
@@ -33,23 +31,17 @@ def lines(axes: Axes, chart: Lines, y: str, x: str, names: Mapping[str, str] | N
         axes.plot([], [], color="#555555", lw=0.8, linestyle=":", label=up.guide)
     if up.target:
         axes.axhline(up.target, color="#555555", lw=0.6, linestyle=(0, (2, 2)), label="target")
-    if limits:
-        axes.set(ylim=limits[0], xlim=limits[1])
-        # A logarithmic axis needs a value above 0, which there is if there are limits.
-        for axis, set_scale in (up, axes.set_yscale), (across, axes.set_xscale):
-            if axis.log:
-                set_scale("log")
-    elif up.log and any(np.any(np.asarray(line.values[y]) > 0) for line in shown):
-        axes.set_yscale("log")
+    # The axes follow these points, and are not pinned, so that the user may change their scales.
+    if len(points := chart.in_view(y, x)):
+        axes.dataLim = before
+        axes.update_datalim(points)
+    for axis, name, set_scale in (up, y, axes.set_yscale), (across, x, axes.set_xscale):
+        if axis.log and any(np.any(np.asarray(line.values[name]) > 0) for line in shown):
+            set_scale("log")
+    axes.autoscale_view()
     _rule(axes.xaxis, across)
     _rule(axes.yaxis, up)
     axes.grid(alpha=0.25, lw=0.5)
-
-
-def _joined(ours: Span, theirs: Span) -> Span:
-    """Both ranges together. A low end of `theirs` at or below 0 would break a logarithmic axis."""
-    low = ours[0] if theirs[0] <= 0 < ours[0] else min(ours[0], theirs[0])
-    return low, max(ours[1], theirs[1])
 
 
 def _label(line: Line, names: Mapping[str, str]) -> str:
@@ -94,10 +86,16 @@ def _rule(ruler: Ruler, axis: Axis, steps: int = 5) -> None:
     elif ruler.get_scale() == "linear" and is_across:
         ruler.set_major_locator(MaxNLocator(steps, steps=[1, 2, 5, 10]))
     if axis.unit:
-        ruler.set_major_formatter(EngFormatter(axis.unit))
+        ruler.set_major_formatter(lambda value, _: _quantity(value, axis.unit))
     elif is_across and high >= 1e5 and ruler.get_scale() == "linear":
         ruler.set_major_formatter(EngFormatter())
     ruler.set_minor_formatter(NullFormatter())
+
+
+def _quantity(value: float, unit: str) -> str:
+    """Nobody speaks of kiloseconds or millibytes."""
+    is_plain = abs(value) >= 1 if unit == "s" else abs(value) < 1
+    return f"{value:,.10g} {unit}" if is_plain else EngFormatter(unit)(value)
 
 
 def bars(axes: Axes, chart: Bars) -> None:

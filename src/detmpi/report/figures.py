@@ -157,9 +157,11 @@ def _narrowed(view: View, labels: set[str]) -> View:
     if isinstance(view, Lines):
         kept = [line for line in view.lines if not line.entries or labels & set(line.entries)]
         return replace(view, lines=kept)
-    if isinstance(view, Bars) and (rows := [n for n, row in enumerate(view.rows) if row in labels]):
+    if isinstance(view, Bars):
+        rows = [n for n, about in enumerate(view.entries) if labels & set(about)]
         layers = [replace(layer, values=[layer.values[n] for n in rows]) for layer in view.layers]
-        return replace(view, rows=[view.rows[n] for n in rows], layers=layers)
+        about = [view.entries[n] for n in rows]
+        return replace(view, rows=[view.rows[n] for n in rows], layers=layers, entries=about)
     return view
 
 

@@ -12,6 +12,7 @@ from detmpi.report.contests import MEASURES, Contest, Entry
 from detmpi.report.part import Facts, Part
 from detmpi.report.parts import PARTS
 from detmpi.report.track import Track
+from detmpi.store.frames import parameters_of
 from detmpi.store.layout import multipliers
 from detmpi.store.reader import Result
 
@@ -40,6 +41,8 @@ def _contest(contest: Contest, parts: Sequence[Part]) -> Facts:
         "title": contest.title,
         "target": contest.target,
         "measure": contest.goal.measure,
+        "is_badly_scaled": contest.is_badly_scaled,
+        "least_loss": min(contest.objective.least_losses.values()),
         "caveats": _caveats(contest),
         "entries": [_entry(entry, parts) for entry in contest.ranked()],
         **_joined(part.of_contest(contest) for part in parts),
@@ -57,6 +60,11 @@ def _caveats(contest: Contest) -> list[str]:
     ]
     if len(caveats) > 3:
         caveats[2:] = [f"{len(caveats) - 2:,} more files were stopped too."]
+    caveats += dict.fromkeys(
+        f"{entry.label} is outdated: {why}"
+        for entry in contest.entries
+        if (why := entry.tracks[0].facts.get("outdated"))
+    )
     if contest.goal.measure == "loss_gap" and contest.objective.minimum is None:
         least = min(contest.objective.least_losses.values())
         caveats.append(
@@ -71,15 +79,17 @@ def _entry(entry: Entry, parts: Sequence[Part]) -> dict[str, Any]:
         return np.median(list(values), axis=0)
 
     tracks = entry.tracks
-    last = [name for name in MEASURES if all(name in track.curves for track in tracks)]
-    met = [track.loss_at_target for track in tracks if track.reached is not None]
+    last = [name for name in MEASURES if all(name in track.points(name) for track in tracks)]
+    met = [t.loss_at_target for t in tracks if t.reached is not None]
+    met = met or [t.loss_at_target for t in tracks if t.has_worse_loss]
     return {
         "label": entry.label,
         "colour": entry.colour,
         "options": entry.options,
         "marks": entry.marks(),
+        "is_sound": not entry.mostly(lambda track: track.has_failed or track.has_worse_loss),
         "to_target": entry.to_target(),
-        "last": {name: median(t.curves[name][-1] for t in tracks) for name in last},
+        "last": {name: median(t.last(name) for t in tracks) for name in last},
         "loss_at_target": np.median(met) if met else np.nan,
         "step_geomean": median(t.facts["step_geomean"] for t in tracks),
         "step_over_proven": median(t.facts.get("step_over_proven", np.nan) for t in tracks),
@@ -96,6 +106,8 @@ def _run(track: Track, parts: Sequence[Part]) -> dict[str, Any]:
         "repeat": track.facts["repeat"],
         "status": track.status,
         "rounds": track.rounds,
+        "ranks": track.ranks,
+        "parameters": parameters_of(track.facts, ()),
         "to_target": track.to_target,
         "loss_at_target": track.loss_at_target,
         **_joined(part.of_run(track) for part in parts),
@@ -117,10 +129,15 @@ def _tuning(result: Result) -> list[dict[str, Any]]:
                 "trials": len(tried),
                 "diverged": sum(trial["status"] == "diverged" for trial in tried),
                 "multipliers": multipliers(winner) if winner else None,
+                "parameters": _searched(winner) if winner else {},
                 "at_edge": bool(winner and winner["tuning_at_edge"]),
             }
         )
     return rows
+
+
+def _searched(run: dict[str, Any]) -> dict[str, Any]:
+    return {name: parameters_of(run, ())[name] for name in run.get("tuned", "").split()}
 
 
 def _file(result: Result) -> dict[str, Any]:
@@ -144,7 +161,7 @@ def plain(value: Any, digits: int = 17) -> Any:
     if is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
-        return {name: plain(item, digits) for name, item in value.items()}
+        return {plain(name): plain(item, digits) for name, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):

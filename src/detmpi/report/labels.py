@@ -18,6 +18,7 @@ _CAUSES = {
     "p": ["sketch", "tau", "batch"],
     "rule": ["whiten", "downlink", "participation", "batch"],
     "smoothness": ["downlink"],
+    "code": ["sketch", "downlink"],
 }
 _AS_OPTION = {"max_rounds": "rounds", "multiplier": "step_multiplier"}
 

@@ -17,8 +17,8 @@ Row = dict[str, Any]
 
 def _median(entry: Entry, clients: int | None) -> Demands | None:
     """The demands of the repeat with the median number of rounds, if it reached the target."""
-    track = sorted(entry.tracks, key=lambda t: t.to_target["rounds"])[len(entry.tracks) // 2]
-    return Demands(track, clients) if track.to_target["rounds"] < np.inf else None
+    track = sorted(entry.timed, key=lambda t: t.to_target["rounds"])[len(entry.timed) // 2]
+    return Demands(track, clients) if entry.to_target()["seconds"] < np.inf else None
 
 
 def what_if(contest: Contest, link: Link, clients: int | None) -> list[Row]:
@@ -26,22 +26,23 @@ def what_if(contest: Contest, link: Link, clients: int | None) -> list[Row]:
     reached = [(entry, need) for entry, need in needs if need]
     rows = []
     for entry, need in needs:
-        row: Row = {"label": entry.label, "compression_pays": ""}
+        row: Row = {"label": entry.label, "compression_pays": "", "compression_pays_in_rounds": ""}
         rounds = need.rounds if need else Demand(np.inf, 0, 0, 0)
         in_all = rounds + need.setup if need else rounds
         for suffix, demand in ("", rounds), ("_with_setup", in_all):
             row[f"seconds{suffix}"] = float(demand.seconds(link))
             row[f"fixed_seconds{suffix}"] = float(demand.fixed(link.latency))
             row[f"link_bytes{suffix}"] = float(demand.up + demand.down)
-        row["has_link"] = (clients or entry.tracks[0].ranks) > 1
+        row["has_link"] = (clients or entry.timed[0].ranks) > 1
         if need and need.ranks > 1 and _is_compressed(entry):
             rivals = [(e, n) for e, n in reached if n.ranks == need.ranks and not _is_compressed(e)]
             if rivals:
                 twin, theirs = min(rivals, key=lambda rival: _differences(entry, rival[0]))
-                verdict = break_even(need.rounds, theirs.rounds, link.latency)
+                verdict = break_even(in_all, theirs.rounds + theirs.setup, link.latency)
                 row["compression_pays"] = f"{verdict}, against {twin.label}"
+                row["compression_pays_in_rounds"] = break_even(rounds, theirs.rounds, link.latency)
         rows.append(row)
-    return sorted(rows, key=lambda row: row["seconds"])
+    return sorted(rows, key=lambda row: row["seconds_with_setup"])
 
 
 def _is_compressed(entry: Entry) -> bool:
@@ -84,12 +85,13 @@ def table(rows: list[Row], network: dict[str, Any]) -> Table:
 
     rates = dict.fromkeys(bit_rate(network[way]) for way in ("uplink", "downlink"))
     title = f"Modelled, not measured: time to the target at {' up and '.join(rates)} and "
-    pays = "the bandwidths at which it beats its uncompressed twin, without set-up"
+    pays = "the bandwidths at which it beats its uncompressed twin, set-up included"
     columns = [
         Column("method", lambda row: row["label"]),
         Column("compression pays", lambda row: row["compression_pays"], meaning=pays),
-        Column("time", lambda row: row["seconds"], time, "of the rounds alone", min),
-        Column("with set-up", lambda row: row["seconds_with_setup"], time, best=min),
+        Column("without set-up", lambda row: row["compression_pays_in_rounds"]),
+        Column("time with set-up", lambda row: row["seconds_with_setup"], time, best=min),
+        Column("time of the rounds", lambda row: row["seconds"], time, best=min),
     ]
     note = "The rounds to the target are taken as measured."
     if not all(row["has_link"] for row in rows):
@@ -103,8 +105,8 @@ def table(rows: list[Row], network: dict[str, Any]) -> Table:
 def chart(contest: Contest, rows: list[Row], network: dict[str, Any]) -> Lines | None:
     """Time against bandwidth, from 100 kbit/s to 100 Gbit/s and beyond to the one asked about."""
     asked = np.log10(8 * network["uplink"])
-    decades = np.arange(min(5, np.floor(asked)), max(11, np.ceil(asked)) + 1)
-    bits = np.logspace(decades[0], decades[-1], 8 * len(decades) - 7)
+    low, high = min(5, int(np.floor(asked))), max(11, int(np.ceil(asked)))
+    bits = np.logspace(low, high, 8 * (high - low) + 1)
     entries, lines = {entry.label: entry for entry in contest.entries}, []
     for row in rows:
         if row["has_link"] and row["seconds"] < np.inf:
@@ -114,13 +116,12 @@ def chart(contest: Contest, rows: list[Row], network: dict[str, Any]) -> Lines |
                 values[f"seconds{suffix}"] = row[f"fixed_seconds{suffix}"] + transfer
             label = entry.label
             lines.append(Line(label, entry.colour, values, variant=entry.variant, entries=[label]))
-    ticks = {rate: bit_rate(rate / 8) for rate in 10 ** decades[:: len(decades) // 4 + 1]}
     if not lines:
         return None
     return Lines(
         "what-if",
         f"Modelled: time to the target against bandwidth, at {_conditions(network)}",
-        {"bandwidth": Axis("bandwidth of rank 0's link", log=True, ticks=ticks)},
+        {"bandwidth": Axis("bandwidth of rank 0's link", log=True, unit="bit/s")},
         {
             "seconds_with_setup": Axis("time with set-up", log=True, unit="s"),
             "seconds": Axis("time of the rounds", log=True, unit="s"),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ OBJECTIVE_OPTIONS = [
     if option.affects is Affects.OBJECTIVE and name != "seed"
     if option.sweep or name not in _OF_PROBLEMS
 ]
+CODE = "its code"
 _SAME_START = 1e-5  # relative; gradients in single precision differ by less
 
 
@@ -43,6 +45,18 @@ def objective_of(result: Result, run: Run) -> dict[str, Any]:
     }
 
 
+def _versions_of(result: Result, facts: dict[str, Any]) -> dict[str, Any]:
+    versions = {CODE: result.data.get("code_sha256")}
+    if str(facts["partition"]).startswith("dirichlet"):
+        versions["how rows are shared out"] = result.data.get("partition_version", 1)
+    return {name: version for name, version in versions.items() if version}
+
+
+def conflicts(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    """The names that both have, with different values. What one did not record fits anything."""
+    return [name for name, value in ours.items() if theirs.get(name, value) != value]
+
+
 @dataclass
 class Objective:
     """The runs on one objective. Each seed partitions the rows anew, so f differs a little."""
@@ -51,6 +65,8 @@ class Objective:
     runs: list[tuple[Result, Run]] = field(default_factory=list)
     starts: dict[int, tuple[float, float]] = field(default_factory=dict)  # f and ‖∇f‖², by seed
     least_losses: dict[int, float] = field(default_factory=dict)  # by seed
+    versions: dict[str, Any] = field(default_factory=dict)  # of what made it, where they are known
+    tested_on: str = ""  # only if other runs on it have another test set
 
     @classmethod
     def of(cls, result: Result, run: Run) -> Objective:
@@ -59,7 +75,8 @@ class Objective:
         # A loss may fall without end, and that is no minimum.
         seen = {seed: loss[0] if run.status == "diverged" else least}
         start = {seed: (loss[0], run["grad_norm2"][0])}
-        return cls(objective_of(result, run), [(result, run)], start, seen)
+        facts = objective_of(result, run)
+        return cls(facts, [(result, run)], start, seen, _versions_of(result, facts))
 
     def differences(self, other: Objective) -> list[str]:
         """The facts that differ. Two functions may share all, so first values are compared too."""
@@ -71,13 +88,36 @@ class Objective:
             for seed, start in other.starts.items()
             if seed in self.starts
         )
-        return [] if same else ["its first loss or gradient"]
+        return conflicts(self.versions, other.versions) + ["its first loss or gradient"] * (
+            not same
+        )
 
     def join(self, other: Objective) -> None:
         self.runs += other.runs
         self.starts |= other.starts
+        self.versions |= other.versions
         for seed, loss in other.least_losses.items():
             self.least_losses[seed] = min(loss, self.least_losses.get(seed, np.inf))
+
+    def by_test_set(self) -> list[Objective]:
+        """Scores on different test sets cannot be compared, so each gets a ranking of its own."""
+        tests: list[tuple[dict[str, Any], Objective]] = []
+        untested = replace(self, runs=[], tested_on="nothing")
+        for result, run in self.runs:
+            data = result.data
+            test: dict[str, Any] = {
+                name: data[name] for name in ("test_sha256", "test_reading") if name in data
+            }
+            part = next((p for known, p in tests if not conflicts(known, test)), None)
+            if not test:
+                part = untested
+            elif part is None:
+                source = PurePath(data.get("test_source", "other rows")).name
+                part = replace(self, runs=[], tested_on=source)
+                tests.append((test, part))
+            part.runs.append((result, run))
+        parts = [part for _, part in tests]
+        return [self] if len(parts) < 2 else parts + [untested] * bool(untested.runs)
 
     @property
     def minimum(self) -> float | None:
@@ -94,16 +134,19 @@ class Objective:
             parts.append(facts["partition"])
         if facts["scale"] != "none":
             parts.append(f"{facts['scale']} scaled")
+        if self.tested_on:
+            parts.append(f"tested on {self.tested_on}")
         return ", ".join(filter(None, parts))
 
 
 def objectives(results: Sequence[Result]) -> list[Objective]:
     """A file's seeds are joined first, so that they stay together."""
-    return _joined(
+    whole = _joined(
         objective
         for result in results
         for objective in _joined(Objective.of(result, run) for run in result.runs.values())
     )
+    return [part for objective in whole for part in objective.by_test_set()]
 
 
 def _joined(some: Iterable[Objective]) -> list[Objective]:
@@ -123,7 +166,7 @@ def titles(found: Sequence[Objective]) -> list[str]:
     for objective in found:
         title = objective.title()
         if title in first:
-            differing = ", ".join(first[title].differences(objective))
+            differing = ", ".join(first[title].differences(objective)) or "its test set"
             differing = differing.replace("sha256", "its data")
             title += f" ({objective.runs[0][0].path}, which differs in {differing})"
         if title in first:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 
-from detmpi.formatting import duration, size
+from detmpi.formatting import counted, duration, size
 from detmpi.report import marks
 from detmpi.report.part import Facts
 from detmpi.report.table import Column, Table
@@ -46,23 +46,28 @@ COLUMNS = {
     "label": Column("method", lambda entry: entry["label"]),
     "marks": Column("marks", lambda entry: ", ".join(entry["marks"])),
     **COSTS,
+    "ranks": Column("ranks", lambda entry: entry["ranks"], str, "on which it was timed"),
     "wall_seconds": Column(
         "wall, all rounds", lambda entry: entry["wall_seconds"], duration,
         "wall time of the whole run, past the target too, with observation and without set-up"),
     "grad_norm2": Column(
         "last |grad|^2", lambda entry: entry["last"]["grad_norm2"], "{:.1e}".format,
         "the squared norm of the true gradient when the run ended"),
+    "gradient_left": Column(
+        "share left", lambda entry: entry["last"]["gradient_left"], "{:.1e}".format,
+        "of the first squared gradient norm, plain or in scaled columns, whichever is more"),
     "loss": Column("last loss", lambda entry: entry["last"]["loss"], "{:.6g}".format),
     "test_accuracy": Column(
         "test accuracy", lambda entry: entry["last"].get("test_accuracy"), "{:.1%}".format,
-        best=max),
+        best=max, contends=lambda entry: entry["is_sound"]),
 }
 # fmt: on
-_ENDS = "wall_seconds", "grad_norm2", "loss", "test_accuracy"
+_ENDS = "ranks", "wall_seconds", "grad_norm2", "gradient_left", "loss", "test_accuracy"
 IN_TERMINAL = (
     *("label", "marks", "client_bytes", "rounds", "uplink_bytes", "bytes_both_ways_with_setup"),
     *("seconds", "seconds_with_setup", *_ENDS),
 )
+MOST_TIED = 3  # that are named
 _QUESTIONS = {
     "client_bytes": "Cheapest for a client",
     "rounds": "Fewest rounds",
@@ -87,25 +92,35 @@ class Answer:
 
 def answers(contest: Facts) -> list[Answer]:
     """Empty if nothing reached the target."""
-    reached = [entry for entry in contest["entries"] if isfinite(entry["to_target"]["rounds"])]
-    return [_answer(cost, reached) for cost in _QUESTIONS if reached]
+    return [
+        _answer(cost, reached, _ranks_differ(contest))
+        for cost in _QUESTIONS
+        if (reached := [e for e in contest["entries"] if isfinite(e["to_target"][cost])])
+    ]
 
 
-def _answer(cost: str, entries: list[Facts]) -> Answer:
+def _ranks_differ(contest: Facts) -> bool:
+    return len({entry["ranks"] for entry in contest["entries"]}) > 1
+
+
+def _answer(cost: str, entries: list[Facts], ranks_differ: bool) -> Answer:
     column, is_time = COSTS[cost], cost.startswith("seconds")
-    sound = [entry for entry in entries if not marks.among(entry["marks"], "worse loss")]
-    best = min([*sound, *entries], key=column.value)  # a tie goes to a sound one
-    ties = sum(column.value(entry) == column.value(best) for entry in entries) - 1
-    harmless = ("worse loss", *marks.ABOUT_TIMES * (not is_time))
-    caveats = [mark for mark in best["marks"] if not mark.startswith(harmless)]
-    for mark in marks.among(best["marks"], "worse loss"):
-        caveats.insert(0, f"at a {mark}: {best['loss_at_target']:.4g}")
-        if other := min(sound, key=column.value, default=None):
-            caveats[0] += f", where {other['label']} has {other['loss_at_target']:.4g}"
-            caveats[0] += f" for {column.cell(other)}" + " rounds" * (cost == "rounds")
-    timed, wall = duration(best["timed_seconds"]), duration(best["wall_seconds"])
-    aside = f"whole run: {timed} timed, {wall} wall" * is_time
-    winner = best["label"] + f" and {ties} more" * (ties > 0)
+    least = min(map(column.value, entries))
+    tied = [entry for entry in entries if column.value(entry) == least]
+    named, best = tied[:MOST_TIED], tied[0]
+    winner = ", ".join(entry["label"] for entry in named)
+    winner += f" and {counted(len(tied) - MOST_TIED, 'other')}" * (len(tied) > MOST_TIED)
+    caveats = [
+        f"{entry['label']}: " * (len(tied) > 1) + mark
+        for entry in named
+        for mark in entry["marks"]
+        if is_time or not mark.startswith(marks.ABOUT_TIMES)
+    ]
+    aside = "a tie" * (len(tied) > 1)
+    if is_time and not aside:
+        timed, wall = duration(best["timed_seconds"]), duration(best["wall_seconds"])
+        aside = f"whole run: {timed} timed, {wall} wall"
+        aside += f", on {counted(best['ranks'], 'rank')}" * ranks_differ
     return Answer(_QUESTIONS[cost], winner, column.cell(best), aside, caveats)
 
 
@@ -114,15 +129,25 @@ def no_winner(contest: Facts) -> str:
     statuses = {run["status"] for entry in contest["entries"] for run in entry["runs"]}
     if "interrupted" in statuses:
         return "No method has reached the target yet; continue the job with --resume."
-    if statuses == {"diverged"}:
-        return "Every run diverged; try a smaller --step-multiplier."
+    entries = contest["entries"]
+    if any(marks.among(entry["marks"], "worse loss") for entry in entries):
+        return (
+            "No method reached the target at a loss near the least that was seen, "
+            f"{contest['least_loss']:.4g}; --target-gap ranks by the loss."
+        )
+    if not any(entry["is_sound"] for entry in entries):
+        ending = (
+            "diverged" if statuses == {"diverged"} else "diverged or ended above its first loss"
+        )
+        return f"Every method {ending}; try a smaller --step-multiplier."
     flag = "--target-gap" if contest["measure"] == "loss_gap" else "--target"
     return f"No method reached the target; run more rounds, or try a looser {flag}."
 
 
 def goal(contest: Facts) -> str:
     measure = "loss gap" if contest["measure"] == "loss_gap" else "squared gradient norm"
-    return f"the {measure} is {contest['target']:g} of its first value"
+    text = f"the {measure} is {contest['target']:g} of its first value"
+    return text + ", in scaled columns too" * contest["is_badly_scaled"]
 
 
 def repeats(contest: Facts) -> list[str]:
@@ -133,7 +158,8 @@ def repeats(contest: Facts) -> list[str]:
 def table(contest: Facts, names: Sequence[str] = IN_TERMINAL, most: float = inf) -> Table:
     """The first `most` entries. A column that holds nothing is left out."""
     entries = [entry for place, entry in enumerate(contest["entries"]) if place < most]
-    columns = [COLUMNS[name] for name in names]
+    needed = {"ranks": _ranks_differ(contest), "gradient_left": contest["is_badly_scaled"]}
+    columns = [COLUMNS[name] for name in names if needed.get(name, True)]
     columns = [c for c in columns if any(c.value(entry) not in (None, "") for entry in entries)]
     more = len(contest["entries"]) - len(entries)
     notes = [

@@ -9,20 +9,23 @@ import numpy as np
 from detmpi.arrays import Floats
 from detmpi.problems import catalogue as problems
 from detmpi.report.contests import Contest, Entry
-from detmpi.report.objectives import OBJECTIVE_OPTIONS
+from detmpi.report.objectives import CODE, OBJECTIVE_OPTIONS
+from detmpi.report.timing import middle
 from detmpi.report.track import Track
 from detmpi.store.layout import PHASES
 
 NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed
+Timed = tuple[Entry, list[Track]]  # with its repeats on one number of ranks
 
 
 def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
     """Strong: the same rows on more ranks. Weak: the same rows for each rank."""
-    families: dict[tuple[Any, ...], dict[int, list[Entry]]] = defaultdict(dict)
+    families: dict[tuple[Any, ...], dict[int, list[Timed]]] = defaultdict(dict)
     for contest in contests:
         for entry in contest.entries:
-            for family in _families(contest, entry):
-                families[family].setdefault(entry.tracks[0].ranks, []).append(entry)
+            for ranks, tracks in entry.by_ranks().items():
+                for family in _families(contest, entry, tracks[0]):
+                    families[family].setdefault(ranks, []).append((entry, tracks))
     return [
         _curve(kind, detail, dict(sorted(by_ranks.items())))
         for (kind, detail, *_), by_ranks in families.items()
@@ -30,9 +33,8 @@ def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
     ]
 
 
-def _families(contest: Contest, entry: Entry) -> Iterator[tuple[Any, ...]]:
+def _families(contest: Contest, entry: Entry, track: Track) -> Iterator[tuple[Any, ...]]:
     """For each kind of curve: its name, and what is constant along it."""
-    track = entry.tracks[0]
     data = track.result.data
     same = (
         # The model of smoothness is chosen by the memory that a rank has.
@@ -40,6 +42,8 @@ def _families(contest: Contest, entry: Entry) -> Iterator[tuple[Any, ...]]:
         *problems.identity(track.result.config).items(),
         *(contest.objective.facts[name] for name in OBJECTIVE_OPTIONS if name != "clients"),
         track.dimension,
+        track.facts.get("outdated"),
+        contest.objective.versions.get(CODE),
     )
     rows = data["shape"][0] or track.clients  # a generated problem grows with its clients
     content, spread = data.get("sha256"), track.clients / track.ranks
@@ -48,24 +52,27 @@ def _families(contest: Contest, entry: Entry) -> Iterator[tuple[Any, ...]]:
     yield "weak", "rows and clients grow with the ranks", same, rows / track.ranks, spread
 
 
-def _curve(kind: str, detail: str, by_ranks: dict[int, list[Entry]]) -> dict[str, Any]:
-    ranks, first = np.array(list(by_ranks)), next(iter(by_ranks.values()))[0]
+def _curve(kind: str, detail: str, by_ranks: dict[int, list[Timed]]) -> dict[str, Any]:
+    ranks, (first, _) = np.array(list(by_ranks)), next(iter(by_ranks.values()))[0]
     sizes = [_repeats(entries) for entries in by_ranks.values()]
     rounds = [[track.timing.round_seconds[1] for track in repeats] for repeats in sizes]
     seconds = np.array([np.median(times) for times in rounds])
     # The server takes part in every phase, so its own add up to the round.
-    phases = np.array([np.median([t.timing.phases[0] for t in size], axis=0) for size in sizes])
+    typical = [middle([track.timing for track in repeats]) for repeats in sizes]
+    phases = np.array([np.mean([timing.phases[0] for timing in some], axis=0) for some in typical])
     shrinking = ranks[0] / ranks if kind == "strong" else np.ones(len(ranks))
     efficiency = seconds[0] * shrinking / seconds
     limits = list(map(_limit, phases - np.outer(shrinking, phases[0]), efficiency))
     path = str(first.tracks[0].result.path)
     words = first.label.removesuffix(f" {path}").split()
     method = " ".join(word for word in words if not word.startswith("ranks="))
+    labels = [sorted({entry.label for entry, _ in entries}) for entries in by_ranks.values()]
     return {
         "kind": kind,
         "label": f"{method} ({first.tracks[0].result.data.get('name', '')}; {detail})",
         "colour": first.colour,
-        "entries": sorted({entry.label for entries in by_ranks.values() for entry in entries}),
+        "entries": sorted({label for some in labels for label in some}),
+        "entries_by_ranks": labels,
         "ranks": ranks,
         "nodes": [max(len(set(track.timing.hosts)) for track in repeats) for repeats in sizes],
         "repeats": list(map(len, sizes)),
@@ -82,9 +89,9 @@ def _curve(kind: str, detail: str, by_ranks: dict[int, list[Entry]]) -> dict[str
     }
 
 
-def _repeats(entries: list[Entry]) -> list[Track]:
+def _repeats(entries: list[Timed]) -> list[Track]:
     """The same job in two files counts twice; the same file in two experiments, once."""
-    tracks = (track for entry in entries for track in entry.tracks)
+    tracks = (track for _, some in entries for track in some)
     return list({(track.result.path, track.name): track for track in tracks}.values())
 
 

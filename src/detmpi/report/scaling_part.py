@@ -63,7 +63,7 @@ class Scaling(Part):
 def _points(curve: Facts) -> list[Facts]:
     """A row for each number of ranks."""
     lists = {name: v for name, v in curve.items() if isinstance(v, list | np.ndarray)}
-    del lists["entries"]
+    lists["entries"] = lists.pop("entries_by_ranks")
     return [
         curve | {name: values[size] for name, values in lists.items()}
         for size in range(len(curve["ranks"]))
@@ -127,6 +127,7 @@ def _line(curve: Facts, variant: int) -> Line:
         variant=variant,
         hollow=curve["oversubscribed"],
         entries=curve["entries"],
+        entries_by_point=curve["entries_by_ranks"],
     )
 
 
@@ -146,4 +147,5 @@ def _phases(kind: str, curves: list[Facts]) -> Bars:
         Axis("time of a round", unit="s"),
         rows,
         [layer for layer in layers if np.any(layer.values)],
+        [labels for curve in curves for labels in curve["entries_by_ranks"]],
     )

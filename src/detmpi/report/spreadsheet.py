@@ -4,19 +4,10 @@ import csv
 import io
 from typing import Any
 
-from detmpi.report.contests import FIRST_OPTIONS
 from detmpi.report.findings import Findings, plain
 from detmpi.report.part import Facts
-from detmpi.report.track import COSTS
 
 _OF_RUN = "file", "name", "seed", "repeat", "status", "rounds"
-_NEWER_COSTS = "client_bytes", "rows_read"
-# Scripts may count columns, so these keep their places, and any other follows them.
-_FIRST = [
-    *dict.fromkeys(["problem", "target", "label", "method", *FIRST_OPTIONS, *_OF_RUN]),
-    *(f"{cost}_to_target" for cost in COSTS if cost not in _NEWER_COSTS),
-    *("marks", "hosts"),
-]
 
 
 def text(found: Findings) -> str:
@@ -28,7 +19,7 @@ def text(found: Findings) -> str:
         for entry in contest["entries"]
         for run in entry["runs"]
     ]
-    header = list(dict.fromkeys([*_FIRST, *(name for row in rows for name in row)]))
+    header = list(dict.fromkeys(name for row in rows for name in row))
     out = io.StringIO()
     for line in [header, *([row.get(name) for name in header] for row in rows)]:
         csv.writer(out).writerow(map(_as_text, plain(line)))
@@ -47,7 +38,10 @@ def _row(contest: Facts, entry: Facts, run: Facts, hosts: str) -> Facts:
         "ranked_at": contest["target"],
         **{name: run[name] for name in ("loss_at_target", "wall_seconds")},
     }
-    return row | {f"parameter_{n}" if n in row else n: v for n, v in entry["options"].items()}
+    options = entry["options"] | {"ranks": run["ranks"]}
+    for name, value in run["parameters"].items():  # the run's own, where they were tuned
+        options[f"parameter_{name}" if f"parameter_{name}" in options else name] = value
+    return row | {f"parameter_{n}" if n in row else n: v for n, v in options.items()}
 
 
 def _as_text(cell: Any) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.report import marks, ranking
+from detmpi.report import ranking
 from detmpi.report.chart import Axis, Line, Lines
 from detmpi.report.contests import Contest, Entry
 from detmpi.report.labels import written
-from detmpi.report.objectives import OBJECTIVE_OPTIONS
+from detmpi.report.objectives import OBJECTIVE_OPTIONS, conflicts
 
 _COSTS = {"client_bytes": "B", "rounds": "", "uplink_bytes": "B", "rows_read": "", "seconds": "s"}
 Point = tuple[Entry, dict[str, Any]]  # with the options in which it differs from its kin
@@ -42,7 +42,9 @@ def across(contests: Sequence[Contest]) -> list[Lines]:
         for contest in contests
     }
     swept = [n for n in OBJECTIVE_OPTIONS if len({c.objective.facts[n] for c in contests}) > 1]
-    if len(others) != 1:
+    versions = [contest.objective.versions for contest in contests]
+    known = {name: value for some in versions for name, value in some.items()}
+    if len(others) != 1 or any(conflicts(some, known) for some in versions):
         return []
     points = [
         (entry, {name: contest.objective.facts[name] for name in swept})
@@ -82,7 +84,7 @@ def _chart(name: str, title: str, points: list[Point], names: list[list[str]]) -
         cost: Axis(f"{ranking.COSTS[cost].heading} to the target", log=True, unit=unit)
         for cost, unit in _COSTS.items()
     }
-    note = "A run that missed the target has no point, and one with a worse loss a hollow one."
+    note = "A run has no point if it missed the target, or is unticked or filtered out."
     return [Lines(name, title, x, y, lines, note)] if lines else []
 
 
@@ -112,6 +114,7 @@ def _line(label: str, x: str, points: list[tuple[float, Entry]], variant: int) -
         entries[0].colour,
         {x: [place for place, _ in points], **values},
         variant=variant,
-        hollow=[bool(marks.among(entry.marks(), "worse loss")) for entry in entries],
+        hollow=[False] * len(entries),
         entries=[entry.label for entry in entries],
+        entries_by_point=[[entry.label] for entry in entries],
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any
@@ -19,6 +19,7 @@ class Column:
     show: Callable[[Any], str] | None = None
     meaning: str = ""  # the page explains the heading with it
     best: Callable[..., float] | None = None  # min or max: the page marks that cell
+    contends: Callable[[Any], bool] = lambda row: True  # for being the best
 
     def cell(self, row: Any) -> str:
         value = self.value(row)
@@ -32,10 +33,17 @@ class Column:
         values = map(self.value, rows)
         return [sign * float(v) if v is not None and isfinite(v) else inf for v in values]
 
+    def best_rows(self, rows: Sequence[Any]) -> set[int]:
+        if self.best is None:
+            return set()
+        keys = {n: key for n, key in enumerate(self.keys(rows)) if self.contends(rows[n])}
+        least = min(keys.values(), default=inf)
+        return {number for number, key in keys.items() if key == least < inf}
+
 
 @dataclass(frozen=True)
 class Table:
-    """A row whose first cell is an entry's label follows the page's selection."""
+    """A row that has `entries`, which are labels, follows the page's selection."""
 
     title: str
     header: list[str]
@@ -45,17 +53,19 @@ class Table:
     page_only: bool = False
     columns: Sequence[Column] = ()
     keys: Sequence[list[float] | None] = ()  # by column
+    best_rows: Sequence[set[int]] = ()  # by column
+    entries: Sequence[Sequence[str]] = ()  # by row
 
     @classmethod
     def of(
         cls,
         title: str,
         columns: Sequence[Column],
-        rows: Iterable[Any],
+        rows: Iterable[Mapping[str, Any]],
         note: str = "",
         page_only: bool = False,
     ) -> Table:
-        """The columns of text come first."""
+        """The columns of text come first. A row is about its `entries`, or else its `label`."""
         rows = list(rows)
         return cls(
             title,
@@ -66,11 +76,12 @@ class Table:
             page_only,
             columns,
             [column.keys(rows) if column.show else None for column in columns],
+            [column.best_rows(rows) for column in columns],
+            [row.get("entries", [row["label"]] if "label" in row else []) for row in rows],
         )
 
     def is_best(self, row: int, column: int) -> bool:
-        keys = self.keys[column]
-        return bool(keys and self.columns[column].best and keys[row] == min(keys) < inf)
+        return row in self.best_rows[column]
 
     def text(self) -> str:
         body = table(self.header, self.rows, self.text_columns)

@@ -37,10 +37,14 @@ def steps(contest: Facts) -> Table:
 
 
 def tuning(found: Facts) -> Table:
+    def parameters(row: Facts) -> str:
+        return " ".join(f"{name}={value:.4g}" for name, value in row["parameters"].items())
+
     columns = [
         Column("file", lambda row: row["file"]),
         Column("run", lambda row: row["run"]),
         Column("winning multipliers", lambda row: row["multipliers"] or "unfinished"),
+        *[Column("parameters", parameters)] * any(map(parameters, found["tuning"])),
         Column("warning", lambda row: "at the edge of the grid: raise --tune" * row["at_edge"]),
         Column("trials", lambda row: row["trials"], str),
         Column("diverged", lambda row: row["diverged"], str),

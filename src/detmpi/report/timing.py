@@ -1,5 +1,7 @@
 """One run's timings, reduced in memory that does not grow with ranks × rounds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from detmpi.arrays import Floats
@@ -35,3 +37,12 @@ class Timing:
         self.bin_starts, self.busy = profile.bin_starts, profile.busy().astype(np.float32)
         self.slow_ranks = imbalance.slow_ranks(self.busy, self.hosts)
         self.imbalance = imbalance.imbalance(result, run, costs)
+
+
+def middle(repeats: Sequence[Timing]) -> list[Timing]:
+    """The repeat with the median mean round, or the two around it.
+
+    Its phases add up to that median, which the medians of the phases would not.
+    """
+    ordered = sorted(repeats, key=lambda timing: timing.mean_round)
+    return ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]

@@ -7,11 +7,12 @@ from statistics import fmean
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.formatting import counted
 from detmpi.report import export
 from detmpi.report import timing_views as views
 from detmpi.report.contests import Contest, Entry
 from detmpi.report.part import Facts, Note, Part, View
+from detmpi.report.timing import middle
 from detmpi.report.trace import trace
 from detmpi.report.track import Track
 from detmpi.store.layout import PHASES, SERVER
@@ -37,23 +38,8 @@ class Timings(Part):
         }
 
     def of_entry(self, entry: Entry) -> Facts:
-        """Over repeats, means are averaged, so that phases still add up to the round."""
-        timings = [track.timing for track in entry.tracks]
-        p10, median, p90 = np.median([timing.round_seconds for timing in timings], axis=0)
-        mean = fmean(timing.mean_round for timing in timings)
-        rounds = _spread(mean, np.array([timing.round_extremes for timing in timings]))
-        phases = np.mean([timing.phases.mean(axis=0) for timing in timings], axis=0)
-        extremes = np.array([timing.phase_extremes for timing in timings])
-        return {
-            "round_seconds": {"p10": p10, "median": median, "p90": p90, **rounds},
-            "phase_seconds": dict(zip(PHASES, phases, strict=True)),
-            "phase_spread": {
-                phase: _spread(phases[i], extremes[:, :, i]) for i, phase in enumerate(PHASES)
-            },
-            "server_seconds_on_rank_0": np.mean([timing.phases[0, SERVER] for timing in timings]),
-            "timed_seconds": np.median([timing.timed_seconds for timing in timings]),
-            "wall_seconds": np.median([timing.wall_seconds for timing in timings]),
-        }
+        commonest, *others = map(_times, entry.by_ranks().values())
+        return commonest | {"times_on_other_ranks": others}
 
     def of_report(self, contests: list[Contest]) -> Facts:
         if self._trace is None:
@@ -72,17 +58,51 @@ class Timings(Part):
     @staticmethod
     def contest_views(contest: Contest, facts: Facts, found: Facts) -> Iterator[View]:
         entries = facts["entries"]
-        yield views.rounds(entries)
-        yield views.phases(entries)
-        yield views.phase_bars(entries)
-        yield views.spread(entries)
+        times = [row for entry in entries for row in _rows(entry)]
+        yield views.rounds(times)
+        yield views.phases(times)
+        yield views.phase_bars(times)
+        yield views.spread(times)
         yield views.imbalance(entries)
         yield from views.heat_maps(contest)
         slow = views.slow_ranks(entries)
         yield slow if slow.rows else Note("No rank stands out as slow.", page_only=True)
 
 
-def _spread(mean: float, extremes: Floats) -> Facts:
-    """`extremes` has a minimum, a 99th percentile and a maximum for each repeat."""
-    least, p99, most = extremes.T
-    return {"min": least.min(), "mean": mean, "p99": np.median(p99), "max": most.max()}
+def _times(tracks: list[Track]) -> Facts:
+    """Medians over repeats on one number of ranks. The least and the most are those of any."""
+    timings = [track.timing for track in tracks]
+    typical = middle(timings)
+    p10, median, p90 = np.median([timing.round_seconds for timing in timings], axis=0)
+    least, p99, most = np.transpose([timing.round_extremes for timing in timings])
+    mean = fmean(timing.mean_round for timing in typical)
+    phases = np.mean([timing.phases.mean(axis=0) for timing in typical], axis=0)
+    spreads = zip(
+        np.min([timing.phase_extremes[0] for timing in timings], axis=0),
+        phases,
+        np.mean([timing.phase_extremes[1] for timing in typical], axis=0),
+        np.max([timing.phase_extremes[2] for timing in timings], axis=0),
+        strict=True,
+    )
+    return {
+        "ranks": timings[0].ranks,
+        "round_seconds": {"p10": p10, "median": median, "p90": p90}
+        | _spread(least.min(), mean, np.median(p99), most.max()),
+        "phase_seconds": dict(zip(PHASES, phases, strict=True)),
+        "phase_spread": {name: _spread(*of) for name, of in zip(PHASES, spreads, strict=True)},
+        "server_seconds_on_rank_0": fmean(timing.phases[0, SERVER] for timing in typical),
+        "timed_seconds": np.median([timing.timed_seconds for timing in timings]),
+        "wall_seconds": np.median([timing.wall_seconds for timing in timings]),
+    }
+
+
+def _spread(least: float, mean: float, p99: float, most: float) -> Facts:
+    return {"min": least, "mean": mean, "p99": p99, "max": most}
+
+
+def _rows(entry: Facts) -> Iterator[Facts]:
+    """An entry's times on each number of ranks."""
+    others = entry["times_on_other_ranks"]
+    for times in entry, *others:
+        label = entry["label"] + f" on {counted(times['ranks'], 'rank')}" * bool(others)
+        yield times | {"label": label, "entries": [entry["label"]]}

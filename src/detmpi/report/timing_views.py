@@ -38,6 +38,7 @@ def rounds(entries: list[Facts]) -> Table:
         _time("wall time", "wall_seconds", meaning="those, and observation"),
     ]
     note = "Rounds are timed on one clock, and add up to the run. Min to max leave out warm-up."
+    note += " Over repeats, all but min and max are medians."
     return Table.of("Time of a round", columns, entries, note)
 
 
@@ -59,7 +60,7 @@ def phases(entries: list[Facts]) -> Table:
         ),
         _time("server on rank 0", "server_seconds_on_rank_0"),
     ]
-    note = "Means over ranks and rounds."
+    note = "Means over ranks and rounds, in the median repeat."
     if not all(map(_waits, entries)):
         note += " Without --sync, uplink and downlink include waiting for other ranks."
     return Table.of("Phases of the mean round", columns, entries, note)
@@ -71,12 +72,13 @@ def phase_bars(entries: list[Facts]) -> Bars:
         for phase in _phases_of(entries)
     ]
     axis = Axis("time of a round, waiting included", unit="s")
-    return Bars("phases", "Phases of a round", axis, [e["label"] for e in entries], layers)
+    rows, about = ([entry[key] for entry in entries] for key in ("label", "entries"))
+    return Bars("phases", "Phases of a round", axis, rows, layers, about)
 
 
 def spread(entries: list[Facts]) -> Table:
     rows = [
-        {"label": entry["label"], "phase": phase, **times}
+        {"label": entry["label"], "entries": entry["entries"], "phase": phase, **times}
         for entry in entries
         for phase, times in entry["phase_spread"].items()
         if times["max"]
@@ -122,29 +124,31 @@ def imbalance(entries: list[Facts]) -> Table:
 
 
 def slow_ranks(entries: list[Facts]) -> Table:
-    ratios: dict[tuple[str, str, int], list[float]] = {}
-    runs = [run for entry in entries for run in entry["runs"]]
-    for run in runs:
-        for slow in run["slow_ranks"]:
-            ratios.setdefault((run["file"], slow["host"], slow["rank"]), []).append(
-                slow["times_usual"]
-            )
-    worst = sorted(ratios.items(), key=lambda item: (-len(item[1]), -max(item[1])))
-    rows = [
-        [
-            file,
-            host,
-            str(rank),
-            f"{max(times):.2f}",
-            f"{len(times)} of {sum(run['file'] == file for run in runs)}",
-        ]
-        for (file, host, rank), times in worst[:MOST_SLOW_RANKS]
+    """A row for each rank that was slow in a method's runs."""
+    found: dict[tuple[str, str, str, int], Facts] = {}
+    for entry in entries:
+        for run in entry["runs"]:
+            for slow in run["slow_ranks"]:
+                key = entry["label"], run["file"], slow["host"], slow["rank"]
+                row = found.setdefault(key, slow | {"label": entry["label"], "count": 0})
+                row["count"] += 1
+                if slow["times_usual"] >= row["times_usual"]:
+                    row |= slow | {"run": run["name"], "file": run["file"]}
+                row["of"] = sum(other["file"] == run["file"] for other in entry["runs"])
+    worst = sorted(found.values(), key=lambda row: (-row["count"], -row["times_usual"]))
+    columns = [
+        _METHOD,
+        Column("worst run", lambda row: row["run"]),
+        Column("file", lambda row: row["file"]),
+        Column("in runs", lambda row: f"{row['count']} of {row['of']}"),
+        Column("host", lambda row: row["host"]),
+        Column("rank", lambda row: row["rank"], str),
+        Column("times the usual", lambda row: row["times_usual"], "{:.2f}".format),
     ]
+    more = len(worst) - MOST_SLOW_RANKS
     note = "By time in gradients and compression. A rank with more rows or clients shows here too."
-    note += f" {len(worst) - len(rows)} more are in --json." * (len(worst) > len(rows))
-    return Table(
-        "Slow ranks", ["file", "host", "rank", "times the usual", "in runs"], rows, note, 2
-    )
+    note += f" {more} more are in --json." * (more > 0)
+    return Table.of("Slow ranks", columns, worst[:MOST_SLOW_RANKS], note)
 
 
 def traced(trace: Facts) -> Table:
@@ -167,12 +171,12 @@ def heat_maps(contest: Contest) -> Iterator[Heat]:
         uneven = track.timing.imbalance["pattern"] != "none"
         return bool(track.timing.slow_ranks), uneven, track.ranks, track.rounds
 
-    chosen = {entry.label: max(entry.tracks, key=interest) for entry in contest.entries}
-    for label in sorted(chosen, key=lambda label: interest(chosen[label]), reverse=True):
-        yield _heat(label, chosen[label])
+    chosen = {entry: max(entry.tracks, key=interest) for entry in contest.entries}
+    for entry in sorted(chosen, key=lambda entry: interest(chosen[entry]), reverse=True):
+        yield _heat(entry.label, chosen[entry], len(entry.tracks) > 1)
 
 
-def _heat(label: str, track: Track) -> Heat:
+def _heat(label: str, track: Track, is_one_of_many: bool) -> Heat:
     timing = track.timing
     cells = np.round(1e6 * timing.busy.astype(float), 1)
     slow = [found["rank"] for found in timing.slow_ranks[:MOST_SLOW_RANKS]]
@@ -181,7 +185,8 @@ def _heat(label: str, track: Track) -> Heat:
     clear = [r for r in spaced if all(abs(r - other) > len(names) / 24 for other in slow)]
     return Heat(
         "ranks",
-        f"Ranks by rounds: {label}, {track.result.path.name}",
+        f"Ranks by rounds: {label}, {track.result.path.name}"
+        + f", run {track.name}" * is_one_of_many,
         Axis("round"),
         timing.bin_starts,
         names,

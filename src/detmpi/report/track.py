@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from detmpi.arrays import Array
-from detmpi.quality import is_clearly_worse
+from detmpi.quality import gradient_left, is_clearly_worse
 from detmpi.report.timing import Timing
 from detmpi.store.reader import Result, Run
 
 KEPT_POINTS = 4000
 DEFAULT_TARGET = 1e-6
+ROUNDING = 1e-12  # of a loss
+SCORE = "test_accuracy"
 COSTS = (
     "rounds",
     "uplink_bytes",
@@ -29,10 +31,13 @@ COSTS = (
 
 @dataclass(frozen=True)
 class Goal:
-    """A run meets it once its `measure` is `share` of its first value."""
+    """A run meets it once its `measure` is `share` of its first value, at a loss that is sound."""
 
     share: float = DEFAULT_TARGET
     measure: str = "grad_norm2"  # or loss_gap
+
+    def is_met(self, left: Array) -> bool:
+        return bool(np.any(left <= self.share))
 
 
 def thinned(length: int, points: int) -> Array:
@@ -68,24 +73,50 @@ class Track:
         self.minimum = least_seen if minimum is None else minimum
         with np.errstate(all="ignore"):  # a diverged run's losses overflow
             table["loss_gap"] = (loss - self.minimum) / (loss[0] - self.minimum)
-        left = table["loss_gap"] if goal.measure == "loss_gap" else run.gradient_left()
-        hits = np.flatnonzero(left <= goal.share)
-        self.reached = int(hits[0]) if len(hits) and run.status != "diverged" else None
-        self.to_target = self._costs(table)
-        self.loss_at_target = np.nan if self.reached is None else float(loss[self.reached])
-        self.met_between_looks = bool(self.reached and np.isnan(loss[self.reached - 1]))
-        self.has_worse_loss = is_clearly_worse(self.loss_at_target, least_seen, loss[0], goal.share)
+        left = table["gradient_left"] = run.gradient_left()
+        norms = table["grad_norm2"][:, None]
+        unscaled = gradient_left(norms, norms[0])
+        self.is_badly_scaled = bool(np.any(left > unscaled))
+        self.is_small_only_unscaled = False
+        if goal.measure == "loss_gap":
+            left = table["loss_gap"]
+        else:
+            self.is_small_only_unscaled = goal.is_met(unscaled) and not goal.is_met(left)
 
-        if "test_accuracy" in run:
-            table["test_accuracy"] = np.interp(
-                table["round"], run["test_round"], run["test_accuracy"]
-            )
-        observed = np.append(np.flatnonzero(~np.isnan(loss[:-1])), run.rounds)
+        observed = np.flatnonzero(~np.isnan(loss))
+        if run.status != "interrupted":  # its last round was observed, even if that gave NaN
+            observed = np.union1d(observed, run.rounds)
         self.is_always_observed = len(observed) == len(loss)
+        has_fallen = loss[observed[-1]] <= loss[0] + ROUNDING * abs(loss[0])
+        self.has_failed = run.status == "diverged" or not has_fallen
+
+        hits = np.flatnonzero((left <= goal.share) & (not self.has_failed))
+        bounds = least_seen, loss[0], goal.share
+        self.reached = next((int(k) for k in hits if not is_clearly_worse(loss[k], *bounds)), None)
+        self.has_worse_loss = len(hits) > 0 and self.reached is None
+        self.left_a_plateau = self.reached is not None and self.reached > hits[0]
+        self.loss_at_target = float(loss[self.reached or hits[0]]) if len(hits) else np.nan
+        self.met_between_looks = bool(self.reached and np.isnan(loss[self.reached - 1]))
+        self.to_target = self._costs(table)
+
         kept = observed[thinned(len(observed), KEPT_POINTS)]
         self.curves = {name: column[kept] for name, column in table.items()}
+        # The test set is scored in rounds of its own, whether or not they are observed.
+        self.scores: dict[str, Array] = {}
+        if SCORE in run:
+            scored = run["test_round"]
+            self.scores = {name: column[scored] for name, column in table.items()}
+            self.scores[SCORE] = run[SCORE]
         self.timing = Timing(result, run)
         self.ranks = self.timing.ranks
+
+    def points(self, measure: str) -> dict[str, Array]:
+        """The columns of the rounds in which this measure was taken."""
+        return self.scores if measure == SCORE else self.curves
+
+    def last(self, measure: str) -> float:
+        """NaN if the run does not have it."""
+        return float(self.points(measure).get(measure, [np.nan])[-1])
 
     def _costs(self, table: dict[str, Array]) -> dict[str, float]:
         if self.reached is None:

@@ -77,7 +77,7 @@ class Claim:
         if not all(picked):
             return Verdict(NO_RUNS)
         for entry in chain(*picked):
-            if any(t.status != "diverged" and not len(self._curve(t)[0]) for t in entry.tracks):
+            if any(not self._is_lost(t) and not len(self._curve(t)[0]) for t in entry.tracks):
                 return Verdict(NOT_MEASURED, f"{entry.label} has no {self.measure}")
         verdicts = [
             self._compare(*pair)
@@ -104,9 +104,15 @@ class Claim:
     def _more_is_better(self) -> bool:
         return self.measure == "test_accuracy"
 
+    def _is_lost(self, track: Track) -> bool:
+        """A small gradient at a bad loss wins nothing."""
+        is_of_gradient = self.measure in ("grad_norm2", "gradient_left", "g")
+        is_unsound = track.has_failed or track.has_worse_loss
+        return track.status == "diverged" or (is_of_gradient and is_unsound)
+
     def _compare(self, better: Entry, worse: Entry) -> Verdict:
-        """Compare at the largest cost that all repeats of both reached, diverged ones aside."""
-        tracks = [track for track in better.tracks + worse.tracks if track.status != "diverged"]
+        """Compare at the largest cost that all repeats of both reached, lost ones aside."""
+        tracks = [track for track in better.tracks + worse.tracks if not self._is_lost(track)]
         budget = min((track.curves[self.at][-1] for track in tracks), default=0)
         values = self._values(better, budget), self._values(worse, budget)
         return self._test(*values, (better.label, worse.label), SMALLEST_WIN)
@@ -118,15 +124,16 @@ class Claim:
 
     def _curve(self, track: Track) -> tuple[Floats, Floats]:
         """Costs and values at the points where the measure exists. G has none at round 0."""
-        spent = track.curves[self.at]
-        values = track.curves.get(self.measure, np.full(len(spent), np.nan))
+        points = track.points(self.measure)
+        spent, values = (points.get(name, np.empty(0)) for name in (self.at, self.measure))
+        spent = spent[: len(values)]
         return spent[np.isfinite(values)], values[np.isfinite(values)]
 
     def _values(self, entry: Entry, budget: float) -> Floats:
         lost = 1e-3 if self._more_is_better else 1e30
         return np.array(
             [
-                lost if track.status == "diverged" else np.interp(budget, *self._curve(track))
+                lost if self._is_lost(track) else np.interp(budget, *self._curve(track))
                 for track in entry.tracks
             ]
         )
