@@ -100,7 +100,7 @@ def test_a_sweep_opens_on_the_best_of_each_method_with_its_caveat(page, sweep, r
     assert sorted(page.lines()) == sorted(best.values())
     assert page.texts(".convergence .key button") == page.lines()
     assert page.texts(".ranking td:first-child") == ranked
-    assert "stopped after 17 runs" in page.texts(".answers + .caveat")[0]
+    assert "stopped after 17 runs" in page.texts(".contest > .caveat")[0]
     assert page.texts(".convergence .shape-label-text") == ["target"]
     assert page.plot("convergence", "plot.layout.yaxis.range[0]") > -15
 
@@ -172,7 +172,7 @@ def test_terms_are_explained_and_labels_are_plain(page):
     page.choose("seconds")
     assert re.search("G: the mean of .* Dotted: proven bound", page.texts("figcaption")[0])
     assert all(
-        re.fullmatch("0s|[0-9.]+[mµμ]?s?", tick) and "0.00" not in tick
+        re.fullmatch("[0-9.]+ [mµ]?s", tick) and "0.00" not in tick
         for tick in page.texts(".convergence .xtick")
     )
 

@@ -25,8 +25,13 @@ class ChartView {
     this.figure = figure;
     this.chart = JSON.parse(figure.querySelector("script").textContent);
     this.element = figure.querySelector(".plot");
-    this.hidden = new Set(); // labels of what is no single entry, and was clicked away
+    this.hidden = new Set(); // labels of the phases that were clicked away
+    this.zoom = {}; // the ranges x and y that the reader chose, or `isWhole`
     this.isNear = false;
+    const button = (name, icon, zoom) => ({ name, icon, click: () => this.zoomTo(zoom) });
+    const views = [button("Autoscale", Plotly.Icons.autoscale, { isWhole: true }), button("Reset axes", Plotly.Icons.home, {})];
+    this.config = { displaylogo: false, showSendToCloud: false, doubleClick: false, showAxisRangeEntryBoxes: false };
+    this.config.modeBarButtons = [["zoom2d", "pan2d", ...views]];
     const controls = figure.querySelector(".controls");
     if (this.chart.lines) {
       this.logs = {};
@@ -35,7 +40,7 @@ class ChartView {
       this.log = make("input", { type: "checkbox", className: "log" });
       this.log.onchange = () => {
         this.logs[this.x.value] = this.log.checked;
-        this.update();
+        this.zoomTo({});
       };
       controls.append(make("label", {}, this.log, "logarithmic x"));
     }
@@ -48,7 +53,7 @@ class ChartView {
 
   chooser(controls, label, axes) {
     const options = Object.entries(axes).map(([name, axis]) => new Option(axis.title, name));
-    const select = make("select", { onchange: () => this.update() }, ...options);
+    const select = make("select", { onchange: () => this.zoomTo({}) }, ...options);
     if (options.length > 1) controls.append(make("label", {}, `${label} `, select));
     return select;
   }
@@ -58,19 +63,34 @@ class ChartView {
   }
 
   toggle(item) {
-    if (item.entries?.length === 1) return selection.tick(item.entries[0], !this.isShown(item));
+    if (item.entries) return selection.tick(item.entries, !this.isShown(item));
     if (!this.hidden.delete(item.label)) this.hidden.add(item.label);
     return this.update();
+  }
+
+  zoomTo(zoom) {
+    this.zoom = zoom;
+    this.update();
+  }
+
+  // The zoom is kept here and not by plotly, which forgets it whenever the chart is drawn again.
+  watchZoom() {
+    this.element.on("plotly_doubleclick", () => setTimeout(() => this.zoomTo({})));
+    this.element.on("plotly_relayout", (change) => {
+      const moved = ["x", "y"].filter((name) => Object.keys(change).some((key) => key.startsWith(`${name}axis.range`)));
+      const ranges = moved.map((name) => [name, [...this.element.layout[`${name}axis`].range]]);
+      if (moved.length) this.zoomTo({ ...this.zoom, ...Object.fromEntries(ranges) });
+    });
   }
 
   // Plotly's traces and layout. The legend and the captions are brought up to date on the way.
   describe() {
     const { chart, figure } = this;
+    const frame = { ...this.zoom, width: this.width() };
     const [y, x] = [this.y?.value, this.x?.value];
     const isDrawable = (item) => !chart.lines || (y in item.values && x in item.values);
     this.items.forEach((item, number) => {
-      const listed = item.entries?.length === 1 ? "offered" : "shown";
-      this.keys[number].hidden = !(isDrawable(item) && selection.is(listed, item.entries ?? [], figure));
+      this.keys[number].hidden = !(isDrawable(item) && selection.is("offered", item.entries ?? [], figure));
       this.keys[number].ariaPressed = this.isShown(item);
     });
     const shown = this.items.filter((item) => isDrawable(item) && this.isShown(item));
@@ -81,15 +101,16 @@ class ChartView {
       const meanings = [up, across].filter((axis) => axis.meaning).map((axis) => `${axis.title}: ${axis.meaning}.`);
       if (shown.some((line) => y in line.guides)) meanings.push(`Dotted: ${up.guide}.`);
       figure.querySelector(".meanings").textContent = meanings.map((one) => one[0].toUpperCase() + one.slice(1)).join(" ");
-      return linesPlot(shown, y, x, up, across);
+      const isKept = (labels) => selection.is("kept", labels, figure);
+      return linesPlot(shown.map((line) => narrowed(line, isKept)), y, x, up, across, frame);
     }
     if (chart.layers) {
-      const rows = [...chart.rows.keys()].filter((row) => selection.is("shown", [chart.rows[row]], figure));
-      return barsPlot(chart, shown, rows, Math.floor(this.width() / 20));
+      const rows = [...chart.rows.keys()].filter((row) => selection.hasRow(chart.entries[row], figure));
+      return barsPlot(chart, shown, rows, frame);
     }
-    const heat = chart.find((one) => selection.is("shown", [one.entry], figure)) ?? chart[0];
-    figure.querySelector("h3").textContent = heat.title;
-    return heatPlot(heat);
+    const heat = chart.find((one) => selection.is("shown", [one.entry], figure));
+    figure.querySelector("h3").textContent = heat?.title ?? "Ranks by rounds";
+    return heat ? heatPlot(heat, frame) : emptyPlot("The page holds no map of a run that is shown.");
   }
 
   width() {
@@ -102,10 +123,11 @@ class ChartView {
     this.element.style.height = `${layout.height}px`;
     this.isStale = !(this.isNear || printing);
     if (this.isStale) return;
-    const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom"; // a finger scrolls
-    const common = { width: this.width(), margin: { t: 24, r: 12, b: 40, l: 40 }, font: FONT, showlegend: false, dragmode };
-    const buttons = { displaylogo: false, showSendToCloud: false, modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "resetScale2d"]] };
-    Plotly.react(this.element, traces, { ...common, ...layout }, buttons);
+    const dragmode = this.element.layout?.dragmode ?? (matchMedia("(pointer: coarse)").matches ? false : "zoom"); // a finger scrolls
+    const common = { width: this.width(), margin: { t: 24, r: 24, b: 40, l: 40 }, font: FONT, showlegend: false, dragmode };
+    const isNew = !this.element.layout;
+    Plotly.react(this.element, traces, { ...common, ...layout }, this.config);
+    if (isNew) this.watchZoom();
   }
 
   download() {
@@ -134,23 +156,24 @@ function sortBy(heading) {
 for (const button of document.querySelectorAll("th button")) button.onclick = () => sortBy(button.parentNode);
 
 // The ranking lists every entry that passes the filters, and the other tables those that are shown.
-document.querySelectorAll(".contest").forEach((section, number) => {
-  section.querySelector(".ranking th button").parentNode.ariaSort = "ascending";
-  for (const row of section.querySelectorAll("tbody tr")) {
-    const label = row.cells[0].textContent;
-    if (!row.closest(".ranking")) {
-      selection.follow(() => { row.hidden = !selection.is("shown", [label], row); });
-      continue;
-    }
-    const box = make("input", { type: "checkbox", onchange: () => selection.tick(label, box.checked) });
-    box.style.accentColor = selection.contests[number][row.sectionRowIndex].colour;
-    row.cells[0].replaceChildren(make("label", {}, box, label));
-    selection.follow(() => {
-      box.checked = selection.is("shown", [label], row);
-      row.hidden = !selection.is("passes", [label], row);
-    });
+for (const row of document.querySelectorAll("tr[data-entries]")) {
+  const labels = JSON.parse(row.dataset.entries);
+  selection.follow(() => {
+    row.hidden = !(row.closest(".ranking") ? selection.is("passes", labels, row) : selection.hasRow(labels, row));
+  });
+}
+document.querySelectorAll(".ranking").forEach((ranking, number) => {
+  ranking.querySelector("th button").parentNode.ariaSort = "ascending";
+  for (const row of ranking.querySelectorAll("tbody tr")) {
+    const { label, colour } = selection.contests[number][row.sectionRowIndex];
+    const box = make("input", { type: "checkbox", onchange: () => selection.tick([label], box.checked) });
+    box.style.accentColor = colour;
+    const only = make("button", { className: "only", ariaLabel: `Show only ${label}`, onclick: () => selection.only(label) });
+    row.cells[0].replaceChildren(make("div", {}, make("label", {}, box, label), only));
+    selection.follow(() => { box.checked = selection.is("shown", [label], row); });
   }
 });
+for (const note of document.querySelectorAll(".unfollowed")) selection.follow(() => { note.hidden = selection.isWhole(note); });
 
 const views = new Map([...document.querySelectorAll("figure")].map((figure) => [figure, new ChartView(figure)]));
 const watcher = new IntersectionObserver((seen) => seen.forEach(({ target, isIntersecting }) => {
