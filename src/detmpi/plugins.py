@@ -1,20 +1,32 @@
 """Users' problems, methods and compressors, named as `module:name`."""
 
 import hashlib
-import importlib
+import importlib.util
 import numbers
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial, reduce
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from detmpi.errors import InputError
+from detmpi.fingerprint import Parts, Walk, is_library
 
 _LONGEST_DETAILS = 60
-_given: dict[str, Any] = {}  # the objects passed from Python, by their names
+
+
+@dataclass
+class _Given:
+    thing: Any
+    settings: str  # when it was named, or as the last job left them
+    has_run: bool = False
+
+
+_given: dict[str, _Given] = {}  # the objects passed from Python, by their names
 
 
 def is_reference(text: str) -> bool:
@@ -37,14 +49,50 @@ def reference_to(thing: Any) -> str:
 
     The name holds the object's settings, so that results of differently set ones stay apart.
     """
-    if known := next((name for name, given in _given.items() if given is thing), None):
-        return known
     name = _described(thing)
+    for known, given in _given.items():
+        if given.thing is thing and given.settings == name:
+            return known
     reference, copies = name, 1
-    while _given.setdefault(reference, thing) != thing:
+    while reference in _given and not _may_replace(_given[reference], thing):
         copies += 1
         reference = f"{name}_{copies}"
+    _given[reference] = _Given(thing, name)
     return reference
+
+
+def _may_replace(given: _Given, thing: Any) -> bool:
+    """An object takes the name of its equal that has run, as when a notebook's cell runs again."""
+    if given.thing == thing or not given.has_run:
+        return bool(given.thing == thing)
+    one, other = Walk(given.thing), Walk(thing)
+    return one.parts == other.parts and [*map(id, one.unread)] == [*map(id, other.unread)]
+
+
+def refuse_if_changed(reference: str) -> None:
+    """A result must not name an object by settings that it no longer has."""
+    given = _given.get(reference)
+    if given and (now := _described(given.thing)) != given.settings:
+        raise InputError(
+            f"{reference} has become {now} since its Config was made. Make the Config after the "
+            "change, or give each Config an object of its own"
+        )
+
+
+def keep_name(reference: str) -> None:
+    """What a job has done to an object, such as counting calls, is no new setting."""
+    if given := _given.get(reference):
+        given.settings, given.has_run = _described(given.thing), True
+
+
+def parts_of(reference: str) -> Parts:
+    """All that the plug-in is made of, unless it states a `code_version` that stands for that."""
+    thing = _found(reference)
+    for owner in thing, getattr(thing, "func", None), getattr(thing, "__self__", None):
+        if (version := getattr(owner, "code_version", None)) is not None:
+            return {"code_version": str(version)}
+    package = re.split(r"[.:]", reference)[0]
+    return Walk(thing, "" if package.startswith(("torch", "detmpi")) else package).parts
 
 
 def alias(reference: str, own: str) -> None:
@@ -55,7 +103,7 @@ def alias(reference: str, own: str) -> None:
 
 def is_older_name(stored: str, reference: str) -> bool:
     """Whether `stored` is this object's name without its settings, as in format 1's first files."""
-    return reference in _given and stored == _plain_name(_given[reference])
+    return reference in _given and stored == _plain_name(_given[reference].thing)
 
 
 def _plain_name(thing: Any) -> str:
@@ -120,7 +168,7 @@ def _digest(content: bytes) -> str:
 
 def load(reference: str, base: type | None = None) -> Any:
     """The named callable. With `base`, it must be a subclass, a partial of one, or an instance."""
-    thing = _given[reference] if reference in _given else _imported(reference)
+    thing = _found(reference)
     if base and isinstance(thing, base):
         return thing
     cls = thing.func if isinstance(thing, partial) else thing
@@ -134,14 +182,44 @@ def load(reference: str, base: type | None = None) -> Any:
     return thing
 
 
-def _imported(reference: str) -> Any:
-    """Modules are looked for in the working folder too, as under `python -m`."""
+def _found(reference: str) -> Any:
+    if reference in _given:
+        return _given[reference].thing
     module, _, name = reference.partition(":")
     if "(" in name or "<" in name:
         raise InputError(f"{reference} was an object in a Python program; pass it to Config again")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     try:
-        return reduce(getattr, name.split("."), importlib.import_module(module))
+        return reduce(getattr, name.split("."), _imported(module))
     except (ImportError, AttributeError, SyntaxError) as error:
         raise InputError(f"cannot load {reference}: {error}") from None
+
+
+def _imported(module: str) -> ModuleType:
+    """The working folder comes first, as under `python -m`."""
+    folder, (top, dot, rest) = str(Path.cwd()), module.partition(".")
+    if folder not in sys.path:
+        sys.path.append(folder)  # for what the plug-in imports later
+    sys.path.insert(0, folder)
+    try:
+        return importlib.import_module(_unshadowed(top, folder) + dot + rest)
+    finally:
+        sys.path.remove(folder)
+
+
+def _unshadowed(name: str, folder: str) -> str:
+    """A file such as signal.py is loaded under another name, since libraries need the real one."""
+    loaded = getattr(sys.modules.get(name), "__file__", None)
+    if name not in sys.stdlib_module_names and not (loaded and is_library(loaded)):
+        return name
+    local = PathFinder.find_spec(name, [folder])
+    if name == "__main__" or not (local and local.origin) or local.origin == loaded:
+        return name
+    if (other := f"{name}_in_working_folder") not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(other, local.origin)
+        sys.modules[other] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[other])
+        except BaseException:
+            del sys.modules[other]
+            raise
+    return other
