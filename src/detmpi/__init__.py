@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from detmpi.store.reader import Result, Run, read
     from detmpi.tools.conformance import conform
     from detmpi.tools.prepare import prepare
+    from detmpi.tools.trained import trained_module
 
 __all__ = [
     "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Parameter", "Result",
     "Run", "RunSummary", "Sketch", "State", "__version__", "conform", "plot", "prepare", "read",
-    "train",
+    "train", "trained_module",
 ]  # fmt: skip
 
 # Loaded on first use: importing detmpi must start neither MPI nor BLAS threads.
@@ -33,6 +34,7 @@ _HOMES = {
     "plot": "report.plot",
     "prepare": "tools.prepare",
     "train": "job.job",
+    "trained_module": "tools.trained",
     **dict.fromkeys(["Draw", "Sketch"], "sketches.base"),
     **dict.fromkeys(["Method", "Parameter", "State"], "methods.base"),
     "Network": "methods.network",

@@ -25,7 +25,8 @@ class TorchNetwork(NeuralNetwork):
 
         super().__init__(task)
         classes = task.classes if self.targets == "classes" else None
-        self._model = Model(task.options, classes, *self._shards[0])
+        self._model = Model(task.options, classes, self._shards)
+        self.run_attributes, self.run_arrays = self._model.attributes, self._model.frozen
         self.dimension = sum(self.layers)
         self.lower_bound = -np.inf if task.options.loss else 0.0
 
