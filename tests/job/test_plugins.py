@@ -153,10 +153,10 @@ class Uneven(Bowl):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("Nan", "round 4: client 2: value_and_gradient returned NaN in its gradient"),
+        ("Nan", "round 8: client 2: value_and_gradient returned NaN in its gradient"),
         (
             "Short",
-            "round 4: client 2: value_and_gradient returned the shapes () and (2,), not () and "
+            "round 8: client 2: value_and_gradient returned the shapes () and (2,), not () and "
             "(3,)",
         ),
         ("Uneven", "same dimension"),

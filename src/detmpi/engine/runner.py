@@ -36,6 +36,13 @@ class Ranks:
     stop: StopRequest
 
 
+def renew(problem: Problem, group: Group) -> None:
+    """Undo what earlier calls did to the state of a user's objective. Call it on all ranks."""
+    if hasattr(problem, "renew"):
+        with group.agreeing():
+            problem.renew()
+
+
 class Runner:
     def __init__(
         self,
@@ -48,6 +55,7 @@ class Runner:
     ) -> None:
         """`constants` are those that the step's rule gives the method."""
         group, recipe = ranks.group, spec.recipe
+        renew(problem, group)
         self._ranks, self._observed_before = ranks, ranks.observation.uplink
         meter = self._meter = Meter(ranks.collectives, group, spec.sync, spec.rounds)
         network = TimedNetwork(

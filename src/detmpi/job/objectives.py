@@ -21,6 +21,7 @@ from detmpi.problems import catalogue
 from detmpi.problems.base import Problem, Task
 from detmpi.problems.user import DISAGREEMENT
 from detmpi.problems.weighted import weighted
+from detmpi.store.layout import Node
 
 VERY_UNEQUAL = 10  # the rows of the largest client over those of the smallest
 
@@ -32,6 +33,13 @@ class Objective:
     problem: Problem
     rows_per_client: Array  # zeros if they are unknown, or if it has no rows
     warnings: tuple[str, ...] = ()  # complete on the server
+
+    @property
+    def of_each_run(self) -> Node:
+        """What a stored run holds beside x, so that its model can be had again."""
+        return Node(
+            getattr(self.problem, "run_attributes", {}), getattr(self.problem, "run_arrays", {})
+        )
 
 
 def objectives(
@@ -80,7 +88,10 @@ def _check_fit(kind: type[Problem], task: Task, memory: int) -> None:
 
 def _check_agreement(problems: list[Problem], group: Group) -> None:
     forms = {(problem.layers, problem.has_smoothness) for problem in problems}
-    starts = [hashlib.sha256(problem.start().data).digest() for problem in problems]
+    starts = [
+        (hashlib.sha256(problem.start().data).digest(), getattr(problem, "run_attributes", {}))
+        for problem in problems
+    ]
     servers = group.share((forms, starts))
     with group.agreeing():
         if len(forms) > 1 or (forms, starts) != servers:

@@ -9,7 +9,9 @@ from detmpi.comm.group import Group
 from detmpi.config import Config
 from detmpi.curvature import smoothness
 from detmpi.curvature.answers import copies_of
-from detmpi.job import limits
+from detmpi.engine.runner import renew
+from detmpi.job import limits, splices
+from detmpi.job.code import OF_OBJECTIVE, Code, names_plugin
 from detmpi.job.distribute import Data
 from detmpi.job.objectives import Objective, objectives
 from detmpi.job.plan import Plan
@@ -25,6 +27,12 @@ class Preparation:
     def __init__(self, config: Config, data: Data, group: Group, models: dict[str, Any]) -> None:
         """`models` holds the --smoothness of each run that a resumed file has already."""
         self.data, self._group = data, group
+        self.code = Code(config, group)
+        self.stored: splices.Stored | None = None  # the server sets it, if the job is resumed
+        with self.code.excusing_if_refused():
+            self._prepare(config, data, group, models)
+
+    def _prepare(self, config: Config, data: Data, group: Group, models: dict[str, Any]) -> None:
         decided = {"clients": data.clients, "partition": data.partition}
         with group.agreeing():
             self.plan = Plan(
@@ -68,11 +76,24 @@ class Preparation:
         self._steps: dict[tuple[Values, str], Steps] = {}
 
     def find_steps(self, specs: list[RunSpec]) -> None:
+        """Of the runs that are still to do, once it is known that they continue the stored ones."""
+        with self.code.excusing_if_refused():
+            if names_plugin(OF_OBJECTIVE, vars(self.config)):
+                self._check_stored_runs()
+            self._find_steps(specs)
+
+    def _check_stored_runs(self) -> None:
+        for setting, objective in self._objectives.items():
+            names = {name for name, spec in self.specs.items() if spec.setting == setting}
+            splices.check(self.stored, names, objective.problem, setting.clients, self._group)
+
+    def _find_steps(self, specs: list[RunSpec]) -> None:
         alike: dict[tuple[Values, str], list[RunSpec]] = defaultdict(list)
         for spec in specs:
             alike[spec.setting, spec.smoothness].append(spec)
         for (setting, model), runs in alike.items():
             problem, channel = self._objectives[setting].problem, self._channels[setting.clients]
+            renew(problem, self._group)
             steps = Steps(smoothness.curvature_for(model, problem, channel), self._group)
             steps.find(runs)
             self._steps[setting, model] = steps
@@ -86,7 +107,8 @@ class Preparation:
     def data_node(self) -> Node:
         """The result's /data."""
         arrays: dict[str, Any] = {"rows_per_client": self.first.rows_per_client}
-        return Node(self.facts, arrays | self.first.problem.known_arrays())
+        facts = self.facts | self.code.attribute(OF_OBJECTIVE, vars(self.config))
+        return Node(facts, arrays | self.first.problem.known_arrays())
 
 
 def _is_frugal(spec: RunSpec) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 from detmpi.arrays import Array
 from detmpi.config import OPTIONS, Config
 from detmpi.data.shards import Shards
-from detmpi.job import continuity, growth
+from detmpi.errors import InputError
+from detmpi.job import code, continuity, growth, splices
 from detmpi.job.objectives import Objective
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
@@ -32,6 +33,8 @@ class Recorder:
         self.stored_models = {name: run.attributes.get("smoothness") for name, run in stored}
         self.is_complete = earlier is not None and earlier.status == "finished"
         self._summarises = False
+        self._code: code.Code
+        self._beside_x: dict[str, Array] = {}  # of the present run
 
     def plan(self, specs: Iterable[RunSpec]) -> None:
         """Choose how to keep the timings of these runs."""
@@ -45,7 +48,18 @@ class Recorder:
 
     def take_over(self, job: Preparation) -> set[str]:
         """Carry over an earlier file's runs, and name those that need no more work."""
+        self._code = job.code
+        with job.code.excusing_if_refused():
+            return self._take_over(job)
+
+    def _take_over(self, job: Preparation) -> set[str]:
         if earlier := self._output.earlier:
+            if edits := list(code.edits(earlier, job.code.fingerprint)):
+                raise InputError(
+                    f"cannot resume {earlier.path}: {'; '.join(edits)}. Undo that, or choose "
+                    "another --out"
+                )
+            job.stored = splices.Stored(str(earlier.path), self.runs, self._restart)
             continuity.check_same_data(
                 job.data.facts if earlier.data["sha256"] else job.facts, earlier
             )
@@ -55,6 +69,13 @@ class Recorder:
             self.runs[name] = growth.reopened(name, self.runs[name], job.specs[name])
         runs = self.runs.items()
         return {name for name, run in runs if run.attributes["status"] != "interrupted"}
+
+    def _restart(self, name: str) -> None:
+        del self.runs[name]
+        self.progress.say(
+            f"{name} starts again: its objective remembers earlier calls, and no checkpoint holds "
+            "that state"
+        )
 
     def earlier_step(self, name: str) -> tuple[float, Array | None] | None:
         """Of a run that goes on: gm(D), and W if it is stored."""
@@ -74,12 +95,17 @@ class Recorder:
         if series := earlier.series if earlier else None:
             series.widen(self._ranks)
         series = series or self._output.spool.series(self._ranks, self._summarises, spec.rounds)
+        of_model = objective.of_each_run
+        marks = marks | of_model.attributes | self._code.attribute(code.OF_RUN, spec)
+        self._beside_x = of_model.arrays
         return RunRecord(spec, objective, steps, test, marks, series, earlier)
 
     def keep(
         self, name: str, record: RunRecord, totals: Array, checkpoint: dict[str, Array]
     ) -> None:
-        self.runs[name] = record.node(totals, checkpoint, len(self._output.allocations))
+        self.runs[name] = record.node(
+            totals, checkpoint | self._beside_x, len(self._output.allocations)
+        )
 
     def publish(self, config: Config, status: str, machine: Node, data: Node) -> None:
         self._output.publish(
@@ -89,6 +115,7 @@ class Recorder:
             self.progress.warn(move)
 
     def outcome(self, status: str, headline: str, planned: Mapping[str, RunSpec]) -> Outcome:
+        self._code.excuse_changes()
         runs = [
             summarise(name, run)
             for name, run in self.runs.items()

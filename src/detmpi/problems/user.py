@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,13 +16,16 @@ from detmpi.arrays import Array, Floats
 from detmpi.data.shards import Shards
 from detmpi.errors import InputError
 from detmpi.operators import Operator
+from detmpi.problems import generators
 from detmpi.problems.base import Problem, Task
 from detmpi.problems.user_objective import Objective
+from detmpi.problems.user_state import Snapshot
 
 RUNAWAY = 1e3  # times its first size: a loss beyond that is the step's fault, not the code's
 DISAGREEMENT = (
     "all clients must have the same dimension, start and layers, and all or none a smoothness. "
-    "A PyTorch model starts alike on all ranks if --model is its class, or a function that makes it"
+    "A PyTorch model needs the same frozen weights too. It starts alike on all ranks if --model "
+    "is its class, or a function that makes it, and any generator of its own has a seed"
 )
 
 
@@ -51,29 +55,38 @@ class WatchedClient(Client):
 class UserProblem(Problem):
     scores_classes, scores_itself = False, True
 
-    def __init__(self, objectives: list[Objective]) -> None:
+    def __init__(self, own: range, make: Callable[[], list[Any]], shards: Shards) -> None:
+        """`make` calls the user's factory for each of the clients in `own`."""
+        self._make, self._shards, self._draws = make, shards, generators.states()
+        made = make()
+        self._as_made = Snapshot(made)
+        objectives = [Objective(index, given) for index, given in zip(own, made, strict=True)]
         self._objectives, first = objectives, objectives[0]
         self.clients, self.dimension = len(objectives), len(first.start)
         self.has_smoothness, self.lower_bound = first.smoothness is not None, first.lower_bound
         for other in objectives:
             if not other.agrees_with(first):
                 raise InputError(f"client {other.index}: {DISAGREEMENT}")
+        for objective in objectives:
+            objective.refuse_if_random()
         self.start()
 
     @classmethod
     def build(cls, task: Task) -> UserProblem:
-        given, shards = task.options, map(task.shards.of, range(len(task.own)))
-        clients = [
-            WatchedClient(
-                i, given.clients, own.matrix.copy(), own.labels.copy(), given.reg, given.seed
-            )
-            for i, own in zip(task.own, shards, strict=True)
-        ]
-        factory = plugins.load(given.problem)
-        objectives = [Objective(client.index, factory(client)) for client in clients]
-        problem = cls(objectives)
-        for objective in objectives:
-            objective.refuse_if_random()
+        given, factory = task.options, plugins.load(task.options.problem)
+        clients: list[WatchedClient] = []
+
+        def make() -> list[Any]:
+            clients[:] = [
+                WatchedClient(
+                    i, given.clients, own.matrix.copy(), own.labels.copy(), given.reg, given.seed
+                )
+                for i, own in zip(task.own, map(task.shards.of, range(len(task.own))), strict=True)
+            ]
+            return [factory(client) for client in clients]
+
+        problem = cls(task.own, make, task.shards)
+        objectives = problem._objectives
         if given.test_data and not objectives[0].scores_rows:
             raise InputError(
                 f"--test-data needs a method test_metrics(x, rows, labels) in {given.problem}"
@@ -88,6 +101,34 @@ class UserProblem(Problem):
                 "`row_count` from which batches are drawn"
             )
         return problem
+
+    def renew(self) -> None:
+        """Make the objectives anew if they have changed their state, so all runs start alike."""
+        used = [objective.given for objective in self._objectives]
+        if self._as_made.matches(used):
+            return
+        self._as_made.restore_buffers()
+        now = generators.states()
+        generators.restore(self._draws)  # a factory may draw its data
+        fresh = self._make()
+        generators.restore(now)
+        # A factory with a generator of its own makes other objectives, so the used ones may stay.
+        for candidates in fresh, used:
+            for objective, given in zip(self._objectives, candidates, strict=True):
+                objective.given = given
+            if self._as_made.matches(candidates):
+                return
+            if all(objective.starts_as_at_first() for objective in self._objectives):
+                self._as_made.restore_buffers()
+                return
+        raise InputError(
+            "the objective no longer gives its first answers at x⁰, even if it is made anew, so "
+            "runs would not start alike. Make all that it changes inside the factory"
+        )
+
+    def remembers(self) -> bool:
+        """Whether its answers depend on earlier calls. No checkpoint holds such state."""
+        return any(own.remembers(self._shards.of(i)) for i, own in enumerate(self._objectives))
 
     @property
     def layers(self) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ import inspect
 import numbers
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ ROUNDING = 1e-5  # by which two answers may differ: a GPU sums float32 in any or
 
 class Objective:
     def __init__(self, index: int, given: Any) -> None:
-        self.index, self._given = index, given
+        self.index, self.given = index, given
         self._require(self._has("value_and_gradient"), "a method value_and_gradient(x)")
         d: Any = getattr(given, "dimension", None)
         self._require(_is_count(d), "a `dimension`, a whole number above 0")
@@ -41,16 +42,17 @@ class Objective:
             self._has("test_metrics") and len(inspect.signature(given.test_metrics).parameters) > 1
         )
         self.metric_names: tuple[str, ...] | None = None
+        self._first_answers = np.empty(0)
 
     def _has(self, method: str) -> bool:
-        return callable(getattr(self._given, method, None))
+        return callable(getattr(self.given, method, None))
 
     def _require(self, condition: Any, need: str) -> None:
         if not condition:
             raise InputError(f"client {self.index}: the objective needs {need}")
 
     def _checked_smoothness(self, d: int) -> Operator | None:
-        if (stated := getattr(self._given, "smoothness", None)) is None:
+        if (stated := getattr(self.given, "smoothness", None)) is None:
             return None
         bound = _numbers(stated)
         self._require(
@@ -76,26 +78,47 @@ class Objective:
         """Ask twice at x⁰, and twice a short step on, since noise may vanish at x⁰ = 0."""
         x = self.start
         for _ in range(2):
-            try:
-                first, again = (np.append(*self.value_and_gradient(x)) for _ in range(2))
-            except Exception:
-                return  # if the run meets this too, it names the round
+            first, again = self.answers(x), self.answers(x)
+            if x is self.start:
+                self._first_answers = _in_brief(first)
+            if not (len(first) and len(again)):
+                return
             with np.errstate(all="ignore"):
-                doubt = ROUNDING * np.abs(first[1:]).max(), ROUNDING * max(abs(first[0]), 1)
-                gap = np.abs(first - again)
                 x = x - 1e-3 * first[1:] / (np.abs(first[1:]).max() or 1)
-            if gap[1:].max() > doubt[0] or gap[0] > doubt[1]:
+            if _differ(first, again):
                 raise InputError(
                     f"client {self.index}: value_and_gradient gave two different answers at one "
                     "x, so neither is the true loss and gradient. Make it use all rows. For "
                     "minibatches, add a method batch_gradient(x, rows) and run with --batch"
                 )
 
+    def answers(self, x: Floats, test: Shards | None = None) -> Floats:
+        """All that it tells at x, in one vector. Empty if it fails, which a run will report."""
+        try:
+            metrics = self.test_metrics(x, test).values() if test else ()
+            return np.hstack([*self.value_and_gradient(x), *metrics])
+        except Exception:
+            return np.empty(0)
+
+    def starts_as_at_first(self) -> bool:
+        return not _differ(self._first_answers, _in_brief(self.answers(self.start)))
+
+    def remembers(self, rows: Shards) -> bool:
+        """Whether its answers at x⁰ change once it has been asked elsewhere."""
+        before = self.answers(self.start, rows)
+        with suppress(Exception):
+            for step in 0.1, 0.2, 0.3:
+                x = self.start + step * (1 + np.abs(self.start))
+                self.value_and_gradient(x)
+                if self.takes_batches:
+                    self.gradient(x, np.arange(min(self.row_count or len(rows.labels), 8)))
+        return _differ(before, self.answers(self.start, rows))
+
     def _call(self, method: str, x: Floats, *more: Any) -> Any:
         view = x.view()
         view.flags.writeable = False
         try:
-            return getattr(self._given, method)(view, *more)
+            return getattr(self.given, method)(view, *more)
         except Exception as error:
             error.add_note(f"in the objective of client {self.index}")
             raise
@@ -150,6 +173,21 @@ class Objective:
         if set(answer) != set(self.metric_names):
             raise self._fault(method, f"the keys {list(answer)}, after {list(self.metric_names)}")
         return {name: float(answer[name]) for name in self.metric_names}
+
+
+def _in_brief(answers: Floats) -> Floats:
+    """The value, and a few numbers that stand for the gradient."""
+    return np.append(answers[:8], np.abs(answers[1:]).sum()) if len(answers) else answers
+
+
+def _differ(first: Floats, second: Floats) -> bool:
+    """Of two `answers`, by more than rounding."""
+    if len(first) != len(second) or not len(first):
+        return len(first) != len(second)
+    with np.errstate(all="ignore"):
+        gap = np.abs(first - second)
+        doubt = ROUNDING * max(abs(first[0]), 1), ROUNDING * np.abs(first[1:]).max()
+    return bool(gap[0] > doubt[0] or gap[1:].max() > doubt[1])
 
 
 def _is_count(given: Any) -> bool:

@@ -1,5 +1,8 @@
-"""Refuse a stored result if the study file or the data has changed since it was made."""
+"""Refuse a stored result if the study file, the data or a plug-in has changed since it was made."""
 
+import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -8,6 +11,7 @@ from typing import Any
 from detmpi.config import OPTIONS, Config, read_toml
 from detmpi.data import known, load, synthetic
 from detmpi.errors import InputError
+from detmpi.job import code
 from detmpi.job.continuity import continued_config
 from detmpi.options import Affects
 from detmpi.store.reader import Result
@@ -22,6 +26,7 @@ def refuse_edits(job: Job, result: Result, written: Path) -> Config:
     if not differences:
         continued = continued_config(job.config, result)
         differences = [*_of_dropped_options(job, continued, written)]
+        differences += code.edits(result, _fingerprint)
     if differences:
         raise InputError(
             f"{result.path} is not what the study now asks for: {'; '.join(differences)}. Undo "
@@ -74,6 +79,15 @@ def _is_same_data(before: str | None, now: str | None, sha256: str | None) -> bo
 @cache
 def _content_hash(data: str, _modified: int) -> str:
     return load.content_hash(data)
+
+
+@cache
+def _fingerprint(option: str, reference: str) -> str | None:
+    """Taken by a child, since a plug-in may start MPI. Results may be read where it is missing."""
+    command = [sys.executable, "-m", code.__name__, option, reference]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    found = re.search(rb"^code_sha256=(\w+)", done.stdout, re.MULTILINE)
+    return found[1].decode() if found else None
 
 
 def _change(name: str, before: Any, now: Any) -> str:

@@ -1,0 +1,42 @@
+"""Notice when users' objectives have changed their own state, such as batch norm's statistics."""
+
+import pickle
+import zlib
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from detmpi.fingerprint import Walk, sha256_of
+
+
+class Snapshot:
+    """Only digests are kept of the objectives' data, so this takes little memory."""
+
+    def __init__(self, objectives: list[Any]) -> None:
+        walk = Walk(_by_index(objectives))
+        self._digest = _digest(walk)
+        modules = [own for own in walk.objects if hasattr(type(own), "register_buffer")]
+        self._buffers = [(own, own.clone()) for m in modules for own in m.buffers(recurse=False)]
+
+    def matches(self, objectives: list[Any]) -> bool:
+        return _digest(Walk(_by_index(objectives))) == self._digest
+
+    def restore_buffers(self) -> None:
+        """A PyTorch module that was made outside the factory outlives its objectives."""
+        for buffer, first in self._buffers:
+            with suppress(RuntimeError):  # it has been resized, or cannot be written to
+                buffer.data.copy_(first)
+
+
+def _by_index(objectives: list[Any]) -> Any:
+    """A long list would only be sampled."""
+    return SimpleNamespace(**{str(index): own for index, own in enumerate(objectives)})
+
+
+def _digest(walk: Walk) -> str:
+    """Libraries' objects, such as random generators, count too, as far as they can be pickled."""
+    pickles = []
+    for thing in walk.unread:
+        with suppress(Exception):
+            pickles.append(zlib.crc32(pickle.dumps(thing)))
+    return sha256_of([walk.parts, pickles])
