@@ -4,24 +4,31 @@
 # shellcheck source=jobs/launch.sh
 source "$DETMPI_JOBS/launch.sh"
 
-# detmpi_name_output SCRIPT DEFAULT [OPTION...]
-# Sets `out`, from --out if that is given, and `options` to the rest.
+# detmpi_name_output SCRIPT NAME [OPTION...]
+# Sets `out` to what the options or their config files say. That is results/NAME if they do not, and
+# NAME in the folder if they name one for a single file.
 detmpi_name_output() {
-    local script=$DETMPI_JOBS/$1
-    out=$2 options=()
+    local script=$DETMPI_JOBS/$1 name=$2 answer
     shift 2
-    while (($#)); do
-        case $1 in
-            --out) out=$2; shift ;;
-            --out=*) out=${1#*=} ;;
-            *) options+=("$1") ;;
-        esac
-        shift
-    done
+    answer=$("${DETMPI_PYTHON:-python}" -m detmpi.cli.given "$@")
+    { read -r DETMPI_GIVEN; IFS= read -rd '' out || true; } <<< "$answer"
+    out=${out%$'\n'}
+    out=${out:-results/$name}
+    if [[ $out == */ && $name == *.h5 ]]; then out+=$name; fi
     # A new job has a new number, so it must be told the output of this one.
     local again=(sbatch --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_NTASKS"
-        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "$script" --out "$out" "${options[@]}")
+        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "$script" "$@" --out "$out")
     DETMPI_AGAIN=$(printf '%q ' "${again[@]}")
+}
+
+# detmpi_defaults NAME=VALUE...
+# Sets `defaults` to the flags of those that the user has not given. It follows detmpi_name_output.
+detmpi_defaults() {
+    local setting
+    defaults=()
+    for setting; do
+        [[ " $DETMPI_GIVEN " == *" ${setting%%=*} "* ]] || defaults+=("--$setting")
+    done
 }
 
 # 1, 2, 4, ... and all of the job's ranks.

@@ -17,5 +17,5 @@ source "${DETMPI_JOBS:-jobs}/site.sh"
 # shellcheck source=jobs/common.sh
 source "$DETMPI_JOBS/common.sh"
 
-detmpi_name_output run.sbatch "results/run-$SLURM_JOB_ID.h5" "$@"
-detmpi_run_on "$SLURM_NTASKS" --out "$out" "${options[@]}"
+detmpi_name_output run.sbatch "run-$SLURM_JOB_ID.h5" "$@"
+detmpi_run_on "$SLURM_NTASKS" "$@" --out "$out"

@@ -17,9 +17,9 @@ source "${DETMPI_JOBS:-jobs}/site.sh"
 # shellcheck source=jobs/common.sh
 source "$DETMPI_JOBS/common.sh"
 
-detmpi_name_output strong.sbatch "results/strong-$SLURM_JOB_ID" "$@"
+detmpi_name_output strong.sbatch "strong-$SLURM_JOB_ID" "$@"
+detmpi_defaults method=det-dasha "data=synthetic:$((8192 * SLURM_NTASKS))" "clients=$SLURM_NTASKS"
 for ranks in $(detmpi_sizes); do
-    detmpi_run_on "$ranks" --out "$out/$ranks.h5" --method det-dasha \
-        --data "synthetic:$((8192 * SLURM_NTASKS))" --clients "$SLURM_NTASKS" "${options[@]}"
+    detmpi_run_on "$ranks" "${defaults[@]}" "$@" --out "$out/$ranks.h5"
 done
 "${DETMPI_PYTHON:-python}" -m detmpi report "$out"/*.h5 --html "$out/report.html"

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 from functools import partial
 from itertools import groupby
@@ -178,6 +179,30 @@ def test_a_signalled_job_requeues_itself_a_bounded_number_of_times(cluster, tmp_
     resumed = contents(tmp_path / f"results/run-{first}.h5")
     assert_same_runs(resumed, contents(tmp_path / "whole.h5"))
     assert len(resumed["det-dasha"]["allocations"]) == 3
+
+
+def test_the_scripts_use_what_a_config_file_says(cluster, tmp_path):
+    options = "method = 'gd'\nrounds = 5\ndata = 'synthetic:40'\nclients = 4\n"
+    for script, out in {"run": "$PLACE/r.h5", "strong": "sizes"}.items():
+        (tmp_path / f"{script}.toml").write_text(f"{options}out = '{out}'")
+        sbatch(cluster, tmp_path, f"{script}.sbatch", "--config", f"{script}.toml", PLACE="a b")
+    job = sbatch(cluster, tmp_path, "run.sbatch", "--config", "run.toml", "--out=new/", PLACE="a")
+    cluster.drain()
+    written = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.h5"))
+    assert written == ["a b/r.h5", f"new/run-{job}.h5", "sizes/1.h5", "sizes/2.h5"], logs(tmp_path)
+    for name in written:
+        [(method, run)] = contents(tmp_path / name).items()
+        assert (method, run["rows_per_client"].tolist()) == ("gd", [10] * 4)
+
+
+def test_an_exception_on_another_host_gives_status_1_and_the_finished_runs(cluster, tmp_path):
+    shutil.copy(ROOT / "tests/job/mishaps.py", tmp_path)
+    (tmp_path / "mishap").write_text("exception 1")
+    sbatch(cluster, tmp_path, "run.sbatch", "--method", "gd", "mishaps:Unlucky", "--out", "r.h5")
+    cluster.drain()
+    assert "the job failed with status 1." in logs(tmp_path)
+    assert contents(tmp_path / "r.h5")["gd"]["status"] == "finished"
+    assert not list(tmp_path.glob(".detmpi*"))
 
 
 def test_a_killed_rank_ends_the_job(cluster, tmp_path):

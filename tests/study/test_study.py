@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import signal
@@ -112,6 +113,15 @@ def test_the_shipped_studies_are_valid_at_every_size(path):
         ("method = 'fedavg,locl=2'", "did you mean 'local'"),
         ("plot = 'loss by bytes'", "client_bytes"),
         ("plot = 'loss'", "a plot is"),
+        ("log_x = 'true'", "log_x must be true or false"),
+        ("log_x = true\nlog-x = false", "set twice"),
+        ("[size.a]\ntest-data = 'a'\ntest_data = 'b'", "set twice"),
+        ("part = { step-multiplier = 1, step_multiplier = 2 }", "set twice"),
+        ("slurm = { cpus-per-task = 1, cpus_per_task = 2 }", "set twice"),
+        ("rows_per_rank = 9\npart = { data = 'a1a' }", "cannot go with `data`"),
+        ("part = { ranks = 2 }", "belongs outside a part"),
+        ("[experiment.a]\nslurm.time = 5", "belongs at the top level or in a size"),
+        ("data = '$DETMPI_NEVER_SET/a'", "needs the variable DETMPI_NEVER_SET"),
         ("slurm = { time = '1\\n#SBATCH --exclusive' }", "as sbatch takes it"),
     ],
 )
@@ -119,3 +129,13 @@ def test_a_bad_study_names_the_file_and_the_cause(tmp_path, text, cause):
     (tmp_path / "s.toml").write_text(text)
     with pytest.raises(InputError, match=f"s.toml: .*{cause}"):
         read_study(tmp_path / "s.toml", None, None)
+
+
+@pytest.mark.parametrize("levels", [2, 3, 4, 5])
+def test_the_later_level_wins_however_a_key_is_spelt(tmp_path, levels):
+    tables = "", "[size.a]", "[experiment.e]", "[experiment.e.size.a]", "[experiment.e.part]"
+    for signs in itertools.product("-_", repeat=levels):
+        lines = (f"{tables[i]}\nstep{sign}multiplier = {i + 1}\n" for i, sign in enumerate(signs))
+        (tmp_path / "s.toml").write_text("".join(lines))
+        [job] = read_study(tmp_path / "s.toml", None, tmp_path).jobs
+        assert job.config.step_multiplier == (levels,)

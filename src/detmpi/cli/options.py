@@ -8,6 +8,7 @@ from typing import Any
 from detmpi.config import OPTIONS, Config, option_name, read_toml
 from detmpi.errors import InputError
 from detmpi.options import flag, number
+from detmpi.paths import with_variables
 from detmpi.store.destination import refuse_inputs
 
 
@@ -36,7 +37,7 @@ def config_from(path: str | None, flags: dict[str, Any]) -> Config:
         return Config(**flags)
     table = read_toml(path)
     try:
-        options = {option_name(key): value for key, value in table.items()}
+        options = with_variables({option_name(key): value for key, value in table.items()})
         config = Config(**options | flags)
         if config.out:
             refuse_inputs(config.out, [path])

@@ -31,9 +31,9 @@ def main(arguments: list[str]) -> int:
     only("--dry-run", action="store_true", help="print the scripts, and change nothing")
     only("--status", action="store_true", help="show what is done, running and failed")
     chosen = parser.parse_args(arguments)
-    study = read_study(chosen.file, chosen.size, chosen.out)
     if chosen.site:
-        take_environment(chosen.site)
+        take_environment(chosen.site)  # the study's paths may use its variables
+    study = read_study(chosen.file, chosen.size, chosen.out)
     submitter = Submitter(study, chosen.site)
     totals = ", ".join(f"{n} {state}" for state, n in Counter(submitter.states.values()).items())
     if chosen.status:

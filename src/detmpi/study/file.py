@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,21 @@ from detmpi import spec
 from detmpi.config import Config, option_name, read_toml
 from detmpi.errors import InputError
 from detmpi.methods.catalogue import METHODS
+from detmpi.paths import with_variables, without_variables
 from detmpi.report.contests import DEFAULT_VIEW, check_view
 from detmpi.study.claims import Claim
+from detmpi.study.names import Wanted, names_in
 from detmpi.study.selectors import Vocabulary
 
 MOST_JOBS = 10_000
 LONGEST_NAME = 250  # bytes; file systems allow 255, with the suffix
 _SLURM_KEYS = ("time", "ranks_per_node", "cpus_per_task", "concurrent", "exclusive")
+_STUDY_KEYS = {
+    "experiment": "at the top level",
+    "size": "at the top level or in an experiment",
+    "slurm": "at the top level or in a size",
+    **dict.fromkeys(("ranks", "rows_per_rank", "part", "plot", "log_x", "claim"), "outside a part"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,8 @@ class Job:
         """A config file of `detmpi run`. jobs/paper.sbatch reads the first line."""
         # JSON's strings, numbers and lists are TOML too.
         return f"# ranks: {self.ranks}\n" + "".join(
-            f"{n} = {json.dumps(v, ensure_ascii=False)}\n" for n, v in self.options.items()
+            f"{name} = {json.dumps(value, ensure_ascii=False)}\n"
+            for name, value in without_variables(self.options).items()
         )
 
 
@@ -75,25 +84,36 @@ class _Jobs:
     """One job for each set of options, under a name that no other has."""
 
     def __init__(self) -> None:
-        self.names: set[str] = set()
+        self.wanted: dict[str, Wanted] = {}
         self._by_identity: dict[str, Job] = {}
 
-    def add(self, wanted_name: str, ranks: int, options: dict[str, Any]) -> Job:
-        identity = json.dumps([ranks, options], sort_keys=True, default=str)
+    def add(self, stems: list[str], part: int | None, ranks: int, options: dict[str, Any]) -> Job:
+        """Its name begins with the first of `stems`, and may once have begun with another."""
+        identity = json.dumps([ranks, {"data": Config.data} | options], sort_keys=True, default=str)
         if identity not in self._by_identity:
-            name = file_stem(wanted_name) or "job"
-            while name in self.names:
-                name += f"-{len(self.names)}"
+            stem, *others = (file_stem(stem) or "job" for stem in stems)
+            name = file_stem(f"{stems[0]}-{part}") if part else stem
+            while name in self.wanted:
+                name += f"-{len(self.wanted)}"
             if len(name.encode()) > LONGEST_NAME:
                 raise InputError(f"{name!r} is too long to name a file")
-            self.names.add(name)
+            self.wanted[name] = Wanted(name, stem, frozenset(others), bool(part), ranks, options)
             self._by_identity[identity] = Job(name, ranks, options)
         return self._by_identity[identity]
+
+    def named_as_in(self, folder: Path, experiments: list[Experiment]) -> list[Experiment]:
+        names = names_in(folder, list(self.wanted.values()))
+        jobs = {
+            job.name: replace(job, name=name)
+            for job, name in zip(self._by_identity.values(), names, strict=True)
+        }
+        return [replace(e, jobs=[jobs[job.name] for job in e.jobs]) for e in experiments]
 
 
 def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
     table = read_toml(path)
     try:
+        table = _by_name(table)
         sizes = _tables(table.pop("size", {}), "size")
         if size is not None and size not in sizes:
             raise InputError(
@@ -122,30 +142,45 @@ def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     folder = folder or Path("results", "-".join(filter(None, [path.stem, size])))
-    return Study(path, size, folder, experiments, slurm)
+    return Study(path, size, folder, known.named_as_in(folder, experiments), slurm)
 
 
 def _tables(value: Any, name: str) -> dict[str, dict[str, Any]]:
     if not (isinstance(value, dict) and all(isinstance(item, dict) for item in value.values())):
         raise InputError(f"write each {name} as a table, [{name}.NAME]")
-    return value
+    return {own_name: _by_name(table) for own_name, table in value.items()}
+
+
+def _by_name(table: dict[str, Any]) -> dict[str, Any]:
+    """With _ for - in its keys, so that a later table's key displaces an earlier one's."""
+    named = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in named:
+            raise InputError(f"{key} is set twice, once with - and once with _")
+        named[name] = value
+    return named
 
 
 def _slurm(*tables: Any) -> dict[str, Any]:
     if not all(isinstance(table, dict) for table in tables):
         raise InputError("write SLURM's settings as a table, [slurm]")
-    settings = {name.replace("-", "_"): value for table in tables for name, value in table.items()}
+    settings = {name: value for table in tables for name, value in _by_name(table).items()}
     for name, value in settings.items():
         if name not in _SLURM_KEYS:
             raise InputError(f"[slurm] takes {', '.join(_SLURM_KEYS)}, not {name!r}")
         if name == "exclusive":
-            if not isinstance(value, bool):
-                raise InputError(f"exclusive must be true or false, not {value!r}")
+            _switch(value, name)
         elif name != "time":
             _count(value, name)
         elif not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", str(value)):
             raise InputError(f"time must be as sbatch takes it, such as '2:00:00', not {value!r}")
     return settings
+
+
+def _switch(value: Any, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return value
 
 
 def _count(value: Any, name: str) -> int:
@@ -161,35 +196,29 @@ def _listed(value: Any, name: str) -> list[Any]:
 
 
 def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
-    table = {key.replace("-", "_"): value for key, value in table.items()}
     claims = _listed(table.pop("claim"), "claim") if "claim" in table else []
     views = [_view(view) for view in _listed(table.pop("plot", " by ".join(DEFAULT_VIEW)), "plot")]
-    log_x = table.pop("log_x", False) is True
+    log_x = _switch(table.pop("log_x", False), "log_x")
     all_ranks = [_count(ranks, "ranks") for ranks in _listed(table.pop("ranks", 1), "ranks")]
     rows_per_rank = table.pop("rows_per_rank", None)
-    if rows_per_rank is not None and "data" in table:
-        raise InputError("rows_per_rank generates the data, so it cannot go with `data`")
-    all_data = _listed(table.pop("data", "synthetic"), "data")
+    all_data = _listed(table.pop("data", None), "data")
     parts = _listed(table.pop("part", {}), "part")
-    if len(known.names) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
+    if not all(isinstance(part, dict) for part in parts):
+        raise InputError("write each part as a table of options")
+    if len(known.wanted) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
         raise InputError(f"a study has at most {MOST_JOBS:,} jobs")
     jobs = []
     for data, ranks, (number, part) in itertools.product(all_data, all_ranks, enumerate(parts, 1)):
-        if not isinstance(part, dict):
-            raise InputError("write each part as a table of options")
-        source = (
-            data
-            if rows_per_rank is None
-            else f"synthetic:{_count(rows_per_rank, 'rows_per_rank') * ranks}"
-        )
-        options = _options({"data": source} | table | part)
-        varying = [
-            (Path(str(data)).name, all_data),
-            (f"{ranks}ranks", all_ranks),
-            (str(number), parts),
-        ]
-        tags = [tag for tag, values in varying if len(values) > 1]
-        job = known.add("-".join([name, *tags]), ranks, options)
+        options = _options(({} if data is None else {"data": data}) | table | _by_name(part))
+        if rows_per_rank is not None:
+            if "data" in options:
+                raise InputError("rows_per_rank generates the data, so it cannot go with `data`")
+            options["data"] = f"synthetic:{_count(rows_per_rank, 'rows_per_rank') * ranks}"
+        # A list of several entries tags the names of its jobs.
+        data_tag, ranks_tag = f"-{Path(str(data or Config.data)).name}", f"-{ranks}ranks"
+        stem = name + data_tag * (len(all_data) > 1) + ranks_tag * (len(all_ranks) > 1)
+        stems = [stem, name, name + data_tag, name + ranks_tag, name + data_tag + ranks_tag]
+        job = known.add(stems, number if len(parts) > 1 else None, ranks, options)
         _check(job)
         jobs.append(job)
     vocabulary = Vocabulary(method for job in jobs for method in job.config.method)
@@ -206,10 +235,12 @@ def _check(job: Job) -> None:
 
 
 def _options(table: dict[str, Any]) -> dict[str, Any]:
+    if misplaced := table.keys() & _STUDY_KEYS.keys():
+        raise InputError(f"`{min(misplaced)}` belongs {_STUDY_KEYS[min(misplaced)]}")
     options = {option_name(key): value for key, value in table.items()}
     if taken := options.keys() & {"out", "force", "resume"}:
         raise InputError(f"a study sets `{min(taken)}` itself; its folder is the command's --out")
-    return options
+    return with_variables(options)
 
 
 def _view(text: Any) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from detmpi.data import known, synthetic
 from detmpi.job.continuity import grows
 from detmpi.report.export import write_text
 from detmpi.store.reader import Result, read
+from detmpi.study import names
 from detmpi.study.edits import refuse_edits
 from detmpi.study.file import Job, Study
 
@@ -45,7 +46,7 @@ def check_data_exists(jobs: Iterable[Job]) -> None:
 
 
 def config_path(study: Study, job: Job) -> Path:
-    return study.folder / "jobs" / f"{job.name}.toml"
+    return names.config_path(study.folder, job.name)
 
 
 def write_config(study: Study, job: Job) -> Path:

@@ -1,0 +1,36 @@
+"""`python -m detmpi.cli.given OPTION...` tells the scripts in jobs/ what a user has chosen.
+
+It prints the names of the options that these flags and their config files set, and then `out`.
+"""
+
+import os
+import sys
+
+from detmpi.cli.options import add_options
+from detmpi.cli.parser import Parser
+from detmpi.config import option_name, read_toml
+from detmpi.errors import REFUSED, InputError
+from detmpi.paths import expanded, names_folder, with_variables
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("detmpi run")
+    add_options(parser)
+    parser.add_argument("--config", action="append", default=[])
+    try:
+        flags = vars(parser.parse_args(arguments))
+        tables = map(read_toml, flags.pop("config"))
+        in_files = {option_name(key): value for table in tables for key, value in table.items()}
+        given = with_variables(in_files) | flags
+        if not isinstance(out := given.get("out", ""), str):
+            raise InputError(f"out must be text, not {out!r}")
+    except InputError as error:
+        print(f"detmpi: error: {error}", file=sys.stderr)
+        return REFUSED
+    path = out and f"{expanded(out)}{'/' * names_folder(out)}"
+    sys.stdout.buffer.write(os.fsencode(f"{' '.join(given)}\n{path}"))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
