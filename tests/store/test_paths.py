@@ -7,7 +7,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from support import OURS
+from support import OURS, assert_one_message
 
 import detmpi
 from detmpi import InputError
@@ -180,3 +180,11 @@ def test_a_closing_slash_names_a_folder(train, small, tmp_path):
     assert [path.suffix for path in (tmp_path / "new").iterdir()] == [".h5", ".h5"]
     with pytest.raises(InputError, match="names a folder"):
         train(**options, resume=True)
+
+
+def test_a_name_that_the_locale_lacks_is_refused(tmp_path):
+    (tmp_path / "s.toml").write_text('[experiment."τ"]', "utf-8")
+    plain = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = "-m", "detmpi", "study", "s.toml", "--list"
+    done = OURS.launch(0, *command, cwd=tmp_path, env=plain, status=2)
+    assert_one_message(done, "PYTHONUTF8=1")

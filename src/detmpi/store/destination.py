@@ -38,6 +38,11 @@ class Destination:
             _probe(self.target)
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from None
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"cannot write {self.path}: files are named in {error.encoding} here. Use a UTF-8 "
+                "locale, or set PYTHONUTF8=1"
+            ) from None
         self._drop_abandoned_drafts()
 
     def _refuse_to_lose(self, replace: bool, advice: str, inputs: Iterable[PathName]) -> None:
