@@ -17,12 +17,19 @@ child = native.kernels.child if native.kernels else randomness.child
 class Downlink:
     """Everyone, the server too, moves by what was sent, so an unbiased compressor leaves no error.
 
-    What a biased one leaves out is added to the next step, as in EF21-P.
+    What a biased one leaves out is added to the next step, as in EF21-P, if it `feeds_back`. That
+    would spoil a step back, and a method that tries points plans from what arrived anyway.
     """
 
     def __init__(
-        self, exchange: Exchange, build: Callable[[str], Sketch], wire: np.dtype, stream: int
+        self,
+        exchange: Exchange,
+        build: Callable[[str], Sketch],
+        wire: np.dtype,
+        stream: int,
+        feeds_back: bool,
     ) -> None:
+        self._feeds_back = feeds_back
         self._exchange, self._build, self._wire, self._stream = exchange, build, wire, stream
         self._known: dict[str, tuple[Sketch, Array]] = {}  # each with a buffer for its message
         self.first_draw = self.sent = 0  # of this round; the network sets them as it begins
@@ -39,12 +46,14 @@ class Downlink:
             return arrived
         place, self.sent = self.sent, self.sent + 1
         draw = Draw(child(self._stream, self.first_draw + place), 0)
+        keeps_error = self._exchange.is_server and self._feeds_back and not sketch.unbiased
+        if keeps_error:
+            vector = vector + self.unsent.get(place, 0.0)
         if self._exchange.is_server:
-            vector = vector if sketch.unbiased else vector + self.unsent.get(place, 0.0)
             buffer[:] = sketch.encode(vector[None], draw)
         self._carry(buffer, header)
         arrived = sketch.mean(buffer, draw)
-        if self._exchange.is_server and not sketch.unbiased:
+        if keeps_error:
             self.unsent[place] = vector - arrived
         return arrived
 

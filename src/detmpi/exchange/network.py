@@ -72,13 +72,17 @@ class TimedNetwork:
         self._wire = np.dtype(spec.wire)
         self._narrow = self._wire != _FLOAT64
         self._on_arrival, self._down_with = transforms.on_arrival, spec.downlink
+        # A step back must not be rounded, unless the method keeps the point to go back to.
+        declares = spec.recipe.declares
+        self._down_wire = _FLOAT64 if declares.sends_steps_back else self._wire
         is_plain = self._sends_steps and spec.downlink == "none"
-        self._plain_step = np.empty(problem.dimension, self._wire) if is_plain else None
+        self._plain_step = np.empty(problem.dimension, self._down_wire) if is_plain else None
         self.downlink = Downlink(
             self._exchange,
             lambda name: self._sketch_for(name, problem.dimension),
-            self._wire,
+            self._down_wire,
             stream(spec.seed, Purpose.DOWNLINK, spec.repeat),
+            feeds_back=not declares.tries_points,
         )
         self._sketch_stream = stream(spec.seed, Purpose.SKETCH, spec.repeat)
         self._coin_stream = stream(spec.seed, Purpose.COIN, spec.repeat)
@@ -137,6 +141,9 @@ class TimedNetwork:
                 f"{each}, not the shape {x.shape}"
             )
         return np.ascontiguousarray(x, float)
+
+    def smoothness_diagonals(self) -> Floats:
+        return np.array([self._problem.smoothness(i).diagonal() for i in range(self.local_clients)])
 
     def values(self) -> Floats:
         if self.last_point is None:
@@ -248,7 +255,7 @@ class TimedNetwork:
 
     def broadcast(self, values: Array) -> Array:
         given = np.asarray(values)
-        buffer = np.array(given, self._wire if given.dtype == _FLOAT64 else None, order="C")
+        buffer = np.array(given, self._down_wire if given.dtype == _FLOAT64 else None, order="C")
         if self._sends_steps:
             self._exchange.down(buffer.reshape(-1).view(np.uint8))
         return buffer.astype(given.dtype, copy=False)[()]

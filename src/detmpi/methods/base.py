@@ -68,11 +68,17 @@ class Declaration:
     samples: bool = False  # it calls net.sample, so --participation and --batch apply
     defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the options' own
     tries_points: bool = False  # it takes bad moves back, so a high loss is no divergence
+    keeps_anchor: bool = False  # it does so by moving from a point that every rank has kept
     # For built-in methods:
     name: str = ""
     rules: Mapping[str, Rule] = field(default_factory=dict)  # by --rule, and "whitened"
     tosses_coin: bool = True  # --p applies
     clients_apply_step: bool = False  # they multiply by D before they compress
+
+    @property
+    def sends_steps_back(self) -> bool:
+        """Whether a step back travels like any move, so that the downlink must be exact."""
+        return self.tries_points and not self.keeps_anchor
 
 
 class Method(ABC):

@@ -75,6 +75,9 @@ class Network(Protocol):
     def gradients_at_both(self, x: Floats, y: Floats, sample: Sample) -> tuple[Floats, Floats]:
         """For built-in methods: `gradients` at two points, in one pass over the sample's rows."""
 
+    def smoothness_diagonals(self) -> Floats:
+        """For built-in methods: diag L_i, a row for each client, if L_i has a closed form."""
+
     def values(self) -> Floats:
         """f_i at the point of the last `gradients`, a number for each client."""
 

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from math import inf, isfinite, isnan, nan, sqrt
 
 import numpy as np
+from numpy.linalg import norm
 
 from detmpi.arrays import Array, Floats
 from detmpi.methods.base import Method, Parameter, State
@@ -23,10 +24,15 @@ _STRETCH = 4
 _POOR_FALL = 0.25  # of what the slope promised
 _EASING = 1 / 8  # bits given back after a good move
 _MOST_BITS, _MOST_EXTRA_BITS = 16, 12
-_HEADER = np.dtype([("weights", "<f2", 2), ("extra_bits", "u1"), ("accepted", "?")])
+_HEADER = np.dtype([("weights", "<f2", 2), ("flags", "u1")])
+_EXTRA_BITS, _ACCEPTED, _DOUBTED = 0x0F, 0x10, 0x20  # the parts of the flags
+
+_PATIENCE = 64  # rounds. A check of W costs the bytes of about one and a half
+_FAR_TOO_LONG = 8  # a first move that must be cut by this factor disproves W at once
+_MISJUDGED = 256  # the spread of diag W⁻¹ over diag L that is worth a new start
 
 
-class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
+class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, keeps_anchor=True):
     """The server's side of both methods. A round tries one point.
 
     The *anchor* (x_a, f_a, g_a) is the last accepted point. A *pair* is s = x − x_a with
@@ -41,21 +47,26 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
     learned = State("server")  # pairs so far
     rejections = State("server")  # in a row
     theta = State("server")
-    planned = State("server")  # the next move
+    # The next point is x_a + kept·(x − x_a) + planned. A step back has nothing planned.
+    kept, planned = 1.0, State("server")
+    origin = State("shared")  # the anchor, as far as the clients have been told
 
     @abstractmethod
     def first_theta(self, f: float, g_wg: float) -> float:
         """θ₁ until there is a pair, from f(x⁰) and ⟨g, Wg⟩ > 0."""
 
+    def w_times(self, net: Network, g: Floats) -> Floats:
+        return net.shape.apply(g)
+
     def begin_search(self, net: Network, f: float, g: Floats) -> None:
-        wg = net.shape.apply(g)
+        wg = self.w_times(net, g)
         self.x_a, self.f_a, self.g_a, self.wg_a = self.x, f, g, wg
         self.s, self.y = np.zeros((2, self.pairs, len(g)))
         self.wy = np.zeros(self.y.shape) if self.matrix_step else self.y
         self.products, self.norms = np.zeros((self.pairs, self.pairs)), np.zeros((self.pairs, 2))
         self.learned = self.rejections = 0
         self.theta = np.array([net.gamma * self.first_theta(f, g @ wg or 1.0), 0])
-        self.planned = -self.theta[0] * wg
+        self.kept, self.planned = 1.0, -self.theta[0] * wg
 
     def judge(self, net: Network, f: float, g: Floats) -> float:
         """Learn from x, accept it or not, and plan the next move.
@@ -63,7 +74,7 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
         Gives the fall of the loss over what the slope promised: ½ for an exact Newton step, −∞ if
         x is rejected, and NaN if rounding hides it.
         """
-        s, wg = self.x - self.x_a, net.shape.apply(g)
+        s, wg = self.x - self.x_a, self.w_times(net, g)
         slope, rise, rounding = self.g_a @ s, f - self.f_a, _ROUNDING * abs(self.f_a)
         finite = isfinite(f + (g_wg := g @ wg))
         near = finite and rise <= _WILD_RISE * abs(slope) + rounding
@@ -72,14 +83,14 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True):
             if not curved and g_wg > 0:  # f is flat or concave along s: go further
                 self.theta *= _STRETCH
             self.x_a, self.f_a, self.g_a, self.wg_a, self.rejections = self.x, f, g, wg, 0
-            self.planned = -self._h_times_g()
+            self.kept, self.planned = 1.0, -self._h_times_g()
             return rise / slope if slope < -rounding else nan
         self.rejections += 1
         if curved and self.rejections % 2 == 0:  # s may point uphill, if g_a was inexact
-            self.planned = -s - self._h_times_g()
+            self.kept, self.planned = 0.0, -self._h_times_g()
         else:
             bottom = -slope / (2 * (rise - slope))  # of the parabola through f_a, the slope and f
-            self.planned = ((min(bottom, 0.5) if bottom > 0.1 else 0.1) - 1) * s
+            self.kept, self.planned = min(bottom, 0.5) if bottom > 0.1 else 0.1, np.zeros(len(s))
         return -inf
 
     def _learn(self, s: Floats, y: Floats, wy: Floats, slope: float) -> bool:
@@ -130,15 +141,29 @@ class Lbfgs(Search, name="lbfgs", compressed=False):
         return 1 / sqrt(g_wg)
 
     def start(self, net: Network) -> None:
+        self.origin = self.x
         f, g = self._evaluate(net)
         if net.is_server:
             self.begin_search(net, f, g)
 
     def round(self, net: Network) -> None:
-        self.x = net.move(self.x, self.planned if net.is_server else self.x)
+        self._down(net)
         f, g = self._evaluate(net)
         if net.is_server:
             self.judge(net, f, g)
+
+    def _down(self, net: Network) -> None:
+        """Where the link would alter a step back, that travels as the one number `kept`."""
+        move = self.planned if net.is_server else self.x
+        if net.options.downlink == "none" and net.options.wire == "float64":
+            if net.is_server and self.rejections:
+                move = (self.kept - 1) * (self.x - self.x_a) + move
+            self.x = net.move(self.x, move)
+            return
+        move, header = net.send(move, header=np.array([self.kept], "<f2"))
+        if (kept := header.item()) == 1:
+            self.origin = self.x
+        self.x = self.origin + kept * (self.x - self.origin) + move
 
     def _evaluate(self, net: Network) -> tuple[float, Floats]:
         m_i = net.whole(net.gradients(self.x))
@@ -152,9 +177,12 @@ class DetQn(
 ):
     """Up: f_i(x) and m_i = C(∇f_i(x) − g_i), so g = g_a + mean m_i. If x is accepted, g_i += m_i.
 
-    Down: the weights c that best fit the planned move by the last two moves M, and
-    C↓(planned − cM). Everyone moves by cM plus that, so s is known exactly. C acts on gradients
-    over `scale`, and C↓ on moves times `scale`. `dither` gets more bits while moves fail.
+    Down: weights c for the last two moves M, and C↓(planned − cM). Everyone goes from the anchor by
+    cM plus that, so s is known exactly, and a step back is c alone. C acts on gradients over
+    `scale`, and C↓ on moves times `scale`. `dither` gets more bits while moves fail.
+
+    A local W knows client 0's columns alone. Once the server doubts it, the clients send diag L_i.
+    If W is far from that, the search starts again from the anchor with a W that has that diagonal.
     """
 
     matrix_step = True
@@ -162,13 +190,26 @@ class DetQn(
     g_i, g_i_at_x = State("client"), State("client")  # over `scale`
     scale, moves, extra_bits = State("shared"), State("shared"), State("shared")
     wanted_bits = State("server")  # the next `extra_bits`, with a fraction
+    patience = State("server")  # rounds until it doubts W
+    stretch = State("server")  # of W's rows and columns
 
     def first_theta(self, f: float, g_wg: float) -> float:
         """1, unless that promises to lose more than all of f: then W knows nothing of the scale."""
         return min(1.0, 2 * max(abs(f), 1) / g_wg)
 
+    def w_times(self, net: Network, g: Floats) -> Floats:
+        return self.stretch * net.shape.apply(self.stretch * g)
+
     def start(self, net: Network) -> None:
-        self.scale = _shared_scale(net, len(self.x))
+        self.stretch, self.patience = 1.0, inf
+        self._begin(net)
+        is_local = net.options.shape.startswith("local")
+        if net.is_server and is_local and net.options.smoothness != "estimate":
+            too_long = self.theta[0] < net.gamma / _FAR_TOO_LONG
+            self.patience = 0 if too_long else _PATIENCE
+
+    def _begin(self, net: Network) -> None:
+        self.origin, self.scale = self.x, self._shared_scale(net)
         self.moves = np.zeros((2, len(self.x)))
         self.extra_bits = self.wanted_bits = 0
         gradient_i = net.gradients(self.x)
@@ -178,26 +219,39 @@ class DetQn(
             self.begin_search(net, f, m)
 
     def round(self, net: Network) -> None:
-        self._down(net)
+        doubted = self._down(net)
+        if doubted and self._mend_shape(net):
+            self.x = self.origin
+            self._begin(net)
+            return
         f, m = self._up(net, net.gradients(self.x))
         if net.is_server and not isnan(fall := self.judge(net, f, self.g_a + m)):
             change = 2 if fall == -inf else 1 if fall < _POOR_FALL else -_EASING
             self.wanted_bits = min(max(self.wanted_bits + change, 0), _MOST_EXTRA_BITS)
+        if net.is_server and self.rejections > 2 and not self.kept:
+            # Pairs from an inexact gradient can make each new direction longer than the last.
+            tried, planned = norm(self.moves[0]), norm(self.planned * self.scale)
+            self.planned *= tried / max(tried, planned)
 
-    def _down(self, net: Network) -> None:
+    def _down(self, net: Network) -> bool:
+        """Move x. Gives whether the server doubts W."""
         header, rest = np.zeros(1, _HEADER), self.x
         if net.is_server:
+            flags = _ACCEPTED * (not self.rejections) | _DOUBTED * (self.patience == 0)
+            self.patience -= 1
             planned = self.planned * self.scale
-            header[0] = _fit(self.moves, planned), self.wanted_bits, not self.rejections
-            rest = planned - self._predicted(header)
+            steps_back = 0 < self.kept < 1
+            weights = (self.kept, 0) if steps_back else _fit(self.moves, planned)
+            header[0] = weights, flags | int(self.wanted_bits)
+            rest = planned if steps_back else planned - self._predicted(header)
         sketch = _finer(net.options.downlink, self.extra_bits)
         rest, header = net.send(rest, sketch=sketch, header=header)
-        _, self.extra_bits, accepted = header.item()
-        if accepted:
-            self.g_i = self.g_i_at_x
-        move = self._predicted(header) + rest
-        self.moves[1], self.moves[0] = self.moves[0], move
-        self.x = self.x + move / self.scale
+        move, flags = self._predicted(header) + rest, int(header["flags"][0])
+        if flags & _ACCEPTED:
+            self.origin, self.g_i, self.moves[1] = self.x, self.g_i_at_x, self.moves[0]
+        self.moves[0], self.extra_bits = move, flags & _EXTRA_BITS
+        self.x = self.origin + move / self.scale
+        return bool(flags & _DOUBTED)
 
     def _predicted(self, header: Array) -> Floats:
         """cM, and not by BLAS, whose rounding may differ between hosts."""
@@ -209,22 +263,36 @@ class DetQn(
         sketch = _finer(net.options.sketch, self.extra_bits + (net.clients < 8) + (net.clients < 2))
         # EF21 needs a contraction. The ω of `dither` is a worst case, and it always is one.
         share = 1.0 if net.omega < 1 or sketch.startswith("dither:") else 1 / (1 + net.omega)
-        m_i = net.compress(gradient_i / self.scale - self.g_i, sketch=sketch)
-        self.g_i_at_x = self.g_i.copy()
-        m_i.add_to(self.g_i_at_x, share)
-        f, m = net.average(net.whole(net.values(), exact=True), m_i)
-        return f, share * self.scale * m
+        # Where there are no more bits to give, further messages carry what the first left out.
+        count = 1 if sketch.startswith("dither:") or net.omega < 0.5 else 1 + self.extra_bits
+        self.g_i_at_x, messages = self.g_i.copy(), []
+        for _ in range(count):
+            messages.append(net.compress(gradient_i / self.scale - self.g_i_at_x, sketch=sketch))
+            messages[-1].add_to(self.g_i_at_x, share)
+        f, *m = net.average(net.whole(net.values(), exact=True), *messages)
+        return f, share * self.scale * sum(m)
 
+    def _mend_shape(self, net: Network) -> bool:
+        """Give W⁻¹ the diagonal of L, if it is far from it. Tells every rank whether it was."""
+        # `natural` keeps each number within a factor of two, whatever the size of the others.
+        true = net.average(net.compress(net.smoothness_diagonals(), sketch="natural"))
+        is_far = False
+        if net.is_server and (used := true > 0).any():
+            excess = net.shape.inverse().diagonal()[used] / true[used]
+            if is_far := excess.max() > _MISJUDGED * excess.min():
+                self.stretch = np.ones(len(true))
+                self.stretch[used] = np.sqrt(excess)
+        return bool(net.broadcast(np.array(is_far)))
 
-def _shared_scale(net: Network, dimension: int) -> Floats:
-    """√diag(W⁻¹) over its largest, in powers of two. They travel in as few bits as they need."""
-    halvings = np.zeros((1, dimension), np.uint8)
-    if net.is_server:
-        powers = np.log2(net.shape.inverse().diagonal()) / 2
-        halvings[:] = np.rint(powers.max() - powers).clip(0, 255)
-    if bits := int(net.broadcast(np.array(int(halvings.max()).bit_length(), np.uint8))):
-        halvings = packing.unpack(net.broadcast(packing.pack(halvings, bits)), bits, dimension)
-    return np.ldexp(1.0, -halvings[0].astype(int))
+    def _shared_scale(self, net: Network) -> Floats:
+        """√diag(W⁻¹) over its largest, in powers of two, which travel in as few bits as fit."""
+        halvings = np.zeros((1, dimension := len(self.x)), np.uint8)
+        if net.is_server:
+            powers = np.log2(net.shape.inverse().diagonal() / self.stretch**2) / 2
+            halvings[:] = np.rint(powers.max() - powers).clip(0, 255)
+        if bits := int(net.broadcast(np.array(int(halvings.max()).bit_length(), np.uint8))):
+            halvings = packing.unpack(net.broadcast(packing.pack(halvings, bits)), bits, dimension)
+        return np.ldexp(1.0, -halvings[0].astype(int))
 
 
 def _fit(moves: Floats, planned: Floats) -> Floats:
