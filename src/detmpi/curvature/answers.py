@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from detmpi.curvature.overflow import NUMERICAL_ERRORS
 from detmpi.operators import Dense, Diagonal, Operator, lanczos
 from detmpi.problems import estimate
 from detmpi.problems.base import Problem
+from detmpi.problems.weighted import Weighted
 
 if TYPE_CHECKING:
     from detmpi.comm.channel import Channel
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 QUESTIONS = (
     *("estimate", "hold", "mean_matrix", "mean_diagonal", "mean_product", "own_product"),
     *("layer_bounds", "coarseness", "rounded", "tops", "held_tops", "row_tops"),
-    *("local_minima", "ranges_of_minima", "value_and_gradient"),
+    *("local_minima", "ranges_of_minima", "value_and_gradient", "factors"),
 )
 
 
@@ -143,6 +144,10 @@ class Answers:
     def row_tops(self, asked: Question) -> Floats:
         norm = operators.repeat(asked.argument, self.copies)
         return self._gather(lambda i: self.problem.row_top(i, norm), range(self.problem.clients))
+
+    def factors(self, _: Question) -> Floats:
+        """n·w_i of each client, under --weights rows."""
+        return self._gather(float, cast(Weighted, self.problem).factors)
 
     def local_minima(self, _: Question) -> Floats:
         self._minima = [local_minimum(self.problem.of(i)) for i in range(self.problem.clients)]

@@ -22,6 +22,7 @@ from detmpi.curvature.singular import nonzero
 from detmpi.curvature.survey import Survey
 from detmpi.errors import InputError
 from detmpi.operators import Diagonal, Explicit, Operator, lanczos, top_of_product
+from detmpi.problems.weighted import factors_of
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 
@@ -146,6 +147,13 @@ class Curvature(ABC):
     def ells(self) -> Floats:
         """ℓ_i = top(L_i) for each client."""
         return self.ask("tops", self.identity)
+
+    @once
+    def unweighted_ells(self) -> Floats:
+        """ℓ_i of each client's own f_i, which --weights rows has not scaled."""
+        if factors_of(self.survey.problem) is None:
+            return self.ells()
+        return self.ells() / self.survey.ask("factors")
 
     @once
     def hold(self, shape: Shape) -> int:

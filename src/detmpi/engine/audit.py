@@ -62,6 +62,7 @@ class Audit:
 
     def _missing_message(self, up: bool, down: bool) -> str | None:
         learned = self._network.evaluated and not np.array_equal(self._method.x, self._first_x)
+        down = down or not self._network.sends_steps  # every rank has the mean, and steps by itself
         if (up and down) or not (learned and self._network.from_start):
             return None
         way = (

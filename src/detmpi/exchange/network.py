@@ -19,6 +19,7 @@ from detmpi.exchange.sampling import Sampler
 from detmpi.methods.network import Message, Sample
 from detmpi.operators.base import Explicit, Map
 from detmpi.problems.base import Problem
+from detmpi.problems.weighted import factors_of
 from detmpi.randomness import Purpose, stream
 from detmpi.sketches import catalogue
 from detmpi.sketches.base import Draw, Sketch
@@ -54,13 +55,15 @@ class TimedNetwork:
     ) -> None:
         self._problem, self._enter = problem, enter
         self._exchange = EXCHANGES[spec.exchange](collectives, enter, spec.clients, spec.wire)
-        self._sends_steps = not self._exchange.every_rank_serves
+        self.sends_steps = not self._exchange.every_rank_serves
         self.gamma, self.clients = transforms.gamma, spec.clients
         self.options, self.shape = spec, transforms.shape
         self.is_server = self._exchange.is_server
         self._on_gradients, self._on_server = transforms.on_gradients, transforms.on_server
         counts = clients_per_rank(spec.clients, collectives.ranks)
-        self._sampler = Sampler(spec, counts, collectives.rank, rows_per_client)
+        self._sampler = Sampler(
+            spec, counts, collectives.rank, rows_per_client, factors_of(problem)
+        )
         self._everyone, self.local_clients = self._sampler.everyone, problem.clients
         self.samples = spec.participation < 1 or spec.batch is not None
         self._point_shape = (problem.dimension,)
@@ -75,7 +78,7 @@ class TimedNetwork:
         # A step back must not be rounded, unless the method keeps the point to go back to.
         declares = spec.recipe.declares
         self._down_wire = _FLOAT64 if declares.sends_steps_back else self._wire
-        is_plain = self._sends_steps and spec.downlink == "none"
+        is_plain = self.sends_steps and spec.downlink == "none"
         self._plain_step = np.empty(problem.dimension, self._down_wire) if is_plain else None
         self.downlink = Downlink(
             self._exchange,
@@ -236,19 +239,19 @@ class TimedNetwork:
                 buffer[:] = g
             self._exchange.down(buffer)
             return x - buffer
-        if self._sends_steps:
+        if self.sends_steps:
             g = self.downlink.send(g, self._down_with)
         return x - (g if self._on_arrival is None else self._on_arrival(g))
 
     def move(self, x: Floats, move: Floats) -> Floats:
         if np.shape(move) != self._point_shape:
             raise PluginError(f"a move has the shape {self._point_shape}, not {np.shape(move)}")
-        return x + (self.downlink.send(move, self._down_with) if self._sends_steps else move)
+        return x + (self.downlink.send(move, self._down_with) if self.sends_steps else move)
 
     def send(
         self, vector: Floats, *, sketch: str | None = None, header: Array | None = None
     ) -> tuple[Floats, Any]:
-        if not self._sends_steps:
+        if not self.sends_steps:
             return vector, header
         header = None if header is None else header.copy()
         return self.downlink.send(vector, sketch or self._down_with, header).astype(float), header
@@ -256,7 +259,7 @@ class TimedNetwork:
     def broadcast(self, values: Array) -> Array:
         given = np.asarray(values)
         buffer = np.array(given, self._down_wire if given.dtype == _FLOAT64 else None, order="C")
-        if self._sends_steps:
+        if self.sends_steps:
             self._exchange.down(buffer.reshape(-1).view(np.uint8))
         return buffer.astype(given.dtype, copy=False)[()]
 

@@ -11,7 +11,7 @@ from detmpi.methods.rule import Case, Guarantee, Rate, rule
 @rule(Guarantee.NONE)
 def local_step(c: Case) -> Rate:
     """η = 1/max ℓ_i, with which each client descends on its own f_i. Nothing is proven for f."""
-    return Rate(1 / c.curvature.ells().max())
+    return Rate(1 / c.curvature.unweighted_ells().max())
 
 
 class FedAvg(
@@ -25,6 +25,7 @@ class FedAvg(
     """Each participant takes H steps from x to y_i; x ← x + mean C(y_i − x).
 
     McMahan et al., arXiv 1602.05629. Where clients differ, it comes to rest away from a minimum.
+    Under weights by rows the steps are on f_i itself, and the mean is weighted by rows.
     """
 
     local = Parameter(5, low=1, high=10_000)  # H
@@ -35,15 +36,21 @@ class FedAvg(
     def round(self, net: Network) -> None:
         present = net.sample()
         moved_i = self._local_steps(net, present, 0.0)
-        self.x = net.move(self.x, net.average(net.compress(moved_i, present)))
+        move = net.average(net.compress(moved_i, present))
+        self.x = net.move(self.x, move / present.mean_factor)
 
     def _local_steps(self, net: Network, present: Sample, correction_i: Floats | float) -> Floats:
-        """y_i − x after H steps along ∇f_i plus the correction, each on a batch of its own."""
-        y_i = np.tile(self.x, (len(present.clients), 1))
+        """y_i − x after H steps along ∇f_i plus the correction, each on a batch of its own.
+
+        The correction and the result are times n·w_i, as the gradients are.
+        """
+        y_i, gamma_i = np.tile(self.x, (len(present.clients), 1)), net.gamma / present.factors
         for step in range(self.local):
             batch = net.sample(present) if step else present
-            y_i -= net.gamma * (net.gradients(y_i, batch) + correction_i)
-        return y_i - self.x
+            y_i -= gamma_i * (net.gradients(y_i, batch) + correction_i)
+        y_i -= self.x
+        y_i *= present.factors
+        return y_i
 
 
 class Scaffold(FedAvg, name="scaffold"):
@@ -55,7 +62,7 @@ class Scaffold(FedAvg, name="scaffold"):
 
     c = State("shared")
     mean_c_i = State("server")  # c before the wire rounds it
-    c_i = State("client")
+    c_i = State("client")  # times n·w_i, so that their plain mean is Σ w_i c_i
 
     def start(self, net: Network) -> None:
         self.c, self.mean_c_i = np.zeros((2, len(self.x)))
@@ -63,10 +70,12 @@ class Scaffold(FedAvg, name="scaffold"):
 
     def round(self, net: Network) -> None:
         present = net.sample()
-        moved_i = self._local_steps(net, present, self.c - self.c_i[present.clients])
-        m_i = net.compress(-moved_i / (self.local * net.gamma) - self.c, present)
+        c = present.factors * self.c
+        moved_i = self._local_steps(net, present, c - self.c_i[present.clients])
+        m_i = net.compress(-moved_i / (self.local * net.gamma) - c, present)
         move, m = net.average(net.compress(moved_i, present), m_i)
         shrink = 1 / (1 + self.omega)  # as in DIANA, so that the compressor's error dies out
         m_i.add_to(self.c_i, shrink)
         self.mean_c_i += shrink * present.share * m
-        self.x, self.c = net.move(self.x, move), net.broadcast(self.mean_c_i)
+        self.x = net.move(self.x, move / present.mean_factor)
+        self.c = net.broadcast(self.mean_c_i)

@@ -17,6 +17,9 @@ class Sample(NamedTuple):
     chance: float  # that each had to take part: q
     rows: Array | None  # None for all of a client's rows
     rows_read: int  # on all ranks, for one gradient
+    # `gradients` are those of n·w_i·f_i under --weights rows. Local steps must undo that.
+    factors: Floats  # n·w_i of each, as a column; ones under equal weights
+    mean_factor: float  # of the participants on all ranks
 
     @property
     def weight(self) -> float:

@@ -14,11 +14,16 @@ def weighted(problem: Problem, factors: Floats) -> Problem:
     return cast(Problem, Weighted(problem, factors))
 
 
+def factors_of(problem: Problem) -> Floats | None:
+    """n·w_i of this rank's clients, or None if all weigh alike."""
+    return problem.factors if isinstance(problem, Weighted) else None
+
+
 class Weighted:
     """It has all that scales with f_i, and leaves the rest to the problem within."""
 
     def __init__(self, problem: Problem, factors: Floats) -> None:
-        self._problem, self._factors = problem, factors
+        self._problem, self.factors = problem, factors
         if problem.clients == 1:  # a bound on all clients also bounds their weighted mean
             self.lower_bound = problem.lower_bound * factors[0]
 
@@ -38,27 +43,27 @@ class Weighted:
         return self._scaled(at_x, clients), self._scaled(at_y, clients)
 
     def _scaled(self, gradients: Floats, clients: Array | slice) -> Floats:
-        gradients *= self._factors[clients, None]
+        gradients *= self.factors[clients, None]
         return gradients
 
     def last_values(self) -> Floats:
-        return self._factors * self._problem.last_values()
+        return self.factors * self._problem.last_values()
 
     def last_loss(self) -> float:
-        return float(self._factors @ self._problem.last_values())
+        return float(self.factors @ self._problem.last_values())
 
     def local_minimum(self) -> float | None:
         least = self._problem.local_minimum()
-        return least and least * self._factors[0]
+        return least and least * self.factors[0]
 
     def smoothness(self, client: int) -> Operator:
-        return self._problem.smoothness(client).blend(self._factors[client], 0)
+        return self._problem.smoothness(client).blend(self.factors[client], 0)
 
     def row_top(self, client: int, norm: Operator) -> float:
-        return self._factors[client] * self._problem.row_top(client, norm)
+        return self.factors[client] * self._problem.row_top(client, norm)
 
     def of(self, client: int) -> Problem:
-        return weighted(self._problem.of(client), self._factors[client : client + 1])
+        return weighted(self._problem.of(client), self.factors[client : client + 1])
 
     def thinned(self) -> Problem:
-        return weighted(self._problem.thinned(), self._factors)
+        return weighted(self._problem.thinned(), self.factors)
