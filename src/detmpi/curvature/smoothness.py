@@ -13,7 +13,6 @@ from detmpi.problems.base import Problem
 
 MOST_DENSE_FEATURES = 10_000
 _DENSE_MATRICES_A_RANK = 12  # L, W, their factors, one L_i and LAPACK's workspace
-_LOW_RANK_COPIES = 8  # of r + 10 vectors: the eigensolver's, the model's and a message's
 _NARROW_BYTES_AN_ENTRY = 6  # the server keeps every triangle, and its message
 _AFFORDABLE = 1e11  # clients × d³: each client solves dense eigenproblems
 _ALWAYS_DENSE = 128
@@ -54,12 +53,18 @@ def choose(
             f"--smoothness {given}: the rank must be below the dimension, {d}; or use "
             "--smoothness dense"
         )
-    if rank and (needed := _LOW_RANK_COPIES * 8 * d * (rank + 10)) > memory:
+    if rank and (needed := 8 * d * low_rank_vectors(given)[0]) > memory:
         raise InputError(
             f"--smoothness {given} would not fit: it needs {size(needed)} of memory a rank, with "
             f"{size(memory)} at hand. Use a smaller rank, or fewer ranks a node"
         )
     return given
+
+
+def low_rank_vectors(smoothness: str) -> tuple[int, int]:
+    """How many the server holds while it finds a low-rank model, and how many it keeps."""
+    rank = _rank(smoothness)
+    return (5 * rank + 20, rank + 4) if rank else (0, 0)
 
 
 def _is_cheap(dimension: int, clients: int) -> bool:

@@ -19,6 +19,7 @@ from detmpi.curvature.overflow import refusing_overflow
 from detmpi.errors import InputError, PluginError
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
+from detmpi.job import limits
 from detmpi.methods.rule import Case, Guarantee, Rate, extensions
 from detmpi.operators import Diagonal, Explicit
 from detmpi.options import Values
@@ -73,6 +74,8 @@ class Steps:
         group = self._group
         if not (specs := [spec for spec in specs if _key(spec) not in self._steps]):
             return
+        alike = {(spec.step_options, spec.exchange): spec for spec in specs}
+        limits.check_runs(alike.values(), self._survey.problem, group)
         found = {}
         # An import is no cost of the step size.
         if any(spec.step_rule.needs_horizon for spec in specs):

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from detmpi.arrays import Floats
@@ -41,12 +42,17 @@ class State:
 
     The `server`'s is true on the server alone. A `shared` one is the same on every rank. A
     `client` one has a row or an item for each client of the rank.
+
+    For the memory check, it holds `vectors` of x's length, for each client if it is theirs. That
+    is a number, or a function of the method, such as `lambda self: 2 * self.pairs`.
     """
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, vectors: float | Callable[[Any], float] = 1) -> None:
         if owner not in get_args(Owner):
             raise InputError(f"state is one of {', '.join(get_args(Owner))}, not {owner!r}")
-        self.owner = owner
+        if not (callable(vectors) or (isinstance(vectors, Real) and float(vectors) >= 0)):
+            raise InputError(f"vectors is a number from 0 up, or a function, not {vectors!r}")
+        self.owner, self.vectors = owner, vectors
 
     def __get__(self, method: Method | None, cls: type) -> Any:
         """Python asks this only while the instance has no value of its own."""

@@ -7,13 +7,13 @@ import importlib
 from collections.abc import Mapping
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from detmpi import plugins
 from detmpi.errors import InputError
-from detmpi.methods.base import Method, Parameter, State, declaration_of, declared
+from detmpi.methods.base import Method, Owner, Parameter, State, declaration_of, declared
 from detmpi.methods.rule import Case, Guarantee, Rate, Rule, rule
 
 # A line for each file. Every class in it that has a `name` is a method.
@@ -84,6 +84,13 @@ class Recipe:
     def usual_parameters(self) -> dict[str, Any]:
         given = {} if isinstance(self._source, type) else vars(self._source)
         return {name: given.get(name, own.default) for name, own in self.parameters.items()}
+
+    def vectors(self, parameters: Mapping[str, Any]) -> dict[str, float]:
+        """How many of x's length its declared state holds, for each kind of owner."""
+        method, held = self.create(parameters), dict.fromkeys(get_args(Owner), 0.0)
+        for state in declared(type(method), State).values():
+            held[state.owner] += state.vectors(method) if callable(state.vectors) else state.vectors
+        return held
 
     def own(self, attribute: str) -> Any:
         """The value that the method itself gives to an attribute which is otherwise set for it."""

@@ -47,7 +47,10 @@ class FedAvg(
         y_i, gamma_i = np.tile(self.x, (len(present.clients), 1)), net.gamma / present.factors
         for step in range(self.local):
             batch = net.sample(present) if step else present
-            y_i -= gamma_i * (net.gradients(y_i, batch) + correction_i)
+            step_i = net.gradients(y_i, batch)
+            step_i += correction_i
+            step_i *= gamma_i
+            y_i -= step_i
         y_i -= self.x
         y_i *= present.factors
         return y_i
@@ -62,7 +65,8 @@ class Scaffold(FedAvg, name="scaffold"):
 
     c = State("shared")
     mean_c_i = State("server")  # c before the wire rounds it
-    c_i = State("client")  # times n·w_i, so that their plain mean is Σ w_i c_i
+    # Times n·w_i, so that their plain mean is Σ w_i c_i. A round makes three more of its size.
+    c_i = State("client", vectors=4)
 
     def start(self, net: Network) -> None:
         self.c, self.mean_c_i = np.zeros((2, len(self.x)))

@@ -19,7 +19,7 @@ class Nesterov(
     """y⁺ = x − D∇f(x); x⁺ = y⁺ + β(y⁺ − y), where β = t/(t + 3), t rounds after a restart."""
 
     ahead = State("server")  # x − y
-    t = State("server")
+    t = State("server", vectors=0)
     h_i = State("client")
 
     def start(self, net: Network) -> None:

@@ -40,13 +40,15 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
     """
 
     pairs = Parameter(20, low=1, high=1000)
-    x_a, f_a, g_a, wg_a = State("server"), State("server"), State("server"), State("server")
+    x_a = g_a = wg_a = State("server")
+    f_a = State("server", vectors=0)
     # Pair k and its Wy are in row k mod `pairs`, scaled so that ⟨s, y⟩ = 1.
-    s, y, wy = State("server"), State("server"), State("server")
-    products, norms = State("server"), State("server")  # ⟨s_i, y_j⟩; ⟨y_i, Wy_i⟩ and ⟨y_i, y_i⟩
-    learned = State("server")  # pairs so far
-    rejections = State("server")  # in a row
-    theta = State("server")
+    s = y = State("server", vectors=lambda self: self.pairs)
+    wy = State("server", vectors=lambda self: self.pairs * self.matrix_step)
+    products = norms = State("server", vectors=0)  # ⟨s_i, y_j⟩; ⟨y_i, Wy_i⟩ and ⟨y_i, y_i⟩
+    learned = State("server", vectors=0)  # pairs so far
+    rejections = State("server", vectors=0)  # in a row
+    theta = State("server", vectors=0)
     # The next point is x_a + kept·(x − x_a) + planned. A step back has nothing planned.
     kept, planned = 1.0, State("server")
     origin = State("shared")  # the anchor, as far as the clients have been told
@@ -58,6 +60,10 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
     def w_times(self, net: Network, g: Floats) -> Floats:
         return net.shape.apply(g)
 
+    def gives_up(self, net: Network, slope: float) -> bool:
+        """Whether to leave a direction that failed twice: it may go uphill, if g_a is inexact."""
+        return True
+
     def begin_search(self, net: Network, f: float, g: Floats) -> None:
         wg = self.w_times(net, g)
         self.x_a, self.f_a, self.g_a, self.wg_a = self.x, f, g, wg
@@ -65,7 +71,7 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
         self.wy = np.zeros(self.y.shape) if self.matrix_step else self.y
         self.products, self.norms = np.zeros((self.pairs, self.pairs)), np.zeros((self.pairs, 2))
         self.learned = self.rejections = 0
-        self.theta = np.array([net.gamma * self.first_theta(f, g @ wg or 1.0), 0])
+        self.theta = np.array([net.gamma * self.first_theta(f, float(g @ wg) or 1.0), 0])
         self.kept, self.planned = 1.0, -self.theta[0] * wg
 
     def judge(self, net: Network, f: float, g: Floats) -> float:
@@ -86,7 +92,7 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
             self.kept, self.planned = 1.0, -self._h_times_g()
             return rise / slope if slope < -rounding else nan
         self.rejections += 1
-        if curved and self.rejections % 2 == 0:  # s may point uphill, if g_a was inexact
+        if curved and self.rejections % 2 == 0 and self.gives_up(net, slope):
             self.kept, self.planned = 0.0, -self._h_times_g()
         else:
             bottom = -slope / (2 * (rise - slope))  # of the parabola through f_a, the slope and f
@@ -140,6 +146,10 @@ class Lbfgs(Search, name="lbfgs", compressed=False):
     def first_theta(self, f: float, g_wg: float) -> float:
         return 1 / sqrt(g_wg)
 
+    def gives_up(self, net: Network, slope: float) -> bool:
+        """A compressed move that goes downhill is only too long, as the next would be."""
+        return slope >= 0 or net.options.downlink == "none"
+
     def start(self, net: Network) -> None:
         self.origin = self.x
         f, g = self._evaluate(net)
@@ -188,9 +198,9 @@ class DetQn(
     matrix_step = True
     needs_unbiased = False
     g_i, g_i_at_x = State("client"), State("client")  # over `scale`
-    scale, moves, extra_bits = State("shared"), State("shared"), State("shared")
-    wanted_bits = State("server")  # the next `extra_bits`, with a fraction
-    patience = State("server")  # rounds until it doubts W
+    scale, moves, extra_bits = State("shared"), State("shared", 2), State("shared", 0)
+    wanted_bits = State("server", vectors=0)  # the next `extra_bits`, with a fraction
+    patience = State("server", vectors=0)  # rounds until it doubts W
     stretch = State("server")  # of W's rows and columns
 
     def first_theta(self, f: float, g_wg: float) -> float:
