@@ -122,7 +122,7 @@ def test_a_message_that_changes_size_is_refused(train, small):
         def encode(self, vectors, draw):
             return vectors[:, vectors[0] > 0]
 
-    with pytest.raises(detmpi.InputError, match=r"round 1: .*Ragged.encode.*one size"):
+    with pytest.raises(detmpi.InputError, match=r"Ragged.encode.*one size"):
         train(data=small[0], method="dasha", sketch=Ragged)
 
 

@@ -186,6 +186,12 @@ class Plan:
                 f"--downlink compresses the step, and --exchange {spec.exchange} sends none: every "
                 "rank takes it by itself"
             )
+        if spec.downlink != "none" and spec.recipe.declares.sends_steps_back:
+            raise InputError(
+                f"{spec.method} takes moves back, and --downlink {spec.downlink} would spoil a "
+                "step back. Let its moves start from a point that every rank keeps, and declare "
+                "keeps_anchor=True"
+            )
         if not self._compression(spec.downlink, dimension, tau, spec.clients).independent:
             raise InputError(
                 f"--downlink {spec.downlink}: it shares a vector out among clients, and the step "
@@ -227,6 +233,6 @@ def _combinations(axes: Axes) -> Iterator[dict[str, Any]]:
 
 
 def _compression(name: str, dimension: int, tau: int, clients: int) -> Compression:
-    sketch = catalogue.build(name, dimension, tau, clients)
+    sketch = catalogue.verified(name, dimension, tau, clients)
     share = catalogue.message_bytes(sketch) / (8 * dimension)
     return Compression(catalogue.tau_of(name, sketch), share, sketch.unbiased, sketch.independent)

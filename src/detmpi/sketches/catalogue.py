@@ -9,6 +9,7 @@ import numpy as np
 from detmpi import native, plugins
 from detmpi.errors import InputError, PluginError
 from detmpi.sketches.base import Draw, Sketch, Whole
+from detmpi.sketches.claims import refuse_false_claims
 from detmpi.sketches.compiled import Quantiser
 from detmpi.sketches.dither import CompiledDither, Dither
 from detmpi.sketches.perm import CompiledPerm, Perm
@@ -82,6 +83,17 @@ def build(name: str, dimension: int, tau: int, clients: int, wire: str = "float6
         return Checked(name, _of_user(name, dimension, tau, clients))
     except PluginError as error:
         raise InputError(error) from None  # every rank meets this one
+
+
+def verified(name: str, dimension: int, tau: int, clients: int) -> Sketch:
+    """As `build`, but a user's compressor is refused if what it claims is measurably false."""
+    sketch = build(name, dimension, tau, clients)
+    if isinstance(sketch, Checked):
+        try:
+            refuse_false_claims(name, sketch)
+        except PluginError as error:
+            raise InputError(error) from None  # every rank meets this one
+    return sketch
 
 
 def _of_user(name: str, dimension: int, tau: int, clients: int) -> Sketch:

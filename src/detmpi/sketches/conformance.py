@@ -5,10 +5,12 @@ import numpy as np
 from detmpi.arrays import Floats
 from detmpi.sketches import catalogue
 from detmpi.sketches.base import Draw, Sketch
+from detmpi.sketches.claims import error_above_omega, is_biased
 
 DIMENSION, TAU, CLIENTS = 17, 4, 5
 DRAWS = 1500
 STANDARD_ERRORS = 5
+BOUNDED, UNBIASED = CLAIMS = "has an error of at most omega", "is unbiased"  # a run tests these too
 
 
 def check_sketch(name: str) -> dict[str, bool]:
@@ -31,11 +33,10 @@ def check_sketch(name: str) -> dict[str, bool]:
         "treats a client the same whoever shares its rank": np.allclose(whole, alone, 1e-12, 0),
         "turns zeros into zeros": not received(0 * vectors, 7).any(),
         "stays finite on tiny and huge values": np.isfinite(extremes).all(),
-        "has an error of at most omega": _at_most(np.sum(errors**2, axis=2), sketch.omega * squares)
-        or not sketch.proven,
+        BOUNDED: not (sketch.proven and error_above_omega(sketch)),
     }
     if sketch.unbiased:
-        results["is unbiased"] = _at_most(errors, 0) and _at_most(-errors, 0)
+        results[UNBIASED] = not is_biased(sketch)
         pooled = np.sum(errors.mean(axis=1) ** 2, axis=1)
         results["has errors that average out over clients"] = (
             _at_most(pooled, sketch.omega / CLIENTS * squares.mean()) or not sketch.proven
@@ -43,7 +44,7 @@ def check_sketch(name: str) -> dict[str, bool]:
     return {check: bool(passed) for check, passed in results.items()}
 
 
-def _at_most(samples: Floats, bound: Floats | float) -> bool:
+def _at_most(samples: Floats, bound: float) -> bool:
     """Whether their mean is, as far as sampling can tell. A rare outcome may not have shown."""
     unseen = np.ptp(samples) / len(samples)
     doubt = STANDARD_ERRORS * (samples.std(axis=0) / np.sqrt(len(samples)) + unseen)

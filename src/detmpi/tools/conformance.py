@@ -16,7 +16,7 @@ from detmpi.job.job import Job
 from detmpi.job.progress import Progress
 from detmpi.problems.catalogue import TEST_PROBLEM
 from detmpi.sketches import catalogue
-from detmpi.sketches.conformance import check_sketch
+from detmpi.sketches.conformance import CLAIMS, check_sketch
 from detmpi.spec import entries
 from detmpi.store.reader import read
 
@@ -51,7 +51,10 @@ def checks(group: Group, method: Any, sketch: Any) -> dict[str, bool]:
         [sketch], [method] = config.sketch, config.method
         catalogue.build(sketch, DIMENSION, TAU, 1)
         entries(config)
-    results = {f"{sketch} {check}": passed for check, passed in check_sketch(sketch).items()}
+    of_sketch = check_sketch(sketch)
+    results = {f"{sketch} {check}": passed for check, passed in of_sketch.items()}
+    if not all(of_sketch.get(claim, True) for claim in CLAIMS):  # a run would refuse it
+        config = replace(config, sketch="rand")
     try:
         with tempfile.TemporaryDirectory() as folder:
             found = _check_method(group, config, Path(folder))
