@@ -236,6 +236,11 @@ def test_information_without_a_message_is_found_on_one_rank(train, small, method
     assert "information moved without a message" in failed
 
 
+def test_among_peers_a_message_must_still_go_up(train, small):
+    with pytest.raises(InputError, match="nothing went up"):
+        train(data=small[0], method=NoWayUp, clients=3, exchange="peers")
+
+
 def test_ranks_that_disagree_on_x_are_stopped(small, tmp_path):
     flags = "--data", small[0], "--method", "test_declared:Nudged", "--out", tmp_path / "r.h5"
     done = OURS.run(2, *flags, cwd=TESTS / "job", status=2)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from support import OURS, contents
 
+from detmpi.methods.catalogue import METHODS
+
 D, TAU, CLIENTS, RANKS = 9, 2, 4, 3
 
 
@@ -65,3 +67,11 @@ def test_a_narrow_wire_limits_only_methods_that_send_whole_gradients(train, smal
     )  # fmt: skip
     assert runs["det-dasha"]["grad_norm2"][-1] < 1e-28
     assert 1e-22 < runs["det-gd"]["grad_norm2"][-1] < 1e-14
+
+
+def test_peers_runs_every_method_on_one_rank(train, small):
+    options = {"data": small[0], "clients": 3, "rounds": 4, "smoothness": "dense"}
+    methods = [name + ",downlink=none" for name in METHODS]
+    gathered = train(method=methods, **options)
+    for name, run in train(method=methods, exchange="peers", **options).items():
+        np.testing.assert_allclose(run["x"], gathered[name]["x"], 0, 1e-12, err_msg=name)

@@ -175,6 +175,79 @@ def test_any_ranks_give_the_same_iterates_and_a_client_the_same_cost(runs, small
             np.testing.assert_array_equal(ours[name][path], run[path], f"{name}: {path}")
 
 
+def by_rows(problem, run):
+    """FedAvg or SCAFFOLD on the unscaled f_i, with weights w_i = m_i/Σm. Gives the last iterate."""
+    rows, steps = (
+        np.array([len(b) for _, b in problem.shards]),
+        json.loads(run["parameters"])["local"],
+    )
+    eta = 1 / max(np.linalg.eigvalsh(bound)[-1] for bound in problem.smoothness)
+    x, c_i = np.zeros(D), np.zeros((N, D))
+    for k in range(1, ROUNDS + 1):
+        draws, c = Round(problem, run, k), rows @ c_i / rows.sum()
+        present, up = list(draws.clients()), draws.sketch("sketch", Purpose.SKETCH)
+        y_i = dict.fromkeys(present, x)
+        for _ in range(steps):
+            gradient = draws.oracle()
+            y_i = {i: y - eta * (gradient(i, y) - c_i[i] + c) for i, y in y_i.items()}
+        if run["method"] == "scaffold":
+            for place, i in enumerate(present):
+                c_i[i] += run["tau"] / D * up(place, (x - y_i[i]) / (steps * eta) - c)
+            up = draws.sketch("sketch", Purpose.SKETCH)
+        if present:
+            moves = [up(place, y_i[i] - x) for place, i in enumerate(present)]
+            x = x + np.average(moves, axis=0, weights=rows[present])
+    return x
+
+
+class Averaging(detmpi.Method, samples=True, compressed=False, smoothness=False):
+    """FedAvg, as the manual tells a plug-in to write it."""
+
+    def start(self, net):
+        pass
+
+    def round(self, net):
+        some = net.sample()
+        y_i = np.tile(self.x, (len(some.clients), 1))
+        for _ in range(3):
+            y_i -= net.gamma * net.gradients(y_i, some) / some.factors
+        move = net.average(net.whole(some.factors * (y_i - self.x), some))
+        self.x = net.move(self.x, move / some.mean_factor)
+
+
+@pytest.fixture
+def unequal(small, tmp_path):
+    """(a folder of five clients with 3 to 30 rows, their objective)."""
+    problem, cuts = serial.Logistic(*small[1:], N, REG), [3, 9, 39, 49]
+    problem.shards = list(zip(np.split(small[1], cuts), np.split(small[2], cuts), strict=True))
+    problem.smoothness = [serial.Logistic(a, b, 1, REG).smoothness[0] for a, b in problem.shards]
+    (folder := tmp_path / "clients").mkdir()
+    for i, (a, b) in enumerate(problem.shards):
+        np.savez(folder / f"{i}.npz", X=a, y=b)
+    return folder, problem
+
+
+def test_local_steps_are_unscaled_and_weighed_by_rows(unequal, tmp_path):
+    folder, problem = unequal
+    entries = [entry for entry in ENTRIES if entry.startswith(("fedavg", "scaffold"))]
+    entries += [f"scaffold,participation=0.4,exchange={e}" for e in ("reduce", "relay", "peers")]
+    flags = "--weights", "rows", "--reg", REG, "--tau", 4, "--rounds", ROUNDS
+    OURS.run(2, "--data", folder, *flags, "--method", *entries, "--out", tmp_path / "r.h5")
+    runs = contents(tmp_path / "r.h5")
+    assert len(runs) == 7
+    for name, run in runs.items():
+        np.testing.assert_allclose(run["x"], by_rows(problem, run), 0, 1e-10, err_msg=name)
+
+
+def test_a_plug_in_can_weigh_its_local_steps_by_rows(unequal, train):
+    options = {"data": unequal[0], "weights": "rows", "participation": 0.5, "reg": REG}
+    [ours] = train(method="fedavg,local=3", rounds=ROUNDS, **options).values()
+    [its] = train(
+        method=Averaging, step_multiplier=ours["gamma"], rounds=ROUNDS, **options
+    ).values()
+    np.testing.assert_allclose(its["x"], by_rows(unequal[1], ours), rtol=0, atol=1e-10)
+
+
 def test_under_label_skew_fedavg_stalls_and_scaffold_converges(train, small, tmp_path):
     lines = sorted(small[0].read_text().splitlines(keepends=True))
     (tmp_path / "sorted").write_text("".join(lines))

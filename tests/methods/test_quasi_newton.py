@@ -84,17 +84,20 @@ def transcription(problem, rounds, memory, w=None):
             seen.update({f"rejected {min(rejections, 2)}": 1, "poor": poor})
         if not rejections:
             x_a, f_a, g_a, g_i = x, f, g, at_x
-        if not rejections or (rejections % 2 == 0 and curved):
-            move = x_a - bfgs(h, pairs) @ g_a - x
+        steps_back = rejections and not (rejections % 2 == 0 and curved)
+        if steps_back:
+            t = np.clip(-slope / (2 * (f - f_a - slope)), 0.1, 0.5)
+            move = (float(np.float16(t)) if compressed else t) * s
         else:
-            move = x_a + np.clip(-slope / (2 * (f - f_a - slope)), 0.1, 0.5) * s - x
-        if compressed:
+            move = -bfgs(h, pairs) @ g_a
+        if compressed and not steps_back:
             gram = moves @ moves.T
             weights = np.linalg.pinv(gram + 1e-4 * np.diag(np.diag(gram))) @ moves @ (move * scale)
             known = weights.astype(np.float16).astype(float) @ moves
             sent = known + dithered((move * scale - known)[None], bits, Purpose.DOWNLINK, k + 1)[0]
-            moves, move, bits = np.array([sent, moves[0]]), sent / scale, min(int(wanted), 16)
-        x = x + move
+            move = sent / scale
+        moves = np.array([move * scale, moves[1 if rejections else 0]])
+        x, bits = x_a + move, min(int(wanted), 16)
     return losses, x, +seen
 
 
@@ -126,11 +129,11 @@ def test_iterates_follow_the_transcription(method, spread, reg, cases, small, sa
 
 
 def test_every_byte_is_counted(small, saved, train):
-    """9 values of 4 bits take 7 bytes, a loss 8, a header 6, and 9 scales of 2 bits 1 + 3."""
+    """9 values of 4 bits take 7 bytes, a loss 8, a header 5, and 9 scales of 2 bits 1 + 3."""
     data = saved(np.sign(small[1] - 0.1) * [1, 1, 1, 2, 2, 2, 4, 4, 4], small[2])
     runs = train(data=data, clients=8, method=BOTH, rounds=2, reg=0.01)
     assert runs["lbfgs"]["client_bytes"].tolist() == [8 + 72, 8 + 144, 8 + 144]
-    assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8 + 7, 6 + 7 + 8 + 7, 6 + 7 + 8 + 7]
+    assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8 + 7, 5 + 7 + 8 + 7, 5 + 7 + 8 + 7]
     for run in runs.values():
         assert not run["setup/uplink"].any() and not run["setup/downlink"].any()
         assert not run["bounded"]
@@ -140,6 +143,7 @@ def test_every_byte_is_counted(small, saved, train):
 def test_ranks_change_neither_iterates_nor_a_clients_cost(ranks, small, saved, train, tmp_path):
     data = saved(small[1] * np.logspace(0, 2, 9), small[2])
     methods = [*BOTH, "lbfgs,exchange=relay", "det-qn,exchange=relay", "det-qn,exchange=reduce"]
+    methods += ["lbfgs,downlink=rand", "det-qn,sketch=rand"]
     alone = train(data=data, clients=5, method=methods, rounds=20, reg=0.01)
     options = "--data", data, "--clients", 5, "--rounds", 20, "--reg", 0.01, "--method", *methods
     OURS.run(ranks, *options, "--out", tmp_path / "r.h5")
@@ -151,7 +155,7 @@ def test_ranks_change_neither_iterates_nor_a_clients_cost(ranks, small, saved, t
 def test_resume_is_exact(small, saved, train, tmp_path, monkeypatch):
     data = saved(small[1] * np.logspace(0, 2, 9), small[2])
     options = {"data": data, "clients": 3, "reg": 0.01, "rounds": 30}
-    options["method"] = ["lbfgs,pairs=4", "det-qn,pairs=4"]
+    options["method"] = ["lbfgs,pairs=4", "det-qn,pairs=4", "lbfgs,downlink=top"]
     whole = train(**options)
     monkeypatch.setattr(Progress, "advance", lambda *_: signal.raise_signal(signal.SIGUSR1))
     config, stops = detmpi.Config(out=tmp_path / "r.h5", resume=True, **options), 0
@@ -181,7 +185,7 @@ def test_more_bits_carry_det_qn_through_correlated_columns(saved, train):
     data = saved(rows, rng.normal(size=400))
     run = train(data=data, method="det-qn", rounds=600, **options)["det-qn"]
     assert run["status"] == "converged"
-    assert run["client_bytes"].max() > 2 * run["client_bytes"][1] - 18
+    assert run["client_bytes"].max() > 2 * run["client_bytes"][1] - 17
 
 
 class Wall:

@@ -1,0 +1,96 @@
+"""det-qn, where the server's own client tells the sizes of the columns wrongly."""
+
+import signal
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.special import expit
+from support import OURS, assert_same_runs, contents
+
+import detmpi
+from detmpi.job.progress import Progress
+
+REG, ROWS, D = 1e-3, 400, 12
+OPTIONS = {"partition": "contiguous", "reg": REG, "penalty": "l2", "clients": 4}
+FIRST = slice(ROWS // 4)
+
+
+def rare(rows, rng):
+    rows[FIRST, :3] = 0
+    rows[:, :3] *= 1e6
+
+
+def larger_elsewhere(rows, rng):
+    rows[ROWS // 4 :, :4] *= np.logspace(2, 5, 4)
+
+
+def empty_client(rows, rng):
+    rows[FIRST] = 0
+    rows *= np.logspace(0, 4, D)
+
+
+def own_columns(rows, rng):
+    rows *= np.logspace(0, 4, D) * (np.arange(ROWS)[:, None] * 4 // ROWS == np.arange(D) // 3)
+
+
+def sparse(rows, rng):
+    rows *= np.logspace(-2, 5, D) * (rng.random(rows.shape) < 0.15)
+
+
+def written(spoil, folder):
+    """(the file, its least loss), the latter by Newton's method on columns of one size."""
+    rng = np.random.default_rng(3)
+    rows = rng.normal(size=(ROWS, D))
+    labels = np.sign(rows @ rng.normal(size=D) + rng.normal(size=ROWS))
+    spoil(rows, rng)
+    np.savez(folder / "d.npz", X=rows, y=labels)
+    units = np.abs(rows).max(axis=0)
+    a, penalty = labels[:, None] * rows / units, REG / units**2
+    least = minimize(
+        lambda z: np.logaddexp(0, -a @ z).mean() + penalty @ z**2,
+        np.zeros(D),
+        jac=lambda z: -a.T @ expit(-a @ z) / ROWS + 2 * penalty * z,
+        hess=lambda z: a.T * (expit(a @ z) * expit(-a @ z)) @ a / ROWS + 2 * np.diag(penalty),
+        method="trust-exact",
+        options={"gtol": 1e-10},
+    )
+    return folder / "d.npz", least.fun
+
+
+@pytest.mark.parametrize(
+    ("spoil", "clients", "rounds"),
+    [
+        *((spoil, 4, 30) for spoil in (rare, larger_elsewhere, empty_client, own_columns)),
+        (sparse, 4, 100),
+        (sparse, 100, 100),
+    ],
+)
+def test_it_reaches_the_optimum(spoil, clients, rounds, tmp_path, train):
+    data, least = written(spoil, tmp_path)
+    options = OPTIONS | {"clients": clients, "rounds": rounds}
+    run = train(data=data, method="det-qn", **options)["det-qn"]
+    assert run["loss"].min() == pytest.approx(least, abs=1e-8)
+
+
+def test_a_sound_shape_is_checked_once_and_late(small, train):
+    """The check is 9 values of 12 bits up, and one byte down."""
+    run = train(data=small[0], method="det-qn,sketch=none,downlink=none", clients=3, rounds=140)
+    [costs] = (one["client_bytes"][1:] for one in run.values())
+    assert {k: extra for k, extra in enumerate(costs - costs[0]) if extra} == {64: 14 + 1}
+
+
+def test_the_new_start_is_the_same_on_any_ranks_and_after_a_resume(tmp_path, train, monkeypatch):
+    options = OPTIONS | {"data": written(rare, tmp_path)[0], "rounds": 12}
+    methods = ["det-qn", "det-qn,exchange=relay"]
+    whole = train(method=methods, **options)
+    flags = [part for name, value in options.items() for part in (f"--{name}", value)]
+    OURS.run(2, *flags, "--method", *methods, "--out", tmp_path / "two.h5")
+    for name, run in contents(tmp_path / "two.h5").items():
+        np.testing.assert_array_equal(run["client_bytes"], whole[name]["client_bytes"])
+        np.testing.assert_allclose(run["loss"], whole[name]["loss"], rtol=1e-13)
+    monkeypatch.setattr(Progress, "advance", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    config = detmpi.Config(out=tmp_path / "r.h5", resume=True, method=methods, **options)
+    while detmpi.train(config).status == "interrupted":
+        pass
+    assert_same_runs(contents(config.out), whole)
