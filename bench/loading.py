@@ -1,8 +1,12 @@
-"""Load time and peak memory at 1, 10 and 100 times a9a: python bench/loading.py"""
+"""Load time and peak memory at 1, 10 and 100 times a9a: python bench/loading.py
+
+For CSV files: python bench/loading.py tables [PYTHON...], where each PYTHON has another detmpi.
+"""
 
 import json
 import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -12,6 +16,16 @@ import common
 
 REPEATS = 3
 CLIENT_FILES = 100
+# Rows, columns and the format of a value.
+TABLES = [(40_000, 41, "%d"), (40_000, 41, "%.4f"), (40_000, 41, "%.17g"), (100, 20_001, "%.4f")]
+# What a table makes the reader import is part of its time.
+READ_TABLE = """
+import sys, time
+from detmpi.data.load import read
+started = time.process_time()
+read(sys.argv[1])
+print(time.process_time() - started)
+"""
 
 
 def measure(reader: str, path: str) -> None:
@@ -38,6 +52,29 @@ def measure(reader: str, path: str) -> None:
     held = sum(part.nbytes for part in (matrix.data, matrix.indices, matrix.indptr, labels))
     if ranks := group.collect([seconds, peak, held]):
         print(json.dumps(ranks))
+
+
+def tables(*others: str) -> None:
+    """The least CPU seconds of a fresh process, with the installations taking turns."""
+    import numpy as np
+
+    from detmpi.formatting import table
+
+    rows, pythons = [], [sys.executable, *others]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        for count, width, style in TABLES:
+            values = np.random.default_rng(0).normal(size=(count, width))
+            values[:, 0] = values[:, 0] > 0
+            names = ",".join(["label", *(f"x{j}" for j in range(1, width))])
+            np.savetxt(path, values, style, ",", header=names, comments="")
+            runs = [
+                [float(subprocess.check_output([p, "-c", READ_TABLE, path])) for p in pythons]
+                for _ in range(REPEATS)
+            ]
+            rows.append([f"{count:,} x {width:,}", style, *(f"{s:.2f}" for s in np.min(runs, 0))])
+    print(common.hardware())
+    print(table(["table", "values", "this detmpi", *others], rows))
 
 
 def main() -> None:
@@ -73,4 +110,10 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    measure(*sys.argv[1:]) if sys.argv[1:] else main()
+    match sys.argv[1:]:
+        case []:
+            main()
+        case ["tables", *others]:
+            tables(*others)
+        case arguments:
+            measure(*arguments)

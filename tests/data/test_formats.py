@@ -51,10 +51,31 @@ def test_arff_has_its_label_last(tmp_path):
     assert_reads(tmp_path / "t.arff.gz")
 
 
+def test_declared_categories_are_categories(tmp_path):
+    (tmp_path / "t.arff").write_text(ARFF)
+    FRAME.astype({"b": "category"}).to_parquet(tmp_path / "t.parquet")
+    for name in "t.arff", "t.parquet":
+        matrix, _ = as_arrays(tmp_path / name, one_hot=["text"])
+        assert matrix.tolist() == [[0.5, 0, 1, 0], [-1.25, 1, 0, 0], [3, 0, 0, 1]]
+
+
+def test_lists_of_one_length_are_columns(tmp_path):
+    frame = pd.DataFrame({"v": ROWS, "job": list("abb"), "y": SIGNS})
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    rows = read(str(path), one_hot=["text"]).rows
+    assert rows.matrix.toarray().tolist() == [[0.5, 2, 1, 0], [-1.25, 0, 0, 1], [3, 40, 0, 1]]
+    assert rows.numeric_names == ("v[0]", "v[1]")
+    frame.assign(v=[[1], [2, 3], [4]]).to_parquet(path)
+    for one_hot in "text", "v":
+        with pytest.raises(InputError, match=r"lists .*\(column 1 'v'"):
+            read(str(path), one_hot=[one_hot, "job"])
+    assert read(str(path), one_hot=["text"], drop_column=["v"]).rows.shape == (3, 2)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("t.arff", ARFF.replace("-1.25", "?").encode(), r"row 2: .* missing \(column 1"),
+        ("t.arff", ARFF.replace("-1.25", "?").encode(), r"row 2: .* missing.*\(column 1"),
         ("t.arff", ARFF.replace("0, ash", "0, oak").encode(), "as ARFF .*oak"),
         ("t.arff", ARFF.replace("0, ash", "0").encode(), "as ARFF"),
         ("t.arff", ARFF.replace("3, 40, elm", "{0 3, 2 elm}").encode(), "dense rows"),
@@ -76,7 +97,7 @@ def test_faults_are_named(tmp_path, name, content, cause):
 
 
 def test_an_unknown_ending_is_told_by_content_and_format_overrules_any(tmp_path):
-    for content in "1 1:.5 2:2\n0 1:-1.25\n1 1:3 2:40\n", "1 .5 2\n0 -1.25 0\n1 3 40\n":
+    for content in "1 1:.5 2:2\n0 1:-1.25\n1 1:3 2:40\n", "y a b\n1 .5 2\n0 -1.25 0\n1 3 40\n":
         for name in "d.txt", "d.data", "d":
             (tmp_path / name).write_text(content)
             assert_reads(tmp_path / name)
@@ -86,7 +107,17 @@ def test_an_unknown_ending_is_told_by_content_and_format_overrules_any(tmp_path)
     assert_reads(tmp_path / "d.svm", format="csv")
 
 
-@pytest.mark.parametrize("option", [{"label_column": "1"}, {"header": "yes"}, {"one_hot": ["a"]}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"label_column": "1"},
+        {"header": "yes"},
+        {"one_hot": ["a"]},
+        {"missing": "drop"},
+        {"delimiter": ";"},
+        {"decimal": "."},
+    ],
+)
 def test_an_option_that_the_format_would_ignore_is_refused(small, option):
     with pytest.raises(InputError, match=r"is for csv.* read as libsvm"):
         read(str(small[0]), **option)

@@ -99,9 +99,9 @@ def test_bad_arrays_are_refused(train, data, cause):
         train(data=data)
 
 
-def test_prepare_warns_of_a_guess_and_takes_only_reading_options(tmp_path):
-    frame = pd.DataFrame({"rooms": [1, 2], "price": [5, 7]})
-    with pytest.warns(UserWarning, match="'rooms' is taken as the label"):
+def test_prepare_warns_of_a_doubt_and_takes_only_reading_options(tmp_path):
+    frame = pd.DataFrame({"id": [1, 2], "y": [5, 7]})
+    with pytest.warns(UserWarning, match="'id' looks like an id"):
         prepare(frame, tmp_path / "d")
     with pytest.raises(InputError, match="not scale"):
         prepare(frame, tmp_path / "e", scale="rows")

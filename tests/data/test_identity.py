@@ -58,3 +58,15 @@ def test_differences_are_named(facts):
     assert "columns left out: 2 then, 3 now" in found
     [found] = differences(stored | {"test_sha256": "f00"}, stored, {})
     assert "--test-data differs" in found
+
+
+def test_other_decimal_marks_and_rules_for_gaps_are_other_data(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b;y\n1.200;1;0\n3.400;?;1\n5.600;2;1\n")
+    found = [
+        Dataset.of_two_classes(read(str(tmp_path / "t.csv"), **options), None, "none").facts()
+        for decimal in ".,"
+        for options in [{"decimal": decimal, "missing": rule} for rule in ("drop", "mean")]
+    ]
+    assert len(set(map(key, found))) == 4
+    assert all(differences(facts, found[0], {}) for facts in found[1:])
+    assert differences(found[0], found[0] | {"delimiter": ","}, {}) == ["--delimiter was ','"]

@@ -76,15 +76,11 @@ def test_a_table_with_its_label_last_is_read_however_it_was_saved(tmp_path, name
     for heading, label_column in ("target", None), ("effect", None), ("effect", "last"):
         content = WAYS[name](frame.assign(**{heading: TARGETS[wanted]}))
         (tmp_path / name).write_bytes(content.encode())
-        is_settled = label_column or "target" in content
-        try:
-            source = read(str(tmp_path / name), label_column=label_column)
-        except InputError as refusal:
-            assert not is_settled and "--label-column" in str(refusal)
+        if not label_column and "target" not in content:
+            with pytest.raises(InputError, match="--label-column"):
+                read(str(tmp_path / name))
             continue
-        if not is_settled:
-            assert "--label-column" in source.warnings[0]
-            continue
+        source = read(str(tmp_path / name), label_column=label_column)
         np.testing.assert_array_equal(source.rows.matrix.toarray(), FEATURES)
         labels = Dataset.for_problem(wanted, source, None, "none").labels()
         np.testing.assert_array_equal(labels, expected)
@@ -100,7 +96,7 @@ def test_a_table_with_its_label_last_is_read_however_it_was_saved(tmp_path, name
     label_name=st.sampled_from(["target", "price"]),
     label_kind=st.sampled_from(["binary", "real", "text", "truth"]),
 )
-def test_the_same_matrix_or_a_refusal_and_never_another(
+def test_the_same_matrix_once_the_option_that_a_refusal_names_is_given(
     tmp_path_factory, seed, writer, sep, index, header, label_name, label_kind
 ):
     rng = np.random.default_rng(seed)
@@ -128,13 +124,17 @@ def test_the_same_matrix_or_a_refusal_and_never_another(
         if writer == "pandas"
         else r_table(frame, **how, corner=writer == "write.csv")
     )
-    # What its owner would type: nothing for `target`, else a name, else the column's number.
-    label_column = str(frame.columns[place] if header else place + 1 + index)
-    try:
-        rows = read(str(path), label_column=None if label_column == "target" else label_column).rows
-    except InputError as refusal:
-        assert header != "names" or "in the thousands" in str(refusal)
-        return
+    # What its owner would type: a name, else the column's number; and then what a refusal asks for.
+    options = {"label_column": str(frame.columns[place] if header else place + 1 + index)}
+    answers = {"header": "yes" if header else "none", "decimal": how["decimal"]}
+    while True:
+        try:
+            rows = read(str(path), **options).rows
+            break
+        except InputError as refusal:
+            [asked] = [name for name in answers if f"--{name}" in str(refusal)]
+            options[asked] = answers.pop(asked)
+    assert header != "names" or "header" not in options
     np.testing.assert_array_equal(rows.matrix.toarray(), matrix)
     assert (
         rows.labels.tolist()

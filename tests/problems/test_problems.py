@@ -125,6 +125,7 @@ def test_least_squares_keeps_real_targets_and_agrees_with_numpy(train, tmp_path)
     run = train(
         problem="least-squares",
         data=tmp_path / "t.csv",
+        label_column=1,
         reg=0,
         clients=4,
         method="det-gd",

@@ -43,7 +43,7 @@ def test_a_twin_of_mlp_gives_the_same_iterates(train, small, monkeypatch):
 
 def test_regression_reaches_the_least_squares_solution(train, tmp_path):
     table = np.random.default_rng(4).normal(size=(40, 4))
-    np.savetxt(path := tmp_path / "t.csv", table, delimiter=",")
+    np.savetxt(path := tmp_path / "t.csv", table, delimiter=",", header="y,a,b,c")
     options = {"data": path, "test_data": path, "clients": 2, "method": "det-gd", "rounds": 30}
     run = train(problem="torch-regression", model=lambda: nn.LazyLinear(1, False), **options)
     solution, [squares], *_ = np.linalg.lstsq(table[:, 1:], table[:, 0])

@@ -9,9 +9,6 @@ from detmpi.data import formats, given, libsvm, memory, npz, prepared, text
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory
 from detmpi.data.source import Source
-from detmpi.data.tables import roles
-from detmpi.data.tables.base import Table
-from detmpi.data.tables.delimited import Delimited
 from detmpi.data.tables.layout import Layout
 
 
@@ -28,7 +25,7 @@ def read(path: Path, reading: Reading, like: Layout | None) -> Source:
         elif kind == "npz":
             rows = npz.read(path)
         else:
-            rows, warnings = _table_rows(_open_table(path, kind, reading), reading, like)
+            rows, warnings = _read_table(path, kind, reading, like)
     source = Source.of(path.name, path, kind, sha256(path), rows, reading.features)
     return replace(source, warnings=warnings)
 
@@ -45,35 +42,35 @@ def read_given(contents: Any, name: str, reading: Reading, like: Layout | None) 
     """Read a pair (X, y), or a data frame that holds its labels."""
     path, kind = Path(name), "frame"
     warnings: list[str] = []
-    if given.is_frame(contents):
-        from detmpi.data.tables.frames import Frame
-
-        rows, warnings = _table_rows(Frame(path, contents), reading, like)
-    elif given.is_frame(contents[0]):
-        from detmpi.data.tables.frames import with_labels
-
-        if reading.label_column is not None and like is None:
-            raise text.at(path, 0, "y holds the labels, so there is no --label-column to choose")
-        like = like if like and like.names else None
-        table = with_labels(path, contents[0], contents[1], like.name(like.label) if like else None)
-        rows, warnings = _table_rows(table, replace(reading, label_column=table.names[-1]), like)
+    if given.is_frame(contents) or given.is_frame(contents[0]):
+        rows, warnings = _read_frame(path, contents, reading, like)
     else:
         rows, kind = memory.rows(path, *contents), "array"
     source = Source.of(name, path, kind, memory.sha256(rows), rows, reading.features)
     return replace(source, warnings=warnings)
 
 
-def _open_table(path: Path, kind: str, reading: Reading) -> Table:
-    if kind == "csv":
-        return Delimited(path, reading.header)
-    from detmpi.data.tables import frames  # imports pandas
-
-    return frames.parquet(path) if kind == "parquet" else frames.arff(path)
-
-
-def _table_rows(
-    table: Table, reading: Reading, like: Layout | None
+def _read_table(
+    path: Path, kind: str, reading: Reading, like: Layout | None
 ) -> tuple[RowsInMemory, list[str]]:
-    layout, warnings = roles.follow(table, like) if like else roles.choose(table, reading)
-    rows = table.rows(layout)
-    return rows, [f"{table.path.name}: {warning}" for warning in [*warnings, *table.warnings]]
+    from detmpi.data.tables import delimited, frames, roles  # these import pandas
+
+    if kind == "csv":
+        return roles.rows(delimited.Delimited(path, reading), reading, like)
+    return roles.rows((frames.parquet if kind == "parquet" else frames.arff)(path), reading, like)
+
+
+def _read_frame(
+    path: Path, contents: Any, reading: Reading, like: Layout | None
+) -> tuple[RowsInMemory, list[str]]:
+    from detmpi.data.tables import frames, roles
+
+    if given.is_frame(contents):
+        return roles.rows(frames.Frame(path, contents), reading, like)
+    like = like if like and like.names else None
+    table = frames.with_labels(
+        path, contents[0], contents[1], like.name(like.label) if like else None
+    )
+    if reading.label_column not in (None, table.names[-1]) and like is None:
+        raise text.at(path, 0, "y holds the labels, so there is no --label-column to choose")
+    return roles.rows(table, replace(reading, label_column=table.names[-1]), like)

@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
@@ -14,7 +14,7 @@ from detmpi.data import files, text
 from detmpi.data.pooled import Outline, PooledRows, add_up
 from detmpi.data.reading import Reading
 from detmpi.data.source import Source
-from detmpi.data.tables.layout import Layout
+from detmpi.data.tables.layout import Layout, Parsing, Role
 
 MOST_WARNINGS = 5
 Part = TypeVar("Part")
@@ -78,25 +78,48 @@ def read(folder: Path, reading: Reading, like: Layout | None, readers: Readers) 
         parts.extend(files.read(path, reading, like or layout) for path in paths[own][len(parts) :])
         return list(map(Outline.of, parts))
 
-    def agree(outlines: list[list[Outline]]) -> Source:
-        return _whole(folder, [outline for some in outlines for outline in some], others, reading)
+    def agree(of_ranks: list[list[Outline]]) -> Source | Layout:
+        outlines = [outline for some in of_ranks for outline in some]
+        return _revived(layout, outlines) or _whole(folder, outlines, others, reading, layout)
 
     source = readers.combine(read_own, agree)
+    if isinstance(source, Layout):
+        return read(folder, reading, source, readers)
     rows = cast(PooledRows, source.rows)
-    rows.layout = layout
+    if reading.missing == "mean" and not reading.is_test:
+        rows.all_totals = readers.combine(partial(rows.totals_of, parts), rows.add_totals)
     rows.nonzeros, rows.class_sizes, rows.all_peaks = readers.combine(
         partial(rows.hold, parts, own), add_up
     )
     return replace(source, files=paths)
 
 
-def _whole(folder: Path, outlines: list[Outline], others: list[str], reading: Reading) -> Source:
+def _revived(layout: Layout | None, outlines: list[Outline]) -> Layout | None:
+    """The layout to read all files again with, if a column is empty in the first but not in all."""
+    filled = {name for outline in outlines for name in outline.numbers}
+    if not layout or not (
+        found := [j for j in layout.having(Role.EMPTY) if layout.name(j) in filled]
+    ):
+        return None
+    roles = [Role.NUMBER if j in found else role for j, role in enumerate(layout.roles)]
+    return replace(layout, roles=roles)
+
+
+def _whole(
+    folder: Path,
+    outlines: list[Outline],
+    others: list[str],
+    reading: Reading,
+    layout: Layout | None,
+) -> Source:
     first, name = outlines[0], text.storable(folder.absolute().name)
     for outline in outlines:
         if fault := outline.fault_beside(first):
             raise text.at(outline.path, 0, f"{fault}; a folder's files must be alike")
     digest = sha256(outline.sha256 for outline in outlines)
-    source = Source.of(name, folder, first.format, digest, PooledRows(outlines), reading.features)
+    rows, parsing = PooledRows(outlines), reduce(Parsing.joined, (o.parsing for o in outlines))
+    rows.layout = layout and replace(layout, parsing=parsing)
+    source = Source.of(name, folder, first.format, digest, rows, reading.features)
     note = f"{len(outlines):,} files, from {first.path.name} to {outlines[-1].path.name}"
     note += f"; not read: {text.listed(others)}" * bool(others)
     warnings = [warning for outline in outlines for warning in outline.warnings]

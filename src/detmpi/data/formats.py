@@ -14,7 +14,7 @@ _ENDINGS = {
     ".npz": "npz",
     ".arff": "arff",
 }
-_PAIR = re.compile(r"(^|\s)(qid|[-+]?\d+):[^\s:,;]*(\s|$)")
+_PAIR = re.compile(rb"(^|\s)(qid|[-+]?\d+):[^\s:,;]*(\s|$)")
 
 
 class Foreign(NamedTuple):
@@ -59,12 +59,19 @@ _FOREIGN = [
 ]  # fmt: skip
 
 
+def _ending(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in text.OPENERS else path).suffix.lower()
+
+
+def by_ending(path: Path) -> str | None:
+    return _ENDINGS.get(_ending(path))
+
+
 def identify(path: Path) -> str:
     """By the name's ending, and else by the content."""
-    opener = text.OPENERS.get(path.suffix.lower())
-    ending = (path.with_suffix("") if opener else path).suffix.lower()
-    with text.unpacking(path), (opener or open)(path, "rb") as file:
-        start = file.read(64)
+    ending = _ending(path)
+    with text.unpacking(path), text.OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        start = file.read(2**16)
     if start.startswith(b"PAR1"):
         return "parquet"
     if ending != ".npz":
@@ -74,8 +81,10 @@ def identify(path: Path) -> str:
             raise conversion(path, kind.name, kind.modules, kind.lines)
     if ending in _ENDINGS:
         return _ENDINGS[ending]
-    lines = [line.partition("#")[0].strip() for line in text.first_lines(path, 100)]
-    has_columns = any(re.search(r"[\s,;|]", line) for line in lines)
+    # Only ASCII matters here, which UTF-16 pads with zero bytes.
+    lines = [line.partition(b"#")[0].strip() for line in start.replace(b"\0", b"").splitlines()]
+    lines = list(filter(None, lines))[:100]
+    has_columns = any(re.search(rb"[\s,;|]", line) for line in lines)
     return "csv" if has_columns and not any(map(_PAIR.search, lines)) else "libsvm"
 
 

@@ -121,8 +121,9 @@ def _label_fault(token: str) -> str | None:
         fault = "is not a number"
         if ":" in token:
             fault += "; each row must start with its label"
-        elif "," in token or ";" in token:
-            fault += "; a row has one label. If this is a table, pass --format csv"
+        else:
+            fault += "; a row has one label" * ("," in token or ";" in token)
+            fault += ". If this is a table, pass --format csv"
     return fault and f"the label {text.quoted(token)} {fault}"
 
 

@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from detmpi.data import cifar, files, folder, given, known, synthetic, text
 from detmpi.data.reading import Reading
-from detmpi.data.rows import RowsInMemory
+from detmpi.data.rows import Rows, RowsInMemory
 from detmpi.data.source import Source
+from detmpi.data.tables import cells
 from detmpi.data.tables.layout import Layout
 from detmpi.errors import InputError
 
@@ -19,15 +22,30 @@ def read(data: str, **options: Any) -> Source:
 
 
 def read_with_test(data: str, test_data: str | None, reading: Reading) -> Source:
-    return with_test(_read(data, "arrays", reading, None), test_data, reading)
+    source = _read(data, "arrays", reading, None)
+    if reading.missing == "mean" and isinstance(rows := source.rows, RowsInMemory):
+        rows.fill_gaps(rows.matrix)
+        rows.nonzeros = rows.matrix.nnz
+    return with_test(source, test_data, reading)
 
 
 def with_test(source: Source, test_data: str | None, reading: Reading) -> Source:
     if test_data is not None:
-        test = _read(test_data, "test arrays", replace(reading, features=None), source.rows.layout)
-        source = replace(source, test=test)
+        as_test = replace(reading, features=None, is_test=True)
+        test = _read(test_data, "test arrays", as_test, source.rows.layout)
+        source = replace(source, test=replace(test, rows=_respelled(test.rows, source.rows)))
     reading.refuse_unused(source.name, source.format, (source.test or source).format)
     return source
+
+
+def _respelled(test: Rows, training: Rows) -> Rows:
+    """With text labels spelled as in the training data."""
+    are_text = test.classes.dtype.kind == training.classes.dtype.kind == "U"
+    if not (are_text and isinstance(test, RowsInMemory)):
+        return test
+    spelled = np.array(cells.spelled_as(test.classes.tolist(), set(training.classes.tolist())))
+    codes = test.codes(slice(None))
+    return replace(test, labels=spelled[codes], lines=test.first_lines[codes])
 
 
 def as_folder(data: str) -> Path | None:

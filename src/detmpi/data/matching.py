@@ -10,6 +10,7 @@ from detmpi.arrays import Array
 from detmpi.data import text
 from detmpi.data.rows import Rows
 from detmpi.data.source import Source
+from detmpi.data.tables import cells
 
 
 def moved(rows: Rows, places: Array, width: int) -> csr_array:
@@ -26,7 +27,15 @@ def places_by_name(rows: Rows, names: Sequence[str]) -> Array:
     places = defaultdict(list)
     for j, name in reversed(list(enumerate(names))):
         places[name].append(j)
-    return np.array([(places[name] or [-1]).pop() for name in rows.column_names])
+    usual = {meaning(name): name for name in names}
+    own = [name if name in places else usual.get(meaning(name), name) for name in rows.column_names]
+    return np.array([(places[name] or [-1]).pop() for name in own])
+
+
+def meaning(name: str) -> tuple[str, str]:
+    """What the spellings of a one-hot column's name share."""
+    category, _, level = name.partition("=")
+    return category, cells.meaning(level)
 
 
 def in_training_columns(training: Source, test: Source, base_is_given: bool) -> csr_array:
@@ -53,4 +62,6 @@ def in_training_columns(training: Source, test: Source, base_is_given: bool) -> 
                 f"do its indices start at 0 or 1? Either fits the {other.rows.shape[1]:,} columns "
                 f"of {other.name}; say which with --index-base",
             )
-    return moved(theirs, places, training.width)
+    matrix = moved(theirs, places, training.width)
+    ours.fill_gaps(matrix)
+    return matrix

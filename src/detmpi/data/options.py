@@ -13,7 +13,7 @@ from typing import Any
 
 from detmpi.data.given import Given, is_frame
 from detmpi.data.partition import is_partition
-from detmpi.data.reading import FORMATS
+from detmpi.data.reading import FORMATS, NAMED_DELIMITERS
 from detmpi.data.sizes import MOST_FEATURES
 from detmpi.errors import InputError
 from detmpi.options import Affects, Label, Option, between, option
@@ -21,6 +21,20 @@ from detmpi.options import Affects, Label, Option, between, option
 # A name, a path, the pair (X, y), or a data frame: a type that only pandas could spell.
 DataLike = str | os.PathLike[str] | tuple[Any, Any] | Any
 _HEADER = re.compile("yes|none|[1-9][0-9]*")
+# The facts that decide which values a test set has, once its file and the training set are alike.
+_OF_TEST_DATA = {
+    "index_base",
+    "label_column",
+    "header_line",
+    "left_out_lines",
+    "delimiter",
+    "thousands_columns",
+    "missing",
+}
+
+
+def _is_delimiter(given: str) -> bool:
+    return given in NAMED_DELIMITERS or bool(re.fullmatch(r'[^0-9"\0\n\r\x80-\U0010ffff]', given))
 
 
 class _Data(Option):
@@ -75,14 +89,27 @@ class DataOptions:
         valid=(_HEADER.fullmatch, "yes, none or a line from 1"))
     label_column: str | int | None = option(
         None, Label, Affects.DATA,
-        "a table's labels, by name, number from 1, or last (default: the one column headed label, "
-        "target, class or y, else the first)", "COLUMN")
+        "a table's labels, by name, number from 1, or last (default: the first or last column, "
+        "if it alone is headed label, target, class or y)", "COLUMN")
     drop_column: str | int | Sequence[str | int] | None = option(
         None, Label, Affects.DATA, "a table's columns to leave out", "COLUMN", many=True)
     one_hot: bool | str | int | Sequence[str | int] | None = option(
         None, Label, Affects.DATA,
-        "a table's columns of categories; text, or no value, stands for all that hold words",
+        "a table's columns of categories; text, or no value, stands for all that hold words "
+        "or are declared as categories",
         "COLUMN", many=True, declared_as=_OneHot, alone="text")
+    missing: str | None = option(
+        None, str, Affects.DATA,
+        "leave out a table's rows that lack a number, or fill in the training column's mean",
+        choices=("drop", "mean"))
+    delimiter: str | None = option(
+        None, str, Affects.DATA,
+        "what separates a table's columns: a character, tab or space (default: by its content)",
+        "C", valid=(_is_delimiter, "one character such as ';', or tab or space"))
+    decimal: str | None = option(
+        None, str, Affects.DATA,
+        "a table's decimal mark, '.' or ','; the other separates thousands (default: by its "
+        "content)", "C", valid=((".", ",").__contains__, "'.' or ','"))
     scale: str = option(
         "none", str, Affects.DATA, "rows to length 1, or columns to a largest size of 1",
         choices=("none", "rows", "columns"))
@@ -144,6 +171,8 @@ def identity(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, A
         "label column": _LabelColumn.of(facts, config),
         "columns left out": ", ".join(json.loads(facts.get("left_out_columns", "{}"))) or "none",
         "one-hot columns": ", ".join(json.loads(facts.get("one_hot_columns", "{}"))) or "none",
+        "columns with thousands separators": facts.get("thousands_columns", "[]"),
+        "missing values": facts.get("missing") or "none",
         "rows": facts["shape"][0],
         "features": facts["shape"][1],
         "nonzeros": facts.get("nonzeros"),
@@ -164,8 +193,13 @@ def differences(
     ]
     if found:
         return found
-    if stored.get("test_reading") not in (None, facts.get("test_reading")):
+    test_before, test_now = (json.loads(f.get("test_reading", "{}")) for f in (stored, facts))
+    if any(test_now.get(name) != test_before[name] for name in test_before.keys() & _OF_TEST_DATA):
         found.append(f"--test-data was read as {stored['test_reading']}")
+    if stored.get("delimiter") not in (None, facts.get("delimiter")):
+        found.append(f"--delimiter was {stored['delimiter']!r}")
+    if "encoding" not in stored and facts.get("encoding") == "cp1252" and _has_categories(facts):
+        found.append("its categories were not read as cp1252, which may order them otherwise")
     before, now = identity(stored, stored_config), identity(facts, stored_config)
     was, label = before["label column"], now["label column"]
     if was != label:  # all else then differs too
@@ -178,6 +212,10 @@ def differences(
         for name in now
         if before[name] != now[name]
     ]
+
+
+def _has_categories(facts: Mapping[str, Any]) -> bool:
+    return bool(json.loads(facts["one_hot_columns"]))
 
 
 def _brief(value: object) -> str:

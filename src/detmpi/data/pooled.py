@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from detmpi.data import labels, matching, text
 from detmpi.data.partition import Partition
 from detmpi.data.rows import Rows, RowsInMemory
 from detmpi.data.source import Source
-from detmpi.data.tables.layout import Role
+from detmpi.data.tables import cells
+from detmpi.data.tables.layout import Parsing, Role
 
 
 class Outline(NamedTuple):
@@ -30,6 +32,8 @@ class Outline(NamedTuple):
     names: tuple[str, ...]
     numeric_names: tuple[str, ...]
     categories: list[str]  # the names of the table's columns that are one-hot
+    numbers: list[str]  # and of those that hold numbers
+    parsing: Parsing
     classes: Array
     warnings: Sequence[str]
 
@@ -46,6 +50,8 @@ class Outline(NamedTuple):
             names,
             names[: len(rows.numeric_names)],
             [layout.name(j) for j in layout.having(Role.CATEGORY)] if layout else [],
+            [sys.intern(layout.name(j)) for j in layout.having(Role.NUMBER)] if layout else [],
+            layout.parsing if layout else Parsing(),
             rows.classes,
             source.warnings,
         )
@@ -72,6 +78,7 @@ class PooledRows(Rows):
     """As if the files were one. Only the rows that this rank holds can be taken."""
 
     all_peaks: Floats
+    all_totals: Floats | None = None  # set if gaps are to be filled
     clients: Partition
 
     def __init__(self, outlines: list[Outline]) -> None:
@@ -83,29 +90,48 @@ class PooledRows(Rows):
         ends = [outline.shape[1] + base for outline, base in zip(outlines, bases, strict=True)]
         self.shape = int(sizes.sum()), len(self.column_names) or max(ends) - min(bases)
         self._has_text_labels = any(outline.classes.dtype.kind == "U" for outline in outlines)
+        texts = (labels.name(label) for outline in outlines for label in outline.classes.tolist())
+        self._usual = cells.usual_spellings(texts) if self._has_text_labels else {}
         self.classes = np.unique(np.concatenate([self._spelled(o.classes) for o in outlines]))
         self.first_lines = np.zeros(len(self.classes), int)
 
     def _spelled(self, classes: Array) -> Array:
         """Labels as text if any file has text labels, since another's may all look like numbers."""
         if self._has_text_labels:
-            return np.array([labels.name(label) for label in classes.tolist()])
+            return np.array([self._usual[labels.name(label)] for label in classes.tolist()])
         return classes
+
+    def _places(self, rows: Rows) -> Array:
+        """Where a file's columns are among the common ones."""
+        if self.column_names:
+            return matching.places_by_name(rows, self.column_names)
+        return np.arange(rows.shape[1]) + (rows.index_base or 0) - (self.index_base or 0)
+
+    def totals_of(self, parts: list[Source]) -> list[tuple[Array, Floats]]:
+        return [(self._places(part.rows), part.rows.totals()) for part in parts]
+
+    def add_totals(self, of_ranks: list[list[tuple[Array, Floats]]]) -> Floats:
+        """File by file, so that the means do not depend on the number of ranks."""
+        totals = np.zeros((2, self.shape[1]))
+        for places, some in chain.from_iterable(of_ranks):
+            totals[:, places] += some
+        return totals
 
     def hold(self, parts: list[Source], own: slice) -> Counts:
         """Take over the rows of these files, which are `own` among all. Empties the list."""
         matrices, codes = [], []
         while parts:
             rows = parts.pop().rows
-            places = np.arange(rows.shape[1]) + (rows.index_base or 0) - (self.index_base or 0)
-            if self.column_names:
-                places = matching.places_by_name(rows, self.column_names)
-            matrices.append(matching.moved(rows, places, self.shape[1]))
+            matrices.append(matching.moved(rows, self._places(rows), self.shape[1]))
+            if self.all_totals is not None:
+                self.fill_gaps(matrices[-1])
             code_of = np.searchsorted(self.classes, self._spelled(rows.classes))
             codes.append(code_of[rows.codes(slice(None))])
         self._first = int(self.clients.sizes[: own.start].sum())
         self._own = held = RowsInMemory(vstack(matrices[::-1], "csr"), np.concatenate(codes[::-1]))
-        return held.nonzeros, np.bincount(held.labels, minlength=len(self.classes)), held.peaks()
+        with np.errstate(invalid="ignore"):  # test data still has its gaps, and needs no peaks
+            peaks = held.peaks()
+        return held.nonzeros, np.bincount(held.labels, minlength=len(self.classes)), peaks
 
     def take(self, rows: Array) -> csr_array:
         return self._own.take(rows - self._first)
@@ -116,10 +142,17 @@ class PooledRows(Rows):
     def peaks(self) -> Floats:
         return self.all_peaks
 
+    def totals(self) -> Floats:
+        assert self.all_totals is not None  # only --missing mean leaves gaps
+        return self.all_totals
+
 
 def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:
     """The one-hot columns of all files, ordered as if the files were one table."""
-    found = {name for outline in outlines for name in outline.names[len(outline.numeric_names) :]}
-    ordered = sorted(found, key=text.natural_order)
+    found: dict[tuple[str, str], str] = {}
+    for outline in outlines:
+        for name in outline.names[len(outline.numeric_names) :]:
+            found.setdefault(matching.meaning(name), name)
+    ordered = sorted(found.values(), key=text.natural_order)
     prefixes = [f"{category}=" for category in outlines[0].categories]
     return tuple(dict.fromkeys(n for prefix in prefixes for n in ordered if n.startswith(prefix)))

@@ -17,7 +17,7 @@ from detmpi.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.rows import Rows, RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE
-from detmpi.data.tables.layout import Layout
+from detmpi.data.tables.layout import Layout, Parsing
 
 MAGIC = b"detmpi data\0"
 VERSION = 2  # 1 had no checksums
@@ -34,6 +34,7 @@ def is_prepared(path: Path) -> bool:
 
 
 def write(file: BinaryIO, rows: RowsInMemory, width: int, name: str, sha256: str) -> None:
+    layout = asdict(rows.layout) if rows.layout else {}
     header = {
         "version": VERSION,
         "name": name,
@@ -44,7 +45,8 @@ def write(file: BinaryIO, rows: RowsInMemory, width: int, name: str, sha256: str
         "column_names": rows.column_names,
         "classes": rows.classes.tolist(),
         "class_sizes": rows.class_sizes.tolist(),
-        "layout": rows.layout and asdict(rows.layout),
+        "parsing": layout.pop("parsing", {}),  # apart, since earlier files lack it
+        "layout": layout or None,
     }
     encoded = json.dumps(header).encode()
     seal = zlib.crc32(encoded)
@@ -101,7 +103,8 @@ class PreparedRows(Rows):
         self.classes = np.array(header["classes"])
         self.class_sizes = np.array(header["class_sizes"], np.int64)
         self.first_lines = np.zeros_like(self.class_sizes)
-        self.layout = Layout(**header["layout"]) if header.get("layout") else None
+        if header.get("layout"):
+            self.layout = Layout(**header["layout"], parsing=Parsing(**header.get("parsing", {})))
         return (
             all(type(number) is int for number in (count, width, self.nonzeros))
             and min(count, width, self.nonzeros + 1) > 0

@@ -10,16 +10,17 @@ from detmpi.data.partition import client_column
 from detmpi.errors import InputError
 from detmpi.options import flag
 
-_COLUMNS = ("label_column", "drop_column", "one_hot")
+_COLUMNS = ("label_column", "drop_column", "one_hot", "missing", "decimal")
 # Each format, and the options that only some formats take.
 FORMATS = {
     "libsvm": ("index_base",),
-    "csv": (*_COLUMNS, "header"),
+    "csv": (*_COLUMNS, "header", "delimiter"),
     "npz": (),
     "parquet": _COLUMNS,
     "arff": _COLUMNS,
 }
 _TAKEN = FORMATS | {"frame": _COLUMNS}
+NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,15 @@ class Reading:
     label_column: str | None = None
     drop_column: Sequence[str] | None = None
     one_hot: Sequence[str] | None = None
+    missing: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
     client_column: str | None = None  # from --partition
+    is_test: bool = False
+
+    @property
+    def separator(self) -> str | None:
+        return NAMED_DELIMITERS.get(self.delimiter or "", self.delimiter)
 
     @classmethod
     def of(cls, config: Any) -> Reading:
@@ -49,11 +58,14 @@ class Reading:
         for option in dict.fromkeys(option for taken in FORMATS.values() for option in taken):
             if getattr(self, option) is not None and option not in used:
                 takers = [kind for kind, taken in FORMATS.items() if option in taken]
+                frames = " and data frames" * (option in _COLUMNS)
                 advice = "; give it to `detmpi data prepare`" * (formats[0] == "prepared")
                 raise InputError(
-                    f"{flag(option)} is for {' or '.join(takers)} files, and {name} is read as "
-                    f"{formats[0]} data{advice}"
+                    f"{flag(option)} is for {' or '.join(takers)} files{frames}, and {name} is "
+                    f"read as {formats[0]} data{advice}"
                 )
 
 
-OPTIONS = [entry.name for entry in fields(Reading) if entry.name != "client_column"]
+OPTIONS = [
+    entry.name for entry in fields(Reading) if entry.name not in ("client_column", "is_test")
+]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,6 +11,8 @@ from scipy.sparse import csr_array
 from detmpi.arrays import Array, Floats
 from detmpi.data.partition import Partition
 from detmpi.data.tables.layout import Layout, Role
+
+_ROWS_AT_A_TIME = 2**14
 
 
 class Rows(ABC):
@@ -26,7 +29,11 @@ class Rows(ABC):
     @property
     def numeric_names(self) -> tuple[str, ...]:
         """The names of the columns that are not one-hot. These come first."""
-        return self.column_names[: len(self.layout.having(Role.NUMBER)) if self.layout else None]
+        if not self.layout:
+            return self.column_names
+        names, least = self.column_names, len(self.layout.having(Role.NUMBER))  # lists add more
+        levels = tuple(f"{self.layout.name(j)}=" for j in self.layout.having(Role.CATEGORY))
+        return (*names[:least], *takewhile(lambda name: not name.startswith(levels), names[least:]))
 
     @abstractmethod
     def take(self, rows: Array) -> csr_array: ...
@@ -38,6 +45,24 @@ class Rows(ABC):
     @abstractmethod
     def peaks(self) -> Floats:
         """The largest absolute value in each column."""
+
+    def totals(self) -> Floats:
+        """Each column's sum, and its number of values that are not missing."""
+        count, width = self.shape
+        sums, gaps = np.zeros((2, width))
+        for start in range(0, count, _ROWS_AT_A_TIME):
+            some = self.take(np.arange(start, min(start + _ROWS_AT_A_TIME, count)))
+            sums += np.bincount(some.indices, np.nan_to_num(some.data), width)
+            gaps += np.bincount(some.indices, np.isnan(some.data), width)
+        return np.array([sums, count - gaps])
+
+    def fill_gaps(self, matrix: csr_array) -> None:
+        """Put these rows' means where a matrix of the same columns has NaN."""
+        if len(gaps := np.flatnonzero(np.isnan(matrix.data))):
+            totals = np.pad(self.totals(), [(0, 0), (0, matrix.shape[1] - self.shape[1])])
+            sums, counts = totals[:, matrix.indices[gaps]]
+            matrix.data[gaps] = sums / np.maximum(counts, 1)
+            matrix.eliminate_zeros()
 
 
 @dataclass

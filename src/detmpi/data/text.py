@@ -3,11 +3,11 @@
 import bz2
 import gzip
 import lzma
+import math
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +16,9 @@ from detmpi.errors import InputError
 
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BATCH_CHARACTERS = 2**18
+_SAVE_AS_TEXT = (
+    "Save it as UTF-8, a workbook as CSV; an archive's name must end in .gz, .bz2 or .xz"
+)
 
 
 def at(path: Path, line: int, cause: str) -> InputError:
@@ -51,17 +54,17 @@ def value_fault(value: float) -> str | None:
 
 
 def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The lines in batches, each with the number of its first line."""
+    """The lines of a UTF-8 file in batches, each with the number of its first line."""
     number = 1
     opener = OPENERS.get(path.suffix.lower(), open)
-    # Bytes that are not UTF-8 do no harm in comments and headings, and break any number.
+    # Bytes that are not UTF-8 do no harm in comments, and break any number.
     with (
         unpacking(path),
         opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file,
     ):
         while text := file.read(_BATCH_CHARACTERS):
             if number == 1:
-                _check_start(path, text)
+                _check_text(path, text)
             rest = file.readline(MOST_LINE_CHARACTERS)
             lines = (text + rest).removesuffix("\n").split("\n")
             if len(rest) == MOST_LINE_CHARACTERS:
@@ -71,10 +74,22 @@ def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
             number += len(lines)
 
 
-def first_lines(path: Path, count: int) -> list[str]:
-    """The first lines that are not blank, stripped."""
-    stripped = (line.strip() for _, lines in batches(path) for line in lines)
-    return list(islice(filter(None, stripped), count))
+def decoded(path: Path) -> tuple[str, str]:
+    """The whole text with plain line ends, and its encoding."""
+    from charset_normalizer import from_bytes
+
+    with unpacking(path), OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        # Limited to these, since short tables also pass for Big5. No text is too odd to be data.
+        readings = from_bytes(
+            file.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf
+        )
+    # Nearly any bytes are cp1252, so it comes last.
+    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if found is None:
+        raise at(path, 0, f"this is not text in UTF-8, UTF-16 or cp1252. {_SAVE_AS_TEXT}")
+    text = str(found).replace("\r\n", "\n").replace("\r", "\n")
+    _check_text(path, text)
+    return text, found.encoding.replace("_", "-")
 
 
 @contextmanager
@@ -96,13 +111,9 @@ def unpacking(path: Path) -> Iterator[None]:
         raise at(path, 0, cause) from None
 
 
-def _check_start(path: Path, text: str) -> None:
-    if text.lstrip()[:20].lower().startswith(("<!doctype", "<html", "<?xml", "<head", "<!--")):
+def _check_text(path: Path, text: str) -> None:
+    if text[:1000].lstrip().lower().startswith(("<!doctype", "<html", "<?xml", "<head", "<!--")):
         raise at(path, 1, "this is a web page (HTML), not data; download the raw file instead")
     if "\0" in text:
-        raise at(
-            path,
-            text.count("\n", 0, text.index("\0")) + 1,
-            "this is not UTF-8 text but UTF-16 or binary. Save it as UTF-8, a workbook as CSV; "
-            "an archive's name must end in .gz, .bz2 or .xz",
-        )
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise at(path, line, f"a zero byte: this is binary, or unexpected UTF-16. {_SAVE_AS_TEXT}")

@@ -19,7 +19,7 @@ def prepare(data: Any, out: str | os.PathLike[str], *, force: bool = False, **re
     """Make a binary copy of `data`, from which each rank reads only its own rows. Needs no MPI.
 
     `data` is a name, a path, a pair (X, y) or a data frame. `reading` holds the options of `Config`
-    that say how it is read. A guess about a table is a UserWarning.
+    that say how it is read. A doubt about a table is a UserWarning.
     """
     if unknown := sorted(set(reading) - set(OPTIONS)):
         raise InputError(f"prepare takes {', '.join(OPTIONS)} and force, not {unknown[0]}")

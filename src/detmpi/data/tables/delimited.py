@@ -1,114 +1,182 @@
 """CSV and its kin, as programs and spreadsheets save them."""
 
 import csv
+import io
 import re
-import sys
-from array import array
+from bisect import insort
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, compress, cycle, islice
+from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+import pandas as pd
 
 from detmpi.data import text
-from detmpi.data.tables import heading
-from detmpi.data.tables.base import SAMPLE_ROWS, Table
-from detmpi.data.tables.cells import Numbers
-from detmpi.data.tables.heading import Line
+from detmpi.data.reading import Reading
+from detmpi.data.tables import cells, header
+from detmpi.data.tables.header import Line
+from detmpi.data.tables.table import SAMPLE_ROWS, Table
 
-_BATCH_CELLS = 2**16
-_DECIMAL_COMMA = re.compile(r'(?<!\S)"?-?\d+,\d+([eE][-+]?\d+)?"?(?!\S)')
+_BLOCK_CELLS = 2**20  # parsed at a time, so a sparse table never takes the memory of a dense one
+_SAMPLE_CELLS = 2**17
+_QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
+_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+_MAY_BE_NO_ROW = re.compile(rf"$|\s|#|{_TOTAL.pattern}", re.IGNORECASE)  # by its first cell
+# Before 3.1, pandas rounds the last digit wrongly unless it is asked not to.
+_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_EXACTLY = {} if _IS_EXACT else {"float_precision": "round_trip"}
 
 
 class Delimited(Table):
-    """Read in batches, so a sparse table never takes the memory of a dense one."""
+    """Finds the lines that are rows, and hands them to pandas.
 
-    def __init__(self, path: Path, header_option: str | None) -> None:
-        self.path, delimiter = path, _find_delimiter(path)
-        # A point is taken as decimal on sight, unless semicolons show a locale that groups by it.
-        self.numbers = Numbers(points_may_group=delimiter == ";")
-        lines = _lines(path, delimiter)
-        first = list(islice(lines, SAMPLE_ROWS))
+    pandas alone would pad a short row, and take a surplus column for the index.
+    """
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path = path
+        content, self.encoding = text.decoded(path)
+        self._text = content.split("\n")
+        self.delimiter = reading.separator or _find_delimiter(path, self._text)
+        if self.delimiter == " ":
+            self._text = [line.replace("\t", " ").strip() for line in self._text]
+
+        lines = (Line(*record) for record in self._records(0) if "".join(record[2]).strip())
+        first = list(islice(lines, 10))
         if not first:
             raise text.at(path, 0, "the file is empty: it has no rows of data")
-        header, start, self._width = heading.find(path, first, header_option)
-        self._first_row = first[start]
-        self._data = chain(first[start:], lines)
-        self.skipped_lines = [line.number for line in first[:start] if line is not header]
-        # Spreadsheets may indent a table by empty columns.
-        self._margin = min(
-            next(j for j, cell in enumerate(line.cells) if cell) for line in first[start:]
-        )
-        self.names = []
-        if header:
-            self._name_columns(header)
-        self.sample = [list(cells) for cells in zip(*map(self._cells, first[start:]), strict=True)]
-
-    def _name_columns(self, header: Line) -> None:
-        names, self.header_line = header.filled, header.number
-        self._margin = min(self._margin, next(j for j, name in enumerate(names) if name))
+        most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(first[-1].cells))
+        first += islice(lines, max(0, most - len(first)))
+        heading, start, self._width = header.find(path, first, reading)
+        self.header_line = heading.number if heading else 0
+        names = heading.filled if heading else []
         self.header_skips_first = len(names) == self._width - 1
-        names = [""] * self.header_skips_first + names + [""] * self._width
+        names = [""] * self.header_skips_first + names + [""] * self._width if heading else []
+        rows, skipped = self._keep_rows(first[start], heading.cells if heading else [])
+        self.skipped_lines = [line.number for line in first[:start] if line != heading] + skipped
+        self.lines = np.array(rows)
+        self._bounds = [first[start].start, *rows]
+
+        sample = [list(map(str.strip, ln.cells)) for ln in first if ln.number in rows[:SAMPLE_ROWS]]
+        # Spreadsheets may indent a table by empty columns.
+        filled = filter(any, [names, *sample])
+        self._margin = min(next(j for j, cell in enumerate(row) if cell) for row in filled)
         self.names = names[self._margin : self._width]
+        self.sample = list(map(list, zip(*sample, strict=False)))[self._margin : self._width]
 
-    def _cells(self, line: Line) -> list[str]:
-        cells = line.cells
-        if len(cells) == self._width and not self._margin:
-            return cells
-        if len(cells) < self._width or any(cells[: self._margin]) or any(cells[self._width :]):
-            cause = (
-                f"{sum(map(bool, cells))} filled columns where the table has "
-                f"{self._width - self._margin}: a value is missing, or one too many"
+    def _records(self, first: int) -> Iterator[tuple[int, int, list[str]]]:
+        """The fields of a `Line`, for each after the `first` lines."""
+        lines = (line + "\n" for line in islice(self._text, first, None))
+        reader, stop = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True), first
+        try:
+            for written in reader:
+                yield stop, (stop := first + reader.line_num), written
+        except csv.Error as error:
+            raise text.at(self.path, stop + 1, f"{error}; is a quotation mark unclosed?") from None
+
+    def _keep_rows(self, first: Line, names: list[str]) -> tuple[list[int], list[int]]:
+        """Blank the lines that are no rows. Returns the numbers of the rows and of those lines."""
+        rows, others, notes = list[int](), list[Line](), list[Line]()
+        for start, stop, written in self._records(first.start):
+            is_whole = len(written) == self._width and written[-1] and written != names
+            if is_whole and not _MAY_BE_NO_ROW.match(written[0]):
+                rows.append(stop)
+                continue
+            line = Line(start, stop, written)
+            if not "".join(written).strip():
+                self._text[start:stop] = [""] * (stop - start)
+            elif rows and (
+                written == names or (line.is_comment and len(line.filled) < self._width)
+            ):
+                others.append(line)
+            elif rows and _note(line):
+                notes.append(line)
+            else:
+                rows.append(self._checked(line))
+        # A note stands below the rows, and a word that recurs is a category.
+        counts, last = Counter(map(_note, notes)), rows[-1]
+        for line in notes:
+            if line.number > last and counts[_note(line)] == 1:
+                others.append(line)
+            else:
+                insort(rows, self._checked(line))
+        for line in others:
+            self._text[line.start : line.number] = [""] * (line.number - line.start)
+        return rows, sorted(line.number for line in others)
+
+    def _checked(self, line: Line) -> int:
+        if len(line.cells) >= self._width and not "".join(line.cells[self._width :]).strip():
+            return line.number
+        cause = f"{len(line.filled)} columns where the table has {self._width}"
+        if line.number > line.start + 1:
+            cause += "; is a quotation mark unclosed?"
+        else:
+            cause += (
+                f", split at {self.delimiter!r}: a value is left out, or one too many. If the "
+                "table starts elsewhere or is split otherwise, pass --header or --delimiter"
             )
-            if self.header_line and not self.lines:
-                cause += f". If line {self.header_line} is not the header, say so with --header"
-            elif line is self._first_row:
-                cause += ". If this line is a title, begin it with '# '"
-            raise text.at(self.path, line.number, cause)
-        return cells[self._margin : self._width]
+        raise text.at(self.path, line.start + 1, cause)
 
-    def read(self, numeric: list[int], textual: list[int]) -> tuple[csr_array, list[list[str]]]:
-        self.lines = numbers = array("q")
-        pieces = []
-        texts: list[list[str]] = [[] for _ in textual]
-        while batch := list(islice(self._data, _BATCH_CELLS // self._width + 1)):
-            numbers.extend(line.number for line in batch)
-            rows = list(map(self._cells, batch))
-            pieces.append(self._matrix(rows, len(numbers) - len(rows), numeric))
-            for cells, j in zip(texts, textual, strict=True):
-                cells.extend(sys.intern(row[j]) for row in rows)
-        return vstack(pieces, "csr"), texts
-
-    def _matrix(self, rows: list[list[str]], first: int, columns: list[int]) -> csr_array:
-        width, is_wanted = len(columns), np.isin(range(len(rows[0])), columns).tolist()
-        values = self.numbers.parse(
-            list(compress(chain.from_iterable(rows), cycle(is_wanted))),
-            lambda place: self.refusal(first + place // width, columns[place % width]),
-        )
-        return csr_array(values.reshape(len(rows), width))
-
-
-def _lines(path: Path, delimiter: str) -> Iterator[Line]:
-    """The lines that are not blank, split into cells."""
-    lines = (line for _, batch in text.batches(path) for line in batch)
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for raw in reader:
-            if any(cells := list(map(str.strip, raw))):
-                yield Line(reader.line_num, cells)
-    except csv.Error as error:
-        raise text.at(path, reader.line_num, f"{error}; is a quotation mark unclosed?") from None
+    def blocks(
+        self, numeric: list[int], textual: list[int], mark: str
+    ) -> Iterator[tuple[Any, Any]]:
+        numeric, textual = ([j + self._margin for j in some] for some in (numeric, textual))
+        size = max(256, _BLOCK_CELLS // self._width)
+        for start, stop in pairwise([*self._bounds[:-1:size], self._bounds[-1]]):
+            try:
+                frame = pd.read_csv(
+                    io.BytesIO("\n".join(self._text[start:stop]).encode()),
+                    sep=self.delimiter,
+                    decimal=mark or "\1",  # which no number has
+                    header=None,
+                    usecols=[*numeric, *textual],
+                    converters=dict.fromkeys(textual, str),
+                    na_filter=False,
+                    skipinitialspace=True,
+                    low_memory=False,
+                    **_EXACTLY,
+                ).copy()  # joins the columns, which makes a wide frame quick to index
+            except pd.errors.ParserError:
+                line = self._bounds[-2] + 1
+                raise text.at(self.path, line, "a quotation mark is unclosed") from None
+            yield frame[numeric], frame[textual]
 
 
-def _find_delimiter(path: Path) -> str:
-    """The first candidate that most lines contain. Commas come late, since they may be decimal."""
-    sample = text.first_lines(path, SAMPLE_ROWS)
+def _note(line: Line) -> str:
+    """Its first word, if it is a total or a lone piece of text."""
+    first = next(filter(None, map(str.strip, line.cells)))
+    is_note = _TOTAL.fullmatch(first) or (cells.is_word(first) and sum(map(bool, line.cells)) == 1)
+    return first if is_note and line.number == line.start + 1 else ""
+
+
+def _find_delimiter(path: Path, lines: list[str]) -> str:
+    """Excel's sep= line, or else the candidate that splits the first rows into the best cells."""
+    if said := re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE):
+        return said[1]
+    start = "\n".join(line[:2000] for line in islice(filter(str.strip, lines), SAMPLE_ROWS))
+    sample = [
+        line.strip(" ") for line in _QUOTED.sub("0", start).split("\n") if line.strip("\t,;| ")
+    ]
     rows = sample[len(sample) // 2 :]  # past the titles
-    commas_are_decimal = all("," not in _DECIMAL_COMMA.sub("", line) for line in sample)
-    for delimiter in "\t;| ," if commas_are_decimal else "\t;|, ":
-        if not rows or 2 * sum(delimiter in row for row in rows) > len(rows):
-            return delimiter
-    raise text.at(path, 0, "found no columns separated by commas, semicolons, tabs or spaces")
+    common = [mark for mark in "\t;|, " if 2 * sum(mark in row for row in rows) >= len(rows)]
+    if not rows:
+        return ","
+    if not common:
+        cause = "found no columns separated by commas, semicolons, tabs, bars or spaces"
+        raise text.at(path, 0, f"{cause}; name another separator with --delimiter")
+    marks = set(common) - {" "}
+
+    def merit(mark: str) -> tuple[float, bool, int]:
+        """A number speaks for the mark, and a word that holds another mark against it."""
+        split = [cell.strip() for row in rows for cell in row.split(mark.strip(" ") or None)]
+        worth = [-bool(marks & set(cell)) if cells.is_word(cell) else 1 for cell in split if cell]
+        return sum(worth) / len(worth), mark != " ", sum(mark in line for line in sample)
+
+    merits = {mark: merit(mark) for mark in common if mark != " " or "\t" not in common}
+    best = [mark for mark in merits if merits[mark] == max(merits.values())]
+    if len(best) > 1:
+        cause = f"are its columns separated by {best[0]!r} or by {best[1]!r}?"
+        raise text.at(path, 0, f"{cause} Say which with --delimiter")
+    return best[0]

@@ -1,43 +1,66 @@
 """Tables whose columns have names and types already: data frames, Parquet and ARFF."""
 
 import io
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from detmpi.data import memory, text
-from detmpi.data.sizes import LARGEST_VALUE
-from detmpi.data.tables.base import SAMPLE_ROWS, Table
-from detmpi.data.tables.cells import Numbers
+from detmpi.data.tables.table import SAMPLE_ROWS, Table
 
 
 class Frame(Table):
     def __init__(self, path: Path, frame: Any) -> None:
         if frame.empty:
             raise text.at(path, 0, "the table is empty: it has no rows of data")
-        self.path, self.numbers = path, Numbers()
-        self.names = [str(name).strip() for name in frame.columns]
-        self._columns = [column for _, column in frame.items()]
-        self.sample = [_as_text(column.iloc[:SAMPLE_ROWS]) for column in self._columns]
+        self.path, self.names = path, [str(name).strip() for name in frame.columns]
+        self._frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
+        dtypes = list(frame.dtypes)
+        self.categories = {j for j, dtype in enumerate(dtypes) if dtype.name == "category"}
+        self._lists = {
+            j
+            for j, dtype in enumerate(dtypes)
+            if dtype.kind == "O"
+            and any(map(pd.api.types.is_list_like, self._frame[j].dropna()[:1]))
+        }
+        first = self._frame.iloc[:SAMPLE_ROWS].astype(object).to_numpy().T
+        self.sample = [
+            [] if j in self._lists else list(map(_sampled, some)) for j, some in enumerate(first)
+        ]
 
-    def read(self, numeric: list[int], textual: list[int]) -> tuple[csr_array, list[list[str]]]:
-        values = np.empty((len(self._columns[0]), len(numeric)))
-        for place, j in enumerate(numeric):
-            column = self._columns[j]
-            typed = column.dtype.kind in "biuf"
-            values[:, place] = column.to_numpy(float, na_value=np.nan) if typed else np.nan
-            if not np.all(np.abs(values[:, place]) <= LARGEST_VALUE):  # text, or a fault to name
-                values[:, place] = self.numbers.parse(_as_text(column), partial(self.refusal, j=j))
-        return csr_array(values), [_as_text(self._columns[j]) for j in textual]
+    def features(self, j: int) -> list[str]:
+        return [f"[{i}]" for i in self._spread(j).columns] if j in self._lists else [""]
+
+    def _spread(self, j: int) -> Any:
+        """A column of lists, as a column for each place in them."""
+        lists = self._frame[j].dropna()
+        for row, cell in lists.items():
+            is_flat = isinstance(cell, list | tuple | np.ndarray) and np.ndim(cell[:1]) == 1
+            if not (is_flat and len(cell) and len(cell) == len(lists.iloc[0])):
+                cause = "lists must hold numbers and have one length; or pass --drop-column"
+                raise self.refusal(j, row, cause)
+        return pd.DataFrame(np.array(lists.tolist()), lists.index).reindex(self._frame.index)
+
+    def blocks(
+        self, numeric: list[int], textual: list[int], mark: str
+    ) -> Iterator[tuple[Any, Any]]:
+        for j in self._lists.intersection(textual):
+            raise self.refusal(j, 0, "lists can be features, but no labels, categories or clients")
+        features = self._frame[numeric]
+        if self._lists.intersection(numeric):
+            parts = [self._spread(j) if j in self._lists else features[j] for j in numeric]
+            features = pd.concat(parts, axis=1, ignore_index=True)
+        yield features, self._frame[textual]
 
 
-def _as_text(column: Any) -> list[str]:
-    cells = zip(column.tolist(), column.isna().tolist(), strict=True)
-    return ["" if missing else str(cell).strip() for cell, missing in cells]
+def _sampled(cell: Any) -> str:
+    """A typed number is shown without a decimal mark, since it says nothing of those in text."""
+    if pd.isna(cell) is True:
+        return ""
+    return f"{cell:.0e}" if isinstance(cell, float) else str(cell).strip()
 
 
 def with_labels(path: Path, frame: Any, labels: Any, name: str | None) -> Frame:
@@ -55,17 +78,21 @@ def with_labels(path: Path, frame: Any, labels: Any, name: str | None) -> Frame:
 
 def parquet(path: Path) -> Frame:
     try:
-        import pyarrow
+        import pyarrow.parquet
     except ImportError:
         raise text.at(path, 0, 'Parquet needs pyarrow: pip install "detmpi[parquet]"') from None
     try:
         with path.open("rb") as file:
             frame = pd.read_parquet(file, engine="pyarrow")
+            recorded = pyarrow.parquet.read_schema(file).pandas_metadata or {"columns": []}
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
         raise text.at(path, 0, f"not a sound Parquet file ({error})") from None
     table = Frame(
         path, frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
     )
+    # pandas reads categories of numbers back as plain numbers.
+    named = {str(c["name"]) for c in recorded["columns"] if c["pandas_type"] == "categorical"}
+    table.categories = {*table.categories, *(j for j, n in enumerate(table.names) if n in named)}
     table.index_columns = len(table.names) - frame.shape[1]
     return table
 
@@ -73,7 +100,7 @@ def parquet(path: Path) -> Frame:
 def arff(path: Path) -> Frame:
     from scipy.io.arff import ArffError, loadarff
 
-    lines = [line.strip() for _, batch in text.batches(path) for line in batch]
+    lines = map(str.strip, text.decoded(path)[0].split("\n"))
     try:
         records, _ = loadarff(io.StringIO("\n".join(lines)))
     except (ArffError, ValueError, IndexError, NotImplementedError, StopIteration) as error:
@@ -85,7 +112,7 @@ def arff(path: Path) -> Frame:
     frame = pd.DataFrame(records)
     for name in records.dtype.names:
         if records.dtype[name].kind == "S":
-            frame[name] = records[name].astype(str)
+            frame[name] = pd.Categorical(records[name].astype(str))
     table = Frame(path, frame)
     table.label_comes_last = True
     return table

@@ -1,8 +1,10 @@
 """How a table was read. Every run says it, and results and prepared files store it."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -16,6 +18,7 @@ class Role(StrEnum):
     CLIENT = "client"
     ROW_NAMES = "row names"
     DROPPED = "dropped"
+    EMPTY = "empty"
 
 
 def column(names: Sequence[str], j: int) -> str:
@@ -23,11 +26,35 @@ def column(names: Sequence[str], j: int) -> str:
 
 
 @dataclass(frozen=True)
+class Parsing:
+    """How the cells became values."""
+
+    encoding: str = ""  # like the delimiter, empty unless the table is delimited text
+    delimiter: str = ""
+    decimal: str = ""  # the mark, if it was given or the table proves one
+    thousands: Sequence[str] = ()  # the columns whose numbers have separators between thousands
+    missing: str = ""  # drop or mean, if any value was missing
+    rows_dropped: int = 0
+    values_filled: int = 0
+
+    def joined(self, other: Parsing) -> Parsing:
+        """Of this file and the next of a folder."""
+        return replace(
+            self,
+            thousands=list(dict.fromkeys([*self.thousands, *other.thousands])),
+            missing=self.missing or other.missing,
+            rows_dropped=self.rows_dropped + other.rows_dropped,
+            values_filled=self.values_filled + other.values_filled,
+        )
+
+
+@dataclass(frozen=True)
 class Layout:
     roles: Sequence[str]  # of each column in the file
     names: Sequence[str]  # empty if it has none
     header_line: int  # 0 if there is no header, or the format has no lines
-    skipped_lines: Sequence[int]  # titles and units
+    skipped_lines: Sequence[int]  # titles, units, totals and notes
+    parsing: Parsing = Parsing()
 
     def having(self, *roles: Role) -> list[int]:
         return [j for j, role in enumerate(self.roles) if role in roles]
@@ -43,7 +70,9 @@ class Layout:
         def listed(role: Role, remark: str = "") -> list[str]:
             return [column(self.names, j) + remark for j in self.having(role)]
 
-        left_out = [f"line {number}" for number in self.skipped_lines]
+        parsing = self.parsing
+        left_out = [f"{parsing.rows_dropped:,} incomplete rows"] * bool(parsing.rows_dropped)
+        left_out += [f"line {number}" for number in self.skipped_lines]
         left_out += listed(Role.ROW_NAMES, " (row numbers or names)") + listed(Role.DROPPED)
         header = f"line {self.header_line}" if self.header_line else "none" * (not self.names)
         parts = {
@@ -51,7 +80,9 @@ class Layout:
             "header": header,
             "clients": text.listed(listed(Role.CLIENT)),
             "one-hot": text.listed(listed(Role.CATEGORY)),
-            "left out": text.listed(left_out) or "nothing",
+            "left out": text.listed(left_out + listed(Role.EMPTY, " (empty)")) or "nothing",
+            "filled with the mean": parsing.values_filled and f"{parsing.values_filled:,} values",
+            "in thousands": text.listed(list(map(text.quoted, parsing.thousands))),
         }
         return "; ".join(f"{what}: {said}" for what, said in parts.items() if said)
 
@@ -61,11 +92,19 @@ class Layout:
         def named(*roles: Role) -> str:
             return json.dumps({j + 1: self.name(j) for j in self.having(*roles)})
 
+        parsing = self.parsing
         return {
             "label_column": self.label + 1,
             "label_name": text.storable(self.name(self.label)),
             "header_line": self.header_line,
             "left_out_lines": json.dumps(list(self.skipped_lines)),
-            "left_out_columns": named(Role.ROW_NAMES, Role.DROPPED, Role.CLIENT),
+            "left_out_columns": named(Role.ROW_NAMES, Role.DROPPED, Role.CLIENT, Role.EMPTY),
             "one_hot_columns": named(Role.CATEGORY),
+            "encoding": parsing.encoding,
+            "delimiter": parsing.delimiter,
+            "decimal": parsing.decimal,
+            "thousands_columns": json.dumps(list(parsing.thousands)),
+            "missing": parsing.missing,
+            "rows_dropped": parsing.rows_dropped,
+            "values_filled": parsing.values_filled,
         }

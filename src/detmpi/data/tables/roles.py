@@ -1,24 +1,32 @@
-"""What each column of a table is for. A guess gives a warning, and an ambiguity an error."""
+"""What each column of a table is for. What the table does not settle is refused."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from detmpi.data import text
 from detmpi.data.reading import Reading
+from detmpi.data.rows import RowsInMemory
 from detmpi.data.tables import cells
-from detmpi.data.tables.base import Table
+from detmpi.data.tables.conversion import Conversion
 from detmpi.data.tables.layout import Layout, Role, column
+from detmpi.data.tables.table import Table
 from detmpi.errors import InputError
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")  # as pandas and readr read it back
 _ID = re.compile(r"(.*[^a-zA-Z])?(id|ID|Id)|.*[a-z](ID|Id)|Unnamed: 0")
-_LIKE_A_LABEL = re.compile(r"label|target|class|outcome|response", re.IGNORECASE)
 
 
-def choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
-    """The layout, and warnings about it."""
+def rows(table: Table, reading: Reading, like: Layout | None) -> tuple[RowsInMemory, list[str]]:
+    """The rows, and warnings. A table that belongs with an earlier one is read `like` it."""
+    layout, warnings = _follow(table, like, reading.is_test) if like else _choose(table, reading)
+    conversion = Conversion(table, layout, reading)
+    found = conversion.rows(may_be_empty=layout.having(Role.EMPTY if like else Role.NUMBER))
+    return found, [f"{table.path.name}: {warning}" for warning in warnings + conversion.warnings]
+
+
+def _choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
     columns = _Columns(table)
     columns.assign(Role.DROPPED, "--drop-column", reading.drop_column or ())
     columns.assign(Role.CATEGORY, "--one-hot", [c for c in reading.one_hot or () if c != "text"])
@@ -26,60 +34,56 @@ def choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
         columns.assign(Role.CLIENT, "--partition column", [reading.client_column])
     if reading.label_column is not None:
         columns.assign(Role.LABEL, "--label-column", [reading.label_column])
-    columns.find_row_names(label_is_given=reading.label_column is not None)
-    warnings = [] if reading.label_column is not None else list(columns.guess_label())
-    columns.settle_features("text" in (reading.one_hot or ()), reading.label_column is None)
+    columns.find_row_names()
+    if reading.label_column is None:
+        columns.find_label()
+    columns.find_categories(are_wanted="text" in (reading.one_hot or ()))
     layout = Layout(columns.roles, table.names, table.header_line, table.skipped_lines)
-    ids = [j for j in layout.having(Role.NUMBER) if _looks_like_ids(table, j)]
-    if ids:
-        warnings.append(
-            f"{text.listed([column(table.names, j) for j in ids])} looks like an id, and is used "
-            "as a feature; --drop-column leaves it out"
-        )
-    return layout, warnings
+    ids = [
+        column(table.names, j)
+        for j in layout.having(Role.NUMBER)
+        if _ID.fullmatch(layout.name(j)) or cells.counts_rows(table.sample[j])
+    ]
+    warning = "looks like an id, and is used as a feature; --drop-column leaves it out"
+    return layout, [f"{text.listed(ids)} {warning}"] if ids else []
 
 
-def follow(table: Table, first: Layout) -> tuple[Layout, list[str]]:
-    """The layout of a table that belongs with an earlier one: by name, or else by position."""
-    wanted = [Role.DROPPED if role == Role.CLIENT else role for role in first.roles]
-    own = Layout(wanted, table.names, table.header_line, table.skipped_lines)
+def _follow(table: Table, first: Layout, is_test: bool) -> tuple[Layout, list[str]]:
+    """The columns get the first table's roles: by name, or else by position."""
+    unused = [Role.CLIENT, Role.EMPTY] if is_test else [Role.CLIENT]
+    wanted = [Role.DROPPED if role in unused else role for role in first.roles]
+    spelled = {cells.folded(name): name for name in first.names}
+    there = Counter(first.names)
+    names = [name if there[name] else spelled.get(cells.folded(name), name) for name in table.names]
+    own = Layout(wanted, names, table.header_line, table.skipped_lines, first.parsing)
     width, label = len(table.sample), first.label
-    if not (table.names and first.names):
+    if not (names and first.names):
         if width != len(first.roles):
             cause = f"it has {width} columns, and the first table of the data {len(first.roles)}"
             raise text.at(table.path, 0, f"{cause}; only with two headers are they matched by name")
         return replace(own, names=first.names), []
-    if all(
-        (*table.names[part],) == (*first.names[part],)
-        for part in (slice(label), slice(label + 1, None))
-    ) and width == len(first.roles):
+    if width == len(first.roles) and all(
+        (*names[part],) == (*first.names[part],) for part in (slice(label), slice(label + 1, None))
+    ):
         return own, []
 
-    here, there = Counter(table.names), Counter(first.names)
+    here = Counter(names)
     role_of = dict(zip(first.names, wanted, strict=True))
     for j in first.having(Role.LABEL, Role.NUMBER, Role.CATEGORY):
         name = first.names[j]
         if here[name] != 1 or there[name] != 1:
             cause = f"it needs one column {text.quoted(name)}, as the first table of the data has"
             raise text.at(table.path, table.header_line, f"{cause}; it has {_names(table)}")
-    roles = [role_of.get(name, Role.DROPPED if name else Role.ROW_NAMES) for name in table.names]
-    extra = [text.quoted(name) for name in table.names if name and name not in role_of]
+    roles = [role_of.get(name, Role.DROPPED if name else Role.ROW_NAMES) for name in names]
+    extra = [text.quoted(name) for name in names if name and name not in role_of]
     warning = f"the first table of the data has no column {text.listed(extra)}, so it is left out"
     return replace(own, roles=roles), [warning] if extra else []
 
 
 def _names(table: Table) -> str:
-    return text.listed([text.quoted(name) for name in table.names if name])
-
-
-def _looks_like_ids(table: Table, j: int) -> bool:
-    if table.names and _ID.fullmatch(table.names[j]):
-        return True
-    numbers = cells.whole_numbers(table.sample[j])
-    if len(set(numbers)) < max(len(numbers), 5):
-        return False
-    many = len(numbers) >= 20
-    return cells.is_consecutive(sorted(numbers)) or (many and (not j or numbers == sorted(numbers)))
+    """Of many names, the first and the last ones, since labels are at either end."""
+    names = [text.quoted(name) for name in table.names if name]
+    return ", ".join(names if len(names) <= 20 else [*names[:12], "...", *names[-6:]])
 
 
 class _Columns:
@@ -92,6 +96,10 @@ class _Columns:
     def _free(self) -> list[int]:
         return [j for j, role in enumerate(self.roles) if role is Role.NUMBER]
 
+    def _is_blank(self, j: int) -> bool:
+        sample = self._table.sample[j]
+        return bool(sample) and not any(sample) and not any(self._table.names[j : j + 1])
+
     def _refusal(self, cause: str) -> InputError:
         return text.at(self._table.path, self._table.header_line, cause)
 
@@ -103,32 +111,32 @@ class _Columns:
             self.roles[j] = role
 
     def _find(self, option: str, wanted: str) -> int:
-        names, width = self._table.names, len(self.roles)
+        names = self._table.names
         for spelling in str, cells.folded:
             spelled = list(map(spelling, names))
             if spelled.count(spelling(wanted)) == 1:
                 return spelled.index(spelling(wanted))
         if wanted == "last" and self._free():
             return self._free()[-1]
-        known = f"one of {_names(self._table)}, " if names else ""
         # Above R's row names, the header and the rows would number the columns differently.
-        if not self._table.header_skips_first:
-            if (number := cells.whole_numbers([wanted])) and 1 <= number[0] <= width:
-                return number[0] - 1
-            known += f"a number from 1 to {width}, "
-        raise self._refusal(f"{option} {text.quoted(wanted)} must name one column: {known}or last")
+        number = [] if self._table.header_skips_first else cells.whole_numbers([wanted])
+        if number and 1 <= number[0] <= len(self.roles):
+            return number[0] - 1
+        raise self._refusal(f"{option} {text.quoted(wanted)} must name one column: {self._all()}")
 
-    def find_row_names(self, label_is_given: bool) -> None:
+    def _all(self) -> str:
+        table = self._table
+        names = f"one of {_names(table)}, " if table.names else ""
+        numbers = f"a number from 1 to {len(self.roles)}, " * (not table.header_skips_first)
+        return f"{names}{numbers}or last"
+
+    def find_row_names(self) -> None:
+        """As pandas and R write them."""
         table = self._table
         for j in self._free():
             name, sample = table.names[j] if table.names else None, table.sample[j]
             if name is None:
                 found = j == 0 and cells.counts_rows(sample)
-                if found and not label_is_given:
-                    raise self._refusal(
-                        "column 1 counts the rows. If it holds the labels, pass --label-column 1; "
-                        "if not, name their column, or pass --drop-column 1"
-                    )
             elif _SAVED_INDEX.fullmatch(name) or (j == 0 and not name):
                 found = cells.may_name_rows(sample)
             else:
@@ -136,65 +144,41 @@ class _Columns:
                 found = counted or j < table.index_columns
             if found:
                 self.roles[j] = Role.ROW_NAMES
-            elif name == "":
+            elif name == "" and not self._is_blank(j):
                 cause = f"column {j + 1} has no name; give it one, or pass --drop-column {j + 1}"
                 raise self._refusal(cause)
 
-    def guess_label(self) -> Iterator[str]:
-        """Yields a warning if nothing speaks for the guess."""
+    def find_label(self) -> None:
         table, free = self._table, self._free()
-        if not free:
-            return
-        spelled = {j: cells.folded(table.names[j]) for j in free} if table.names else {}
-        headed = [j for j, name in spelled.items() if name in cells.LABEL_WORDS]
-        is_coordinate = "x" in spelled.values() and len(free) > 2
-        if len(headed) == 1:
-            label = headed[0]
-            is_sure = spelled[label] != "y" or not is_coordinate
-        elif table.label_comes_last:
-            label, is_sure = free[-1], True
+        headed = [
+            j for j in free if table.names and cells.folded(table.names[j]) in cells.LABEL_WORDS
+        ]
+        proper = [
+            j
+            for j, role in enumerate(self.roles)
+            if role is not Role.ROW_NAMES and not all(map(cells.is_gap, table.sample[j] or "0"))
+        ]
+        if len(headed) == 1 and headed[0] in proper[:1] + proper[-1:]:
+            self.roles[headed[0]] = Role.LABEL
+        elif table.label_comes_last and len(self.roles) - 1 in free and not headed:
+            self.roles[-1] = Role.LABEL
         else:
-            label = free[0]
-            if table.names and _ID.fullmatch(table.names[label]):
-                taken = column(table.names, label)
-                raise self._refusal(
-                    f"{taken} looks like an id; name the labels with --label-column"
-                )
-            is_sure = not headed and self._header_sets_apart(label, free[1:])
-        self.roles[label] = Role.LABEL
-        if not is_sure:
-            reason = "of its name" if len(headed) == 1 else "it comes first"
-            yield (
-                f"{column(table.names, label)} is taken as the label only because {reason}; "
-                "confirm it or name another with --label-column (a name, a number, or last)"
-            )
+            question = "which column holds the labels? Name it with --label-column"
+            raise self._refusal(f"{question}: {self._all()}")
 
-    def _header_sets_apart(self, label: int, features: list[int]) -> bool:
-        """Whether the label has a name like outcome, or alone is outside a series like x1, x2."""
-        if not (names := self._table.names):
-            return False
-        others = [names[j] for j in features]
-        stems = {name.rstrip("0123456789") for name in others}
-        if len(others) > 1 and len(stems) == 1 and names[label].rstrip("0123456789") not in stems:
-            return True
-        return bool(_LIKE_A_LABEL.search(names[label])) and not any(
-            map(_LIKE_A_LABEL.search, others)
-        )
-
-    def settle_features(self, words_are_categories: bool, label_is_guessed: bool) -> None:
+    def find_categories(self, are_wanted: bool) -> None:
         table = self._table
         for j in self._free():
-            if not cells.mostly_words(table.sample[j]):
-                continue
-            if not words_are_categories:
-                word = text.quoted(next(filter(cells.is_word, table.sample[j])))
-                raise text.at(
-                    table.path,
-                    0,
-                    f"{column(table.names, j)} holds text such as {word}, not plain numbers. Pass "
-                    + f"--label-column {j + 1} if these are the labels, " * label_is_guessed
-                    + "--one-hot if they are categories, or --drop-column to leave them out",
-                )
-            self.roles[j] = Role.CATEGORY
-        if Role.LABEL not in self.roles or not {Role.NUMBER, Role.CATEGORY} & set(self.roles):
-            raise self._refusal("a table needs a column of labels and at least one of features")
+            sample, where = table.sample[j], column(table.names, j)
+            if are_wanted and j in table.categories:
+                self.roles[j] = Role.CATEGORY
+            elif cells.mostly_words(sample):
+                words = list(filter(cells.is_word, sample))
+                cause = f"{where} holds text such as {text.quoted(words[0])}, not plain numbers. "
+                if all(map(cells.is_amount, words)):
+                    cause += "Save them as such, or name the column in --one-hot or --drop-column"
+                    raise text.at(table.path, 0, cause)
+                if not are_wanted:
+                    cause += "Pass --one-hot if they are categories, or --drop-column"
+                    raise text.at(table.path, 0, cause)
+                self.roles[j] = Role.CATEGORY

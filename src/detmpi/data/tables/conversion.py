@@ -1,0 +1,187 @@
+"""A table's cells become rows of numbers, in the roles that a layout gives them."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array, hstack, vstack
+
+from detmpi.arrays import Array, Floats
+from detmpi.data import text
+from detmpi.data.partition import Partition
+from detmpi.data.reading import Reading
+from detmpi.data.rows import RowsInMemory, compact_csr
+from detmpi.data.sizes import LARGEST_VALUE
+from detmpi.data.tables import cells, numbers
+from detmpi.data.tables.layout import Layout, Parsing, Role, column
+from detmpi.data.tables.table import Table
+
+
+class Conversion:
+    def __init__(self, table: Table, layout: Layout, reading: Reading) -> None:
+        self._table, self._layout, self._reading = table, layout, reading
+        self._numeric = layout.having(Role.NUMBER, Role.EMPTY)
+        # For each column of the matrix, its column in the table and its name.
+        self._features = [(j, layout.name(j) + s) for j in self._numeric for s in table.features(j)]
+        self._thousands: dict[str, None] = {}
+        self.warnings: list[str] = []
+        sample = {cell for j in [layout.label, *self._numeric] for cell in table.sample[j]}
+        # A layout that comes from an earlier table knows that table's mark.
+        self._mark = reading.decimal or numbers.usual_mark(
+            sample, table.delimiter, layout.parsing.decimal
+        )
+
+    def rows(self, may_be_empty: Collection[int]) -> RowsInMemory:
+        """One-hot columns follow the numeric ones. Under --missing mean, a gap is left as NaN."""
+        table = self._table
+        matrix, texts = self._read()
+        labels, unlabelled = self._labels(texts[self._layout.label])
+        matrix, layout = self._without_empty_columns(matrix, may_be_empty), self._layout
+        self._refuse_sums(matrix)
+        clients = {j: _as_text(texts[j]) for j in layout.having(Role.CLIENT)}
+        lacking = {layout.label: unlabelled} | {j: names == "" for j, names in clients.items()}
+        kept = self._rows_to_keep(matrix, lacking)
+        if dropped := len(labels) - len(kept):
+            matrix, labels = matrix[kept], labels[kept]
+        filled = int(np.isnan(matrix.data).sum())
+
+        blocks, names = [matrix], [name for _, name in self._features]
+        for j in layout.having(Role.CATEGORY):
+            levels, codes = cells.levels(self._words(j, _as_text(texts[j])[kept]))
+            pointers = np.arange(len(codes) + 1)
+            blocks.append(compact_csr(np.ones(len(codes)), codes, pointers, len(levels)))
+            names += [f"{layout.name(j)}={level}" for level in levels]
+        if not names:
+            raise text.at(
+                table.path, 0, "a table needs a column of labels and at least one of features"
+            )
+        owners = [cells.levels(names[kept].tolist())[1] for names in clients.values()]
+        rule = self._reading.missing if self._reading.missing and (dropped or filled) else ""
+        conventions = table.encoding, table.delimiter, self._mark, list(self._thousands)
+        return RowsInMemory(
+            hstack(blocks, "csr") if len(blocks) > 1 else matrix,
+            np.array(self._words(layout.label, labels)) if labels.dtype == object else labels,
+            None if table.lines is None else table.lines[kept],
+            column_names=tuple(names) if layout.names or len(blocks) > 1 else (),
+            layout=replace(layout, parsing=Parsing(*conventions, rule, dropped, filled)),
+            clients=Partition.by_owners(owners[0]) if owners else None,
+        )
+
+    def _read(self) -> tuple[csr_array, dict[int, Any]]:
+        """The numeric columns, with NaN for a gap, and the textual ones."""
+        textual = self._layout.having(Role.LABEL, Role.CATEGORY, Role.CLIENT)
+        origins = [j for j, _ in self._features]
+        pieces, texts, start = [], [], 0
+        for features, words in self._table.blocks(self._numeric, textual, self._mark):
+            pieces.append(_sparse(self._values(features, origins, start)))
+            texts.append(words)
+            start += len(words)
+        columns = (cells for _, cells in pd.concat(texts).items())
+        return vstack(pieces, "csr"), dict(zip(textual, columns, strict=True))
+
+    def _values(self, frame: Any, origins: list[int], start: int) -> Floats:
+        """The numbers in these columns of the table, from row `start` on."""
+        typed = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
+        values = np.empty(frame.shape)
+        values[:, typed] = frame.loc[:, typed].to_numpy(float, na_value=np.nan)
+        written = frame.loc[:, ~typed].to_numpy(object).T
+        for place, some in zip(np.flatnonzero(~typed), written, strict=True):
+            try:
+                values[:, place], is_grouped = numbers.parse(
+                    some, self._reading.decimal, self._mark
+                )
+            except numbers.Fault as fault:
+                raise self._table.refusal(origins[place], start + fault.row, fault.cause) from None
+            if is_grouped:
+                self._thousands[self._layout.name(origins[place])] = None
+        for row, place in np.argwhere(np.abs(values) > LARGEST_VALUE)[:1]:
+            cause = f"the value {text.value_fault(values[row, place])}"
+            raise self._table.refusal(origins[place], start + row, cause)
+        return values
+
+    def _labels(self, given: Any) -> tuple[Array, Array]:
+        """Numbers if most are, and else text; and which rows have none."""
+        if given.dtype.kind not in "iuf":
+            written = _as_text(given)
+            counts = Counter(written.tolist())
+            absent = np.isin(written, np.array(list(filter(cells.is_absent, counts)), object))
+            if 2 * sum(map(counts.__getitem__, filter(cells.is_numeral, counts))) <= np.sum(
+                ~absent
+            ):
+                return written, absent
+        labels = self._values(given.to_frame(), [self._layout.label], 0).ravel()
+        return labels, np.isnan(labels)
+
+    def _without_empty_columns(self, matrix: csr_array, may_be_empty: Collection[int]) -> csr_array:
+        gaps = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=matrix.shape[1])
+        filled = {self._features[place][0] for place in np.flatnonzero(gaps < matrix.shape[0])}
+        empty, roles = set(may_be_empty) - filled, list(self._layout.roles)
+        for j in self._numeric:
+            roles[j] = Role.EMPTY if j in empty else Role.NUMBER
+        kept = [place for place, (j, _) in enumerate(self._features) if j not in empty]
+        self._layout = replace(self._layout, roles=roles)
+        self._features = [self._features[place] for place in kept]
+        return matrix[:, kept] if empty else matrix
+
+    def _refuse_sums(self, matrix: csr_array) -> None:
+        """A spreadsheet's sums need not be headed Total. A few numbers may add up by chance."""
+        if (lines := self._table.lines) is None:
+            return
+        last = matrix[[-1]].toarray()[0]
+        is_sum = np.isclose(matrix.sum(0), 2 * last, rtol=1e-6, atol=0)
+        if np.all(is_sum | np.isnan(last)):
+            addends = np.bincount(matrix.indices, minlength=len(last)) - 1
+            if np.sum(is_sum & (last != 0) & (addends > 2)) > 1:
+                cause = "this row holds the sums of those above; delete it, or begin it with Total"
+                raise text.at(self._table.path, lines[-1], cause)
+
+    def _rows_to_keep(self, matrix: csr_array, lacking: dict[int, Array]) -> Array:
+        """`lacking` tells the rows without a label or a client, which no mean can stand in for."""
+        table, gaps = self._table, np.flatnonzero(np.isnan(matrix.data))
+        rows_with_gaps = np.searchsorted(matrix.indptr, gaps, side="right") - 1
+        if self._reading.missing is None:
+            cause = "is missing; --missing drop leaves out such rows"
+            for j, rows in lacking.items():
+                if rows.any():
+                    raise table.refusal(
+                        j, int(rows.argmax()), f"the {self._layout.roles[j]} {cause}"
+                    )
+            if len(gaps):
+                cause = f"the value {cause}, and --missing mean fills in the column's mean"
+                j, _ = self._features[matrix.indices[gaps[0]]]
+                raise table.refusal(j, rows_with_gaps[0], cause)
+        lost = np.any(list(lacking.values()), axis=0)
+        lost[rows_with_gaps] |= self._reading.missing == "drop"
+        if lost.all():
+            cause = "every row lacks its label or a value; --missing mean fills in values"
+            raise text.at(table.path, 0, cause)
+        return np.flatnonzero(~lost)
+
+    def _words(self, j: int, written: Array) -> list[str]:
+        """In one spelling for each meaning."""
+        usual, seen = cells.usual_spellings(written.tolist()), dict[str, str]()
+        for word, spelling in usual.items():
+            other = seen.setdefault(word.casefold(), word) if word == spelling else spelling
+            if other != word:
+                how = "is not" if word == spelling else "is"
+                doubt = f"{text.quoted(word)} {how} read as {text.quoted(other)}"
+                self.warnings.append(f"{column(self._table.names, j)}: {doubt}")
+                break
+        return [usual[word] for word in written.tolist()]
+
+
+def _sparse(values: Floats) -> csr_array:
+    """Quicker than SciPy's conversion, which goes through coordinates."""
+    filled = values != 0
+    columns = np.broadcast_to(np.arange(values.shape[1], dtype=np.int32), values.shape)
+    pointers = np.concatenate([[0], np.cumsum(filled.sum(1))])
+    return compact_csr(values[filled], columns[filled], pointers, values.shape[1])
+
+
+def _as_text(given: Any) -> Array:
+    """A data frame's column, with "" for a missing value."""
+    codes, distinct = pd.factorize(given)
+    return np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)[codes]

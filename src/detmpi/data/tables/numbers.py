@@ -1,0 +1,84 @@
+"""Numbers from a column of text, under the one convention that reads it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from detmpi.arrays import Array, Floats
+from detmpi.data import text
+from detmpi.data.tables import cells
+
+_AS_PYTHON = {
+    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(groupers))
+    for mark, groupers in cells.GROUPERS.items()
+}
+
+
+@dataclass
+class Fault(Exception):
+    row: int
+    cause: str
+
+
+def usual_mark(sample: Collection[str], delimiter: str, otherwise: str) -> str:
+    """The one decimal mark that some cell cannot be read without, as 0.5 cannot, or else ""."""
+    marked = {mark: [cell for cell in sample if mark in cell] for mark in ".,"}
+    proven = [
+        mark
+        for mark, other in (".,", ",.")
+        if any(cells.is_written[mark](c) and not cells.is_written[other](c) for c in marked[mark])
+    ]
+    if proven:
+        return proven[0] if len(proven) == 1 else ""
+    # Spreadsheets that put points between thousands separate columns by neither commas nor spaces.
+    return "." if delimiter in ("", ",", " ") and marked["."] and not marked[","] else otherwise
+
+
+def parse(column: Array, given: str | None, usual: str) -> tuple[Floats, bool]:
+    """The values, with NaN for a gap, and whether any had a separator between its thousands.
+
+    `given` is --decimal. If both conventions fit, the table's `usual` mark is a decimal one.
+    """
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    written = [cell.strip() if isinstance(cell, str) else cell for cell in distinct]
+    numerals = {i: c for i, c in enumerate(written) if isinstance(c, str) and cells.is_numeral(c)}
+
+    def fault(i: int, cause: str) -> Fault:
+        return Fault(
+            int(np.argmax(codes == i)), f"the value {text.quoted(str(written[i]))} {cause}"
+        )
+
+    values = np.empty(len(written))
+    for i in sorted(range(len(written)) - numerals.keys()):
+        try:
+            values[i] = _other_value(written[i])
+        except (ValueError, TypeError, OverflowError):
+            raise fault(i, "is not a plain number") from None
+    unread = {
+        mark: next((i for i, cell in numerals.items() if not cells.is_written[mark](cell)), -1)
+        for mark in given or ".,"
+    }
+    if not (marks := [mark for mark, i in unread.items() if i < 0]):
+        mixed = f"and {numerals[min(unread.values())]!r} mix decimal commas and points"
+        raise fault(max(unread.values()), f"does not fit --decimal {given}" if given else mixed)
+    if len(marks) > 1:
+        doubtful = {".", ","} - {usual}
+        for i in (i for i, cell in numerals.items() if not doubtful.isdisjoint(cell)):
+            raise fault(
+                i, "is a decimal or in the thousands; --decimal . or --decimal , says which"
+            )
+    mark = usual if usual in marks else marks[0]
+    values[list(numerals)] = [float(c.translate(_AS_PYTHON[mark])) for c in numerals.values()]
+    return values[codes], any(map("".join(numerals.values()).__contains__, cells.GROUPERS[mark]))
+
+
+def _other_value(cell: Any) -> float:
+    """Of a gap, a truth, infinity, or a number that a data frame keeps among text."""
+    if not isinstance(cell, str):
+        return np.nan if pd.isna(cell) else float(cell)
+    if cells.is_word(cell):
+        raise ValueError(cell)
+    return np.nan if cells.is_gap(cell) else float({"true": 1, "false": 0}.get(cell.lower(), cell))

@@ -1,0 +1,48 @@
+"""A table of any format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from detmpi.arrays import Array
+from detmpi.data import text
+from detmpi.data.tables.layout import column
+from detmpi.errors import InputError
+
+SAMPLE_ROWS = 50
+
+
+class Table(ABC):
+    path: Path
+    names: list[str]  # empty without a header
+    sample: list[list[str]]  # the first cells of each column
+    lines: Array | None = None  # of the rows, in formats that have lines
+    header_line = 0
+    skipped_lines: Sequence[int] = ()
+    encoding = delimiter = ""
+    header_skips_first = False  # as R's does, above its row names
+    # What the format declares.
+    index_columns = 0  # the first ones name the rows
+    label_comes_last = False
+    categories: Collection[int] = ()
+
+    def features(self, j: int) -> list[str]:
+        """What to append to a numeric column's name, for each feature that it holds."""
+        return [""]
+
+    @abstractmethod
+    def blocks(
+        self, numeric: list[int], textual: list[int], mark: str
+    ) -> Iterator[tuple[Any, Any]]:
+        """Consecutive rows, as a data frame of the features and one of the textual columns.
+
+        A feature stays text if it is not plain numbers with that decimal mark, which may be "".
+        """
+
+    def refusal(self, j: int, row: int, cause: str) -> InputError:
+        cause = f"{cause} ({column(self.names, j)})"
+        if self.lines is None:
+            return text.at(self.path, 0, f"row {row + 1}: {cause}")
+        advice = ". If this line is the header, pass --header" * (not row and not self.names)
+        return text.at(self.path, self.lines[row], cause + advice)
