@@ -1,5 +1,6 @@
 """Users' problems, methods and compressors, named as `module:name`."""
 
+import copy
 import hashlib
 import importlib.util
 import numbers
@@ -170,7 +171,7 @@ def load(reference: str, base: type | None = None) -> Any:
     """The named callable. With `base`, it must be a subclass, a partial of one, or an instance."""
     thing = _found(reference)
     if base and isinstance(thing, base):
-        return thing
+        return copy.deepcopy(thing)  # so that no run meets another's state
     cls = thing.func if isinstance(thing, partial) else thing
     if not callable(thing) or (base and not (isinstance(cls, type) and issubclass(cls, base))):
         raise InputError(

@@ -274,6 +274,21 @@ def test_only_an_objective_with_state_is_made_again_and_from_the_same_draws(trai
         assert (len(made) > 1, len(set(made))) == (factory is Counting, 1)
 
 
+def test_a_ready_compressor_starts_every_run_alike(train, small):
+    class Fading(detmpi.Sketch):
+        omega, calls = 1.0, 0
+
+        def encode(self, vectors, draw):
+            self.calls += 1
+            return vectors * (1 + 1e-9 * self.calls)
+
+        def decode(self, messages, draw):
+            return messages
+
+    runs = train(sketch=Fading(9, 9), data=small[0], method="diana", rounds=5, repeats=2)
+    np.testing.assert_array_equal(*(run["x"] for run in runs.values()))
+
+
 def test_state_outside_the_factory_is_refused(train, small):
     shared = Centring(None)
     with pytest.raises(InputError, match="inside the factory"):

@@ -1,23 +1,27 @@
 """Digests of the contents of arrays, tensors, sparse matrices and data frames."""
 
 import hashlib
+import zlib
+from functools import cache
 from typing import Any
 
 MOST_ENTRIES = 2**24  # of a larger array, which may lie on disk, evenly spaced rows are read
 
 
-def is_array(value: Any) -> bool:
-    kind = type(value)
+@cache
+def is_array(kind: type) -> bool:
     is_lazy = kind.__name__.startswith("Uninitialized")  # PyTorch has yet to give it a shape
     return not is_lazy and any(hasattr(kind, mark) for mark in ("__dlpack__", "tocsr", "to_numpy"))
 
 
-def digest(value: Any) -> str:
+def digest(value: Any, local: bool = False) -> str:
+    """A `local` one is quick and sees every bit, for comparisons within one process."""
     import numpy as np  # importing detmpi must not start BLAS threads
 
     if hasattr(value, "tocsr"):
         rows = value.tocsr()
-        return f"{rows.shape}{digest(rows.data)}{digest(rows.indices)}{digest(rows.indptr)}"
+        parts = rows.data, rows.indices, rows.indptr
+        return str(rows.shape) + "".join(digest(part, local) for part in parts)
     shape = tuple(value.shape)
     if hasattr(value, "detach"):
         value = value.detach().to_dense().cpu()
@@ -26,8 +30,10 @@ def digest(value: Any) -> str:
     array = array[:: 1 + array.size // MOST_ENTRIES]
     if array.dtype.kind == "O":
         array = np.array([str(item) for item in array.flat if isinstance(item, str | float | int)])
+    if local:
+        return f"{shape}{zlib.crc32(np.ravel(array).view(np.uint8).data)}"
     # Single precision, since the last bits of what a module computes differ between machines.
     common = {"f": "f4", "c": "c8", "i": "i8"}.get(array.dtype.kind)
     with np.errstate(all="ignore"):
         array = np.ascontiguousarray(array, common)
-    return f"{shape}{hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()}"
+    return f"{shape}{hashlib.sha256(np.ravel(array).view(np.uint8).data).hexdigest()}"

@@ -72,12 +72,12 @@ def describe(value: Any) -> str | None:
 class Walk:
     """`parts` describes the root. `objects` are those met, and `unread` those of libraries."""
 
-    def __init__(self, root: Any, package: str = "") -> None:
-        """`package` is followed even if it is installed."""
+    def __init__(self, root: Any, package: str = "", local: bool = False) -> None:
+        """`package` is followed even if it is installed. `local` is for `arrays.digest`."""
         self.parts: Parts = {}
         self.objects: list[Any] = []
         self.unread: list[Any] = []
-        self._package = package
+        self._package, self._local = package, local
         self._paths: dict[int, str] = {}
         self._globals: set[tuple[int, str]] = set()
         self._waiting = deque([(getattr(root, "__name__", type(root).__name__), root)])
@@ -99,13 +99,15 @@ class Walk:
         return top not in sys.stdlib_module_names and not any(map(is_library, folders))
 
     def _is_own_class(self, cls: type) -> bool:
-        module = sys.modules.get(cls.__module__)
-        return module is not None and self._is_own(vars(module))
+        if module := sys.modules.get(cls.__module__):
+            return self._is_own(vars(module))
+        functions = (own for own in vars(cls).values() if isinstance(own, FunctionType))
+        return any(self._is_own(function.__globals__) for function in functions)
 
     def _visit(self, path: str, value: Any) -> str:
-        if arrays.is_array(value):
+        if arrays.is_array(type(value)):
             with suppress(TypeError, ValueError, AttributeError, RuntimeError):  # as on a GPU
-                return arrays.digest(value)
+                return arrays.digest(value, self._local)
         if not isinstance(value, tuple | frozenset):  # Python merges equal ones as it likes
             if id(value) in self._paths:
                 return self._paths[id(value)]
@@ -146,7 +148,7 @@ class Walk:
     def _imported(self, imports: Mapping[str, tuple[str, str]], package: str | None) -> Members:
         """The user's own modules among those that a function imports when it is called."""
         for variable, (name, member) in imports.items():
-            with suppress(ImportError, AttributeError, ValueError):
+            with suppress(Exception):  # it may never come to that import
                 name = importlib.util.resolve_name(name, package)
                 top = name.partition(".")[0]
                 spec: Any = importlib.util.find_spec(top)
@@ -198,7 +200,7 @@ class Walk:
             self._follow(path, [("__wrapped__", wrapped)])
         if self._is_own_class(cls) or attributes:
             return cls.__name__
-        if not (isinstance(value, FunctionType) and value.__module__.startswith("detmpi.")):
+        if not (isinstance(value, FunctionType) and str(value.__module__).startswith("detmpi.")):
             self.unread.append(value)
         return str(getattr(value, "__name__", "")) if callable(value) else cls.__name__
 
@@ -211,7 +213,8 @@ class Walk:
             return {}
         if "_buffers" in found and "_modules" in found:  # a PyTorch module
             public = {name: item for name, item in found.items() if name[0] != "_"}
-            return public | found["_parameters"] | found["_buffers"] | found["_modules"]
+            tables = found["_parameters"], found["_buffers"], found["_modules"]
+            return public | {name: item for table in tables for name, item in table.items()}
         if self._is_own_class(cls):
             return dict(_without_dunders(found)) | dict(_slots(value))
         is_ours = cls.__module__.startswith("detmpi.")
@@ -237,7 +240,7 @@ class Walk:
 def _label(key: Any) -> str:
     if isinstance(key, tuple):
         return ",".join(map(_label, key))
-    return describe(key) or getattr(key, "name", None) or getattr(key, "__name__", "")
+    return describe(key) or str(getattr(key, "name", None) or getattr(key, "__name__", ""))
 
 
 def _own_dict(value: Any) -> dict[str, Any]:

@@ -73,6 +73,10 @@ class Preparation:
                 clients=config.clients or data.clients or group.size,
                 smoothness=None if by_run else model_of_l(config.smoothness),
             )
+        with group.agreeing():  # now, since a model's files may be replaced while the job runs
+            self._code_facts = (
+                self.code.attribute(OF_OBJECTIVE, vars(config)) if group.is_server else {}
+            )
         self._steps: dict[tuple[Values, str], Steps] = {}
 
     def find_steps(self, specs: list[RunSpec]) -> None:
@@ -107,8 +111,7 @@ class Preparation:
     def data_node(self) -> Node:
         """The result's /data."""
         arrays: dict[str, Any] = {"rows_per_client": self.first.rows_per_client}
-        facts = self.facts | self.code.attribute(OF_OBJECTIVE, vars(self.config))
-        return Node(facts, arrays | self.first.problem.known_arrays())
+        return Node(self.facts | self._code_facts, arrays | self.first.problem.known_arrays())
 
 
 def _is_frugal(spec: RunSpec) -> bool:

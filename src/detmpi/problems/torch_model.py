@@ -34,7 +34,7 @@ class Model:
         rows, targets = self._some_rows(shards)
         if given.loss:
             plugins.load(given.loss)
-        with modules.seeded(given.model, given.seed), torch.enable_grad():
+        with modules.seeded(given.model, given.seed):
             module = self._module = modules.in_precision(modules.made(given.model), rows.dtype)
             loss = _loss_named(given.loss, rows.dtype) if given.loss else None
             with torch_checks.refusing(given.model, rows):

@@ -27,7 +27,7 @@ FROZEN_BYTES_KEPT = 2**18
 @contextmanager
 def seeded(reference: str, seed: int) -> Iterator[None]:
     plugins.load(reference)  # before seeding, since its file may seed or draw on import
-    with generators.seeded(stream(seed, Purpose.START)):
+    with generators.seeded(stream(seed, Purpose.START)), torch.enable_grad():
         yield
 
 

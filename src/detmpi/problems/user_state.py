@@ -7,19 +7,25 @@ from types import SimpleNamespace
 from typing import Any
 
 from detmpi.fingerprint import Walk, sha256_of
+from detmpi.fingerprint.arrays import is_array
 
 
 class Snapshot:
     """Only digests are kept of the objectives' data, so this takes little memory."""
 
     def __init__(self, objectives: list[Any]) -> None:
-        walk = Walk(_by_index(objectives))
+        walk = _walk(objectives)
         self._digest = _digest(walk)
         modules = [own for own in walk.objects if hasattr(type(own), "register_buffer")]
-        self._buffers = [(own, own.clone()) for m in modules for own in m.buffers(recurse=False)]
+        self._buffers = [
+            (own, own.clone())
+            for module in modules
+            for own in module.buffers(recurse=False)
+            if is_array(type(own))  # a lazy one has no values yet
+        ]
 
     def matches(self, objectives: list[Any]) -> bool:
-        return _digest(Walk(_by_index(objectives))) == self._digest
+        return _digest(_walk(objectives)) == self._digest
 
     def restore_buffers(self) -> None:
         """A PyTorch module that was made outside the factory outlives its objectives."""
@@ -28,9 +34,9 @@ class Snapshot:
                 buffer.data.copy_(first)
 
 
-def _by_index(objectives: list[Any]) -> Any:
-    """A long list would only be sampled."""
-    return SimpleNamespace(**{str(index): own for index, own in enumerate(objectives)})
+def _walk(objectives: list[Any]) -> Walk:
+    by_index = {str(index): own for index, own in enumerate(objectives)}
+    return Walk(SimpleNamespace(**by_index), local=True)  # a long list would only be sampled
 
 
 def _digest(walk: Walk) -> str:

@@ -84,7 +84,7 @@ def _content_hash(data: str, _modified: int) -> str:
 @cache
 def _fingerprint(option: str, reference: str) -> str | None:
     """Taken by a child, since a plug-in may start MPI. Results may be read where it is missing."""
-    command = [sys.executable, "-m", code.__name__, option, reference]
+    command = [sys.executable, "-P", "-m", code.__name__, option, reference]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     found = re.search(rb"^code_sha256=(\w+)", done.stdout, re.MULTILINE)
     return found[1].decode() if found else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from detmpi.config import OPTIONS
@@ -36,13 +37,14 @@ def trained_module(run: Run, model: Any = None) -> torch.nn.Module:
         raise refusal("its lazy layers have no shapes. Call it on a row, and pass it as `model`")
     if (size := sum(own.numel() for own in parameters)) != len(x):
         raise refusal(f"it has {size:,} weights to train, not {len(x):,}")
-    modules.load(parameters, x)
     for name, own in modules.frozen(module).items():
-        if modules.FROZEN + name in run and (kept := run[modules.FROZEN + name]).shape == own.shape:
+        kept = run[modules.FROZEN + name] if modules.FROZEN + name in run else own
+        if kept.shape == own.shape and not (kept is own or np.array_equal(kept, own)):
             own[...] = torch.asarray(kept) if isinstance(own, torch.Tensor) else kept
     if facts.get(modules.FROZEN_SHA256) not in (None, modules.frozen_sha256(module)):
         raise refusal(
             "its frozen weights or buffers are others. A result keeps only small ones, so give it "
             "the files that it loaded then"
         )
+    modules.load(parameters, x)
     return module
