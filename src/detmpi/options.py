@@ -77,6 +77,7 @@ class Option:
     def clean(self, given: Any) -> Any:
         """The value in its stored form: a tuple if the option takes several."""
         listed = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+        listed &= not callable(given)  # nn.Sequential is one model
         if not self.takes_several:
             if listed:
                 raise InputError("takes one value, not a list")

@@ -127,6 +127,13 @@ def test_the_trained_module_has_its_frozen_parts(fit, small, precision):
         detmpi.trained_module(run, nn.Linear(9, 2))
 
 
+def test_a_ready_sequential_is_one_model_and_keeps_its_weights(fit, small):
+    ready = nn.Sequential(nn.Linear(9, 3), nn.Tanh(), nn.Linear(3, 2)).double()
+    run = fit(ready)
+    losses = [loss_of(module, small) for module in (ready, detmpi.trained_module(run, ready))]
+    np.testing.assert_allclose(losses, run["loss"][[0, -1]])
+
+
 def of_logits(outputs, targets):
     return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.to(outputs.dtype))
 

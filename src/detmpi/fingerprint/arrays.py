@@ -2,14 +2,13 @@
 
 import hashlib
 import zlib
-from functools import cache
 from typing import Any
 
 MOST_ENTRIES = 2**24  # of a larger array, which may lie on disk, evenly spaced rows are read
 
 
-@cache
-def is_array(kind: type) -> bool:
+def is_array(value: Any) -> bool:
+    kind = type(value)
     is_lazy = kind.__name__.startswith("Uninitialized")  # PyTorch has yet to give it a shape
     return not is_lazy and any(hasattr(kind, mark) for mark in ("__dlpack__", "tocsr", "to_numpy"))
 

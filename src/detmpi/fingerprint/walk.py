@@ -105,7 +105,7 @@ class Walk:
         return any(self._is_own(function.__globals__) for function in functions)
 
     def _visit(self, path: str, value: Any) -> str:
-        if arrays.is_array(type(value)):
+        if arrays.is_array(value):
             with suppress(TypeError, ValueError, AttributeError, RuntimeError):  # as on a GPU
                 return arrays.digest(value, self._local)
         if not isinstance(value, tuple | frozenset):  # Python merges equal ones as it likes

@@ -21,7 +21,7 @@ class Snapshot:
             (own, own.clone())
             for module in modules
             for own in module.buffers(recurse=False)
-            if is_array(type(own))  # a lazy one has no values yet
+            if is_array(own)  # a lazy one has no values yet
         ]
 
     def matches(self, objectives: list[Any]) -> bool:

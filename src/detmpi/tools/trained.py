@@ -38,8 +38,9 @@ def trained_module(run: Run, model: Any = None) -> torch.nn.Module:
     if (size := sum(own.numel() for own in parameters)) != len(x):
         raise refusal(f"it has {size:,} weights to train, not {len(x):,}")
     for name, own in modules.frozen(module).items():
-        kept = run[modules.FROZEN + name] if modules.FROZEN + name in run else own
-        if kept.shape == own.shape and not (kept is own or np.array_equal(kept, own)):
+        if (path := modules.FROZEN + name) not in run:
+            continue
+        if (kept := run[path]).shape == own.shape and not np.array_equal(kept, own):
             own[...] = torch.asarray(kept) if isinstance(own, torch.Tensor) else kept
     if facts.get(modules.FROZEN_SHA256) not in (None, modules.frozen_sha256(module)):
         raise refusal(
