@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import InitVar, asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from detmpi.options import (
     Affects,
     Option,
     Plugin,
+    Values,
     between,
     flag,
     named_or_plugin,
@@ -33,10 +34,10 @@ from detmpi.problems.catalogue import ProblemOptions
 from detmpi.sketches.catalogue import SKETCHES, is_sketch
 from detmpi.store.options import OutputOptions
 
-PAPER_METHODS = ("gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha")
-# Faster methods from outside the paper. They join a default job where its options allow them.
-NEWER_METHODS = ("det-dasha,whiten,sketch=dither:4,downlink=dither:4", "lbfgs", "det-qn")
-DEFAULT_METHODS = (*PAPER_METHODS, *NEWER_METHODS)
+DEFAULT_METHODS = (
+    *("gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"),
+    *("det-dasha,whiten,sketch=dither:4,downlink=dither:4", "lbfgs", "det-qn"),
+)
 _is_method, _ANY_METHOD = named_or_plugin(METHODS)
 _COMPRESSOR = (lambda name: name == "none" or is_sketch(name)), f"none, {SKETCHES}"
 _WHITENED = [name for name, method in METHODS.items() if "whitened" in method.rules]
@@ -51,7 +52,7 @@ class RunOptions:
         "options or parameters to that method alone", sweep=True,
         valid=(lambda entry: _is_method(entry.partition(",")[0]), _ANY_METHOD))
     rule: str | Sequence[str] = option(
-        "theorem", str, Affects.STEP, "how the step size is found", sweep=True,
+        "sharp", str, Affects.STEP, "how the step size is found", sweep=True,
         choices=("theorem", "sharp", "printed"))
     whiten: bool | Sequence[bool] = option(
         False, bool, Affects.STEP,
@@ -114,18 +115,72 @@ class RunOptions:
 class Config(OutputOptions, CurvatureOptions, RunOptions, ProblemOptions, DataOptions):
     """What to run. Each field is the option of `detmpi run` with that name; a list is a sweep."""
 
-    def __post_init__(self) -> None:
-        faults = []
+    # fmt: off
+    if_applicable: str | Sequence[str] | None = option(
+        None, str, Affects.NOTHING, "options that need not be of use to any run, as when several "
+        "jobs share them", "OPTION", many=True)
+    # fmt: on
+    # The values that stand in for options that were not given. `dataclasses.replace` and a
+    # result's `config` pass on every field, and this too, so that those do not become given.
+    defaulted: InitVar[Mapping[str, Any] | None] = None
+
+    def __new__(cls, **passed: Any) -> Self:
+        config, defaulted = super().__new__(cls), passed.get("defaulted") or {}
+        vars(config)["_passed"] = frozenset(
+            name
+            for name, value in passed.items()
+            if not (type(value) is type(defaulted.get(name)) and value == defaulted.get(name))
+        )
+        return config
+
+    def __post_init__(self, _: object) -> None:
+        faults, values = [], vars(self)
         for entry in fields(self):
-            given = getattr(self, entry.name)
-            if given is None and entry.default is None:
+            if values[entry.name] is None and entry.default is None:
                 continue
             try:
-                object.__setattr__(self, entry.name, OPTIONS[entry.name].clean(given))
+                values[entry.name] = OPTIONS[entry.name].clean(values[entry.name])
             except InputError as error:
                 faults.append(f"{flag(entry.name)} {error}")
         if faults := faults or _conflicts(self):
             raise InputError("; ".join(faults))
+        excused = tuple(map(option_name, self.if_applicable or ()))
+        values["if_applicable"] = excused or None
+        unset = OPTIONS.keys() - values.pop("_passed")
+        values["defaulted"] = Values(
+            {name: values[name] for name in OPTIONS if name in unset and values[name] is not None}
+        )
+        if faults := [fault for name, fault in self.unread().items() if name not in excused]:
+            raise InputError("; ".join(faults))
+
+    @property
+    def given(self) -> set[str]:
+        """The options that the user set, even to their defaults."""
+        values = vars(self)
+        return {n for n in OPTIONS if values[n] is not None and n not in values["defaulted"]}
+
+    def unread(self) -> dict[str, str]:
+        """The given options that its problem does not read, each with a message."""
+        problem = str(self.problem)
+        names = problems.OPTIONS.keys() - problems.options_of(problem)
+        if not problems.declaration(problem).targets:  # it is generated, in --features dimensions
+            names |= {name for name, option in OPTIONS.items() if option.affects is Affects.DATA}
+            names.remove("features")
+        return {n: f"--problem {problem} takes no {flag(n)}" for n in sorted(names & self.given)}
+
+    def with_defaults(self, **values: Any) -> Self:
+        """With these values for options that were not given, which stay so."""
+        values = {name: value for name, value in values.items() if name not in self.given}
+        return replace(self, **values, defaulted={**vars(self)["defaulted"], **values})
+
+    def overridden(self, **values: Any) -> Self:
+        """With these options given."""
+        defaulted = {n: value for n, value in vars(self)["defaulted"].items() if n not in values}
+        return replace(self, **values, defaulted=defaulted)
+
+    def stored(self) -> dict[str, Any]:
+        """The keywords that make this config again, for JSON."""
+        return asdict(self) | {"defaulted": dict(vars(self)["defaulted"])}
 
 
 def _conflicts(config: Any) -> list[str]:
@@ -133,12 +188,6 @@ def _conflicts(config: Any) -> list[str]:
         "--resume needs --out": config.resume and config.out is None,
         "--resume continues a file and --force replaces it; choose one": config.resume
         and config.force,
-        "--whiten implies --rule sharp, not printed": all(config.whiten)
-        and "printed" in config.rule,
-        f"--whiten is for {' and '.join(_WHITENED)}": any(config.whiten)
-        and not any(entry.partition(",")[0] in _WHITENED for entry in config.method),
-        "--layer-multipliers needs --shape layerwise": config.layer_multipliers
-        and "layerwise" not in " ".join(config.shape + config.method),
     }
     return [message for message, failed in checks.items() if failed]
 
@@ -168,6 +217,16 @@ def option_name(key: str) -> str:
     if name not in OPTIONS:
         raise InputError(f"unknown option {key!r}{did_you_mean(name, OPTIONS)}")
     return name
+
+
+def option_names(table: Mapping[str, Any]) -> dict[str, Any]:
+    """A config file's table, by the fields that its keys mean."""
+    options: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := option_name(key)) in options:
+            raise InputError(f"{key} is set twice, once with - and once with _")
+        options[name] = value
+    return options
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:

@@ -124,6 +124,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def shown(value: Any) -> str:
+    """An option's value as it is typed."""
+    if value is None:
+        return "unset"
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
 class Values(Mapping[str, Any]):
     """One value for each of some options, also as attributes. Frozen, so it can be a key."""
 

@@ -32,6 +32,11 @@ OF_OBJECTIVE = [name for name in PER_RUN if OPTIONS[name].affects is Affects.OBJ
 _OF_STEP = [name for name in PER_RUN if OPTIONS[name].affects is Affects.STEP]
 
 
+def listed(name: str, value: Any) -> list[Any]:
+    """The values that runs take from an option's cleaned value."""
+    return list(value) if OPTIONS[name].sweep and isinstance(value, tuple) else [value]
+
+
 class RunSpec(Values):
     """The `PER_RUN` options, `repeat`, the method's `parameters` and the names of the `tuned` ones.
 

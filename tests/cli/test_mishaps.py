@@ -76,7 +76,7 @@ def test_a_hang_up_leaves_a_checkpoint(small, tmp_path):
 def test_a_config_file_is_never_the_output(tmp_path):
     (path := tmp_path / "c.toml").write_text("force = true")
     with pytest.raises(InputError, match="is an input"):
-        config_from(path, {"out": path})
+        config_from([path], {"out": path})
 
 
 def test_an_rlimit_is_heeded(small, tmp_path):

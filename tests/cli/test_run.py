@@ -9,7 +9,7 @@ from support import OURS, assert_one_message, contents
 
 import detmpi
 from detmpi.cli.options import config_from
-from detmpi.config import PAPER_METHODS
+from detmpi.config import DEFAULT_METHODS
 
 
 def test_the_bare_job(tmp_path):
@@ -19,9 +19,9 @@ def test_the_bare_job(tmp_path):
     assert "synthetic" in lines[0]
     assert lines[-1] == f"results/{path.name}"
     assert [line.split()[:3] for line in lines[3:14]] == [
-        [name, "finished", "200" if name in PAPER_METHODS else "50"] for name in contents(path)
+        [name, "finished", "200"] for name in DEFAULT_METHODS
     ]
-    assert list(contents(path))[:8] == list(PAPER_METHODS)
+    assert list(contents(path)) == list(DEFAULT_METHODS)
     assert "Cheapest for a client: det-qn" in done.stdout
     assert f"detmpi report results/{path.name} --html" in lines[-2]
     assert "\r" not in done.stderr
@@ -67,7 +67,7 @@ def test_a_missing_mpi_library_is_explained():
 def test_flags_win_over_a_config_as_windows_saves_it(tmp_path):
     path = tmp_path / "c.toml"
     path.write_bytes(b"\xef\xbb\xbfstep-multiplier = [1, 2]\r\nrounds = 1e3\r\ntau = 4\r\n")
-    config = config_from(path, {"tau": [7]})
+    config = config_from([path], {"tau": [7]})
     assert (config.step_multiplier, config.rounds, config.tau) == ((1.0, 2.0), (1000,), (7,))
 
 
@@ -87,7 +87,7 @@ def test_flags_win_over_a_config_as_windows_saves_it(tmp_path):
 def test_a_bad_config_names_the_file_and_the_cause(tmp_path, content, cause):
     (tmp_path / "c.toml").write_bytes(content)
     with pytest.raises(detmpi.InputError, match=f"c.toml.*{cause}"):
-        config_from(tmp_path / "c.toml", {})
+        config_from([tmp_path / "c.toml"], {})
 
 
 def test_the_stored_config_repeats_the_run(train, small, tmp_path):

@@ -114,7 +114,13 @@ def test_published_steps_and_savings_on_a1a(train):
         assert run["step_geomean"] == pytest.approx(expected, rel=0.05)
 
     runs = train(
-        method="det-marina", whiten=[False, True], seed=range(5), target=1e-6, rounds=20_000, **A1A
+        method="det-marina",
+        whiten=[False, True],
+        rule="theorem",
+        seed=range(5),
+        target=1e-6,
+        rounds=20_000,
+        **A1A,
     )
     assert {run["status"] for run in runs.values()} == {"converged"}
     sent = np.reshape(

@@ -65,12 +65,12 @@ def test_parameters_are_set_recorded_and_named(train, small, tmp_path, capsys):
 
 
 def test_an_entry_overrides_the_job_and_the_rest_is_still_swept(train, small):
-    methods = ["dasha", "det-dasha,rule=sharp,tau=4", "det-marina,whiten, reg=0.5"]
+    methods = ["dasha", "det-dasha,rule=theorem,tau=4", "det-marina,whiten, reg=0.5"]
     runs = train(data=small[0], method=methods, tau=[1, 2], rounds=1)
     assert [(name, run["tau"], run["rule"], run["reg"]) for name, run in runs.items()] == [
-        ("dasha,tau=1", 1, "theorem", 0.1),
-        ("dasha,tau=2", 2, "theorem", 0.1),
-        ("det-dasha,rule=sharp,tau=4", 4, "sharp", 0.1),
+        ("dasha,tau=1", 1, "sharp", 0.1),
+        ("dasha,tau=2", 2, "sharp", 0.1),
+        ("det-dasha,rule=theorem,tau=4", 4, "theorem", 0.1),
         ("det-marina,whiten,reg=0.5,tau=1", 1, "sharp", 0.5),
         ("det-marina,whiten,reg=0.5,tau=2", 2, "sharp", 0.5),
     ]
@@ -287,7 +287,7 @@ def test_every_method_is_in_the_help(capsys):
 def test_no_other_package_compares_the_name_of_a_method_or_a_problem():
     found = []
     for path in (ROOT / "src/detmpi").rglob("*.py"):
-        if path.parent.name in ("methods", "problems"):
+        if path.parent.name in ("methods", "problems") or path.name == "migrate.py":
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Compare | ast.Dict | ast.MatchValue):
@@ -307,5 +307,5 @@ def test_the_default_job_leaves_out_what_its_options_rule_out(train, small, monk
     monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
     runs = train(data=small[0], rounds=1, exchange="relay")
     assert (len(runs), runs["det-qn"]["downlink"]) == (10, "none")
-    assert any("is left out: --downlink compresses the step" in note for note in said)
+    assert any("is left out" in note and "no step is sent" in note for note in said)
     assert any(note.startswith("det-qn runs with --downlink none") for note in said)

@@ -20,7 +20,7 @@ def test_every_pairing_follows_its_serial_transcription(train, small):
     }
     methods = ["diana", "ef21", "det-cgd", "det-marina", "det-dasha"]
     runs = [
-        *train(method=methods, sketch=UNBIASED, **options).values(),
+        *train(method=methods, sketch=UNBIASED, rule="theorem", **options).values(),
         train(method="ef21", sketch="top", **options)["ef21"],
     ]
     problem = serial.Logistic(rows, labels, 4, 0.05)

@@ -32,7 +32,7 @@ def test_a_twin_of_mlp_gives_the_same_iterates(train, small, monkeypatch):
     options = {"data": small[0], "test_data": small[0], "clients": 3, "reg": 0.01, "rounds": 30}
     options |= {"method": ["det-gd", "det-dasha"], "shape": "layerwise", "rule": "sharp"}
     network = {"problem": "mlp", "widths": [4, 3]}
-    start = train(**network, **options | {"method": "gd", "rounds": 1})["gd"]["x_sampled"]
+    start = train(**network, **options | {"rounds": 1})["det-gd"]["x_sampled"]
     ours, theirs = train(**network, **options), train(problem="torch", model=Twin(start), **options)
     for name, run in ours.items():
         assert run["loss"][-1] < 0.99 * run["loss"][0]

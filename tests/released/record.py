@@ -99,7 +99,7 @@ def run_job(options, out, ranks=1):
         flags = [
             str(part)
             for name, value in (COMMON | options).items()
-            for part in (f"--{name}", *np.atleast_1d(value))
+            for part in (f"--{name.replace('_', '-')}", *np.atleast_1d(value))
         ]
         mpirun = [Path(sys.executable).with_name("mpirun"), "-n", str(ranks), sys.executable]
         command = [*mpirun, "-m", "detmpi.run", *flags, "--out", out]

@@ -38,9 +38,16 @@ def assert_as_recorded(job, runs):
                 np.testing.assert_allclose(ours.ravel(), theirs, SETUP_TOLERANCE, err_msg=where)
 
 
+@pytest.fixture
+def upgraded(monkeypatch):
+    """The changelog's upgrade steps, and the shards that a stored job keeps."""
+    monkeypatch.setattr("detmpi.job.distribute.VERSION", 1)
+    return {"rule": "theorem", "if_applicable": ["rule", "tau", "reg"]}
+
+
 @pytest.mark.parametrize("job", record.JOBS)
-def test_steps_iterates_and_bytes_are_the_releases(job, tmp_path):
-    runs = record.run_job(record.JOBS[job], tmp_path / "r.h5", record.RANKS.get(job, 1))
+def test_steps_iterates_and_bytes_are_the_releases(job, upgraded, tmp_path):
+    runs = record.run_job(upgraded | record.JOBS[job], tmp_path / "r.h5", record.RANKS.get(job, 1))
     assert_as_recorded(job, runs)
 
 
@@ -53,6 +60,6 @@ def test_the_releases_checkpoints_resume(job, tmp_path):
     assert_as_recorded(job, record.run_job(record.CHECKPOINTS[job], out))
 
 
-def test_the_releases_prepared_file_trains_alike(tmp_path):
-    options = record.JOBS["partitions"] | {"data": record.FOLDER / "rows.detmpi"}
+def test_the_releases_prepared_file_trains_alike(upgraded, tmp_path):
+    options = upgraded | record.JOBS["partitions"] | {"data": record.FOLDER / "rows.detmpi"}
     assert_as_recorded("partitions", record.run_job(options, tmp_path / "r.h5"))

@@ -237,7 +237,7 @@ def test_compare_exits_with_1_on_a_regression(train, small, tmp_path, capsys):
     for change, status, cause in [
         ({"tau": 3}, 1, "more bytes"),
         ({"step_multiplier": 0.5}, 1, "higher loss"),
-        ({"method": "gd"}, 1, "missing"),
+        ({"method": "marina"}, 1, "missing"),
         ({"reg": 0.2}, 2, "another problem"),
     ]:
         found = compare("--slower", "1e6", **change)

@@ -98,8 +98,8 @@ def test_a_plot_refuses_what_it_cannot_draw(train, small, tmp_path):
 
 
 def test_the_bound_on_g_is_the_theorems_for_the_runs_that_have_one(train, small, tmp_path):
-    bounded = ["det-gd", "diana,rule=sharp", "marina,step-multiplier=0.5"]
-    others = ["dcgd", "diana", "nesterov", "marina,step-multiplier=2"]
+    bounded = ["det-gd", "diana", "marina,step-multiplier=0.5"]
+    others = ["dcgd", "diana,rule=theorem", "nesterov", "marina,step-multiplier=2"]
     path = tmp_path / "r.h5"
     runs = train(data=small[0], clients=3, method=bounded + others, rounds=20, out=path)
     least = min(run["loss"].min() for run in runs.values())

@@ -5,10 +5,11 @@ It prints the names of the options that these flags and their config files set, 
 
 import os
 import sys
+from typing import Any
 
 from detmpi.cli.options import add_options
 from detmpi.cli.parser import Parser
-from detmpi.config import option_name, read_toml
+from detmpi.config import option_names, read_toml
 from detmpi.errors import REFUSED, InputError
 from detmpi.paths import expanded, names_folder, with_variables
 
@@ -19,9 +20,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--config", action="append", default=[])
     try:
         flags = vars(parser.parse_args(arguments))
-        tables = map(read_toml, flags.pop("config"))
-        in_files = {option_name(key): value for table in tables for key, value in table.items()}
-        given = with_variables(in_files) | flags
+        given: dict[str, Any] = {}
+        for path in flags.pop("config"):
+            given |= with_variables(option_names(read_toml(path)))
+        given |= flags
         if not isinstance(out := given.get("out", ""), str):
             raise InputError(f"out must be text, not {out!r}")
     except InputError as error:

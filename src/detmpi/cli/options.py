@@ -1,11 +1,12 @@
 """The options of `run`, from flags and from a config file."""
 
 import argparse
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from detmpi.config import OPTIONS, Config, option_name, read_toml
+from detmpi.config import OPTIONS, Config, option_names, read_toml
 from detmpi.errors import InputError
 from detmpi.options import flag, number
 from detmpi.paths import with_variables
@@ -32,15 +33,25 @@ def add_options(parser: argparse.ArgumentParser, names: Container[str] = OPTIONS
         parser.add_argument(flag(entry.name), default=argparse.SUPPRESS, **details)
 
 
-def config_from(path: str | None, flags: dict[str, Any]) -> Config:
-    if path is None:
+def config_from(paths: Sequence[str], flags: dict[str, Any]) -> Config:
+    """Later files win over earlier ones, and flags over all."""
+    options: dict[str, Any] = {}
+    for path in paths:
+        table = read_toml(path)
+        with _blaming(path):
+            options |= with_variables(option_names(table))
+    if not paths:
         return Config(**flags)
-    table = read_toml(path)
-    try:
-        options = with_variables({option_name(key): value for key, value in table.items()})
+    with _blaming(" and ".join(map(str, paths)) + " with these flags" * bool(flags)):
         config = Config(**options | flags)
         if config.out:
-            refuse_inputs(config.out, [path])
+            refuse_inputs(config.out, paths)
         return config
+
+
+@contextmanager
+def _blaming(source: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
-        raise InputError(f"{path}{' with these flags' if flags else ''}: {error}") from None
+        raise InputError(f"{source}: {error}") from None

@@ -42,10 +42,14 @@ def main(arguments: list[str]) -> int:
     )
     add_options(parser)
     parser.add_argument(
-        "--config", metavar="FILE.toml", help="the same options in a file; flags win"
+        "--config",
+        action="append",
+        default=[],
+        metavar="FILE.toml",
+        help="the same options in a file; a later file wins, and flags win over all",
     )
     flags = vars(parser.parse_args(arguments))
-    config_file = flags.pop("config")
+    config_files = flags.pop("config")
     stop = StopRequest()
     stop.listen()
 
@@ -54,7 +58,7 @@ def main(arguments: list[str]) -> int:
         from detmpi.job.job import Job
 
         stop.listen()  # again, since UCX takes SIGHUP for its own debugging as MPI starts
-        config = group.on_server(lambda: config_from(config_file, flags))
+        config = group.on_server(lambda: config_from(config_files, flags))
         outcome = Job(config, group, progress.for_standard_error(), stop).run()
         if group.is_server:
             from detmpi.report import closing

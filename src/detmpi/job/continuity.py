@@ -2,91 +2,93 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from detmpi import plugins
-from detmpi.config import DEFAULT_METHODS, OPTIONS, PAPER_METHODS, Config, plugin_names
+from detmpi.config import OPTIONS, Config
 from detmpi.data.options import differences
+from detmpi.data.reading import FORMATS
 from detmpi.errors import InputError
-from detmpi.options import Affects, flag
+from detmpi.options import Affects, flag, shown
+from detmpi.spec import RunSpec
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Result
 
 # Options that may change before a resume. `check_same_data` compares what was read instead.
 _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
+_OF_FILE = {"format", *(name for options in FORMATS.values() for name in options)}
+_OF_THIS_START = {"out", "force", "resume"}
+
+
+def stored_config(earlier: Result) -> Config:
+    try:
+        return Config(**earlier.config)
+    except TypeError as error:
+        raise InputError(f"{earlier.path} comes from a newer detmpi ({error})") from None
 
 
 def continued_config(config: Config, earlier: Result) -> Config:
-    """The options to resume with. Unset --clients and --smoothness keep their stored values.
+    """The options to resume with. One that is not given takes the file's value.
 
-    There may be more rounds or more methods. All else must be the same.
+    There may be more rounds or more methods. All else that is given must be the same.
     """
-    try:
-        stored = Config(**earlier.config)
-    except TypeError as error:
-        raise InputError(f"{earlier.path} comes from a newer detmpi ({error})") from None
-    config = replace(
-        config,
-        clients=config.clients or stored.clients,
-        smoothness=config.smoothness or stored.smoothness,
-    )
-    if (config.method, stored.method) == (DEFAULT_METHODS, PAPER_METHODS):
-        config = replace(config, method=stored.method)  # the default when the file was made
-    config = replace(config, **_older_names(stored, config))
-    before, now = asdict(stored), asdict(config)
-    _refuse(
+    stored = stored_config(earlier)
+    given = {name: getattr(config, name) for name in config.given | _OF_THIS_START}
+    changed = [name for name in OPTIONS if name in given and given[name] != getattr(stored, name)]
+    # What the file's job went without is no reason to refuse it now.
+    accepted = {*(stored.if_applicable or ()), *(config.if_applicable or ())}
+    given["if_applicable"] = sorted(accepted) or None
+    # Another file may hold the same rows in another format.
+    forgotten = dict.fromkeys(_OF_FILE if "data" in changed else ())
+    continued = stored.overridden(**forgotten | given)
+    refuse(
         earlier,
         [
-            f"{flag(name)} was {_shown(before[name])} and is now {_shown(now[name])}"
-            for name in now
+            f"{flag(name)} was {shown(getattr(stored, name))} and is now {shown(given[name])}"
+            for name in changed
             if OPTIONS[name].affects not in _FREE
-            and before[name] != now[name]
-            and not _is_growth(name, before, now)
+            and not _is_growth(name, stored, continued, earlier)
         ],
     )
-    return config
+    return continued
 
 
-def _is_growth(name: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
-    if name == "method":
-        return {*before[name]} <= {*now[name]}
+def _is_growth(name: str, stored: Config, continued: Config, earlier: Result) -> bool:
+    before, now = getattr(stored, name), getattr(continued, name)
+    if name == "method":  # one that never ran, perhaps since it failed, may be left out
+        ran = {run.attributes["method"] for run in earlier.runs.values()}
+        return all(entry in now or entry.partition(",")[0] not in ran for entry in before)
     # Rounds cannot grow if they are swept, being part of the runs' names, or if tuning used them.
-    single = name == "rounds" and len(before[name]) == len(now[name]) == 1 and not now["tune"]
-    return single and before[name] < now[name]
+    return name == "rounds" and len(before) == len(now) == 1 and not stored.tune and before < now
 
 
 def grows(continued: Config, earlier: Result) -> bool:
     """Whether a `continued_config` asks for more than the file was made for."""
-    stored = Config(**earlier.config)
+    stored = stored_config(earlier)
     return (continued.rounds, {*continued.method}) != (stored.rounds, {*stored.method})
 
 
-def _older_names(stored: Config, config: Config) -> dict[str, Any]:
-    """Plug-ins that the file names without their settings keep those names."""
-    renamed, current = {}, plugin_names(config)
-    for name, before in plugin_names(stored).items():
-        now = current[name]
-        if len(before) == len(now) and all(
-            old == new or plugins.is_older_name(old, new)
-            for old, new in zip(before, now, strict=True)
-        ):
-            renamed[name] = getattr(stored, name)
-    return renamed
-
-
 def check_same_data(facts: dict[str, Any], earlier: Result) -> None:
-    _refuse(earlier, differences(facts, earlier.data, earlier.config))
+    refuse(earlier, differences(facts, earlier.data, earlier.config))
 
 
-def _shown(value: Any) -> str:
-    if value is None:
-        return "unset"
-    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+def check_same_runs(specs: Mapping[str, RunSpec], earlier: Result) -> None:
+    """An option that is now given may displace a method's own default, though its value is old."""
+    refuse(
+        earlier,
+        [
+            f"{name} ran with {flag(option)} {was} and would now run with {spec[option]}"
+            for name, spec in specs.items()
+            if name in earlier.runs
+            for option in sorted(spec.recipe.declares.defaults.keys() - {"rounds"})
+            if (was := earlier.runs[name].attributes.get(option)) not in (None, spec[option])
+            if spec[option] is not None and "tuning" not in earlier.runs[name].attributes
+        ],
+    )
 
 
-def _refuse(earlier: Result, reasons: list[str]) -> None:
+def refuse(earlier: Result, reasons: list[str]) -> None:
     if reasons:
         raise InputError(
             f"cannot resume {earlier.path}: {'; '.join(reasons)}. Undo that, or choose "

@@ -1,7 +1,6 @@
 """Plan the runs, build the objectives and find the steps, so that bad input is refused early."""
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
 from detmpi.comm.channel import Channel
@@ -68,8 +67,7 @@ class Preparation:
                 limits.check_messages(spec, problem.dimension)
             # Store the defaults that depend on ranks and memory, so that a resume keeps them.
             by_run = not config.smoothness and any(map(_is_frugal, planned.values()))
-            self.config = replace(
-                config,
+            self.config = config.with_defaults(
                 clients=config.clients or data.clients or group.size,
                 smoothness=None if by_run else model_of_l(config.smoothness),
             )

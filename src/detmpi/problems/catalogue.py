@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from detmpi import plugins
-from detmpi.options import Affects, Plugin, between, flag, named_or_plugin, option
+from detmpi.options import Affects, Plugin, between, named_or_plugin, option
 
 if TYPE_CHECKING:
     from detmpi.problems.base import Problem
@@ -84,10 +84,7 @@ class ProblemOptions:
     # fmt: on
 
 
-_DECLARED = {entry.name: entry for entry in fields(ProblemOptions) if entry.name != "problem"}
-# Configs that give these to the wrong one of these problems have always run, so they only warn.
-_FIRST_OPTIONS = "widths", "condition", "heterogeneity", "reg"
-_FIRST_PROBLEMS = "logistic", "least-squares", "quadratic", "mlp"
+OPTIONS = {entry.name: entry for entry in fields(ProblemOptions) if entry.name != "problem"}
 
 
 def options_of(problem: str) -> tuple[str, ...]:
@@ -96,41 +93,29 @@ def options_of(problem: str) -> tuple[str, ...]:
     return (*declared.options, "weights") if declared.targets else declared.options
 
 
-def unread(config: Any) -> dict[str, str]:
-    """The options that are given but that the problem does not read, each with a message."""
-    return {
-        name: f"--problem {config.problem} takes no {flag(name)}"
-        for name, entry in _DECLARED.items()
-        if getattr(config, name) != entry.default and name not in options_of(config.problem)
-    }
-
-
 def conflicts(config: Any) -> dict[str, Any]:
     """{message: whether it applies}."""
     has_files = config.data != "synthetic" or config.test_data
-    is_strict = config.problem in PROBLEMS and config.problem not in _FIRST_PROBLEMS
     return {
         "--widths takes two values, one for each hidden layer": len(config.widths) != 2,
         f"--problem {config.problem} needs --model MODULE:NAME": config.model is None
         and "model" in declaration(config.problem).options,
         f"--problem {config.problem} is generated, and takes no data": has_files
         and not declaration(config.problem).targets,
-    } | {
-        message: name not in _FIRST_OPTIONS or is_strict for name, message in unread(config).items()
     }
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """A result's problem, and those of its options that hold for the whole job and change f.
 
-    Defaults are left out, but for the first options.
+    Those at their defaults are left out.
     """
     problem = config.get("problem", ProblemOptions.problem)
     found = {"problem": problem}
-    for name, entry in _DECLARED.items():
+    for name, entry in OPTIONS.items():
         declared, value = entry.metadata["option"], _hashable(config.get(name, entry.default))
         changes_f = declared.affects is Affects.OBJECTIVE and name in options_of(problem)
-        if changes_f and not declared.sweep and (value != entry.default or name in _FIRST_OPTIONS):
+        if changes_f and not declared.sweep and value != entry.default:
             found[name] = value
     return found
 

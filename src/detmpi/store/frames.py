@@ -48,7 +48,8 @@ def of_run(run: Run) -> DataFrame:
     }
     # The run's own value of an option replaces the job's list of them.
     stored = run.config | run.attributes
-    facts |= {n: _cell(value) for n, value in stored.items() if n not in (*series, "parameters")}
+    no_columns = *series, "parameters", "defaulted"
+    facts |= {name: _cell(value) for name, value in stored.items() if name not in no_columns}
     facts |= parameters_of(run.attributes, [*facts, *series])
     repeated = pd.DataFrame([facts]).loc[[0] * len(series)].reset_index(drop=True)
     return pd.concat([repeated.iloc[:, :3], series, repeated.iloc[:, 3:]], axis=1)

@@ -13,7 +13,7 @@ import numpy as np
 from detmpi.arrays import Array
 from detmpi.errors import InputError
 from detmpi.paths import expanded
-from detmpi.store import frames
+from detmpi.store import frames, migrate
 from detmpi.store.files import (
     Source,
     Stored,
@@ -50,8 +50,9 @@ class Result:
                 )
             self.status: str = file.attrs["status"]
             self.version: str = file.attrs["detmpi_version"]
-            self.config: dict[str, Any] = json.loads(file.attrs["config"])
             self.system, self.data = contents_of(file["system"]), contents_of(file["data"])
+            version = file.attrs["format_version"]
+            self.config = migrate.config(json.loads(file.attrs["config"]), self.data, version)
             if missing := [name for name in ("sha256", "shape") if name not in self.data]:
                 raise ValueError(f"its data has no {missing[0]}")
             count = len(file.get("allocations", ()))
@@ -59,6 +60,8 @@ class Result:
             self._allocations = [Node(attributes_of(group), arrays_of(group)) for group in groups]
             links = {name: file["runs"].get(name, getlink=True) for name in file["runs"]}
         runs = [Run(self._source(link), name, self.config) for name, link in links.items()]
+        for run in runs:
+            run.attributes.update(migrate.run_attributes(run.attributes, self.config, version))
         self.runs = {run.name: run for run in runs}
 
     def _source(self, link: Any) -> Source:

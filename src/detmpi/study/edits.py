@@ -12,8 +12,8 @@ from detmpi.config import OPTIONS, Config, read_toml
 from detmpi.data import known, load, synthetic
 from detmpi.errors import InputError
 from detmpi.job import code
-from detmpi.job.continuity import continued_config
-from detmpi.options import Affects
+from detmpi.job.continuity import continued_config, stored_config
+from detmpi.options import Affects, shown
 from detmpi.store.reader import Result
 from detmpi.study.file import Job
 
@@ -25,7 +25,7 @@ def refuse_edits(job: Job, result: Result, written: Path) -> Config:
     differences = [*_of_ranks(job, result), *_of_data(job.config, result)]
     if not differences:
         continued = continued_config(job.config, result)
-        differences = [*_of_dropped_options(job, continued, written)]
+        differences = [*_of_dropped_options(job, stored_config(result), written)]
         differences += code.edits(result, _fingerprint)
     if differences:
         raise InputError(
@@ -40,23 +40,23 @@ def _of_ranks(job: Job, result: Result) -> Iterator[str]:
         yield _change("ranks", result.system["ranks"], job.ranks)
 
 
-def _of_dropped_options(job: Job, continued: Config, written: Path) -> Iterator[str]:
-    """For some unset options a resumed run takes the stored value. A study must not."""
-    before = read_toml(written) if written.exists() else {}
-    for name in sorted(before.keys() - job.options.keys()):
-        kept = getattr(continued, name, None)
-        if kept != getattr(job.config, name, None) and (name, kept) != ("clients", (job.ranks,)):
-            yield _change(name, before[name], None)
+def _of_dropped_options(job: Job, stored: Config, written: Path) -> Iterator[str]:
+    """A resumed run takes the stored value of an option that is not given. A study must not."""
+    before = stored.given | (read_toml(written).keys() if written.exists() else set())
+    for name in sorted(before & OPTIONS.keys() - job.config.given):
+        kept, is_free = getattr(stored, name), OPTIONS[name].affects is Affects.NOTHING
+        usual = (job.ranks,) if name == "clients" else getattr(job.config, name)
+        if not is_free and kept != usual:
+            yield _change(name, shown(kept), None)
 
 
 def _of_data(config: Config, result: Result) -> Iterator[str]:
     """Reading options are compared by value, and the data by content, so that it may move."""
-    for name, option in OPTIONS.items():
-        if option.affects is Affects.DATA:
-            stored = result.config.get(name, getattr(Config, name))
-            before, now = stored and option.clean(stored), getattr(config, name)
-            if before != now:
-                yield _change(name, before, now)
+    stored = stored_config(result)
+    for name in sorted(config.given):
+        before, now = getattr(stored, name), getattr(config, name)
+        if OPTIONS[name].affects is Affects.DATA and before != now:
+            yield _change(name, before, now)
     for name, fact in _HASHES.items():
         before, now = result.config.get(name), getattr(config, name)
         if not _is_same_data(before, now, result.data.get(fact)):

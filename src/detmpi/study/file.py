@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from detmpi import spec
-from detmpi.config import Config, option_name, read_toml
+from detmpi.config import OPTIONS, Config, option_name, read_toml
 from detmpi.errors import InputError
+from detmpi.job.plan import Plan
 from detmpi.methods.catalogue import METHODS
 from detmpi.paths import with_variables, without_variables
 from detmpi.report.contests import DEFAULT_VIEW, check_view
@@ -39,7 +40,16 @@ class Job:
 
     @cached_property
     def config(self) -> Any:
-        return Config(**self.options)
+        """It excuses every option, since other jobs may use what this one does not."""
+        options: dict[str, Any] = self.options | {"if_applicable": list(OPTIONS)}
+        return Config(**options)
+
+    @cached_property
+    def unused(self) -> set[str]:
+        """Those of its options that are sure to be of no use, without data or the user's code."""
+        if any(text.partition(",")[0] not in METHODS for text in self.config.method):
+            return set(self.config.unread())
+        return set(Plan(self.config, self.ranks, {}).unused())
 
     def config_text(self) -> str:
         """A config file of `detmpi run`. jobs/paper.sbatch reads the first line."""
@@ -71,6 +81,17 @@ class Study:
     def jobs(self) -> list[Job]:
         """Experiments that need the same job share it."""
         return list({job.name: job for part in self.experiments for job in part.jobs}.values())
+
+    def shared_options(self, job: Job) -> list[str]:
+        """Those that the job may go without, since they are there for another."""
+        excused = Config(if_applicable=job.options.get("if_applicable")).if_applicable or ()
+        others = [other for part in self.experiments for other in part.jobs if other is not job]
+        return [*excused] + [
+            name
+            for name, value in job.options.items()
+            if name != "method"
+            and any(one.options.get(name) == value and name not in one.unused for one in others)
+        ]
 
     def result(self, job: Job) -> Path:
         return self.folder / f"{job.name}.h5"

@@ -52,6 +52,8 @@ def config_path(study: Study, job: Job) -> Path:
 def write_config(study: Study, job: Job) -> Path:
     """A file for `detmpi run --config` that starts or continues the job."""
     placing = {"out": str(study.result(job).absolute()), "resume": True}
+    if shared := study.shared_options(job):
+        placing["if_applicable"] = shared
     text = replace(job, options=job.options | placing).config_text()
     path = config_path(study, job)
     if not path.exists() or path.read_text("utf-8") != text:

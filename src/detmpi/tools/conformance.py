@@ -46,7 +46,7 @@ def checks(group: Group, method: Any, sketch: Any) -> dict[str, bool]:
     with group.agreeing():
         config: Any = Config(
             **TEST_PROBLEM, tau=TAU, clients=group.size + 3,
-            rounds=ROUNDS, sketch=sketch, method=method or "ef21", rule="sharp",
+            rounds=ROUNDS, sketch=sketch, method=method or "ef21", if_applicable=["sketch", "tau"],
         )  # fmt: skip
         [sketch], [method] = config.sketch, config.method
         catalogue.build(sketch, DIMENSION, TAU, 1)
