@@ -4,6 +4,13 @@ import numpy as np
 
 from detmpi.arrays import Floats
 
+ROUNDING = 1e-12  # of a loss. Below that the gradient still falls, though the loss cannot show it
+
+
+def has_risen(loss: float, first: float) -> bool:
+    """Beyond rounding. A loss that is not a number has."""
+    return not loss <= first + ROUNDING * abs(first)
+
 
 def gradient_left(norms: Floats, first: Floats) -> Floats:
     """What a target is compared with: the largest share of its first value that a norm keeps.

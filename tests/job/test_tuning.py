@@ -9,7 +9,7 @@ def test_the_search_finds_each_layers_best_and_spends_its_budget():
 
     def score(_, point):
         tried.append(point)
-        return 1, np.sum((point - best) ** 2)
+        return tuning.Trial("finished", 9, 99, 0, np.sum((point - best) ** 2), np.nan)
 
     winner = tuning.search(score, 3, 40)
     assert (len(set(tried)), tried[winner.trial], winner.at_edge) == (40, tuple(best), False)

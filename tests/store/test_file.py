@@ -22,7 +22,7 @@ def test_the_file_has_what_the_format_promises(train, small, tmp_path):
     assert phases.shape == (1, 31)
     assert 0 < phases.sum() < run["loop_seconds"][0]
     with h5py.File(tmp_path / "r.h5") as file:
-        assert (file.attrs["format_version"], file.attrs["status"]) == (1, "finished")
+        assert (file.attrs["format_version"], file.attrs["status"]) == (3, "finished")
         assert file["data/rows_per_client"][()].tolist() == [31, 30]
         units = {}
         file.visititems(

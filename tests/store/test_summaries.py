@@ -20,7 +20,7 @@ def test_the_stored_summaries_are_those_of_the_series(tmp_path):
     costs = np.random.default_rng(2).integers(1, 99, (700, 5, len(COSTS))).astype(float)
     with h5py.File(generated.write(tmp_path / "r.h5", OLD, costs, summarised=True)) as file:
         [run] = file["runs"].values()
-        assert file.attrs["format_version"] == 2
+        assert file.attrs["format_version"] == 3
         for path, cost in zip(COSTS, costs.transpose(2, 0, 1), strict=True):
             assert path not in run
             exact = cost.min(1), cost.sum(1), cost.max(1), cost[:, 0]

@@ -82,17 +82,28 @@ class Dataset:
                 raise text.at(test.path, line, cause)
         return np.array([target_of[label] for label in labels.names(test)])
 
-    def scaling_hint(self, has_intercept: bool = False) -> str | None:
+    def uneven_peaks(self, has_intercept: bool = False) -> Floats | None:
+        """If the data is badly scaled, each column's largest size, or 1 for an empty column.
+
+        One such column can make nearly all of a gradient's norm, and so meet a target alone.
+        """
         peaks = self.source.rows.peaks()
         if self.scale != "none" or not peaks.any():
             return None
         largest = peaks.max(initial=1 if has_intercept else 0)  # an intercept's column holds ones
         if largest < BADLY_SCALED * min(1, np.median(peaks[peaks > 0])):
             return None
+        peaks = np.pad(peaks, (0, self.source.width + has_intercept - len(peaks)))
+        return np.where(peaks > 0, peaks, 1.0)
+
+    def scaling_hint(self, has_intercept: bool = False) -> str | None:
+        if self.uneven_peaks(has_intercept) is None:
+            return None
+        peaks = np.append(self.source.rows.peaks(), float(has_intercept))
         return (
             f"{self.source.name} is badly scaled: the largest values of its columns range from "
-            f"{peaks[peaks > 0].min():.3g} to {largest:.3g}, so scalar steps will be tiny. "
-            "Consider --scale columns"
+            f"{peaks[peaks > 0].min():.3g} to {peaks.max():.3g}. So scalar steps will be tiny, and "
+            "a target must be met in scaled columns too. Consider --scale columns"
         )
 
     def facts(self) -> dict[str, Any]:

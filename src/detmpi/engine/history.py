@@ -8,6 +8,7 @@ import numpy as np
 from detmpi.arrays import Floats
 from detmpi.engine.observer import Block
 from detmpi.operators import Explicit
+from detmpi.quality import gradient_left
 from detmpi.randomness import Purpose, stream, uniforms
 from detmpi.spec import RunSpec
 from detmpi.store.spool import Series
@@ -31,7 +32,10 @@ class History:
         series: Series,
         score: Callable[[Floats], dict[str, float]],
         is_trial: bool,
+        input_sizes: Floats | None,
     ) -> None:
+        """`input_sizes`, of badly scaled data, are those of the column that each weight meets."""
+        self._scaling = None if input_sizes is None else input_sizes**-2.0
         self._rise = DROPPED_TRIAL_RISE if is_trial else DIVERGED_RISE
         self.spec, self.series, self._score = spec, series, score
         self._scores: dict[int, dict[str, float]] = {}
@@ -44,19 +48,22 @@ class History:
     def add(self, block: Block) -> None:
         start = len(self.series)
         gradients = block.gradients
-        values = np.full((len(block.iterates), 3), np.nan)  # where a round is not observed
-        values[block.observed] = np.column_stack(
+        values = np.full((len(block.iterates), 4), np.nan)  # where a round is not observed
+        values[block.observed, :3] = np.column_stack(
             [
                 block.losses,
                 np.vecdot(gradients, gradients),
                 np.vecdot(gradients, self._shape.apply(gradients)) / self.shape_geomean,
             ]
         )
+        if self._scaling is not None:
+            values[block.observed, 3] = gradients**2 @ self._scaling
+        values = np.hstack([values[:, :3], block.tallies, values[:, 3:]])  # as in VALUES
         if start == 0:
             self.first = values[0]
             self._sampled_next = block.iterates[0]
         kept = self._judge(values, block, start)
-        self.series.append(np.hstack([values, block.tallies])[:kept], block.costs[:kept])
+        self.series.append(values[:kept], block.costs[:kept])
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
         for k in range(start, start + kept) if start == 0 or self._scores else ():
@@ -90,13 +97,11 @@ class History:
 
     def _judge(self, values: Floats, block: Block, start: int) -> int:
         """Set the status, and tell how many of these rounds belong to the run."""
-        loss, norm = values[:, 0], values[:, 1]
         ceiling = self.first[0] + self._rise * max(abs(self.first[0]), 1)
-        diverged = loss > ceiling
-        diverged[block.observed] |= ~np.isfinite(values[block.observed]).all(axis=1)
-        if self.spec.recipe.declares.tries_points:
-            diverged &= [not np.isfinite(x).all() for x in block.iterates]
-        converged = norm <= (self.spec.target * self.first[1] if self.spec.target else -1)
+        diverged = values[:, 0] > ceiling
+        diverged[block.observed] |= ~np.isfinite(values[block.observed, :3]).all(axis=1)
+        norms = [1] if np.isnan(self.first[-1]) else [1, -1]
+        converged = gradient_left(values[:, norms], self.first[norms]) <= (self.spec.target or -1)
         if (ended := diverged | converged).any():
             index = int(ended.argmax())
             self.status = "diverged" if diverged[index] else "converged"

@@ -76,8 +76,9 @@ class Loop:
                 end_round()
                 if k < 2:  # refuse now what would fail at the first checkpoint
                     self.state.here()
-                record(method.x, network.tallies())
-                if k % self.observe_every == 0 or k == self.rounds:
+                is_due = k % self.observe_every == 0 or k == self.rounds
+                record(method.x, network.tallies(), is_due)
+                if is_due or self.observer.sees_every_round:
                     known = reuses and method.x is network.last_point
                     observe(method.x, network.last_gradients if known else None)
                     self._evaluated_anew = not known

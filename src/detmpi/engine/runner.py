@@ -15,7 +15,7 @@ from detmpi.engine.audit import Audit
 from detmpi.engine.checkpoint import MethodState
 from detmpi.engine.loop import Loop
 from detmpi.engine.meter import Meter
-from detmpi.engine.observer import Block, Observer
+from detmpi.engine.observer import BestPointObserver, Block, Observer
 from detmpi.engine.signals import StopRequest
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import TimedNetwork, Transforms
@@ -62,7 +62,7 @@ class Runner:
             spec, problem, rows_per_client, transforms, ranks.collectives, meter.enter
         )
         method = recipe.create(spec.parameters)
-        self._state = MethodState(method, recipe.owners | {_UNSENT: "server"}, spec.clients, group)
+        self.state = MethodState(method, recipe.owners | {_UNSENT: "server"}, spec.clients, group)
         if spec.downlink != "none":
             vars(method)[_UNSENT] = network.downlink.unsent
         method.x = problem.start()
@@ -72,13 +72,14 @@ class Runner:
             method.omega = network.omega
         # NumPy multiplies by an array of no dimensions twice as fast as by a float.
         vars(method).update({name: np.array(value) for name, value in constants.items()})
-        observer = Observer(problem, ranks.observation, group.size, spec.clients)
+        observing = BestPointObserver if recipe.declares.tries_points else Observer
+        observer = observing(problem, ranks.observation, group, spec.clients)
         # Where every rank steps, hosts that round differently can lead even our methods apart.
         audited = not recipe.built_in or EXCHANGES[spec.exchange].every_rank_serves
         audit = Audit(method, recipe, network, ranks.collectives, group) if audited else None
         self._loop = Loop(
             method,
-            self._state,
+            self.state,
             network,
             meter,
             observer,
@@ -92,7 +93,8 @@ class Runner:
     def resume(self, index: int, arrays: Mapping[str, Any]) -> None:
         """Go on at that iterate, from the checkpoint among the server's `arrays`."""
         self._loop.index = index
-        self._state.restore(arrays)
+        self.state.restore(arrays)
+        self._loop.observer.resume(arrays.get("x"))
         self._loop.network.downlink.unsent = vars(self._loop.method).get(_UNSENT, {})
 
     def advance(self, goes_on: Callable[[Block], bool]) -> None:
@@ -108,6 +110,6 @@ class Runner:
 
     def checkpoint(self, most_bytes: float = inf) -> dict[str, Array]:
         """Call it on all ranks. The server gets the datasets, unless they would be larger."""
-        if most_bytes < inf and self._ranks.group.share(self._state.size() > most_bytes):
+        if most_bytes < inf and self._ranks.group.share(self.state.size() > most_bytes):
             return {}
-        return self._state.collect()
+        return self.state.collect()

@@ -12,9 +12,11 @@ from detmpi.job.summary import Outcome
 from detmpi.methods.rule import Guarantee
 from detmpi.options import flag
 from detmpi.problems.catalogue import declaration, options_of
+from detmpi.quality import has_risen
 from detmpi.spec import RunSpec
 
 NOTICEABLE_SECONDS = 5
+MOST_NAMES = 12
 _TUNE = "; consider --tune 12"
 
 
@@ -42,6 +44,11 @@ def introduce(
 
 
 def conclude(outcome: Outcome, progress: Progress) -> None:
+    if risen := [run.name for run in outcome.runs if has_risen(run.loss, run.first_loss)]:
+        more = f" and {len(risen) - MOST_NAMES:,} more" * (len(risen) > MOST_NAMES)
+        progress.warn(
+            f"the loss ended above its first value in {' '.join(risen[:MOST_NAMES])}{more}"
+        )
     timed = sum(run.seconds for run in outcome.runs)
     wall = sum(run.wall_seconds for run in outcome.runs)
     if wall - timed > max(timed, NOTICEABLE_SECONDS):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from detmpi.arrays import Array
+from detmpi.arrays import Array, Floats
 from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
 from detmpi.config import Config
@@ -46,7 +46,7 @@ class Split(NamedTuple):
 class Data:
     """A job's data set, on all ranks.
 
-    Only the server has `test`, `notes`, `warnings`, and the `facts` of each column.
+    Only the server has `test`, `uneven_peaks`, `notes`, `warnings`, and the `facts` of each column.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Data:
         self._version = VERSION if stored is None else stored.get("partition_version", 1)
         self._dataset: Dataset
         self.test: Shards | None = None
+        self.uneven_peaks: Floats | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.facts: dict[str, Any]
@@ -120,6 +121,7 @@ class Data:
         self.notes += source.notes
         hint = self._dataset.scaling_hint(config.intercept)
         self.warnings += [*source.warnings, *filter(None, [hint])]
+        self.uneven_peaks = self._dataset.uneven_peaks(config.intercept)
         facts = self._dataset.facts() | self._hold_out(source.test)
         return facts | {"partition_version": self._version}, self._natural_clients(source, reading)
 

@@ -59,6 +59,8 @@ def reopened(name: str, run: Node, spec: RunSpec) -> Node:
             f"cannot extend {name}: the file has not kept the state that it ended in, which was "
             "larger than --keep-state or comes from an older detmpi. Choose another --out"
         )
+    if run.series and before % spec.observe_every:  # that round was observed only for being last
+        run.series.forget_last_observation()
     attributes = run.attributes | {"status": "interrupted"}
     return Node(attributes, _renamed(run.arrays, _END, _CHECKPOINT), run.series)
 

@@ -70,7 +70,7 @@ class Job:
         self._due_between_runs = monotonic() + LEAST_PAUSE_SECONDS
         self._label, self._dropped = "", growth.Dropped()
         self._machine: Node | None = None
-        output = self._recorder._output if self._recorder else None
+        output = self._recorder.output if self._recorder else None
         self._rescue = Rescue(group, stop, output, self._write)
         if self._recorder:
             advice.introduce(prepared, pending, group.size, progress)
@@ -115,20 +115,20 @@ class Job:
             self._tune(name, spec, budget)
         else:
             won = self._ask(lambda recorder: recorder.runs[first_repeat].attributes)
-            self._run_one(name, tuning.as_winner(spec, won), {"tuning": "repeat"})
+            self._run_one(name, tuning.as_tuned(spec, won), {"tuning": "repeat"})
 
     def _tune(self, name: str, spec: RunSpec, budget: int) -> None:
         """Each trial is a run of its own, and the winner then takes the name."""
         layers = len(self._prepared.first.problem.layers) if spec.shape == "layerwise" else 1
 
-        def score(trial: int, point: tuning.Point) -> tuning.Score:
-            trial_name = f"{name},trial={trial}"
-            if trial_name not in self._done:
+        def run(trial: int, point: tuning.Point) -> tuning.Trial:
+            trial_name, tried = f"{name},trial={trial}", tuning.scaled(spec, point)
+            if not self._ask(lambda recorder: recorder.has_trial(trial_name, tried)):
                 marks = {"tuning": "trial", "tuned_run": name, "trial": trial}
-                self._run_one(trial_name, tuning.scaled(spec, point), marks)
-            return self._ask(lambda recorder: tuning.score_of(recorder.runs[trial_name], point))
+                self._run_one(trial_name, tried, marks)
+            return self._ask(lambda recorder: tuning.Trial.of(recorder.runs[trial_name]))
 
-        winner = tuning.search(score, layers, budget, len(spec.tuned.split()))
+        winner = tuning.search(run, layers, budget, len(spec.tuned.split()))
         if self._recorder:
             tuning.crown(winner, name, self._recorder.runs, self._recorder.progress)
 
@@ -165,7 +165,7 @@ class Job:
             if status == "finished" and growth.can_grow(spec, marks):
                 checkpoint = runner.checkpoint(1e6 * prepared.config.keep_state)
                 if not group.share(bool(checkpoint)):
-                    self._dropped.add(name, runner._state.size())
+                    self._dropped.add(name, runner.state.size())
             timeline = runner.timeline(len(record.history.series) if record else None)
             if not group.share(self._machine is not None):
                 self._machine = system.describe(group)  # a rescue cannot ask the other ranks

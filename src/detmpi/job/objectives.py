@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from detmpi import native
-from detmpi.arrays import Array
+from detmpi.arrays import Array, Floats
 from detmpi.comm import launch
 from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
@@ -33,6 +33,7 @@ class Objective:
     problem: Problem
     rows_per_client: Array  # zeros if they are unknown, or if it has no rows
     warnings: tuple[str, ...] = ()  # complete on the server
+    input_sizes: Floats | None = None  # on the server, if the data is badly scaled
 
     @property
     def of_each_run(self) -> Node:
@@ -64,7 +65,7 @@ def objectives(
         _check_agreement(list(problems.values()), group)
         sizes = {key: _counted_rows(problems[key], rows, group) for key, rows in sizes.items()}
 
-    common = *_ignored_options(config), *_idle_threads(config.threads, group)
+    common = tuple(_idle_threads(config.threads, group))
     built = {}
     with group.agreeing():
         for setting, problem in problems.items():
@@ -72,7 +73,8 @@ def objectives(
             if config.weights == "rows":
                 problem = weighted(problem, _row_factors(rows)[first : first + problem.clients])
             warnings = *common, *_unequal_shards(config.weights, rows)
-            built[setting] = Objective(problem, rows, warnings)
+            inputs = None if data.uneven_peaks is None else problem.input_sizes(data.uneven_peaks)
+            built[setting] = Objective(problem, rows, warnings, inputs)
     return built
 
 
@@ -120,10 +122,6 @@ def _unequal_shards(weights: str, rows: Array) -> Iterator[str]:
             f"the {len(rows):,} clients have from {rows.min():,} to {rows.max():,} rows but weigh "
             "alike, so f is not the mean loss of all rows. --weights rows makes it that"
         )
-
-
-def _ignored_options(config: Any) -> list[str]:
-    return [f"{message}, so it is ignored" for message in catalogue.unread(config).values()]
 
 
 def _idle_threads(threads: int, group: Group) -> Iterator[str]:

@@ -39,7 +39,9 @@ class RunRecord:
         self.stored = earlier.arrays if earlier else {}
         score = partial(objective.problem.test_metrics, test)
         is_trial = marks.get("tuning") == "trial"
-        self.history = History(spec, steps.shape(spec), series, score, is_trial)
+        self.history = History(
+            spec, steps.shape(spec), series, score, is_trial, objective.input_sizes
+        )
         if earlier:
             self.history.restore(earlier.arrays)
 

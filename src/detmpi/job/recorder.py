@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from detmpi.arrays import Array
 from detmpi.config import OPTIONS, Config
 from detmpi.data.shards import Shards
-from detmpi.errors import InputError
-from detmpi.job import code, continuity, growth, splices
+from detmpi.job import code, continuity, growth, splices, tuning
 from detmpi.job.objectives import Objective
+from detmpi.job.plan import Plan
 from detmpi.job.preparation import Preparation
 from detmpi.job.progress import Progress
 from detmpi.job.record import SEARCHED_SHAPE, RunRecord
@@ -24,10 +23,11 @@ from detmpi.store.output import Output
 
 class Recorder:
     def __init__(self, config: Config, ranks: int, progress: Progress) -> None:
-        self._output, self._ranks, self.progress = Output(config, _inputs(config)), ranks, progress
-        self.runs: dict[str, Node] = self._output.runs
-        earlier = self._output.earlier
+        self.output, self._ranks, self.progress = Output(config, _inputs(config)), ranks, progress
+        self.runs: dict[str, Node] = self.output.runs
+        earlier = self.output.earlier
         self.config = continuity.continued_config(config, earlier) if earlier else config
+        Plan(self.config, ranks, {}).refuse_unused()  # that need not wait for the data
         self.stored_facts = earlier.data if earlier else None
         stored = earlier.runs.items() if earlier else ()
         self.stored_models = {name: run.attributes.get("smoothness") for name, run in stored}
@@ -53,29 +53,41 @@ class Recorder:
             return self._take_over(job)
 
     def _take_over(self, job: Preparation) -> set[str]:
-        if earlier := self._output.earlier:
-            if edits := list(code.edits(earlier, job.code.fingerprint)):
-                raise InputError(
-                    f"cannot resume {earlier.path}: {'; '.join(edits)}. Undo that, or choose "
-                    "another --out"
-                )
+        if earlier := self.output.earlier:
+            continuity.refuse(earlier, list(code.edits(earlier, job.code.fingerprint)))
             job.stored = splices.Stored(str(earlier.path), self.runs, self._restart)
             continuity.check_same_data(
                 job.data.facts if earlier.data["sha256"] else job.facts, earlier
             )
-            self._output.take_over(earlier, self._ranks)
+            continuity.check_same_runs(job.specs, earlier)
+            self.output.take_over(earlier, self._ranks)
             self.is_complete &= not continuity.grows(self.config, earlier)
-        for name in job.specs.keys() & self.runs.keys():
-            self.runs[name] = growth.reopened(name, self.runs[name], job.specs[name])
+            if self.config.rounds != continuity.stored_config(earlier).rounds:
+                for name in job.specs.keys() & self.runs.keys():
+                    self.runs[name] = growth.reopened(name, self.runs[name], job.specs[name])
+            self._drop_outdated()
         runs = self.runs.items()
         return {name for name, run in runs if run.attributes["status"] != "interrupted"}
 
-    def _restart(self, name: str) -> None:
+    def _restart(self, name: str, reason: str) -> None:
         del self.runs[name]
-        self.progress.say(
-            f"{name} starts again: its objective remembers earlier calls, and no checkpoint holds "
-            "that state"
-        )
+        self.progress.warn(f"{name} starts again: {reason}")
+
+    def _drop_outdated(self) -> None:
+        """A method that has changed cannot go on from its old state, or with its old trials."""
+        for name, run in list(self.runs.items()):
+            facts = run.attributes
+            is_open = (
+                facts["status"] == "interrupted" or facts.get("tuned_run", name) not in self.runs
+            )
+            if is_open and "outdated" in facts:
+                self._restart(name, f"as it was stored, {facts['outdated']}")
+
+    def has_trial(self, name: str, spec: RunSpec) -> bool:
+        """Whether it has ended. One that an earlier search made at another point is dropped."""
+        if name in self.runs and tuning.as_tuned(spec, self.runs[name].attributes) != spec:
+            del self.runs[name]
+        return name in self.runs and self.runs[name].attributes["status"] != "interrupted"
 
     def earlier_step(self, name: str) -> tuple[float, Array | None] | None:
         """Of a run that goes on: gm(D), and W if it is stored."""
@@ -94,7 +106,7 @@ class Recorder:
         earlier = self.runs.get(name)
         if series := earlier.series if earlier else None:
             series.widen(self._ranks)
-        series = series or self._output.spool.series(self._ranks, self._summarises, spec.rounds)
+        series = series or self.output.spool.series(self._ranks, self._summarises, spec.rounds)
         of_model = objective.of_each_run
         marks = marks | of_model.attributes | self._code.attribute(code.OF_RUN, spec)
         self._beside_x = of_model.arrays
@@ -104,14 +116,14 @@ class Recorder:
         self, name: str, record: RunRecord, totals: Array, checkpoint: dict[str, Array]
     ) -> None:
         self.runs[name] = record.node(
-            totals, checkpoint | self._beside_x, len(self._output.allocations)
+            totals, checkpoint | self._beside_x, len(self.output.allocations)
         )
 
     def publish(self, config: Config, status: str, machine: Node, data: Node) -> None:
-        self._output.publish(
-            {"config": json.dumps(asdict(config)), "status": status}, machine, data
+        self.output.publish(
+            {"config": json.dumps(config.stored()), "status": status}, machine, data
         )
-        for move in self._output.take_moves():
+        for move in self.output.take_moves():
             self.progress.warn(move)
 
     def outcome(self, status: str, headline: str, planned: Mapping[str, RunSpec]) -> Outcome:
@@ -121,7 +133,7 @@ class Recorder:
             for name, run in self.runs.items()
             if name in planned or run.attributes["status"] == "interrupted"
         ]
-        return Outcome(self._output.path, status, headline, tuple(runs))
+        return Outcome(self.output.path, status, headline, tuple(runs))
 
 
 def _inputs(config: Config) -> Iterator[str]:

@@ -19,7 +19,7 @@ class Stored(NamedTuple):
 
     path: str
     runs: dict[str, Node]
-    restart: Callable[[str], None]  # drops the run of that name
+    restart: Callable[[str, str], None]  # drops the run of that name, for that reason
 
 
 class _Ends(NamedTuple):
@@ -61,7 +61,7 @@ def check(
     if group.share(any(group.collect(getattr(problem, "remembers", bool)()))):
         for name, run in runs.items():
             if stored and run.attributes["status"] == "interrupted":
-                stored.restart(name)
+                stored.restart(name, "no checkpoint holds what its objective remembers")
     elif np.isfinite(ends.last):
         refuse_other("last", ends.x, ends.last)
 

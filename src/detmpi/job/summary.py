@@ -26,6 +26,7 @@ class RunSummary:
     test_accuracy: float | None
     client_bytes: float = nan  # in both directions, with set-up
     wall_seconds: float = nan  # of the rounds with their observation
+    first_loss: float = nan
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Outcome:
 def summarise(name: str, run: Node) -> RunSummary:
     facts, arrays, series = run.attributes, run.arrays, run.series
     assert series is not None
-    rounds, (loss, norm, _, last_bytes, _) = facts["rounds"], series.last_values
+    rounds, (loss, norm, _, last_bytes, *_) = facts["rounds"], series.last_values
     if facts["status"] == "interrupted":
         loss, norm, *_ = series.last_observed
     total, count = series.totals_before_last[2], series.counts_before_last[2]
@@ -69,4 +70,5 @@ def summarise(name: str, run: Node) -> RunSummary:
             series.totals_before_last[3] + last_bytes + arrays["setup/client_bytes"]
         ),
         wall_seconds=float(arrays["loop_seconds"][0]),
+        first_loss=float(series.first_values[0]),
     )

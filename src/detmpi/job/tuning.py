@@ -1,5 +1,7 @@
 """Search for step multipliers and parameters, with the same number of trials for every method."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,28 +11,52 @@ import numpy as np
 from detmpi.job.progress import Progress
 from detmpi.methods.base import Parameter
 from detmpi.options import Values
+from detmpi.quality import is_clearly_worse
 from detmpi.spec import RunSpec
 from detmpi.store.layout import Node, layer_multipliers, multipliers
 
 FIRST_STRIDE = 2.0  # in powers of two
 Point = tuple[float, ...]  # log₂ of each layer's multiplier, then of each parameter's
-Score = tuple[float, ...]  # the smaller the better
-
-
 _CONVERGED, _FINISHED, _DIVERGED = range(3)
+_HARDLY = 0.1  # of the first loss. A network whose units have died has a zero gradient about there
 
 
-def score_of(trial: Node, point: Point) -> Score:
-    """Trials rank by rounds to the target, or else by the mean loss of their last tenth."""
-    status, rounds = trial.attributes["status"], trial.attributes["rounds"]
-    if status == "diverged" or trial.series is None:
-        return _DIVERGED, sum(point)
-    if status == "converged":
-        return _CONVERGED, rounds
-    losses = np.concatenate([values[:, 0].copy() for _, values, _ in trial.series.slabs()])
-    last = losses[-1 - rounds // 10 :]
-    last = last[~np.isnan(last)]  # rounds that were not observed
-    return _FINISHED, float(last.mean()) if len(last) else np.inf
+class Trial(NamedTuple):
+    status: str
+    rounds: int
+    first_loss: float
+    least_loss: float
+    loss: float  # where it met the target, or else the mean over its last tenth of the rounds
+    target: float
+
+    @classmethod
+    def of(cls, run: Node) -> Trial:
+        assert run.series is not None
+        status, rounds = run.attributes["status"], run.attributes["rounds"]
+        losses = np.concatenate([values[:, 0].copy() for _, values, _ in run.series.slabs()])
+        last = losses[-1 - rounds // 10 * (status != "converged") :]
+        if status == "diverged":  # a loss may fall without end, and that is no minimum
+            return cls(status, rounds, losses[0], losses[0], np.inf, np.nan)
+        least, mean = np.nanmin(losses), np.nanmean(last)  # NaN where a round was not observed
+        return cls(status, rounds, losses[0], least, mean, run.attributes["target"])
+
+    def rank(self, point: Point, least_loss: float) -> tuple[float, ...]:
+        """The smaller the better. A small gradient counts only near the least loss of any trial."""
+        if self.status == "diverged":
+            return _DIVERGED, sum(point)
+        if self.status == "converged" and not is_clearly_worse(
+            self.loss, least_loss, self.first_loss, self.target
+        ):
+            return _CONVERGED, self.rounds
+        return _FINISHED, self.loss
+
+    @property
+    def signs(self) -> tuple[int, ...]:
+        """The ways in which a search looks on from here, in their order."""
+        if self.status == "diverged":
+            return (-1,)
+        has_stalled = self.first_loss - self.loss < _HARDLY * abs(self.first_loss)
+        return (-1, 1) if self.status == "converged" and has_stalled else (1, -1)
 
 
 class Winner(NamedTuple):
@@ -40,38 +66,41 @@ class Winner(NamedTuple):
 
 
 def search(
-    score: Callable[[int, Point], Score], layers: int, budget: int, parameters: int = 0
+    run: Callable[[int, Point], Trial], layers: int, budget: int, parameters: int = 0
 ) -> Winner:
-    """A compass search from all ones. It depends on the scores alone, so a resumed job replays it.
+    """A compass search from all ones. It depends on the trials alone, so a resumed job replays it.
 
     It moves all layers together, then each layer and parameter by itself, as far as that helps;
     then it halves its stride.
     """
-    tried: dict[Point, Score] = {}
+    tried: dict[Point, Trial] = {}
+
+    def best() -> Point:
+        least = min(trial.least_loss for trial in tried.values())
+        return min(tried, key=lambda point: tried[point].rank(point, least))
 
     def improves(point: Point) -> bool:
-        if point not in tried and len(tried) < budget:
-            tried[point] = score(len(tried), point)
-        return point in tried and (point == best or tried[point] < tried[best])
+        if point in tried or len(tried) == budget:
+            return False
+        tried[point] = run(len(tried), point)
+        return best() == point
 
-    best: Point = (0.0,) * (layers + parameters)
-    improves(best)
+    improves((0.0,) * (layers + parameters))
     axes = np.eye(layers + parameters)
     directions = [axes[:layers].sum(axis=0), *axes[0 if layers > 1 else 1 :]]
     stride = FIRST_STRIDE
     while len(tried) < budget and stride > 1e-6:
         for direction in directions:
-            # Where the start diverges, only smaller steps can help.
-            for sign in (-1,) if tried[best][0] == _DIVERGED else (1, -1):
-                start = best
-                while improves(point := tuple((best + sign * stride * direction).tolist())):
-                    best = point
-                if best != start:
+            start = best()
+            for sign in tried[start].signs:
+                while improves(tuple((best() + sign * stride * direction).tolist())):
+                    pass
+                if best() != start:
                     break
         stride /= 2
     points = np.array(list(tried))
-    at_edge = (points.max(axis=0) == best) | (points.min(axis=0) == best)
-    return Winner(list(tried).index(best), len(tried), bool(at_edge.any()))
+    at_edge = (points.max(axis=0) == best()) | (points.min(axis=0) == best())
+    return Winner(list(tried).index(best()), len(tried), bool(at_edge.any()))
 
 
 def scaled(spec: RunSpec, point: Point) -> RunSpec:
@@ -112,10 +141,10 @@ def crown(winner: Winner, name: str, runs: dict[str, Node], progress: Progress) 
         progress.warn(f"{name}: the winner lies at the edge of what was tried; raise --tune")
 
 
-def as_winner(spec: RunSpec, won: dict[str, Any]) -> RunSpec:
-    """The spec with the multipliers and parameters of the trial whose attributes are `won`."""
+def as_tuned(spec: RunSpec, trial: dict[str, Any]) -> RunSpec:
+    """The spec with the multipliers and parameters of the trial whose attributes these are."""
     return spec.replace(
-        step_multiplier=won["step_multiplier"],
-        layer_multipliers=layer_multipliers(won),
-        parameters=Values({**spec.parameters, **json.loads(won.get("parameters", "{}"))}),
+        step_multiplier=trial["step_multiplier"],
+        layer_multipliers=layer_multipliers(trial),
+        parameters=Values({**spec.parameters, **json.loads(trial.get("parameters", "{}"))}),
     )

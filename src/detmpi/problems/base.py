@@ -95,6 +95,11 @@ class Problem(ABC):
         """The sizes of consecutive blocks of x."""
         return (self.dimension,)
 
+    def input_sizes(self, peaks: Floats) -> Floats | None:
+        """For each weight, the size of the column that it multiplies; None if that is unknown."""
+        copies, rest = divmod(self.dimension, len(peaks))
+        return None if rest or not self.reads_data else np.tile(peaks, copies)
+
     def local_minimum(self) -> float | None:
         """Of a problem with one client, if it has a closed form."""
         return None

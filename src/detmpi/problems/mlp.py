@@ -53,6 +53,11 @@ class Mlp(NeuralNetwork):
             for part, (_, outputs) in zip(parts, self._shapes, strict=True)
         ]
 
+    def input_sizes(self, peaks: Floats) -> Floats:
+        sizes = np.ones(self.dimension)
+        self._split(sizes)[0][:-1] = peaks[:, None]
+        return sizes
+
     def start(self) -> Floats:
         """Uniform weights of variance 1/inputs, and no bias."""
         x = 2 * uniforms(stream(self.seed, Purpose.START), self.dimension) - 1

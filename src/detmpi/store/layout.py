@@ -11,10 +11,11 @@ import numpy as np
 if TYPE_CHECKING:
     from detmpi.store.spool import Series
 
-FORMAT_VERSION = 2  # the newest. A file gets the lowest that can hold it
+FORMAT_VERSION = 3  # store/migrate.py reads the earlier ones
 OBSERVED = ("loss", "grad_norm2", "grad_norm2_d")
 TALLIES = ("client_bytes", "rows_read")  # of a round, and the same on any number of ranks
-VALUES = (*OBSERVED, *TALLIES)
+SCALED_NORM = "grad_norm2_scaled"  # observed, and stored, on badly scaled data alone
+VALUES = (*OBSERVED, *TALLIES, SCALED_NORM)
 PHASES = ("gradient", "compress", "uplink", "server", "downlink", "wait")
 COSTS = (*(f"seconds/{phase}" for phase in PHASES), "bytes/uplink", "bytes/downlink")
 GRADIENT, COMPRESS, UPLINK, SERVER, DOWNLINK, WAIT, BYTES_UP, BYTES_DOWN = range(len(COSTS))

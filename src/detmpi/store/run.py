@@ -15,7 +15,16 @@ from detmpi.plugins import is_reference
 from detmpi.quality import gradient_left
 from detmpi.store import frames, summary
 from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
-from detmpi.store.layout import BYTES_DOWN, BYTES_UP, COSTS, OBSERVED, TALLIES, VALUES, WAIT
+from detmpi.store.layout import (
+    BYTES_DOWN,
+    BYTES_UP,
+    COSTS,
+    OBSERVED,
+    SCALED_NORM,
+    TALLIES,
+    VALUES,
+    WAIT,
+)
 from detmpi.store.summary import Clock, OverRanks, Profile
 
 if TYPE_CHECKING:
@@ -145,11 +154,14 @@ class Run:
     def values(self) -> Floats:
         """[rounds + 1, VALUES]."""
         tallies = map(self.__getitem__, TALLIES) if TALLIES[0] in self else self._derived_tallies()
-        return np.column_stack([*map(self.__getitem__, OBSERVED), *tallies])
+        scaled = self[SCALED_NORM] if SCALED_NORM in self else np.full(self.rounds + 1, np.nan)
+        return np.column_stack([*map(self.__getitem__, OBSERVED), *tallies, scaled])
 
     def gradient_left(self) -> Floats:
         """[rounds + 1]: a round meets a target if this is at most the target."""
-        norms = self["grad_norm2"][:, None]
+        norms = np.column_stack(
+            [self[path] for path in ("grad_norm2", SCALED_NORM) if path in self]
+        )
         return gradient_left(norms, norms[0])
 
     def _derived_tallies(self) -> list[Floats]:

@@ -15,7 +15,7 @@ import numpy as np
 from detmpi.arrays import Array, Floats
 from detmpi.errors import WriteError
 from detmpi.store import summary
-from detmpi.store.layout import COSTS, VALUES, kind
+from detmpi.store.layout import COSTS, TALLIES, VALUES, kind
 from detmpi.store.summary import Clock, Profile
 
 if TYPE_CHECKING:
@@ -35,10 +35,10 @@ class Spool:
     def series(self, ranks: int, summarised: bool = False, most_rounds: int = 0) -> Series:
         return Summarised(self, ranks, most_rounds) if summarised else Series(self, ranks)
 
-    def write(self, rows: Floats) -> int:
-        """Tells where they start."""
+    def write(self, rows: Floats, at: int | None = None) -> int:
+        """Append the rows, or overwrite those at an offset. Returns their offset."""
         try:
-            offset = self._file.seek(0, os.SEEK_END)
+            offset = self._file.seek(0, os.SEEK_END) if at is None else self._file.seek(at)
             rest = np.ravel(rows).view(np.uint8).data
             while rest:
                 rest = rest[self._file.write(rest) :]
@@ -127,6 +127,11 @@ class Series:
         if (observed := np.isfinite(values[:, 0])).any():
             self.last_observed = values[observed][-1]
         self.last_values = values[-1].copy()
+
+    def forget_last_observation(self) -> None:
+        self.last_values[[name not in TALLIES for name in VALUES]] = np.nan
+        offset, count, width = self._extents[-1]
+        self._spool.write(self.last_values, offset + 8 * (count - 1) * width)
 
     def carry_over(self, run: Run) -> None:
         for _, values, costs in run.slabs():

@@ -12,8 +12,8 @@ import h5py
 import numpy as np
 
 from detmpi.store import seal
-from detmpi.store.layout import VALUES, Node, arrays_checksum, kind, unit
-from detmpi.store.spool import Series, Summarised
+from detmpi.store.layout import FORMAT_VERSION, VALUES, Node, arrays_checksum, kind, unit
+from detmpi.store.spool import Series
 from detmpi.version import __version__
 
 COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
@@ -38,13 +38,7 @@ def write_result(
         if path != f"runs/{name}":
             marks["name_json"] = json.dumps(name)
         entries[path] = Node(run.attributes | marks, run.arrays, run.series)
-    version = max(map(_format_for, runs.values()), default=1)
-    write({"format_version": version, **root}, entries, target)
-
-
-def _format_for(run: Node) -> int:
-    """Format 1 has every rank's series, with waiting inside uplink and downlink."""
-    return 2 if isinstance(run.series, Summarised) or run.attributes.get("sync") else 1
+    write({"format_version": FORMAT_VERSION, **root}, entries, target)
 
 
 def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) -> None:
@@ -116,12 +110,14 @@ def _write_series(group: h5py.Group, series: Series) -> None:
         create(path, array.shape, array.dtype)[:] = array
     length, shape = len(series), series.cost_shape
     step = min(length, series.slab_rounds)
-    values = [create(path, (length,), float) for path in VALUES]
+    kept = len(VALUES) - np.isnan(series.first_values[-1])  # SCALED_NORM, if the run has it
+    values = [create(path, (length,), float) for path in VALUES[:kept]]
     costs = [
         create(path, (*shape, length), kind(path), chunks=(*shape, step), rdcc_nbytes=1)
         for path in series.cost_paths
     ]
     for rounds, value_rows, cost_rows in series.slabs():
-        for dataset, column in zip([*values, *costs], [*value_rows.T, *cost_rows.T], strict=True):
+        columns = *value_rows.T[:kept], *cost_rows.T
+        for dataset, column in zip([*values, *costs], columns, strict=True):
             if column.any():  # what is not written reads as zero
                 dataset[..., rounds] = column.astype(dataset.dtype, order="C")

@@ -1,0 +1,43 @@
+"""A job that 5ee68fd stored goes on with its own settings and shards, unless its method changed."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from record_stored import FOLDER, JOBS
+from support import assert_same_runs, contents
+
+import detmpi
+
+LOSSES = json.loads((FOLDER / "losses.json").read_text())  # of that release, after 9 rounds
+
+
+@pytest.fixture
+def copied(tmp_path, monkeypatch):
+    monkeypatch.chdir(FOLDER)
+    return lambda job: shutil.copy(f"{job}.h5", tmp_path)
+
+
+@pytest.mark.parametrize("job", ["defaults", "doses"])
+@pytest.mark.parametrize("repeats_its_options", [False, True])
+def test_it_ends_as_it_would_have_in_its_release(train, copied, job, repeats_its_options):
+    runs = train(out=copied(job), resume=True, rounds=9, **JOBS[job] if repeats_its_options else {})
+    assert {name: run["loss"][-1] for name, run in runs.items()} == pytest.approx(LOSSES[job], 1e-9)
+    assert {tuple(run["allocations"][:, 2]) for run in runs.values()} == {(0, 5)}
+
+
+def test_a_corrected_method_starts_again_and_says_why(train, copied, capsys, monkeypatch):
+    out = copied("corrected")
+    before = contents(out)
+    with detmpi.read(out) as result:
+        assert "by their rows" in result.runs["fedavg"].attributes["outdated"]
+        assert "outdated" not in result.runs["gd"].attributes
+    kept = train(out=out, resume=True, method=[*before, "det-gd"])["fedavg"]
+    np.testing.assert_array_equal(kept["loss"], before["fedavg"]["loss"])
+    assert "by their rows" in kept["outdated"]
+    grown = train(out=out, resume=True, rounds=9)
+    assert "fedavg starts again" in capsys.readouterr().err
+    assert not any("outdated" in run for run in grown.values())
+    monkeypatch.setattr("detmpi.job.distribute.VERSION", 2)  # its shards
+    assert_same_runs(grown, train(**JOBS["corrected"] | {"method": [*grown], "rounds": 9}), 1e-12)
