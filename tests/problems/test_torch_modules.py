@@ -258,6 +258,16 @@ def test_no_float64_reaches_a_float32_device(small):
     assert (torch.float32 in seen, torch.float64 in seen) == (True, False)
 
 
+def test_the_mode_that_cudnn_needs_changes_no_output(small):
+    from detmpi.problems.torch_model import _let_cudnn_differentiate
+
+    module, rows = Through(*SOUND[0]).double().eval(), torch.tensor(small[1])
+    before = module(rows)
+    _let_cudnn_differentiate(module)
+    assert (module.layer.training, module.head.training) == (True, False)
+    assert torch.equal(module(rows), before)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_modules_in_evaluation_mode_have_the_same_gradients_on_a_gpu(small, precision):
