@@ -46,7 +46,7 @@ def test_reference_values(case, train, monkeypatch):
     assert seen["minimum"] == pytest.approx(case["minimum"], rel=1e-6)
     assert seen["heterogeneity_gap"] == pytest.approx(case["heterogeneity_gap"], rel=1e-4)
 
-    options = {name: case[name] for name in names} | {"rounds": 5}
+    options = {name: case[name] for name in names[:4]} | {"rounds": 5}
     run = train(data=real_data(case["data"]), method="det-gd", **options)["det-gd"]
     for name, series in case["det_gd_inverse"].items():
         np.testing.assert_allclose(run[name], series, rtol=1e-6, atol=1e-20)

@@ -264,7 +264,7 @@ def test_under_label_skew_fedavg_stalls_and_scaffold_converges(train, small, tmp
     [
         ({"method": "nesterov", "participation": 0.5}, "needs every client"),
         ({"method": "dasha", "participation": 0.5, "sketch": "perm"}, "among all clients"),
-        ({"method": "gd", "downlink": "rand", "exchange": "peers"}, "sends none"),
+        ({"method": "gd", "downlink": "rand", "exchange": "peers"}, "no step is sent"),
         ({"method": "gd", "downlink": "perm"}, "one sender"),
         ({"method": "gd", "batch": 2, "problem": "quadratic"}, "gradient of chosen rows"),
         ({"method": "dasha,b=0.5"}, "b has no use without --batch"),

@@ -12,6 +12,7 @@ from support import OURS, assert_same_runs, contents, real_data
 import detmpi
 from detmpi.exchange.network import DRAWS_A_ROUND
 from detmpi.job.progress import Progress
+from detmpi.methods.quasi_newton import Search
 from detmpi.randomness import Purpose, child, stream
 from detmpi.sketches.base import Draw
 from detmpi.sketches.dither import Dither
@@ -51,13 +52,14 @@ def transcription(problem, rounds, memory, w=None):
     seen["scaled"] = np.ptp(scale)
     g_i, moves = np.zeros((problem.n, problem.d)), np.zeros((2, problem.d))
     bits = wanted = 4
-    rejections, x_a, f_a, g_a = 0, None, None, None
+    best, rejections, x_a, f_a, g_a = x, 0, None, None, None
     for k in range(rounds + 1):
         f, at_x = problem.loss(x), problem.gradients(x)
         if compressed:
             at_x = g_i + dithered((at_x - g_i) / scale, bits + 1, Purpose.SKETCH, k) * scale
         g = at_x.mean(axis=0)
-        losses.append(f)
+        losses.append(min([f, *losses]))  # a run records its best point so far
+        best = x if f == losses[-1] else best
         if k == rounds:
             break
         if k == 0:
@@ -98,7 +100,7 @@ def transcription(problem, rounds, memory, w=None):
             move = sent / scale
         moves = np.array([move * scale, moves[1 if rejections else 0]])
         x, bits = x_a + move, min(int(wanted), 16)
-    return losses, x, +seen
+    return losses, best, +seen
 
 
 class Stable(serial.Logistic):
@@ -201,11 +203,16 @@ class Wall:
         return np.sum(wall - x), wall - 1
 
 
-def test_a_move_that_overflows_is_taken_back(train):
-    for run in train(problem=Wall, clients=2, method=BOTH, target=1e-16).values():
-        assert run["status"] == "converged"
-        assert not run["loss"].max() < 1e30
-        np.testing.assert_allclose(run["x"], 30 + np.arange(3) - np.log(0.5 + 0.5 / np.e))
+@pytest.mark.parametrize("method", BOTH)
+def test_a_move_that_overflows_is_taken_back(train, method, monkeypatch):
+    tried, judge = [], Search.judge
+    monkeypatch.setattr(
+        Search, "judge", lambda s, net, f, g: tried.append(f) or judge(s, net, f, g)
+    )
+    [run] = train(problem=Wall, clients=2, method=method, target=1e-16).values()
+    assert run["status"] == "converged"
+    assert not np.max(tried) < 1e30
+    np.testing.assert_allclose(run["x"], 30 + np.arange(3) - np.log(0.5 + 0.5 / np.e))
 
 
 class Slope:
