@@ -102,11 +102,6 @@ def alias(reference: str, own: str) -> None:
         _given[reference] = _given[own]
 
 
-def is_older_name(stored: str, reference: str) -> bool:
-    """Whether `stored` is this object's name without its settings, as in format 1's first files."""
-    return reference in _given and stored == _plain_name(_given[reference].thing)
-
-
 def _plain_name(thing: Any) -> str:
     return f"{thing.__module__}:{getattr(thing, '__qualname__', type(thing).__name__)}"
 
