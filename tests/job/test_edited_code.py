@@ -297,7 +297,7 @@ def test_state_outside_the_factory_is_refused(train, small):
 
 def test_a_run_whose_objective_remembers_starts_again(train, small, tmp_path, monkeypatch):
     said = []
-    monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
+    monkeypatch.setattr(Progress, "warn", lambda _, message: said.append(message))
     options = {"problem": Centring, "data": small[0], "method": "gd", "batch": 2}
     train(out=tmp_path / "r.h5", rounds=5, **options)
     longer = train(out=tmp_path / "r.h5", rounds=9, resume=True, **options)
