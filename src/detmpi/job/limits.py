@@ -14,7 +14,7 @@ from detmpi.curvature.answers import copies_of
 from detmpi.curvature.smoothness import low_rank_vectors
 from detmpi.errors import InputError
 from detmpi.exchange import EXCHANGES
-from detmpi.formatting import size
+from detmpi.formatting import counted, size
 from detmpi.problems.base import Problem
 from detmpi.sketches.catalogue import message_bytes
 from detmpi.spec import RunSpec
@@ -45,7 +45,7 @@ def _memory_of_host() -> int:
     return min(total, granted or total, *_cgroup_limits())
 
 
-def _memory_in_use() -> int:
+def memory_in_use() -> int:
     """What this process alone holds already: Python and the data. Only Linux tells."""
     with suppress(OSError):
         _, resident, shared, *_ = map(int, (PROCESS / "statm").read_text().split())
@@ -79,13 +79,12 @@ def check_state(clients_a_rank: int, dimension: int, memory: int) -> None:
         )
 
 
-def check_runs(specs: Iterable[RunSpec], problem: Problem, group: Group) -> None:
+def check_runs(specs: Iterable[RunSpec], problem: Problem, in_use: int, group: Group) -> None:
     """On all ranks, before set-up. The server may take more than an even share of its host."""
     with group.agreeing():
         needs = {spec: _run_bytes(spec, problem, group.is_server) for spec in specs}
     spec = max(needs, key=needs.__getitem__)
-    own = needs[spec] + _memory_in_use()
-    ranks = group.collect((group.host, own, _memory_of_host(), _rlimit()))
+    ranks = group.collect((group.host, in_use + needs[spec], _memory_of_host(), _rlimit()))
     of_hosts: Counter[str] = Counter()
     for host, needed, _, _ in ranks:
         of_hosts[host] += needed
@@ -94,10 +93,10 @@ def check_runs(specs: Iterable[RunSpec], problem: Problem, group: Group) -> None
             for place, wanted, memory in ("rank", needed, limit), ("host", of_hosts[host], whole):
                 if wanted > memory:
                     raise InputError(
-                        f"{spec.method} with {spec.clients:,} clients in {problem.dimension:,} "
-                        f"dimensions would not fit: it needs {size(wanted)} of memory on one "
-                        f"{place}, with {size(memory)} at hand. Use more memory, or a method "
-                        "with less state"
+                        f"{spec.method} with {counted(spec.clients, 'client')} in "
+                        f"{problem.dimension:,} dimensions would not fit: it needs {size(wanted)} "
+                        f"of memory on one {place}, with {size(memory)} at hand. Use more memory "
+                        "or nodes, or a method with less state"
                     )
 
 

@@ -66,6 +66,7 @@ class Steps:
         self._steps: dict[_Key, Step] = {}
         self._shapes: dict[_Key, Shape] = {}  # on the server
         self._kept: dict[_Key, Any] = {}  # shapes that a checkpoint brought
+        self._memory_in_use = limits.memory_in_use()  # now, since a run leaves freed memory behind
 
     def of(self, spec: RunSpec) -> Step:
         return self._steps[_key(spec)]
@@ -75,7 +76,7 @@ class Steps:
         if not (specs := [spec for spec in specs if _key(spec) not in self._steps]):
             return
         alike = {(spec.step_options, spec.exchange): spec for spec in specs}
-        limits.check_runs(alike.values(), self._survey.problem, group)
+        limits.check_runs(alike.values(), self._survey.problem, self._memory_in_use, group)
         found = {}
         # An import is no cost of the step size.
         if any(spec.step_rule.needs_horizon for spec in specs):

@@ -198,7 +198,8 @@ class DetQn(
     matrix_step = True
     needs_unbiased = False
     g_i, g_i_at_x = State("client"), State("client")  # over `scale`
-    scale, moves, extra_bits = State("shared"), State("shared", 2), State("shared", 0)
+    scale, moves = State("shared"), State("shared", vectors=2)
+    extra_bits = State("shared", vectors=0)
     wanted_bits = State("server", vectors=0)  # the next `extra_bits`, with a fraction
     patience = State("server", vectors=0)  # rounds until it doubts W
     stretch = State("server")  # of W's rows and columns
@@ -238,7 +239,7 @@ class DetQn(
         if net.is_server and not isnan(fall := self.judge(net, f, self.g_a + m)):
             change = 2 if fall == -inf else 1 if fall < _POOR_FALL else -_EASING
             self.wanted_bits = min(max(self.wanted_bits + change, 0), _MOST_EXTRA_BITS)
-        if net.is_server and self.rejections > 2 and not self.kept:
+        if net.is_server and self.rejections > 2 and self.kept == 0:
             # Pairs from an inexact gradient can make each new direction longer than the last.
             tried, planned = norm(self.moves[0]), norm(self.planned * self.scale)
             self.planned *= tried / max(tried, planned)
@@ -280,7 +281,7 @@ class DetQn(
             messages.append(net.compress(gradient_i / self.scale - self.g_i_at_x, sketch=sketch))
             messages[-1].add_to(self.g_i_at_x, share)
         f, *m = net.average(net.whole(net.values(), exact=True), *messages)
-        return f, share * self.scale * sum(m)
+        return f, share * self.scale * sum(m[1:], m[0])
 
     def _mend_shape(self, net: Network) -> bool:
         """Give W⁻¹ the diagonal of L, if it is far from it. Tells every rank whether it was."""
