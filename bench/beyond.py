@@ -22,7 +22,7 @@ def whitening(folder: Path) -> None:
     for data in "a1a", "a9a", "w8a", "mushrooms":
         options = {"data": data, "clients": 16, "reg": 0.001, "tau": 10, "method": "det-marina"}
         medians = []
-        for more in {}, {"whiten": True}:
+        for more in {"rule": "theorem"}, {"whiten": True}:
             common.run(2, out, seed=[0, 1, 2, 3, 4], target=1e-6, rounds=10**6, **options, **more)
             with detmpi.read(out) as result:
                 medians.append(np.median([uplink(run) for run in result.runs.values()]))
@@ -47,7 +47,7 @@ def wide(folder: Path) -> None:
     arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
     np.savez(folder / "million.npz", y=labels, **arrays)
     news = {"data": "news20", "positive": list(range(1, 11)), "clients": 8, "rounds": 20_000}
-    news |= {"method": ["marina", "det-marina", "det-gd"]}
+    news |= {"method": ["marina,rule=theorem", "det-marina", "det-gd"]}
     million = {"data": folder / "million.npz", "method": "det-marina", "rounds": 300}
     rows, out = [], folder / "out.h5"
     for options in news | {"reg": 1e-5}, million | {"reg": 1e-6}:
