@@ -1,10 +1,12 @@
 import itertools
 import json
+import os
 import shutil
 import signal
 
 import h5py
 import pytest
+from pages import Page
 
 import detmpi
 from detmpi.cli.main import main
@@ -114,3 +116,28 @@ def printed(capsys):
         return "".join(capsys.readouterr())
 
     return text
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("chromium and chromedriver are not installed")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = "background-networking", "component-update", "sync", "quic", "gpu"
+    for flag in "headless", "no-first-run", *(f"disable-{name}" for name in quiet):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium's sandbox refuses root
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+@pytest.fixture
+def open_page(browser, tmp_path):
+    yield lambda *arguments: Page(browser, tmp_path / "r.html", *arguments)
+    assert [line for line in browser.get_log("browser") if line["level"] == "SEVERE"] == []

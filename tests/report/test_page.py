@@ -1,81 +1,12 @@
 """The page, used in a browser as a reader would use it."""
 
 import json
-import os
 import re
-import shutil
 from xml.etree import ElementTree
 
 import pytest
+from pages import Page
 from support import wait_for
-
-from detmpi.cli.main import main
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not installed")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    quiet = "background-networking", "component-update", "sync", "quic", "gpu"
-    for flag in "headless", "no-first-run", *(f"disable-{name}" for name in quiet):
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # Chromium's sandbox refuses root
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
-class Page:
-    def __init__(self, browser, path, *arguments):
-        assert main(["report", *map(str, arguments), "--html", str(path)]) == 0
-        self.browser, self.script = browser, browser.execute_script
-        self.resize(1280)
-        browser.get(path.as_uri())
-
-    def find(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def click(self, selector):
-        self.find(selector)[0].click()
-
-    def texts(self, selector):
-        """Of those that are displayed."""
-        shown = "[...document.querySelectorAll(arguments[0])].filter((e) => e.checkVisibility())"
-        return self.script(f"return {shown}.map((e) => e.textContent.trim())", selector)
-
-    def plot(self, name, expression):
-        """JavaScript about a chart's element, `plot`."""
-        return self.script(
-            f"const plot = document.querySelector('.{name} .plot'); return {expression}"
-        )
-
-    def lines(self, name="convergence"):
-        return self.plot(
-            name, "plot.data.filter((t) => t.name && t.x[0] !== null).map((t) => t.name)"
-        )
-
-    def drawn_size(self):
-        box = self.plot("convergence", "plot.querySelector('svg').getBoundingClientRect()")
-        return box["width"], box["height"]
-
-    def choose(self, value):
-        self.click(f".convergence option[value={value}]")
-
-    def resize(self, width):
-        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-
-
-@pytest.fixture
-def open_page(browser, tmp_path):
-    yield lambda *arguments: Page(browser, tmp_path / "r.html", *arguments)
-    assert [line for line in browser.get_log("browser") if line["level"] == "SEVERE"] == []
 
 
 @pytest.fixture(scope="module")
