@@ -1,5 +1,9 @@
 """A report's page in a browser."""
 
+from xml.etree import ElementTree
+
+from support import wait_for
+
 from detmpi.cli.main import main
 
 
@@ -14,7 +18,9 @@ class Page:
         return self.browser.find_elements("css selector", selector)
 
     def click(self, selector):
-        self.find(selector)[0].click()
+        element = self.find(selector)[0] if isinstance(selector, str) else selector
+        self.script("arguments[0].scrollIntoView({block: 'center'})", element)
+        element.click()
 
     def texts(self, selector):
         """Of those that are displayed."""
@@ -38,6 +44,45 @@ class Page:
 
     def choose(self, value):
         self.click(f".convergence option[value={value}]")
+
+    def ranges(self, name="convergence"):
+        return self.plot(name, "[plot.layout.xaxis.range, plot.layout.yaxis.range]")
+
+    def ticks(self, side, name="convergence"):
+        labels = f"[...plot.querySelectorAll('.cartesianlayer .{side}tick text')]"
+        return self.plot(name, f"{labels}.map((label) => label.textContent)")
+
+    def zoom(self, name="convergence"):
+        """Drag over a fifth of the chart's width and height."""
+        area = self._area(name)
+        width, height = area.size["width"], area.size["height"]
+        before, mouse = self.ranges(name), self._mouse().move_to_element(area).click_and_hold()
+        mouse.move_by_offset(width // 10, 0).move_by_offset(width // 10, height // 5).release()
+        mouse.perform()
+        wait_for(lambda: self.ranges(name) != before, 20)
+
+    def double_click(self, name="convergence"):
+        before = self.ranges(name)
+        self._mouse().double_click(self._area(name)).perform()
+        wait_for(lambda: self.ranges(name) != before, 20)
+
+    def _area(self, name):
+        self.plot(name, "plot.scrollIntoView({block: 'center'})")
+        return wait_for(lambda: self.find(f".{name} .nsewdrag"), 20)[0]
+
+    def _mouse(self):
+        from selenium.webdriver import ActionChains
+
+        # The pause keeps two gestures from passing for a double click.
+        return ActionChains(self.browser, duration=0).pause(0.35)
+
+    def download(self, name, folder):
+        """A chart's SVG file, parsed."""
+        allowed = {"behavior": "allow", "downloadPath": str(folder)}
+        self.browser.execute_cdp_cmd("Browser.setDownloadBehavior", allowed)
+        self.click(f".{name} .download")
+        wait_for((folder / f"{name}.svg").exists, 20)
+        return ElementTree.parse(folder / f"{name}.svg").getroot()
 
     def resize(self, width):
         size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}

@@ -1,8 +1,10 @@
 """The page, used in a browser as a reader would use it."""
 
+import base64
 import json
 import re
-from xml.etree import ElementTree
+import shutil
+import subprocess
 
 import pytest
 from pages import Page
@@ -75,6 +77,49 @@ def test_filters_and_ticks_choose_runs_and_diverged_ones_stay_off_the_scale(page
     assert page.texts("#shown") == ["2 of 17"]
 
 
+def test_a_zoom_has_labels_and_lasts_until_a_double_click(page, tmp_path):
+    page.choose("seconds")
+    whole = page.ranges()
+    for _ in range(3):
+        page.zoom()
+    close, ticks = page.ranges(), page.ticks("x")
+    assert len(set(ticks)) == len(ticks) > 1 < len(set(page.ticks("y")))
+    assert all(re.fullmatch("[0-9.]+ [mµ]?s", tick) for tick in ticks)
+    assert set(ticks) <= set(page.download("convergence", tmp_path).itertext())
+    for _ in "off", "on":
+        page.click(".convergence .key button")
+        assert page.ranges() == close
+    page.double_click()
+    assert page.ranges() == whole
+
+
+def test_ticks_have_units_that_people_use(page):
+    amounts = [[1e4, "s"], [2e-3, "s"], [0.1, "B"], [1500, "B"], [1e8, "bit/s"], [2e-9, ""]]
+    assert page.script("return arguments[0].map((q) => quantity(...q, 14))", amounts) == [
+        *("10,000 s", "2 ms", "0.1 B", "1.5 kB", "100 Mbit/s", "2×10<sup>−9</sup>")
+    ]
+
+
+def test_every_view_follows_a_choice_of_one_or_none_or_says_so(page):
+    label = page.texts(".ranking td:first-child")[2]
+    page.click(".ranking tr:nth-child(3) .only")
+    assert page.lines() == page.plot("phases", "plot.data[0].y") == [label]
+    assert page.plot("sweep", "plot.data.map((line) => line.x.length)") == [1]
+    assert set(page.texts(".contest > .wide td:first-child")) == {label}
+    assert "hidden ones too" in page.texts(".unfollowed")[0]
+    page.click(".ranking :checked")
+    assert len(page.texts(".plot .annotation-text")) == len(page.find("figure")) == 4
+    page.script("document.getElementById('all').click()")
+    assert page.texts(".unfollowed") == []
+
+
+def test_names_stay_in_sight_in_a_narrow_ranking(page):
+    page.resize(400)
+    page.script("document.querySelector('.ranking .wide').scrollLeft = 9999")
+    name, last = (page.find(f".ranking td:{end}-child")[0].rect for end in ("first", "last"))
+    assert 0 <= name["x"] < name["x"] + name["width"] < last["x"] < 400
+
+
 def test_the_keyboard_reaches_headings_and_legends(page):
     assert page.texts(".ranking [aria-sort]") == ["a client's bytes"]
     rounds = page.find(".ranking th button")[1]
@@ -109,12 +154,8 @@ def test_terms_are_explained_and_labels_are_plain(page):
 
 
 def test_a_chart_downloads_with_its_title_and_whole_legend(page, tmp_path):
-    allowed = {"behavior": "allow", "downloadPath": str(tmp_path)}
-    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", allowed)
     page.script("document.getElementById('all').click()")
-    page.click(".convergence .download")
-    wait_for((tmp_path / "convergence.svg").exists)
-    svg = ElementTree.parse(tmp_path / "convergence.svg").getroot()
+    svg = page.download("convergence", tmp_path)
     assert {page.texts("h2")[0], "Convergence", *page.lines()} <= set(svg.itertext())
     [bar] = svg.findall(".//*[@class='scrollbar']")
     assert float(bar.get("height")) == 0
@@ -127,6 +168,19 @@ def test_printing_draws_the_charts_that_were_never_near(open_page, train, small,
     assert len(page.find(".js-plotly-plot")) < len(page.find("figure"))
     page.browser.print_page()
     assert len(page.find(".js-plotly-plot")) == len(page.find("figure"))
+
+
+@pytest.mark.slow
+def test_a_printed_table_has_its_headings_on_every_page(open_page, train, small, tmp_path):
+    if not shutil.which("pdftotext"):
+        pytest.skip("pdftotext is not installed")
+    steps = [n / 100 for n in range(1, 71)]
+    train(data=small[0], method="gd", step_multiplier=steps, rounds=2, out=tmp_path / "r.h5")
+    pdf = base64.b64decode(open_page(tmp_path / "r.h5").browser.print_page())
+    text = subprocess.check_output(["pdftotext", "-layout", "-", "-"], input=pdf).decode()
+    sheets = [sheet for sheet in text.split("\f") if "not reached" in sheet]
+    assert len(sheets) > 1
+    assert all(re.search("method .* rounds .* uplink", sheet) for sheet in sheets)
 
 
 def test_the_page_works_offline_and_keeps_names_as_text(browser, open_page, hostile):
