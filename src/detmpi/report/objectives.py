@@ -88,9 +88,8 @@ class Objective:
             for seed, start in other.starts.items()
             if seed in self.starts
         )
-        return conflicts(self.versions, other.versions) + ["its first loss or gradient"] * (
-            not same
-        )
+        differing = conflicts(self.versions, other.versions)
+        return differing if same else [*differing, "its first loss or gradient"]
 
     def join(self, other: Objective) -> None:
         self.runs += other.runs

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from detmpi.arrays import Array
-from detmpi.quality import gradient_left, is_clearly_worse
+from detmpi.quality import gradient_left, has_risen, is_clearly_worse
 from detmpi.report.timing import Timing
 from detmpi.store.reader import Result, Run
 
 KEPT_POINTS = 4000
 DEFAULT_TARGET = 1e-6
-ROUNDING = 1e-12  # of a loss
 SCORE = "test_accuracy"
 COSTS = (
     "rounds",
@@ -87,8 +86,7 @@ class Track:
         if run.status != "interrupted":  # its last round was observed, even if that gave NaN
             observed = np.union1d(observed, run.rounds)
         self.is_always_observed = len(observed) == len(loss)
-        has_fallen = loss[observed[-1]] <= loss[0] + ROUNDING * abs(loss[0])
-        self.has_failed = run.status == "diverged" or not has_fallen
+        self.has_failed = run.status == "diverged" or has_risen(loss[observed[-1]], loss[0])
 
         hits = np.flatnonzero((left <= goal.share) & (not self.has_failed))
         bounds = least_seen, loss[0], goal.share
