@@ -71,8 +71,9 @@ def test_a_result_without_the_factors_is_refused(run, tmp_path):
         detmpi.read(tmp_path / "r.h5").runs["lbfgs"].weights()
 
 
-def test_a_run_that_an_interrupted_job_set_aside_says_how_to_get_them(tmp_path, monkeypatch):
+def test_a_run_that_an_interrupted_job_set_aside_has_them_too(tmp_path, monkeypatch):
     monkeypatch.setattr(shelf, "SHELVED_FROM", 1)
     path = generated.republish(TESTS / "fixtures/format-1.h5", tmp_path / "r.h5")
-    with pytest.raises(detmpi.InputError, match="--resume"):
-        next(iter(detmpi.read(path).runs.values())).weights()
+    run = next(iter(detmpi.read(path).runs.values()))
+    assert run.source.path != path
+    np.testing.assert_array_equal(run.weights().coefficients, run["x"])

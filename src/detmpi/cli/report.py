@@ -33,8 +33,8 @@ def _parser() -> Parser:
     add("files", nargs="+", metavar="FILE", type=Path)
     add("--only", nargs="+", action="extend", default=[], metavar="PATTERN",
         help="keep the runs whose name, label or method matches; * stands for any text")
-    add("--html", type=Path, metavar="FILE", help="a page that works offline")
-    add("--csv", type=Path, metavar="FILE", help="a row for each run")
+    add("--html", metavar="FILE", help="a page that works offline")
+    add("--csv", metavar="FILE", help="a row for each run")
     add("--json", action="store_true", help="print JSON instead of tables")
 
     add = parser.add_mutually_exclusive_group().add_argument
@@ -44,7 +44,7 @@ def _parser() -> Parser:
         help="rank by the loss instead: until f - f* is this share of its first value")
 
     add = parser.add_argument_group("for a paper").add_argument
-    add("--latex", type=Path, metavar="FILE", help="the ranking as a table")
+    add("--latex", metavar="FILE", help="the ranking as a table")
     add("--figures", type=Path, metavar="FOLDER", help="every chart, or those of --plot")
     add("--format", choices=("png", "pdf"), default="png", help="of the figures (default: png)")
     add("--plot", nargs="+", action="extend", default=[], metavar="'Y by X'",

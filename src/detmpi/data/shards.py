@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.arrays import Array, Floats
-
-# What a problem wants its labels as: ±1, class numbers from 0, or the numbers in the file.
-Targets = Literal["signs", "classes", "numbers"]
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ class Data:
             raise InputError(f"--partition files needs a folder as --data, not {config.data}")
         if folder and config.partition not in (("shuffle",), ("files",)):
             raise InputError(f"each file of {folder} is a client, so it takes no --partition")
-        if folder and config.out and expanded(config.out).resolve().parent == folder.resolve():
+        out = config.out and expanded(config.out).resolve()
+        if folder and out and folder.resolve() in (out, out.parent):
             raise InputError(f"--out {config.out} would become a client's file of {folder}")
         return folder and folder.absolute()
 

@@ -37,10 +37,7 @@ class Objective:
 
     @property
     def of_each_run(self) -> Node:
-        """What a stored run holds beside x, so that its model can be had again."""
-        return Node(
-            getattr(self.problem, "run_attributes", {}), getattr(self.problem, "run_arrays", {})
-        )
+        return Node({**self.problem.run_attributes}, {**self.problem.run_arrays})
 
 
 def objectives(
@@ -91,7 +88,7 @@ def _check_fit(kind: type[Problem], task: Task, memory: int) -> None:
 def _check_agreement(problems: list[Problem], group: Group) -> None:
     forms = {(problem.layers, problem.has_smoothness) for problem in problems}
     starts = [
-        (hashlib.sha256(problem.start().data).digest(), getattr(problem, "run_attributes", {}))
+        (hashlib.sha256(problem.start().data).digest(), problem.run_attributes)
         for problem in problems
     ]
     servers = group.share((forms, starts))

@@ -66,6 +66,9 @@ class Problem(ABC):
     bounds_rows = False  # whether `row_top` exists
     reads_data = True  # False for a user's objective that never looked at its rows or labels
     row_counts: Array | None = None  # of its clients, if they are not those of the shards
+    # What each run stores beside x, so that its model can be had again.
+    run_attributes: Mapping[str, Any] = {}
+    run_arrays: Mapping[str, Array] = {}
 
     @classmethod
     def build(cls, task: Task) -> Problem:

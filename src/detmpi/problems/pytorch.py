@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from math import prod
 
 import numpy as np
 
@@ -34,6 +35,14 @@ class TorchNetwork(NeuralNetwork):
     def layers(self) -> tuple[int, ...]:
         return self._model.layers
 
+    def input_sizes(self, peaks: Floats) -> Floats | None:
+        """Known if the first parameter has a column for each input, as `nn.Linear`'s weight has."""
+        first = self._model.first_shape
+        if first[-1:] != (len(peaks),):
+            return None
+        sizes = np.tile(peaks, prod(first[:-1]))
+        return np.append(sizes, np.ones(self.dimension - len(sizes)))
+
     def start(self) -> Floats:
         return self._model.start.copy()
 
@@ -56,4 +65,3 @@ class TorchClassifier(TorchNetwork):
 
 class TorchRegressor(TorchNetwork):
     targets = "numbers"
-    scores_classes, scores_itself = False, True

@@ -57,6 +57,7 @@ class Model:
         self._move_to(given.device, loss, rows)
         named = modules.trained(module)
         self._parameters = list(named.values())
+        self.first_shape = tuple(self._parameters[0].shape)
         # A layer is the parameters of one submodule, such as a weight and its bias.
         by_owner = groupby(named.items(), lambda pair: pair[0].rpartition(".")[0] or pair[0])
         self.layers = tuple(sum(p.numel() for _, p in layer) for _, layer in by_owner)

@@ -53,8 +53,6 @@ class WatchedClient(Client):
 
 
 class UserProblem(Problem):
-    scores_classes, scores_itself = False, True
-
     def __init__(self, own: range, make: Callable[[], list[Any]], shards: Shards) -> None:
         """`make` calls the user's factory for each of the clients in `own`."""
         self._make, self._shards, self._draws = make, shards, generators.states()

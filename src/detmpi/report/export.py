@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detmpi.errors import InputError
+from detmpi.paths import names_folder
 from detmpi.store.destination import Destination
 from detmpi.store.files import is_hdf5
 from detmpi.store.reader import Result
@@ -31,8 +32,10 @@ def inputs_of(results: Iterable[Result]) -> list[str]:
     return sorted(named)
 
 
-def destination(path: Path, inputs: Sequence[str] = ()) -> Destination:
+def destination(path: Path | str, inputs: Sequence[str] = ()) -> Destination:
     """It may replace an earlier report, but neither an HDF5 file nor one of the inputs."""
+    if names_folder(path):
+        raise InputError(f"{path} is a folder; name a file")
     found = Destination(path, replace=True, inputs=inputs)
     if found.path.is_file() and is_hdf5(found.path):
         raise InputError(f"{path} is an HDF5 file, which a report will not overwrite")

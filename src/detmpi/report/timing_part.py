@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -22,11 +21,11 @@ class Timings(Part):
     @staticmethod
     def add_options(parser: ArgumentParser) -> None:
         parser.add_argument(
-            "--trace", type=Path, metavar="FILE.json", help="a timeline of the ranks, for Perfetto"
+            "--trace", metavar="FILE.json", help="a timeline of the ranks, for Perfetto"
         )
 
     def __init__(self, chosen: Namespace | None = None) -> None:
-        self._trace: Path | None = chosen.trace if chosen else None
+        self._trace: str | None = chosen.trace if chosen else None
 
     def of_run(self, track: Track) -> Facts:
         timing = track.timing

@@ -59,7 +59,9 @@ class Result:
             groups = [file[f"allocations/{i}"] for i in range(count)] or [file["system"]]
             self._allocations = [Node(attributes_of(group), arrays_of(group)) for group in groups]
             links = {name: file["runs"].get(name, getlink=True) for name in file["runs"]}
-        runs = [Run(self._source(link), name, self.config) for name, link in links.items()]
+        runs = [
+            Run(self._source(link), name, self.config, self.data) for name, link in links.items()
+        ]
         for run in runs:
             run.attributes.update(migrate.run_attributes(run.attributes, self.config, version))
         self.runs = {run.name: run for run in runs}

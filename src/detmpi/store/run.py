@@ -43,7 +43,10 @@ _LAST_SUMMARIES: WeakKeyDictionary[Run, tuple[Floats, Profile]] = WeakKeyDiction
 class Run:
     """`run[path]` is a dataset of the file as an array."""
 
-    def __init__(self, source: Source, group_name: str, config: dict[str, Any]) -> None:
+    def __init__(
+        self, source: Source, group_name: str, config: dict[str, Any], data: dict[str, Any]
+    ) -> None:
+        self._data = data
         self.source, self.config, self._group_name = source, config, f"runs/{group_name}"
         with source.group(self._group_name) as group:
             facts = self.attributes = attributes_of(group)
@@ -186,14 +189,7 @@ class Run:
         """A linear model's last iterate, in the units of the data before --scale."""
         from detmpi.store.weights import Weights  # it loads SciPy, which reading does not need
 
-        with self.source.group() as file:
-            if "data" not in file:
-                raise InputError(
-                    f"the run {self.name} was set aside by an interrupted job, without its data's "
-                    "scales; finish the job with --resume"
-                )
-            data = attributes_of(file["data"])
-        return Weights.of(self["x"], self.config, data)
+        return Weights.of(self["x"], self.config, self._data)
 
     def frame(self) -> DataFrame:
         """`table()` for pandas, with every option and parameter as a column."""
