@@ -29,31 +29,32 @@ Goals = Iterator[tuple[str, bool]]
 
 
 class SciPy(detmpi.Method, compressed=False, smoothness=False, tries_points=True):
-    """L-BFGS-B with 20 pairs, on one rank. It runs first; each round replays one evaluation."""
+    """L-BFGS-B with 20 pairs, on one rank. It runs ahead; each round replays one evaluation.
+
+    Only the job knows when the target is met, so SciPy runs again, further, when it is caught up.
+    """
 
     def start(self, net):
-        points, norms = [], []
-
-        def evaluate(x):
-            g = net.gradients(x).mean(axis=0)
-            points.append(x.copy())
-            norms.append(g @ g)
-            return net.values().mean(), g
-
-        def stop_at_target(_):
-            if min(norms) <= net.options.target * norms[0]:
-                raise StopIteration
-
-        limits = {"maxcor": 20, "ftol": 0, "gtol": 0, "maxfun": net.options.rounds}
-        minimize(
-            evaluate, self.x, jac=True, method="L-BFGS-B", callback=stop_at_target, options=limits
-        )
-        self.ahead = points[:0:-1]
+        self.first, self.ahead, self.tried, self.budget = self.x, [], 1, 0
         self.report(net)
 
     def round(self, net):
+        if not self.ahead and self.tried > self.budget:  # or else SciPy stopped by itself
+            self.run_ahead(net)
         self.x = net.move(self.x, self.ahead.pop() - self.x if self.ahead else 0 * self.x)
         self.report(net)
+
+    def run_ahead(self, net):
+        points, self.budget = [], max(32, 2 * self.tried)
+
+        def evaluate(x):
+            points.append(x.copy())
+            g = net.gradients(x).mean(axis=0)
+            return net.values().mean(), g
+
+        limits = {"maxcor": 20, "ftol": 0, "gtol": 0, "maxfun": self.budget}
+        minimize(evaluate, self.first, jac=True, method="L-BFGS-B", options=limits)
+        self.ahead, self.tried = points[self.tried :][::-1], len(points)
 
     def report(self, net):
         net.average(net.whole(net.gradients(self.x)), net.whole(net.values()))
