@@ -47,12 +47,16 @@ class Bowl:
         return (x - self.centre) @ (x - self.centre) / 2, x - self.centre
 
 
-def test_an_objective_that_was_edited_is_another(train, report, tmp_path, monkeypatch, capsys):
+def test_an_objective_that_was_edited_is_another(
+    train, report, edited, tmp_path, monkeypatch, capsys
+):
     old, new = tmp_path / "old.h5", tmp_path / "new.h5"
     options = {"problem": Bowl, "method": "gd", "rounds": 2}
     train(**options, seed=[0, 1], out=old)
     monkeypatch.setattr(Bowl, "centre", 1.001)
     train(**options, seed=[2, 1], out=new)
+    assert "differs in its code" in report(old, new)["contests"][1]["title"]
+    old = edited(old, {"data/code_sha256": None})  # as in a file from before that was stored
     first, second = report(old, new)["contests"]
     assert [{run["file"] for run in c["entries"][0]["runs"]} for c in (first, second)] == [
         {str(old)},

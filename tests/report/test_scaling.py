@@ -23,7 +23,8 @@ def findings(train, tmp_path):
             track.ranks = entry.options["ranks"] = ranks
             timing = track.timing
             timing.hosts = [f"node{rank // 4}" for rank in range(ranks)]
-            timing.round_seconds = 1e-3 * (gradient + uplink) * np.array([0.5, 1, 2])
+            timing.mean_round = 1e-3 * (gradient + uplink)
+            timing.round_seconds = timing.mean_round * np.array([0.5, 1, 2])
             timing.phases = np.zeros((ranks, len(PHASES)))
             timing.phases[0, PHASES.index("gradient")] = 1e-3 * gradient
             timing.phases[0, PHASES.index("uplink")] = 1e-3 * uplink

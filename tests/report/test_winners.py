@@ -10,7 +10,6 @@ from support import contents, real_data
 import detmpi
 from detmpi.report import closing
 from detmpi.report.contests import contests
-from detmpi.store.run import Run
 from detmpi.study.claims import Claim
 from detmpi.study.selectors import Vocabulary
 
@@ -150,8 +149,11 @@ def test_a_tie_names_all_who_share_it(with_series, printed):
     assert "Fewest rounds: gd, nesterov (20; a tie; nesterov: no guarantee)" in text
 
 
-def test_a_gradient_that_is_small_only_unscaled_is_explained(with_series, printed, monkeypatch):
-    monkeypatch.setattr(Run, "gradient_left", lambda _: 0.9**ROUNDS)
-    text = printed(with_series(gd=SOUND, nesterov=SOUND))
+def test_a_gradient_that_is_small_only_unscaled_is_explained(train, small, printed, tmp_path):
+    _, rows, labels = small
+    rows = np.column_stack([rows, 1e6 + 3e5 * labels * (np.arange(61) % 3 == 0)])
+    run = train(data=(rows, labels), method="gd", reg=0, rounds=50, out=tmp_path / "r.h5")["gd"]
+    assert run["grad_norm2"][-1] < 1e-6 * run["grad_norm2"][0]
+    text = printed(tmp_path / "r.h5")
     assert "of its first value, in scaled columns too" in text
-    assert re.search(rf"^gd +badly scaled +not reached .* {0.9**40:.1e} ", text, re.M)
+    assert float(re.search(r"^gd +badly scaled +not reached .* (\S+) +\S+$", text, re.M)[1]) > 0.1

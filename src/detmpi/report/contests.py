@@ -30,7 +30,7 @@ AXES = {
 }
 MEASURES = {
     "grad_norm2": "squared gradient norm",
-    "gradient_left": "share left of the gradient, in scaled columns too",
+    "gradient_left": "share left of the gradient",
     "loss_gap": "loss gap",
     "g": "G",
     "loss": "training loss",

@@ -68,7 +68,12 @@ def _measures(contest: Contest) -> dict[str, Axis]:
             ceiling=1e4 * gradient,
         ),
         "gradient_left": Axis(
-            MEASURES["gradient_left"], log=True, target=share, floor=lowest, ceiling=1e4
+            MEASURES["gradient_left"],
+            meaning=ranking.COLUMNS["gradient_left"].meaning,
+            log=True,
+            target=share,
+            floor=lowest,
+            ceiling=1e4,
         ),
         "loss_gap": Axis(
             MEASURES["loss_gap"],

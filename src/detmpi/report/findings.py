@@ -61,7 +61,7 @@ def _caveats(contest: Contest) -> list[str]:
     if len(caveats) > 3:
         caveats[2:] = [f"{len(caveats) - 2:,} more files were stopped too."]
     caveats += dict.fromkeys(
-        f"{entry.label} is outdated: {why}"
+        f"{entry.label} is outdated: {why.rstrip('.')}."
         for entry in contest.entries
         if (why := entry.tracks[0].facts.get("outdated"))
     )
