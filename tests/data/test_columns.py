@@ -115,6 +115,8 @@ def test_the_layout_is_found_and_said(saved, content, options, said):
         ("a,b,y\n" + BODY * 20 + '1,2,"0\n3,4,1\n', {}, "line 82: .*quotation mark"),
         ("a,b,y\n" + BODY.replace("0,2.5", "3,2.5") + "5,5.5,2\n", {}, "line 6: .* the sums"),
         ("e,x|y\np,b|n\n", {}, "--delimiter"),
+        ("a,y\n1,5,2,5,0\n2,5,3,5,1\n", {"label_column": "last"}, "line 1: is this the header"),
+        ("a,b,y\n" + BODY, {"delimiter": "tab"}, "no line has the --delimiter"),
         (BODY, {"header": "9"}, "--header 9 is none of"),
         ("a,b,c\n" + FROM_ONE, {"label_column": "1"}, "one of 'a', 'b', 'c', or last"),
         ("a,b,y\n" + BODY, {"drop_column": ["z"]}, "--drop-column 'z' must name one column"),
@@ -207,7 +209,7 @@ def test_categories_become_the_columns_that_pandas_makes(saved, one_hot):
 def test_a_table_of_words_alone(saved):
     body = "e,x,y\np,b,y\ne,b,n\np,x,n\n"
     headless = {"header": "none", "label_column": "1"}
-    for content, options in (body, headless), ("class,cap,bruises\n" + body, {}):
+    for content, options in (body, headless), ("class,cap,bruises\n-,-,-\n" + body, {}):
         matrix, signs = as_arrays(saved(content), one_hot=["text"], **options)
         assert matrix.tolist() == [[0, 1, 0, 1], [1, 0, 0, 1], [1, 0, 1, 0], [0, 1, 1, 0]]
         assert signs.tolist() == [-1, 1, -1, 1]

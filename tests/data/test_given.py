@@ -91,6 +91,7 @@ def test_only_the_server_needs_the_arrays(train, small, tmp_path):
         ((np.eye(2) * 1j, [0, 1]), "not real numbers"),
         ((np.ma.masked_equal(np.eye(2), 0), [0, 1]), "masked"),
         ((np.eye(2), pd.Series(["a", None])), "missing values"),
+        ((pd.DataFrame({"v": [1, [2]]}), [0, 1]), "lists must"),
         ((pd.DataFrame({"job": ["clerk", "baker"]}), [0, 1]), "--one-hot"),
     ],
 )

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,49 +69,48 @@ class Conversion:
             clients=Partition.by_owners(owners[0]) if owners else None,
         )
 
-    def _read(self) -> tuple[csr_array, dict[int, Any]]:
+    def _read(self) -> tuple[csr_array, dict[int, Array]]:
         """The numeric columns, with NaN for a gap, and the textual ones."""
         textual = self._layout.having(Role.LABEL, Role.CATEGORY, Role.CLIENT)
-        origins = [j for j, _ in self._features]
         pieces, texts, start = [], [], 0
         for features, words in self._table.blocks(self._numeric, textual, self._mark):
-            pieces.append(_sparse(self._values(features, origins, start)))
+            values = np.empty((len(features), len(words[0])))
+            for place, (j, _) in enumerate(self._features):
+                values[place] = self._numbers(j, features[place], start)
+            self._refuse_large(values, [j for j, _ in self._features], start)
+            pieces.append(_sparse(values.T.copy()))
             texts.append(words)
-            start += len(words)
-        columns = (cells for _, cells in pd.concat(texts).items())
+            start += len(words[0])
+        columns = map(np.concatenate, zip(*texts, strict=True))
         return vstack(pieces, "csr"), dict(zip(textual, columns, strict=True))
 
-    def _values(self, frame: Any, origins: list[int], start: int) -> Floats:
-        """The numbers in these columns of the table, from row `start` on."""
-        typed = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
-        values = np.empty(frame.shape)
-        values[:, typed] = frame.loc[:, typed].to_numpy(float, na_value=np.nan)
-        written = frame.loc[:, ~typed].to_numpy(object).T
-        for place, some in zip(np.flatnonzero(~typed), written, strict=True):
-            try:
-                values[:, place], is_grouped = numbers.parse(
-                    some, self._reading.decimal, self._mark
-                )
-            except numbers.Fault as fault:
-                raise self._table.refusal(origins[place], start + fault.row, fault.cause) from None
-            if is_grouped:
-                self._thousands[self._layout.name(origins[place])] = None
-        for row, place in np.argwhere(np.abs(values) > LARGEST_VALUE)[:1]:
-            cause = f"the value {text.value_fault(values[row, place])}"
-            raise self._table.refusal(origins[place], start + row, cause)
+    def _numbers(self, j: int, given: Array, start: int) -> Array:
+        """The numbers in column j, from row `start` on."""
+        if given.dtype != object:
+            return given
+        try:
+            values, is_grouped = numbers.parse(given, self._reading.decimal, self._mark)
+        except numbers.Fault as fault:
+            raise self._table.refusal(j, start + fault.row, fault.cause) from None
+        if is_grouped:
+            self._thousands[self._layout.name(j)] = None
         return values
 
-    def _labels(self, given: Any) -> tuple[Array, Array]:
+    def _refuse_large(self, columns: Floats, origins: list[int], start: int) -> None:
+        if (is_large := np.abs(columns) > LARGEST_VALUE).any():
+            place, row = np.argwhere(is_large)[0]
+            cause = f"the value {text.value_fault(columns[place, row])}"
+            raise self._table.refusal(origins[place], start + row, cause)
+
+    def _labels(self, given: Array) -> tuple[Array, Array]:
         """Numbers if most are, and else text; and which rows have none."""
-        if given.dtype.kind not in "iuf":
-            written = _as_text(given)
-            counts = Counter(written.tolist())
-            absent = np.isin(written, np.array(list(filter(cells.is_absent, counts)), object))
-            if 2 * sum(map(counts.__getitem__, filter(cells.is_numeral, counts))) <= np.sum(
-                ~absent
-            ):
-                return written, absent
-        labels = self._values(given.to_frame(), [self._layout.label], 0).ravel()
+        j, written = self._layout.label, _as_text(given)
+        counts = Counter(written.tolist())
+        absent = np.isin(written, np.array(list(filter(cells.is_absent, counts)), object))
+        if 2 * sum(counts[label] for label in filter(cells.is_numeral, counts)) <= np.sum(~absent):
+            return written, absent
+        labels = self._numbers(j, given, 0)
+        self._refuse_large(labels[None], [j], 0)
         return labels, np.isnan(labels)
 
     def _without_empty_columns(self, matrix: csr_array, may_be_empty: Collection[int]) -> csr_array:
@@ -130,8 +128,10 @@ class Conversion:
         """A spreadsheet's sums need not be headed Total. A few numbers may add up by chance."""
         if (lines := self._table.lines) is None:
             return
-        last = matrix[[-1]].toarray()[0]
-        is_sum = np.isclose(matrix.sum(0), 2 * last, rtol=1e-6, atol=0)
+        last, own = np.zeros(matrix.shape[1]), slice(matrix.indptr[-2], None)
+        last[matrix.indices[own]] = matrix.data[own]
+        sums = np.bincount(matrix.indices, matrix.data, len(last))
+        is_sum = np.abs(sums - 2 * last) <= 1e-6 * np.abs(last)
         if np.all(is_sum | np.isnan(last)):
             addends = np.bincount(matrix.indices, minlength=len(last)) - 1
             if np.sum(is_sum & (last != 0) & (addends > 2)) > 1:
@@ -181,7 +181,7 @@ def _sparse(values: Floats) -> csr_array:
     return compact_csr(values[filled], columns[filled], pointers, values.shape[1])
 
 
-def _as_text(given: Any) -> Array:
-    """A data frame's column, with "" for a missing value."""
+def _as_text(given: Array) -> Array:
+    """With "" for a missing value."""
     codes, distinct = pd.factorize(given)
     return np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)[codes]

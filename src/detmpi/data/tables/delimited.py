@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from detmpi.data import text
 from detmpi.data.reading import Reading
 from detmpi.data.tables import cells, header
 from detmpi.data.tables.header import Line
-from detmpi.data.tables.table import SAMPLE_ROWS, Table
+from detmpi.data.tables.table import SAMPLE_ROWS, Block, Table
 
 _BLOCK_CELLS = 2**20  # parsed at a time, so a sparse table never takes the memory of a dense one
 _SAMPLE_CELLS = 2**17
@@ -47,6 +46,8 @@ class Delimited(Table):
         first = list(islice(lines, 10))
         if not first:
             raise text.at(path, 0, "the file is empty: it has no rows of data")
+        if reading.delimiter and not any(self.delimiter in line for line in self._text):
+            raise text.at(path, 0, f"no line has the --delimiter {self.delimiter!r}")
         most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(first[-1].cells))
         first += islice(lines, max(0, most - len(first)))
         heading, start, self._width = header.find(path, first, reading)
@@ -119,9 +120,7 @@ class Delimited(Table):
             )
         raise text.at(self.path, line.start + 1, cause)
 
-    def blocks(
-        self, numeric: list[int], textual: list[int], mark: str
-    ) -> Iterator[tuple[Any, Any]]:
+    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Block]:
         numeric, textual = ([j + self._margin for j in some] for some in (numeric, textual))
         size = max(256, _BLOCK_CELLS // self._width)
         for start, stop in pairwise([*self._bounds[:-1:size], self._bounds[-1]]):
@@ -137,11 +136,12 @@ class Delimited(Table):
                     skipinitialspace=True,
                     low_memory=False,
                     **_EXACTLY,
-                ).copy()  # joins the columns, which makes a wide frame quick to index
+                )
             except pd.errors.ParserError:
                 line = self._bounds[-2] + 1
                 raise text.at(self.path, line, "a quotation mark is unclosed") from None
-            yield frame[numeric], frame[textual]
+            columns = {j: np.asarray(column.array) for j, column in frame.items()}
+            yield [columns[j] for j in numeric], [columns[j] for j in textual]
 
 
 def _note(line: Line) -> str:

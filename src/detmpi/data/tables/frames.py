@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from detmpi.arrays import Array
 from detmpi.data import memory, text
-from detmpi.data.tables.table import SAMPLE_ROWS, Table
+from detmpi.data.tables.table import SAMPLE_ROWS, Block, Table
 
 
 class Frame(Table):
@@ -23,8 +24,7 @@ class Frame(Table):
         self._lists = {
             j
             for j, dtype in enumerate(dtypes)
-            if dtype.kind == "O"
-            and any(map(pd.api.types.is_list_like, self._frame[j].dropna()[:1]))
+            if dtype.kind == "O" and any(map(pd.api.types.is_list_like, self._frame[j].tolist()))
         }
         first = self._frame.iloc[:SAMPLE_ROWS].astype(object).to_numpy().T
         self.sample = [
@@ -44,16 +44,21 @@ class Frame(Table):
                 raise self.refusal(j, row, cause)
         return pd.DataFrame(np.array(lists.tolist()), lists.index).reindex(self._frame.index)
 
-    def blocks(
-        self, numeric: list[int], textual: list[int], mark: str
-    ) -> Iterator[tuple[Any, Any]]:
+    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Block]:
         for j in self._lists.intersection(textual):
             raise self.refusal(j, 0, "lists can be features, but no labels, categories or clients")
-        features = self._frame[numeric]
-        if self._lists.intersection(numeric):
-            parts = [self._spread(j) if j in self._lists else features[j] for j in numeric]
-            features = pd.concat(parts, axis=1, ignore_index=True)
-        yield features, self._frame[textual]
+        columns = [column for _, column in self._frame.items()]
+        features = []
+        for j in numeric:
+            features += (
+                [c for _, c in self._spread(j).items()] if j in self._lists else [columns[j]]
+            )
+        yield list(map(_as_array, features)), [columns[j].to_numpy(object) for j in textual]
+
+
+def _as_array(column: Any) -> Array:
+    is_typed = column.dtype.kind in "biuf"
+    return column.to_numpy(float, na_value=np.nan) if is_typed else column.to_numpy(object)
 
 
 def _sampled(cell: Any) -> str:

@@ -62,19 +62,19 @@ def find(path: Path, sample: list[Line], reading: Reading) -> tuple[Line | None,
         numbers, words = (where_numbers_are(i, kind) for kind in (cells.is_number, cells.is_word))
         if numbers or has_values(i):
             return not sample[i].is_comment and (len(lines[i]) >= width or not words)
-        is_units = words or where_numbers_are(i, cells.is_dash)
+        is_units = words or where_numbers_are(i, cells.is_dash) or all(map(cells.is_dash, lines[i]))
         return not (is_units or sample[i].is_comment) and len(sample[i].cells) >= width
 
     def fit(i: int) -> tuple[bool, bool, bool]:
         return len(lines[i]) >= width, names_label(i), not any(map(cells.is_gap, lines[i][1:]))
 
-    # R's header is one cell short.
-    wide = [
-        i
-        for i, filled in enumerate(lines)
-        if (len(filled) == width if sample[i].is_comment else len(filled) >= width - 1)
-        and sum(map(bool, filled)) > 1
-    ] or [0]
+    def is_wide(i: int) -> bool:
+        """R's header is one cell short. A line that names the label is no title, however short."""
+        if sample[i].is_comment:
+            return len(lines[i]) == width
+        return sum(map(bool, lines[i])) > 1 and (len(lines[i]) >= width - 1 or names_label(i))
+
+    wide = list(filter(is_wide, range(len(lines)))) or [0]
     found, doubt = [], None
     for i in wide:
         words, numbers = (where_numbers_are(i, kind) for kind in (cells.is_word, cells.is_number))

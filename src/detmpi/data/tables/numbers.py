@@ -33,8 +33,8 @@ def usual_mark(sample: Collection[str], delimiter: str, otherwise: str) -> str:
     ]
     if proven:
         return proven[0] if len(proven) == 1 else ""
-    # Spreadsheets that put points between thousands separate columns by neither commas nor spaces.
-    return "." if delimiter in ("", ",", " ") and marked["."] and not marked[","] else otherwise
+    # Spreadsheets that put points between thousands separate columns by semicolons or tabs.
+    return "." if delimiter not in (";", "\t") and marked["."] and not marked[","] else otherwise
 
 
 def parse(column: Array, given: str | None, usual: str) -> tuple[Floats, bool]:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from detmpi.arrays import Array
 from detmpi.data import text
@@ -11,6 +10,7 @@ from detmpi.data.tables.layout import column
 from detmpi.errors import InputError
 
 SAMPLE_ROWS = 50
+Block = tuple[list[Array], list[Array]]
 
 
 class Table(ABC):
@@ -32,12 +32,10 @@ class Table(ABC):
         return [""]
 
     @abstractmethod
-    def blocks(
-        self, numeric: list[int], textual: list[int], mark: str
-    ) -> Iterator[tuple[Any, Any]]:
-        """Consecutive rows, as a data frame of the features and one of the textual columns.
+    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Block]:
+        """Consecutive rows, as an array for each feature and one for each textual column.
 
-        A feature stays text if it is not plain numbers with that decimal mark, which may be "".
+        A feature is left as objects unless it is plain numbers with that decimal mark, or "".
         """
 
     def refusal(self, j: int, row: int, cause: str) -> InputError:
