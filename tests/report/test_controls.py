@@ -286,7 +286,7 @@ class Reader:
 def test_every_control_works_and_shows_the_files_values(kind, small, open_page, report, tmp_path):
     sizes, options, reporting = KINDS[kind]
     files = [tmp_path / f"{ranks}.h5" for ranks in sizes]
-    common = "--data", small[0], "--clients", 6, "--rounds", 80, "--rule", "sharp"
+    common = "--data", small[0], "--clients", 6, "--rounds", 80
     for ranks, file in zip(sizes, files, strict=True):
         OURS.run(ranks, *common, *options.format(data=small[0]).split(), "--out", file)
     stored = {str(file): contents(file) for file in files}
