@@ -150,6 +150,8 @@ class Config(OutputOptions, CurvatureOptions, RunOptions, ProblemOptions, DataOp
         values["defaulted"] = Values(
             {name: values[name] for name in OPTIONS if name in unset and values[name] is not None}
         )
+        if self.resume and "problem" not in self.given:  # the file will say which it is
+            return
         if faults := [fault for name, fault in self.unread().items() if name not in excused]:
             raise InputError("; ".join(faults))
 
@@ -219,14 +221,14 @@ def option_name(key: str) -> str:
     return name
 
 
-def option_names(table: Mapping[str, Any]) -> dict[str, Any]:
-    """A config file's table, by the fields that its keys mean."""
-    options: dict[str, Any] = {}
+def by_name(table: Mapping[str, Any]) -> dict[str, Any]:
+    """With _ for - in its keys, so that a later table's key displaces an earlier one's."""
+    named = {}
     for key, value in table.items():
-        if (name := option_name(key)) in options:
+        if (name := key.replace("-", "_")) in named:
             raise InputError(f"{key} is set twice, once with - and once with _")
-        options[name] = value
-    return options
+        named[name] = value
+    return named
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:

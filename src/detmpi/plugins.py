@@ -162,11 +162,19 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:10]
 
 
+def _copy_of(reference: str, thing: Any) -> Any:
+    """So that no run meets another's state. Modules that it holds are shared."""
+    try:
+        return copy.deepcopy(thing, {id(module): module for module in list(sys.modules.values())})
+    except TypeError as error:
+        raise InputError(f"cannot copy {reference} ({error}); pass its class instead") from None
+
+
 def load(reference: str, base: type | None = None) -> Any:
     """The named callable. With `base`, it must be a subclass, a partial of one, or an instance."""
     thing = _found(reference)
     if base and isinstance(thing, base):
-        return copy.deepcopy(thing)  # so that no run meets another's state
+        return _copy_of(reference, thing)
     cls = thing.func if isinstance(thing, partial) else thing
     if not callable(thing) or (base and not (isinstance(cls, type) and issubclass(cls, base))):
         raise InputError(

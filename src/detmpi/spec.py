@@ -88,8 +88,6 @@ def entries(config: Config) -> list[Entry]:
         method = recipe(name)
         try:
             found.append(_entry(method, pairs))
-            if found[-1].tuned and not config.tune:
-                raise InputError(f"{found[-1].tuned[0]}=tune needs --tune TRIALS")
         except InputError as error:
             raise InputError(f"--method {text}: {error}") from None
     return found

@@ -37,7 +37,7 @@ def test_variables_are_replaced(out, file):
 @pytest.mark.parametrize("name", ["UNSET", "EMPTY"])
 def test_one_that_is_not_set_is_refused(name, capsys):
     assert run(f"a/${name}/r.h5") == 2
-    assert f"c.toml with these flags: out = 'a/${name}/r.h5' needs" in capsys.readouterr().err
+    assert f"c.toml: out = 'a/${name}/r.h5' needs" in capsys.readouterr().err
 
 
 def test_names_that_exist_are_taken_as_they_are():

@@ -113,3 +113,59 @@ def test_a_resume_takes_the_files_value_for_what_is_not_given(run, train, tmp_pa
     assert_same_runs(train(out=out, resume=True, rounds=9), whole := run(rounds=9, **options))
     stored = detmpi.read(out).config | {"out": tmp_path / "again.h5"}
     assert_same_runs(train(**stored), whole)
+
+
+def test_a_resume_reads_its_options_as_those_of_the_files_job(run, train, tmp_path):
+    tuned = {"problem": "mlp", "method": "fedavg,local=tune", "tune": 3, "widths": [2, 2]}
+    run(out=tmp_path / "r.h5", **tuned)
+    more = train(out=tmp_path / "r.h5", resume=True, widths=[2, 2], method=[tuned["method"], "gd"])
+    assert more["gd"]["tuning"] == "winner"
+    with pytest.raises(InputError, match="logistic takes no --widths"):
+        train(out=tmp_path / "new.h5", resume=True, widths=[2, 2])
+
+
+class Brief(detmpi.Method, compressed=False, defaults={"rounds": 10}):
+    step = 1
+
+    def start(self, net):
+        pass
+
+    def round(self, net):
+        self.x = net.step(self.x, self.step * net.average(net.whole(net.gradients(self.x))))
+
+
+def test_rounds_that_are_given_on_a_resume_displace_a_methods_own(train, small, tmp_path):
+    options = {"data": small[0], "method": Brief, "out": tmp_path / "r.h5", "resume": True}
+    assert [run["rounds"] for run in train(**options).values()] == [10]
+    assert [run["rounds"] for run in train(rounds=200, **options).values()] == [200]
+
+
+def test_an_edit_that_the_user_vouches_for_resumes(run, tmp_path, monkeypatch):
+    options = {"method": Brief, "out": tmp_path / "r.h5", "resume": True}
+    run(**options)
+    monkeypatch.setattr(Brief, "step", 1.001)
+    with pytest.raises(InputError, match="--same-code"):
+        run(rounds=8, **options)
+    assert [done["rounds"] for done in run(rounds=8, same_code=True, **options).values()] == [8]
+
+
+class Failing(Brief):
+    def round(self, net):
+        raise ZeroDivisionError
+
+
+def test_a_failed_job_goes_on_without_the_methods_that_never_ran(run, train, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        run(out=tmp_path / "r.h5", method=["gd", Failing, "dcgd"], tau=2)
+    assert list(train(out=tmp_path / "r.h5", resume=True, method=["gd", "lbfgs"])) == [
+        "gd",
+        "lbfgs",
+    ]
+
+
+def test_a_study_drops_no_layerwise_shape_of_one_layer(tmp_path):
+    path = tmp_path / "s.toml"
+    path.write_text('method = "det-gd"\nshape = "layerwise"\npart = [{reg = 0.1}, {reg = 0.2}]')
+    study = read_study(path, None, tmp_path)
+    with pytest.raises(InputError, match="only one layer"):
+        detmpi.train(config_from([str(write_config(study, study.jobs[0]))], {}))

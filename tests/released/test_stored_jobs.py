@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from record_stored import FOLDER, JOBS
@@ -41,3 +43,12 @@ def test_a_corrected_method_starts_again_and_says_why(train, copied, capsys, mon
     assert not any("outdated" in run for run in grown.values())
     monkeypatch.setattr("detmpi.job.distribute.VERSION", 2)  # its shards
     assert_same_runs(grown, train(**JOBS["corrected"] | {"method": [*grown], "rounds": 9}), 1e-12)
+
+
+def test_a_run_stays_outdated_behind_a_link_from_a_newer_file(copied, tmp_path):
+    newer = shutil.copy(old := copied("corrected"), tmp_path / "newer.h5")
+    with h5py.File(newer, "r+") as file:
+        file.attrs["format_version"] = 3
+        del file["runs/fedavg"]
+        file["runs/fedavg"] = h5py.ExternalLink(Path(old).name, "runs/fedavg")
+    assert "outdated" in detmpi.read(newer).runs["fedavg"].attributes

@@ -5,13 +5,11 @@ It prints the names of the options that these flags and their config files set, 
 
 import os
 import sys
-from typing import Any
 
-from detmpi.cli.options import add_options
+from detmpi.cli.options import add_options, options_in
 from detmpi.cli.parser import Parser
-from detmpi.config import option_names, read_toml
 from detmpi.errors import REFUSED, InputError
-from detmpi.paths import expanded, names_folder, with_variables
+from detmpi.paths import expanded, names_folder
 
 
 def main(arguments: list[str]) -> int:
@@ -20,10 +18,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--config", action="append", default=[])
     try:
         flags = vars(parser.parse_args(arguments))
-        given: dict[str, Any] = {}
-        for path in flags.pop("config"):
-            given |= with_variables(option_names(read_toml(path)))
-        given |= flags
+        given = options_in(flags.pop("config")) | flags
         if not isinstance(out := given.get("out", ""), str):
             raise InputError(f"out must be text, not {out!r}")
     except InputError as error:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from detmpi.config import OPTIONS, Config, option_names, read_toml
+from detmpi.config import OPTIONS, Config, by_name, option_name, read_toml
 from detmpi.errors import InputError
 from detmpi.options import flag, number
 from detmpi.paths import with_variables
@@ -33,13 +33,19 @@ def add_options(parser: argparse.ArgumentParser, names: Container[str] = OPTIONS
         parser.add_argument(flag(entry.name), default=argparse.SUPPRESS, **details)
 
 
-def config_from(paths: Sequence[str], flags: dict[str, Any]) -> Config:
-    """Later files win over earlier ones, and flags over all."""
+def options_in(paths: Sequence[str]) -> dict[str, Any]:
+    """Those of these config files. A later file wins."""
     options: dict[str, Any] = {}
     for path in paths:
         table = read_toml(path)
         with _blaming(path):
-            options |= with_variables(option_names(table))
+            named = {option_name(key): value for key, value in by_name(table).items()}
+            options |= with_variables(named)
+    return options
+
+
+def config_from(paths: Sequence[str], flags: dict[str, Any]) -> Config:
+    options = options_in(paths)
     if not paths:
         return Config(**flags)
     with _blaming(" and ".join(map(str, paths)) + " with these flags" * bool(flags)):

@@ -11,10 +11,12 @@ from detmpi.operators import Explicit
 from detmpi.quality import gradient_left
 from detmpi.randomness import Purpose, stream, uniforms
 from detmpi.spec import RunSpec
+from detmpi.store.layout import OBSERVED, SCALED_NORM, TALLIES, VALUES
 from detmpi.store.spool import Series
 
 # Of the loss, in units of max(|f(x⁰)|, 1). A trial that rises that far will not win.
 DIVERGED_RISE, DROPPED_TRIAL_RISE = 1e3, 10
+_NORM, _SCALED, *_TALLIES = map(VALUES.index, ("grad_norm2", SCALED_NORM, *TALLIES))
 
 
 def _is_scored(index: int) -> bool:
@@ -48,17 +50,16 @@ class History:
     def add(self, block: Block) -> None:
         start = len(self.series)
         gradients = block.gradients
-        values = np.full((len(block.iterates), 4), np.nan)  # where a round is not observed
-        values[block.observed, :3] = np.column_stack(
-            [
-                block.losses,
-                np.vecdot(gradients, gradients),
-                np.vecdot(gradients, self._shape.apply(gradients)) / self.shape_geomean,
-            ]
+        observed = np.full((len(VALUES), len(gradients)), np.nan)
+        observed[: len(OBSERVED)] = (
+            block.losses,
+            np.vecdot(gradients, gradients),
+            np.vecdot(gradients, self._shape.apply(gradients)) / self.shape_geomean,
         )
         if self._scaling is not None:
-            values[block.observed, 3] = gradients**2 @ self._scaling
-        values = np.hstack([values[:, :3], block.tallies, values[:, 3:]])  # as in VALUES
+            observed[_SCALED] = gradients**2 @ self._scaling
+        values = np.full((len(block.iterates), len(VALUES)), np.nan)  # if a round is not observed
+        values[block.observed], values[:, _TALLIES] = observed.T, block.tallies
         if start == 0:
             self.first = values[0]
             self._sampled_next = block.iterates[0]
@@ -99,8 +100,10 @@ class History:
         """Set the status, and tell how many of these rounds belong to the run."""
         ceiling = self.first[0] + self._rise * max(abs(self.first[0]), 1)
         diverged = values[:, 0] > ceiling
-        diverged[block.observed] |= ~np.isfinite(values[block.observed, :3]).all(axis=1)
-        norms = [1] if np.isnan(self.first[-1]) else [1, -1]
+        diverged[block.observed] |= ~np.isfinite(values[block.observed, : len(OBSERVED)]).all(
+            axis=1
+        )
+        norms = [_NORM] if np.isnan(self.first[_SCALED]) else [_NORM, _SCALED]
         converged = gradient_left(values[:, norms], self.first[norms]) <= (self.spec.target or -1)
         if (ended := diverged | converged).any():
             index = int(ended.argmax())

@@ -38,7 +38,7 @@ class Ranks:
 
 def renew(problem: Problem, group: Group) -> None:
     """Undo what earlier calls did to the state of a user's objective. Call it on all ranks."""
-    if hasattr(problem, "renew"):
+    if problem.may_hold_state:
         with group.agreeing():
             problem.renew()
 

@@ -139,7 +139,10 @@ def edits(result: Result, of: Fingerprint) -> Iterator[str]:
         if sha256 and _combined(options, values, of) not in (sha256, None)
     )
     for names in dict.fromkeys(changed):
-        yield f"{names} has changed: its code, or a value or weights that it relies on"
+        yield (
+            f"{names} has changed: its code, or a value or weights that it relies on (if it still "
+            "computes the same, say so with --same-code)"
+        )
 
 
 if __name__ == "__main__":  # for a study, whose own process must not run users' code

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Options that may change before a resume. `check_same_data` compares what was read instead.
 _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
 _OF_FILE = {"format", *(name for options in FORMATS.values() for name in options)}
-_OF_THIS_START = {"out", "force", "resume"}
+_OF_THIS_START = {"out", "force", "resume", "same_code"}
 
 
 def stored_config(earlier: Result) -> Config:
@@ -38,6 +38,8 @@ def continued_config(config: Config, earlier: Result) -> Config:
     changed = [name for name in OPTIONS if name in given and given[name] != getattr(stored, name)]
     # What the file's job went without is no reason to refuse it now.
     accepted = {*(stored.if_applicable or ()), *(config.if_applicable or ())}
+    if "method" in changed:  # an option may have served only a method that is now left out
+        accepted |= stored.given - config.given
     given["if_applicable"] = sorted(accepted) or None
     # Another file may hold the same rows in another format.
     forgotten = dict.fromkeys(_OF_FILE if "data" in changed else ())
@@ -65,8 +67,14 @@ def _is_growth(name: str, stored: Config, continued: Config, earlier: Result) ->
 
 def grows(continued: Config, earlier: Result) -> bool:
     """Whether a `continued_config` asks for more than the file was made for."""
+    methods = {*stored_config(earlier).method}
+    return has_new_rounds(continued, earlier) or {*continued.method} != methods
+
+
+def has_new_rounds(continued: Config, earlier: Result) -> bool:
+    """Rounds that are now given displace a method's own default, whatever their number."""
     stored = stored_config(earlier)
-    return (continued.rounds, {*continued.method}) != (stored.rounds, {*stored.method})
+    return continued.rounds != stored.rounds or "rounds" in continued.given - stored.given
 
 
 def check_same_data(facts: dict[str, Any], earlier: Result) -> None:

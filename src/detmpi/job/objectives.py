@@ -18,8 +18,7 @@ from detmpi.job import limits
 from detmpi.job.distribute import Data, Split
 from detmpi.options import Values
 from detmpi.problems import catalogue
-from detmpi.problems.base import Problem, Task
-from detmpi.problems.user import DISAGREEMENT
+from detmpi.problems.base import DISAGREEMENT, Problem, Task
 from detmpi.problems.weighted import weighted
 from detmpi.store.layout import Node
 

@@ -49,6 +49,8 @@ class Plan:
 
     def _axes(self, config: Config, entry: Entry, ranks: int) -> Axes:
         """The entry's value wins, then the job's, then the method's or the problem's default."""
+        if entry.tuned and not config.tune:
+            raise InputError(f"--method {entry.text}: {entry.tuned[0]}=tune needs --tune TRIALS")
         problem = declaration(str(config.problem))
         usual = {"clients": ranks, **problem.defaults}
         values = {name: getattr(config, name) for name in PER_RUN}
@@ -76,7 +78,8 @@ class Plan:
     def unused(self) -> dict[str, str]:
         """As `usage.unused`, as far as that shows without the data."""
         runs = {entry.text: _applied(entry, axes) for entry, axes in self._entries}
-        return usage.unused(self._config, runs)
+        has_layers = declaration(str(self._config.problem)).layers is not Problem.layers
+        return usage.unused(self._config, runs, None if has_layers else 1)
 
     def refuse_unused(self) -> None:
         if faults := self._faults(self.unused()):
@@ -96,10 +99,12 @@ class Plan:
                 left_out[entry.text] = error
             else:
                 named += _named(entry, axes, runs[entry.text])
-        faults = self._faults(usage.unused(self._config, runs, len(problem.layers)))
-        if faults or not runs:  # if default methods were left out, their reason helps more
-            raise next(iter(left_out.values()), InputError(faults))
-        self.notes += [f"{text} is left out: {error}" for text, error in left_out.items()]
+        if not runs:
+            raise next(iter(left_out.values()))
+        reasons = [f"{text} is left out: {error}" for text, error in left_out.items()]
+        if faults := self._faults(usage.unused(self._config, runs, len(problem.layers))):
+            raise InputError("; ".join([faults, *reasons[:1]]))
+        self.notes += reasons
         self.notes += usage.partly_used(self._config, runs, len(problem.layers))
         position = {setting: index for index, setting in enumerate(self.settings)}
         return dict(sorted(named, key=lambda pair: position[pair[1].setting]))

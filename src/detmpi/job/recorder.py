@@ -54,7 +54,8 @@ class Recorder:
 
     def _take_over(self, job: Preparation) -> set[str]:
         if earlier := self.output.earlier:
-            continuity.refuse(earlier, list(code.edits(earlier, job.code.fingerprint)))
+            if not self.config.same_code:
+                continuity.refuse(earlier, list(code.edits(earlier, job.code.fingerprint)))
             job.stored = splices.Stored(str(earlier.path), self.runs, self._restart)
             continuity.check_same_data(
                 job.data.facts if earlier.data["sha256"] else job.facts, earlier
@@ -62,7 +63,7 @@ class Recorder:
             continuity.check_same_runs(job.specs, earlier)
             self.output.take_over(earlier, self._ranks)
             self.is_complete &= not continuity.grows(self.config, earlier)
-            if self.config.rounds != continuity.stored_config(earlier).rounds:
+            if continuity.has_new_rounds(self.config, earlier):
                 for name in job.specs.keys() & self.runs.keys():
                     self.runs[name] = growth.reopened(name, self.runs[name], job.specs[name])
             self._drop_outdated()

@@ -58,7 +58,7 @@ def check(
 
     if np.isfinite(ends.first):
         refuse_other("first", problem.start(), ends.first)
-    if group.share(any(group.collect(getattr(problem, "remembers", bool)()))):
+    if group.share(any(group.collect(problem.remembers()))):
         for name, run in runs.items():
             if stored and run.attributes["status"] == "interrupted":
                 stored.restart(name, "no checkpoint holds what its objective remembers")

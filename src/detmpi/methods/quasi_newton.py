@@ -50,7 +50,8 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
     rejections = State("server", vectors=0)  # in a row
     theta = State("server", vectors=0)
     # The next point is x_a + kept·(x − x_a) + planned. A step back has nothing planned.
-    kept, planned = 1.0, State("server")
+    kept: float = 1.0  # clients pass this one to net.send, and are told the server's
+    planned = State("server")
     origin = State("shared")  # the anchor, as far as the clients have been told
 
     @abstractmethod

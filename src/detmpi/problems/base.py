@@ -18,6 +18,11 @@ from detmpi.options import Values
 from detmpi.problems.catalogue import DEFAULT_REG
 
 T = TypeVar("T")
+DISAGREEMENT = (
+    "all clients must have the same dimension, start and layers, and all or none a smoothness. "
+    "A PyTorch model needs the same frozen weights too. It starts alike on all ranks if --model "
+    "is its class, or a function that makes it, and any generator of its own has a seed"
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class Problem(ABC):
     clients: int
     lower_bound = -np.inf
     has_smoothness = True
+    may_hold_state = False  # whether `renew` has anything to do
     takes_batches = False  # whether `sampled_gradients` takes `rows`
     bounds_rows = False  # whether `row_top` exists
     reads_data = True  # False for a user's objective that never looked at its rows or labels
@@ -88,6 +94,13 @@ class Problem(ABC):
     def generated_facts(cls, config: Any) -> dict[str, Any]:
         """What stands in the result's /data, for a problem that reads none."""
         raise NotImplementedError(f"{cls.__name__} reads data")
+
+    def renew(self) -> None:  # noqa: B027
+        """Undo what earlier calls did to its state, so that all runs start alike."""
+
+    def remembers(self) -> bool:
+        """Whether its answers depend on earlier calls. No checkpoint holds such state."""
+        return False
 
     def known_arrays(self) -> dict[str, Array]:
         """What else the result's /data should hold."""

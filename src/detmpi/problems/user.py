@@ -17,16 +17,11 @@ from detmpi.data.shards import Shards
 from detmpi.errors import InputError
 from detmpi.operators import Operator
 from detmpi.problems import generators
-from detmpi.problems.base import Problem, Task
+from detmpi.problems.base import DISAGREEMENT, Problem, Task
 from detmpi.problems.user_objective import Objective
 from detmpi.problems.user_state import Snapshot
 
 RUNAWAY = 1e3  # times its first size: a loss beyond that is the step's fault, not the code's
-DISAGREEMENT = (
-    "all clients must have the same dimension, start and layers, and all or none a smoothness. "
-    "A PyTorch model needs the same frozen weights too. It starts alike on all ranks if --model "
-    "is its class, or a function that makes it, and any generator of its own has a seed"
-)
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,8 @@ class WatchedClient(Client):
 
 
 class UserProblem(Problem):
+    may_hold_state = True
+
     def __init__(self, own: range, make: Callable[[], list[Any]], shards: Shards) -> None:
         """`make` calls the user's factory for each of the clients in `own`."""
         self._make, self._shards, self._draws = make, shards, generators.states()

@@ -19,6 +19,8 @@ class OutputOptions:
     force: bool = option(False, bool, Affects.NOTHING, "overwrite an existing result file")
     resume: bool = option(
         False, bool, Affects.NOTHING, "continue --out from its checkpoint, or start it")
+    same_code: bool = option(
+        False, bool, Affects.NOTHING, "resume though plug-ins were edited: they compute the same")
     checkpoint_every: float = option(
         600.0, float, Affects.NOTHING, "publish the result so far, with a checkpoint, this often",
         "SECONDS", valid=POSITIVE)

@@ -62,8 +62,6 @@ class Result:
         runs = [
             Run(self._source(link), name, self.config, self.data) for name, link in links.items()
         ]
-        for run in runs:
-            run.attributes.update(migrate.run_attributes(run.attributes, self.config, version))
         self.runs = {run.name: run for run in runs}
 
     def _source(self, link: Any) -> Source:

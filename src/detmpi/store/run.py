@@ -13,7 +13,7 @@ from detmpi.arrays import Array, Floats
 from detmpi.errors import InputError
 from detmpi.plugins import is_reference
 from detmpi.quality import gradient_left
-from detmpi.store import frames, summary
+from detmpi.store import frames, migrate, summary
 from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
 from detmpi.store.layout import (
     BYTES_DOWN,
@@ -50,6 +50,8 @@ class Run:
         self.source, self.config, self._group_name = source, config, f"runs/{group_name}"
         with source.group(self._group_name) as group:
             facts = self.attributes = attributes_of(group)
+            # An interrupted job may link to runs in files of an earlier format.
+            facts |= migrate.run_attributes(facts, config, group.file.attrs["format_version"])
             self.name: str = json.loads(facts.pop("name_json", "null")) or group_name
             self.arrays_checksum: int | None = facts.pop("arrays_crc32", None)
             self.status: str = facts["status"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from itertools import compress
 from math import prod
 from typing import Any, BinaryIO
 
@@ -12,7 +13,15 @@ import h5py
 import numpy as np
 
 from detmpi.store import seal
-from detmpi.store.layout import FORMAT_VERSION, VALUES, Node, arrays_checksum, kind, unit
+from detmpi.store.layout import (
+    FORMAT_VERSION,
+    SCALED_NORM,
+    VALUES,
+    Node,
+    arrays_checksum,
+    kind,
+    unit,
+)
 from detmpi.store.spool import Series
 from detmpi.version import __version__
 
@@ -110,14 +119,15 @@ def _write_series(group: h5py.Group, series: Series) -> None:
         create(path, array.shape, array.dtype)[:] = array
     length, shape = len(series), series.cost_shape
     step = min(length, series.slab_rounds)
-    kept = len(VALUES) - np.isnan(series.first_values[-1])  # SCALED_NORM, if the run has it
-    values = [create(path, (length,), float) for path in VALUES[:kept]]
+    first = dict(zip(VALUES, series.first_values, strict=True))
+    kept = np.array([path != SCALED_NORM or not np.isnan(first[path]) for path in VALUES])
+    values = [create(path, (length,), float) for path in compress(VALUES, kept)]
     costs = [
         create(path, (*shape, length), kind(path), chunks=(*shape, step), rdcc_nbytes=1)
         for path in series.cost_paths
     ]
     for rounds, value_rows, cost_rows in series.slabs():
-        columns = *value_rows.T[:kept], *cost_rows.T
+        columns = *value_rows.T[kept], *cost_rows.T
         for dataset, column in zip([*values, *costs], columns, strict=True):
             if column.any():  # what is not written reads as zero
                 dataset[..., rounds] = column.astype(dataset.dtype, order="C")

@@ -26,7 +26,7 @@ def refuse_edits(job: Job, result: Result, written: Path) -> Config:
     if not differences:
         continued = continued_config(job.config, result)
         differences = [*_of_dropped_options(job, stored_config(result), written)]
-        differences += code.edits(result, _fingerprint)
+        differences += () if continued.same_code else code.edits(result, _fingerprint)
     if differences:
         raise InputError(
             f"{result.path} is not what the study now asks for: {'; '.join(differences)}. Undo "

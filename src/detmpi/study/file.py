@@ -10,8 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from detmpi import spec
-from detmpi.config import OPTIONS, Config, option_name, read_toml
+from detmpi.config import OPTIONS, Config, by_name, option_name, read_toml
 from detmpi.errors import InputError
 from detmpi.job.plan import Plan
 from detmpi.methods.catalogue import METHODS
@@ -45,11 +44,21 @@ class Job:
         return Config(**options)
 
     @cached_property
-    def unused(self) -> set[str]:
-        """Those of its options that are sure to be of no use, without data or the user's code."""
+    def _unused(self) -> set[str] | None:
+        """Those of its options that are of no use. Only the user's code could tell of plug-ins."""
         if any(text.partition(",")[0] not in METHODS for text in self.config.method):
-            return set(self.config.unread())
+            return None
         return set(Plan(self.config, self.ranks, {}).unused())
+
+    def stands_for(self, job: Job, name: str) -> bool:
+        """Whether it may use an option that it shares with another job, if that one does not."""
+        if self is job or self.options.get(name) != job.options[name]:
+            return False
+        if self._unused is None:
+            return name not in self.config.unread() and (
+                self.config.method != job.config.method or name in job.config.unread()
+            )
+        return name not in self._unused
 
     def config_text(self) -> str:
         """A config file of `detmpi run`. jobs/paper.sbatch reads the first line."""
@@ -85,12 +94,11 @@ class Study:
     def shared_options(self, job: Job) -> list[str]:
         """Those that the job may go without, since they are there for another."""
         excused = Config(if_applicable=job.options.get("if_applicable")).if_applicable or ()
-        others = [other for part in self.experiments for other in part.jobs if other is not job]
         return [*excused] + [
             name
-            for name, value in job.options.items()
+            for name in job.options
             if name != "method"
-            and any(one.options.get(name) == value and name not in one.unused for one in others)
+            and any(other.stands_for(job, name) for part in self.experiments for other in part.jobs)
         ]
 
     def result(self, job: Job) -> Path:
@@ -134,7 +142,7 @@ class _Jobs:
 def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
     table = read_toml(path)
     try:
-        table = _by_name(table)
+        table = by_name(table)
         sizes = _tables(table.pop("size", {}), "size")
         if size is not None and size not in sizes:
             raise InputError(
@@ -169,23 +177,13 @@ def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
 def _tables(value: Any, name: str) -> dict[str, dict[str, Any]]:
     if not (isinstance(value, dict) and all(isinstance(item, dict) for item in value.values())):
         raise InputError(f"write each {name} as a table, [{name}.NAME]")
-    return {own_name: _by_name(table) for own_name, table in value.items()}
-
-
-def _by_name(table: dict[str, Any]) -> dict[str, Any]:
-    """With _ for - in its keys, so that a later table's key displaces an earlier one's."""
-    named = {}
-    for key, value in table.items():
-        if (name := key.replace("-", "_")) in named:
-            raise InputError(f"{key} is set twice, once with - and once with _")
-        named[name] = value
-    return named
+    return {own_name: by_name(table) for own_name, table in value.items()}
 
 
 def _slurm(*tables: Any) -> dict[str, Any]:
     if not all(isinstance(table, dict) for table in tables):
         raise InputError("write SLURM's settings as a table, [slurm]")
-    settings = {name: value for table in tables for name, value in _by_name(table).items()}
+    settings = {name: value for table in tables for name, value in by_name(table).items()}
     for name, value in settings.items():
         if name not in _SLURM_KEYS:
             raise InputError(f"[slurm] takes {', '.join(_SLURM_KEYS)}, not {name!r}")
@@ -230,7 +228,7 @@ def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
         raise InputError(f"a study has at most {MOST_JOBS:,} jobs")
     jobs = []
     for data, ranks, (number, part) in itertools.product(all_data, all_ranks, enumerate(parts, 1)):
-        options = _options(({} if data is None else {"data": data}) | table | _by_name(part))
+        options = _options(({} if data is None else {"data": data}) | table | by_name(part))
         if rows_per_rank is not None:
             if "data" in options:
                 raise InputError("rows_per_rank generates the data, so it cannot go with `data`")
@@ -252,7 +250,7 @@ def _check(job: Job) -> None:
         raise InputError(f"{clients} clients are fewer than the {job.ranks} ranks")
     built_in = [text for text in job.config.method if text.partition(",")[0] in METHODS]
     if built_in:
-        spec.entries(Config(method=built_in, tune=job.config.tune))
+        Plan(Config(method=built_in, tune=job.config.tune), job.ranks, {})
 
 
 def _options(table: dict[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class Vocabulary:
         name = _one_of(self._methods, str(text).partition(",")[0], "method")
         if name == text:
             return {"method": [name]}
-        [entry] = spec.entries(config.Config(method=text, tune=3))
+        [entry] = spec.entries(config.Config(method=text))
         given = entry.options | entry.parameters | {"method": name}
         if entry.tuned:  # such a parameter has whatever value the search ended at
             given = {key: value for key, value in given.items() if key not in entry.tuned}
