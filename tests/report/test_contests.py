@@ -243,3 +243,12 @@ def test_a_pattern_that_matches_nothing_is_refused(result, printed):
     text = printed(result, "--only", "gd", "sgd", status=2)
     assert "no run matches 'sgd'" in text
     assert "gd,step-multiplier=1.0" in text
+
+
+def test_a_file_that_repeats_anothers_draw_keeps_all_its_runs(train, small, tmp_path):
+    paths = [tmp_path / f"{repeats}.h5" for repeats in (1, 3)]
+    for path in paths:
+        train(data=small[0], method="dasha", rounds=3, repeats=int(path.stem), out=path)
+    [contest] = contests([detmpi.read(path) for path in paths])
+    held = [[track.result.path for track in entry.tracks] for entry in contest.entries]
+    assert held == [paths[:1], paths[1:] * 3]

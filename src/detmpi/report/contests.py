@@ -212,15 +212,23 @@ def _pooled(options: dict[str, Any], tracks: list[Track]) -> Iterator[Entry]:
     # A draw that was run again on other ranks is there to measure scaling.
     on_ranks = {(draw, track.ranks) for draw, track in zip(draws, tracks, strict=True)}
     is_scaled = len(on_ranks) > len(set(draws))
-    entries: dict[tuple[Any, ...], Entry] = {}
-    copies: Counter[tuple[Any, ...]] = Counter()
+    by_file: dict[tuple[Any, ...], dict[Any, Track]] = defaultdict(dict)
+    copies: Counter[tuple[Any, ...]] = Counter()  # two entries of --method may mean the same
     for draw, track in zip(draws, tracks, strict=True):
-        code, ranks = draw[0], track.ranks if is_scaled else None
-        # The same draw in another file is no further repeat, but an entry of its own.
+        kind = draw[0], track.ranks if is_scaled else None
+        by_file[kind, track.result, copies[kind, track.result, draw]][draw] = track
+        copies[kind, track.result, draw] += 1
+    # A file that repeats another's draw holds no further repeats, but an entry of its own.
+    pools: list[tuple[Any, dict[Any, Track]]] = []
+    for (kind, *_), own in by_file.items():
+        fitting = (pool for its, pool in pools if its == kind and pool.keys().isdisjoint(own))
+        if pool := next(fitting, None):
+            pool |= own
+        else:
+            pools.append((kind, own))
+    for (code, _), pool in pools:
         entry = Entry(options | {"code": code[:8] or None})
-        entries.setdefault((code, ranks, copies[draw, ranks]), entry).tracks.append(track)
-        copies[draw, ranks] += 1
-    for entry in entries.values():
+        entry.tracks += pool.values()
         entry.options["ranks"] = entry.timed[0].ranks
         yield entry
 
