@@ -27,12 +27,14 @@ def places_by_name(rows: Rows, names: Sequence[str]) -> Array:
     places = defaultdict(list)
     for j, name in reversed(list(enumerate(names))):
         places[name].append(j)
-    usual = {meaning(name): name for name in names}
-    own = [name if name in places else usual.get(meaning(name), name) for name in rows.column_names]
+    usual = {_meaning(name): name for name in names}
+    own = [
+        name if name in places else usual.get(_meaning(name), name) for name in rows.column_names
+    ]
     return np.array([(places[name] or [-1]).pop() for name in own])
 
 
-def meaning(name: str) -> tuple[str, str]:
+def _meaning(name: str) -> tuple[str, str]:
     """What the spellings of a one-hot column's name share."""
     category, _, level = name.partition("=")
     return category, cells.meaning(level)

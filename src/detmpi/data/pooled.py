@@ -149,10 +149,10 @@ class PooledRows(Rows):
 
 def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:
     """The one-hot columns of all files, ordered as if the files were one table."""
-    found: dict[tuple[str, str], str] = {}
-    for outline in outlines:
-        for name in outline.names[len(outline.numeric_names) :]:
-            found.setdefault(matching.meaning(name), name)
-    ordered = sorted(found.values(), key=text.natural_order)
-    prefixes = [f"{category}=" for category in outlines[0].categories]
-    return tuple(dict.fromkeys(n for prefix in prefixes for n in ordered if n.startswith(prefix)))
+    names = [name for outline in outlines for name in outline.names[len(outline.numeric_names) :]]
+    found = []
+    for prefix in (f"{category}=" for category in outlines[0].categories):
+        levels = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
+        usual = set(cells.usual_spellings(levels).values())
+        found += [prefix + level for level in sorted(usual, key=text.natural_order)]
+    return tuple(dict.fromkeys(found))

@@ -36,9 +36,10 @@ is_absent = re.compile(_ABSENT).fullmatch
 is_dash = re.compile(_DASH).fullmatch
 is_gap = re.compile(_GAP).fullmatch
 is_word = re.compile(f"(?!(?:{_VALUE}|{_GAP})$)").match
-# $5, 5%, 5 kg, (5) and 5-
+# $5, 5%, 5 kg, (5), 5- and India's 1,20,000
 is_amount = re.compile(
     rf"[-(]?[$€£¥] ?(?:{_NUMBER})\)?|(?:{_NUMBER})(?:\s?[-%$€£¥]|\s[^\d\s]+)|\((?:{_NUMBER})\)"
+    r"|-?\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?"
 ).fullmatch
 
 
@@ -89,9 +90,17 @@ def meaning(word: str) -> str:
 
 
 def usual_spellings(words: Iterable[str]) -> dict[str, str]:
-    """For each word, the commonest of the spellings that have its meaning."""
+    """For each word, the commonest of the spellings that have its meaning.
+
+    A spelling like AaBb shows that case tells codes apart, so AABB and aabb stay as they are too.
+    """
+    distinct = [word for word, _ in Counter(words).most_common()]
+    codes = {meaning(word) for word in distinct if re.search("[a-z][A-Z]", word)}
     usual: dict[str, str] = {}
-    return {word: usual.setdefault(meaning(word), word) for word, _ in Counter(words).most_common()}
+    return {
+        word: word if meaning(word) in codes else usual.setdefault(meaning(word), word)
+        for word in distinct
+    }
 
 
 def spelled_as(words: Iterable[str], known: Collection[str]) -> list[str]:

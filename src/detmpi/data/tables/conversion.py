@@ -1,5 +1,6 @@
 """A table's cells become rows of numbers, in the roles that a layout gives them."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -40,6 +41,7 @@ class Conversion:
         labels, unlabelled = self._labels(texts[self._layout.label])
         matrix, layout = self._without_empty_columns(matrix, may_be_empty), self._layout
         self._refuse_sums(matrix)
+        self._refuse_false_totals(matrix, labels)
         clients = {j: _as_text(texts[j]) for j in layout.having(Role.CLIENT)}
         lacking = {layout.label: unlabelled} | {j: names == "" for j, names in clients.items()}
         kept = self._rows_to_keep(matrix, lacking)
@@ -137,6 +139,21 @@ class Conversion:
             if np.sum(is_sum & (last != 0) & (addends > 2)) > 1:
                 cause = "this row holds the sums of those above; delete it, or begin it with Total"
                 raise text.at(self._table.path, lines[-1], cause)
+
+    def _refuse_false_totals(self, matrix: csr_array, labels: Array) -> None:
+        """A last row may have "total" for its class or category."""
+        for line, written in self._table.totals.items():
+            by_place = np.bincount(matrix.indices, np.nan_to_num(matrix.data), matrix.shape[1])
+            sums = {j: by_place[place] for place, (j, _) in enumerate(self._features)}
+            if labels.dtype != object:
+                sums[self._layout.label] = np.nansum(labels)
+            if not any(
+                total and math.isclose(value, total, rel_tol=0.01)  # spreadsheets round
+                for j, total in sums.items()
+                for value in numbers.readings(written.get(j, ""))
+            ):
+                cause = "this row is called a total, but holds no sum; delete it, or move it up"
+                raise text.at(self._table.path, line, f"{cause} if it is data")
 
     def _rows_to_keep(self, matrix: csr_array, lacking: dict[int, Array]) -> Array:
         """`lacking` tells the rows without a label or a client, which no mean can stand in for."""

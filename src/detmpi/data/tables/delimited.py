@@ -14,8 +14,8 @@ import pandas as pd
 
 from detmpi.data import text
 from detmpi.data.reading import Reading
-from detmpi.data.tables import cells, header
-from detmpi.data.tables.header import Line
+from detmpi.data.tables import cells
+from detmpi.data.tables.header import Line, Top
 from detmpi.data.tables.table import SAMPLE_ROWS, Block, Table
 
 _BLOCK_CELLS = 2**20  # parsed at a time, so a sparse table never takes the memory of a dense one
@@ -42,7 +42,7 @@ class Delimited(Table):
         if self.delimiter == " ":
             self._text = [line.replace("\t", " ").strip() for line in self._text]
 
-        lines = (Line(*record) for record in self._records(0) if "".join(record[2]).strip())
+        lines = self._lines(0)
         first = list(islice(lines, 10))
         if not first:
             raise text.at(path, 0, "the file is empty: it has no rows of data")
@@ -50,22 +50,44 @@ class Delimited(Table):
             raise text.at(path, 0, f"no line has the --delimiter {self.delimiter!r}")
         most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(first[-1].cells))
         first += islice(lines, max(0, most - len(first)))
-        heading, start, self._width = header.find(path, first, reading)
-        self.header_line = heading.number if heading else 0
-        names = heading.filled if heading else []
-        self.header_skips_first = len(names) == self._width - 1
-        names = [""] * self.header_skips_first + names + [""] * self._width if heading else []
-        rows, skipped = self._keep_rows(first[start], heading.cells if heading else [])
-        self.skipped_lines = [line.number for line in first[:start] if line != heading] + skipped
+        self._top = Top(path, first, self.delimiter, reading)
+        heading, start, self._width = self._top.find()
+        rows, others = self._keep_rows(first[start:], heading.cells if heading else [])
+        titles = [line for line in first[:start] if line != heading]
+        self.skipped_lines = [line.number for line in titles + others]
         self.lines = np.array(rows)
         self._bounds = [first[start].start, *rows]
 
-        sample = [list(map(str.strip, ln.cells)) for ln in first if ln.number in rows[:SAMPLE_ROWS]]
+        sample = [line for line in first if line.number in rows[:SAMPLE_ROWS]]
         # Spreadsheets may indent a table by empty columns.
-        filled = filter(any, [names, *sample])
-        self._margin = min(next(j for j, cell in enumerate(row) if cell) for row in filled)
-        self.names = names[self._margin : self._width]
-        self.sample = list(map(list, zip(*sample, strict=False)))[self._margin : self._width]
+        self._margin = min(line.indent for line in sample)
+        names = []
+        if heading:
+            self.header_line = heading.number
+            is_short = len(heading.cells) < len(sample[0].cells)
+            self.header_skips_first = is_short and len(heading.filled) == self._width - 1
+            names = [""] * self.header_skips_first + heading.filled + [""] * self._width
+            self._margin = min(self._margin, self.header_skips_first + heading.indent)
+        elif self._margin:  # a nameless column may have its first value late
+            self._margin = min(line.indent for line in self._lines(self._bounds[0]))
+        own = slice(self._margin, self._width)
+        self.names = names[own]
+        columns = zip(*(line.cells[own] for line in sample), strict=True)
+        self.sample = [list(map(str.strip, column)) for column in columns]
+        totals = [line for line in others if _note(line) and self._top.fits_columns(line)]
+        self.totals = {line.number: dict(enumerate(line.filled[own])) for line in totals}
+        if not heading and self._counts_rows():
+            self.index_columns = 1
+
+    def _counts_rows(self) -> bool:
+        """Whether the first column does, to the end. A time step would start again."""
+        last = next(self._lines(self._bounds[-2])).cells[self._margin].strip()
+        is_last = last.isdecimal() and float(last) >= len(self._bounds) - 2
+        return is_last and cells.counts_rows(self.sample[0])
+
+    def _lines(self, first: int) -> Iterator[Line]:
+        """Those with text, after the `first`."""
+        return (Line(*record) for record in self._records(first) if "".join(record[2]).strip())
 
     def _records(self, first: int) -> Iterator[tuple[int, int, list[str]]]:
         """The fields of a `Line`, for each after the `first` lines."""
@@ -77,10 +99,14 @@ class Delimited(Table):
         except csv.Error as error:
             raise text.at(self.path, stop + 1, f"{error}; is a quotation mark unclosed?") from None
 
-    def _keep_rows(self, first: Line, names: list[str]) -> tuple[list[int], list[int]]:
-        """Blank the lines that are no rows. Returns the numbers of the rows and of those lines."""
+    def _keep_rows(self, sample: list[Line], names: list[str]) -> tuple[list[int], list[Line]]:
+        """Blank the lines that are no rows. Returns the numbers of the rows, and those lines."""
         rows, others, notes = list[int](), list[Line](), list[Line]()
-        for start, stop, written in self._records(first.start):
+        if not any(map(cells.is_word, names)):  # a row may equal the header 0,1
+            names = []
+        for start, stop, written in self._records(sample[0].start):
+            if stop > start + 1:
+                self._refuse_joined_rows(start, stop)
             is_whole = len(written) == self._width and written[-1] and written != names
             if is_whole and not _MAY_BE_NO_ROW.match(written[0]):
                 rows.append(stop)
@@ -88,9 +114,9 @@ class Delimited(Table):
             line = Line(start, stop, written)
             if not "".join(written).strip():
                 self._text[start:stop] = [""] * (stop - start)
-            elif rows and (
-                written == names or (line.is_comment and len(line.filled) < self._width)
-            ):
+                continue
+            is_comment = self._top.is_comment(line) and len(line.filled) < self._width
+            if rows and (written == names or is_comment):
                 others.append(line)
             elif rows and _note(line):
                 notes.append(line)
@@ -98,14 +124,22 @@ class Delimited(Table):
                 rows.append(self._checked(line))
         # A note stands below the rows, and a word that recurs is a category.
         counts, last = Counter(map(_note, notes)), rows[-1]
+        values = {cell.strip() for line in sample if not _note(line) for cell in line.cells}
         for line in notes:
-            if line.number > last and counts[_note(line)] == 1:
+            if line.number > last and counts[_note(line)] == 1 and _note(line) not in values:
                 others.append(line)
             else:
                 insort(rows, self._checked(line))
         for line in others:
             self._text[line.start : line.number] = [""] * (line.number - line.start)
-        return rows, sorted(line.number for line in others)
+        return rows, sorted(others)
+
+    def _refuse_joined_rows(self, start: int, stop: int) -> None:
+        """Files with tabs often quote nothing, so that a stray quotation mark swallows rows."""
+        tabs = {line.count("\t") for line in self._text[start:stop]}
+        if self.delimiter == "\t" and tabs == {self._width - 1}:
+            cause = f"a quotation mark joins the rows up to line {stop}; delete it"
+            raise text.at(self.path, start + 1, cause)
 
     def _checked(self, line: Line) -> int:
         if len(line.cells) >= self._width and not "".join(line.cells[self._width :]).strip():

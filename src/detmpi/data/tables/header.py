@@ -3,6 +3,8 @@
 If several lines fit that, or a row could be names too, the file is refused unless --header says.
 """
 
+from collections.abc import Iterator
+from itertools import compress, pairwise
 from pathlib import Path
 from statistics import multimode
 from typing import NamedTuple
@@ -26,96 +28,165 @@ class Line(NamedTuple):
         return list(map(str.strip, self.cells[:end]))
 
     @property
-    def is_comment(self) -> bool:
-        return self.cells[0][:2] in ("#", "# ")
+    def indent(self) -> int:
+        return next(j for j, cell in enumerate(self.cells) if cell.strip())
 
 
-def find(path: Path, sample: list[Line], reading: Reading) -> tuple[Line | None, int, int]:
-    """The header, the place of the first row in the sample, and the number of columns."""
-    lines = [line.filled for line in sample]
-    lower = lines[len(lines) // 2 :]
-    width = max(multimode(map(len, lower)))
-    for line, filled in zip(sample, lines, strict=True):
-        if filled[0] == "#" and len(filled) == width + 1:  # NumPy's header, between spaces
-            line.cells[:2] = filled[:2] = [f"# {filled[1]}"]
-    columns = zip(*(row for row in lower if len(row) == width), strict=True)
-    numeric = [any(map(cells.is_number, c)) and not cells.mostly_words(c) for c in columns]
-    labels = {*cells.LABEL_WORDS, cells.folded(reading.label_column or "y")}
+class Top:
+    """A table's first lines with text, and what they say of its header."""
 
-    def where_numbers_are(i: int, is_kind: cells.Test) -> list[str]:
-        return [c for c, fits in zip(lines[i], numeric, strict=False) if fits and is_kind(c)]
+    def __init__(self, path: Path, sample: list[Line], delimiter: str, reading: Reading) -> None:
+        self._path, self._sample, self._delimiter, self._reading = path, sample, delimiter, reading
+        self._lines = [line.filled for line in sample]
+        lower = self._lines[len(sample) // 2 :]  # past the titles
+        self._width = max(multimode(map(len, lower)))
+        for line, filled in zip(sample, self._lines, strict=True):
+            if filled[0] == "#" and len(filled) == self._width + 1:  # NumPy's, between spaces
+                line.cells[:2] = filled[:2] = [f"# {filled[1]}"]
+        columns = zip(*(row for row in lower if len(row) == self._width), strict=True)
+        self._numeric = [
+            any(map(cells.is_number, column)) and not cells.mostly_words(column)
+            for column in columns
+        ]
 
-    def below(i: int, j: int) -> list[str]:
-        return [row[j] for row in lines[i + 1 :] if j < len(row)]
+    def find(self) -> tuple[Line | None, int, int]:
+        """The header, the place of the first row in the sample, and the number of columns."""
+        header = self._header()
+        if header is not None:
+            below = range(header + 1, len(self._lines))
+            start = self._first(i for i in below if self._is_row(i) or self._has_numbers(i))
+            return self._sample[header], start, max(self._width, len(self._lines[header]))
+        start = self._first(filter(self._is_row, range(len(self._lines))))
+        # Most rows may end in a gap.
+        rows = self._sample[start:]
+        usual = max(multimode(len(line.cells) for line in rows))
+        return None, start, max(len(line.filled) for line in rows if len(line.cells) == usual)
 
-    def names_label(i: int) -> bool:
-        named = ((j, c) for j, c in enumerate(lines[i]) if cells.folded(c) in labels)
-        return any(cells.is_word(cell) and cell not in below(i, j) for j, cell in named)
+    def is_comment(self, line: Line) -> bool:
+        """A cell of # alone, in a column of words and beside numbers, is a value."""
+        if line.cells[0] != "#":
+            return line.cells[0].startswith("# ")
+        is_value = not self._numeric[0] and any(map(cells.is_number, line.filled))
+        return self._delimiter == " " or not is_value
 
-    def has_values(i: int) -> bool:
-        """Whether a column of words repeats one of its words. y may be a name and a value."""
-        words = ((j, c) for j, c in enumerate(lines[i][:width]) if not numeric[j])
-        return any(cells.is_word(c) and c.lower() != "y" and c in below(i, j) for j, c in words)
+    def fits_columns(self, line: Line) -> bool:
+        """Whether it has numbers just where the rows have."""
+        return [bool(cells.is_number(cell)) for cell in line.filled] == self._numeric
 
-    def is_row(i: int) -> bool:
-        """In doubt it is, so that a bad row is refused and not skipped."""
-        numbers, words = (where_numbers_are(i, kind) for kind in (cells.is_number, cells.is_word))
-        if numbers or has_values(i):
-            return not sample[i].is_comment and (len(lines[i]) >= width or not words)
-        is_units = words or where_numbers_are(i, cells.is_dash) or all(map(cells.is_dash, lines[i]))
-        return not (is_units or sample[i].is_comment) and len(sample[i].cells) >= width
+    def _first(self, rows: Iterator[int]) -> int:
+        if (start := next(rows, None)) is None:
+            raise text.at(self._path, 0, "found no row of numbers in its first lines")
+        return start
 
-    def fit(i: int) -> tuple[bool, bool, bool]:
-        return len(lines[i]) >= width, names_label(i), not any(map(cells.is_gap, lines[i][1:]))
+    def _header(self) -> int | None:
+        given, numbers = self._reading.header, [str(line.number) for line in self._sample]
+        if given == "none":
+            return None
+        if given in numbers:
+            return numbers.index(given)
+        if given and given != "yes":
+            raise text.at(self._path, 0, f"--header {given} is none of its first lines with text")
+        wide = list(filter(self._is_wide, range(len(self._lines)))) or [0]
+        found, doubtful = self._candidates(wide)
+        if given == "yes":
+            return (found or doubtful or wide)[0]
+        if len(found) > 1:
+            lines = " or ".join(f"line {numbers[i]}" for i in found)
+            raise text.at(self._path, 0, f"is the header {lines}? Say so with --header LINE")
+        if doubtful and not found:
+            cause = "is this the header? Say so with --header, or else --header none"
+            raise text.at(self._path, self._sample[doubtful[0]].number, cause)
+        return found[0] if found else None
 
-    def is_wide(i: int) -> bool:
+    def _candidates(self, wide: list[int]) -> tuple[list[int], list[int]]:
+        """The lines that fit a header best, and those that could be a header or something else."""
+        found, doubtful = [], []
+        for i in wide:
+            if self._is_header(i):
+                found.append(i)
+            elif self._is_row(i) and self._is_full(i):
+                doubtful = [i] if self._may_be_header(i) else []
+                break
+        if len(found) > 1:
+            best = max(map(self._fit, found))
+            found = [i for i in found if self._fit(i) == best]
+        is_short = found and not self._is_full(found[0])
+        if is_short and not cells.are_row_names(self._first_cells_below(found[0])):
+            return [], found
+        return found, doubtful
+
+    def _is_wide(self, i: int) -> bool:
         """R's header is one cell short. A line that names the label is no title, however short."""
-        if sample[i].is_comment:
-            return len(lines[i]) == width
-        return sum(map(bool, lines[i])) > 1 and (len(lines[i]) >= width - 1 or names_label(i))
+        line = self._lines[i]
+        if self.is_comment(self._sample[i]):
+            return len(line) == self._width
+        is_long = len(line) >= self._width - 1 or bool(self._label_names(i))
+        return sum(map(bool, line)) > 1 and is_long
 
-    wide = list(filter(is_wide, range(len(lines)))) or [0]
-    found, doubt = [], None
-    for i in wide:
-        words, numbers = (where_numbers_are(i, kind) for kind in (cells.is_word, cells.is_number))
-        above_index = not lines[i][0] and cells.counts_rows(below(i, 0))
-        if (words and not numbers and not has_values(i)) or names_label(i) or above_index:
-            found.append(i)
-        elif is_row(i) and len(lines[i]) >= width:
-            doubt = i if words or _is_series(numbers) or not any(numeric) else None
-            break
-    found = [i for i in found if fit(i) == max(map(fit, found))]
-    if found and not fit(found[0])[0] and not cells.are_row_names(below(found[0], 0)):
-        found, doubt = [], found[0]
+    def _is_full(self, i: int) -> bool:
+        return len(self._lines[i]) >= self._width
 
-    if reading.header == "none":
-        found = []
-    elif reading.header == "yes":
-        found = found[:1] or [wide[0] if doubt is None else doubt]
-    elif reading.header:
-        found = [i for i, line in enumerate(sample) if str(line.number) == reading.header]
-        if not found:
-            raise text.at(
-                path, 0, f"--header {reading.header} is none of its first lines with text"
-            )
-    elif len(found) > 1:
-        numbers = [f"line {sample[i].number}" for i in found]
-        raise text.at(path, 0, f"is the header {' or '.join(numbers)}? Say so with --header LINE")
-    elif doubt is not None and not found:
-        cause = "is this the header? Say so with --header, or else --header none"
-        raise text.at(path, sample[doubt].number, cause)
-    start = next(filter(is_row, range(found[0] + 1 if found else 0, len(lines))), None)
-    if start is None:
-        raise text.at(path, 0, "found no row of numbers in its first lines")
-    if found:
-        return sample[found[0]], start, max(width, len(lines[found[0]]))
-    # Most rows may end in a gap.
-    usual = max(multimode(len(line.cells) for line in sample[start:]))
-    return None, start, max(len(line.filled) for line in sample[start:] if len(line.cells) == usual)
+    def _is_header(self, i: int) -> bool:
+        words, numbers = self._over_numbers(i, cells.is_word), self._over_numbers(i)
+        if not self._lines[i][0] and cells.counts_rows(self._first_cells_below(i)):
+            return True
+        if names := self._label_names(i):
+            # Beside numbers alone, "target" may be a rare class.
+            is_given = cells.folded(self._reading.label_column or "") in names
+            return bool(words) or not numbers or is_given or _is_series(numbers)
+        return bool(words) and not numbers and not self._has_values(i)
+
+    def _may_be_header(self, i: int) -> bool:
+        has_names = self._over_numbers(i, cells.is_word) or self._label_names(i)
+        return bool(has_names) or _is_series(self._over_numbers(i)) or not any(self._numeric)
+
+    def _fit(self, i: int) -> tuple[bool, bool, bool]:
+        has_gaps = any(map(cells.is_gap, self._lines[i][1:]))
+        return self._is_full(i), bool(self._label_names(i)), not has_gaps
+
+    def _is_row(self, i: int) -> bool:
+        """In doubt it is, so that a bad row is refused and not skipped."""
+        if self.is_comment(self._sample[i]):
+            return False
+        words = self._over_numbers(i, cells.is_word)
+        if self._over_numbers(i) or self._has_values(i):
+            return self._is_full(i) or not words
+        dashes = self._over_numbers(i, cells.is_dash) or all(map(cells.is_dash, self._lines[i]))
+        return not (words or dashes) and len(self._sample[i].cells) >= self._width
+
+    def _has_numbers(self, i: int) -> bool:
+        return bool(self._over_numbers(i)) and not self.is_comment(self._sample[i])
+
+    def _has_values(self, i: int) -> bool:
+        """Whether a row below repeats one of its words. y may be a name and a value."""
+        words = enumerate(self._lines[i][: self._width])
+        return any(cells.is_word(c) and c.lower() != "y" and self._recurs(i, j) for j, c in words)
+
+    def _label_names(self, i: int) -> list[str]:
+        """Its words that would name the label."""
+        wanted = {*cells.LABEL_WORDS, cells.folded(self._reading.label_column or "y")}
+        named = [(j, c) for j, c in enumerate(self._lines[i]) if cells.folded(c) in wanted]
+        return [cells.folded(c) for j, c in named if cells.is_word(c) and not self._recurs(i, j)]
+
+    def _recurs(self, i: int, j: int) -> bool:
+        """Whether a row has this cell too. Among numbers, a repeated header is no row."""
+        below = range(i + 1, len(self._lines))
+        same = (k for k in below if self._lines[k][j : j + 1] == [self._lines[i][j]])
+        is_numeric = self._numeric[j : j + 1] == [True]
+        return any(not is_numeric or self._over_numbers(k) for k in same)
+
+    def _over_numbers(self, i: int, is_kind: cells.Test = cells.is_number) -> list[str]:
+        """Its cells of that kind in the columns of numbers."""
+        return list(filter(is_kind, compress(self._lines[i], self._numeric)))
+
+    def _first_cells_below(self, i: int) -> list[str]:
+        return [row[0] for row in self._lines[i + 1 :]]
 
 
 def _is_series(numbers: list[str]) -> bool:
     """Whether they could name columns: 0, 1, 2 as from pandas, or years or wavelengths."""
     whole = cells.whole_numbers(numbers)
-    ascend = len(whole) > 1 and whole == sorted(set(whole))
-    return ascend and (whole[-1] == len(whole) - 1 or whole[0] >= 100)
+    if len(whole) > 1 and whole[0] >= 100:
+        steps = {later - earlier for earlier, later in pairwise(whole)}
+        return min(steps) > 0 or steps == {-1}
+    return whole == [0, 1] or cells.counts_rows(numbers)

@@ -37,6 +37,12 @@ def usual_mark(sample: Collection[str], delimiter: str, otherwise: str) -> str:
     return "." if delimiter not in (";", "\t") and marked["."] and not marked[","] else otherwise
 
 
+def readings(cell: str) -> list[float]:
+    """Its value under each decimal mark that fits it."""
+    fitting = [mark for mark in ".," if cells.is_written[mark](cell)]
+    return [float(cell.translate(_AS_PYTHON[mark])) for mark in fitting]
+
+
 def parse(column: Array, given: str | None, usual: str) -> tuple[Floats, bool]:
     """The values, with NaN for a gap, and whether any had a separator between its thousands.
 

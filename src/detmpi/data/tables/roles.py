@@ -136,7 +136,7 @@ class _Columns:
         for j in self._free():
             name, sample = table.names[j] if table.names else None, table.sample[j]
             if name is None:
-                found = j == 0 and cells.counts_rows(sample)
+                found = j < table.index_columns
             elif _SAVED_INDEX.fullmatch(name) or (j == 0 and not name):
                 found = cells.may_name_rows(sample)
             else:

@@ -1,7 +1,7 @@
 """A table of any format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from detmpi.arrays import Array
@@ -20,10 +20,11 @@ class Table(ABC):
     lines: Array | None = None  # of the rows, in formats that have lines
     header_line = 0
     skipped_lines: Sequence[int] = ()
+    totals: Mapping[int, Mapping[int, str]] = {}  # the cells of skipped lines that could be rows
     encoding = delimiter = ""
     header_skips_first = False  # as R's does, above its row names
-    # What the format declares.
     index_columns = 0  # the first ones name the rows
+    # What the format declares.
     label_comes_last = False
     categories: Collection[int] = ()
 
