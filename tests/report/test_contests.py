@@ -16,6 +16,7 @@ from detmpi.config import OPTIONS
 from detmpi.methods.catalogue import METHODS
 from detmpi.options import Affects
 from detmpi.report import colours
+from detmpi.report.contests import contests
 
 
 def labels(found):
