@@ -33,3 +33,12 @@ def test_tuning_is_fair_drops_diverged_trials_and_warns_at_the_edge(train, small
     assert runs["diana,repeat=0"]["loss"][-2:].mean() == min(finished)
     main(["report", str(tmp_path / "r.h5")])
     assert "at the edge of the grid" in capsys.readouterr().out
+
+
+def test_a_search_that_starts_among_dead_networks_looks_at_shorter_steps():
+    def run(_, point):
+        if point[0] < 0:
+            return tuning.Trial("finished", 100, 0.7, 0.1, 0.1, 1e-3)
+        return tuning.Trial("converged", 50 - point[0], 0.7, 0.69, 0.69, 1e-3)
+
+    assert tuning.search(run, 1, 3).trial == 1
