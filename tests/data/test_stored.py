@@ -1,6 +1,7 @@
 """Results of the release that guessed labels and headers. It made both fixtures."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -19,10 +20,8 @@ from detmpi.job.distribute import Data
 # For each job: its files, its options, its /data, and x after three rounds of gd.
 JOBS = json.loads((TESTS / "fixtures/guessed-tables.json").read_text())
 MISREAD = {
-    "misread thousands": "thousands separators",
-    "misread NA": "rows: 3 then, 2 now",
-    "misread categories": "one-hot columns",
-    "misread order of levels": "cp1252",
+    "misread NA": "rows: 3 then, 2 now.*misread.*anew",
+    "misread order of levels": "cp1252.*misread.*anew",
 }
 
 
@@ -55,7 +54,20 @@ def test_a_table_is_read_as_it_was(train, options_of, name):
 
 @pytest.mark.parametrize(("name", "cause"), MISREAD.items())
 def test_a_table_that_was_misread_is_other_data(options_of, name, cause):
-    assert cause in "; ".join(changes(name, options_of(name) | {"missing": "drop"}))
+    assert re.search(cause, "; ".join(changes(name, options_of(name))))
+
+
+def test_one_hot_is_told_the_columns_that_it_once_took(options_of):
+    options = options_of("misread thousands") | {"one_hot": "text"}
+    assert "--one-hot price keeps them" in "".join(changes("misread thousands", options))
+
+
+def test_row_numbers_that_were_left_out_unasked_stay_out(tmp_path):
+    (tmp_path / "t.csv").write_text("0,5,1\n1,7,0\n2,4,1\n")
+    options = {"data": tmp_path / "t.csv", "label_column": "3"}
+    facts = Data(Config(**options, drop_column="1"), Group()).facts
+    released = {name: facts[name] for name in JOBS["no header"]["facts"]}
+    assert Data(Config(**options | reading_options(released, {})), Group()).facts == facts
 
 
 def test_a_result_with_a_guessed_label_resumes(train, options_of):

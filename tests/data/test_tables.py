@@ -81,6 +81,7 @@ def test_encodings(tmp_path, encoding, name):
     rows = read(str(tmp_path / name), one_hot=["text"]).rows
     assert rows.column_names == ("größe", "µ€", "ort=Köln", "ort=Ulm")
     assert rows.labels.tolist() == ["grün", "weiß"]
+    assert (f"encoding: {encoding}" in str(rows.layout)) == ("utf-8" not in encoding)
 
 
 def column_of(tmp_path, cells, delimiter=";", **reading):
@@ -113,9 +114,11 @@ def test_decimal_settles_what_two_conventions_read_differently(tmp_path, mark, d
 
 def test_other_columns_settle_the_decimal_mark_and_a_wrong_one_is_refused(tmp_path):
     (tmp_path / "t.csv").write_text("a;b;c;y\n0,5;1,234;1.234;0\n2;3;4;1\n")
-    assert as_arrays(tmp_path / "t.csv", drop_column=["c"])[0].tolist() == [[0.5, 1.234], [2, 3]]
-    with pytest.raises(InputError, match=r"'1\.234' is a decimal or in the thousands"):
-        as_arrays(tmp_path / "t.csv")
+    (tmp_path / "us.csv").write_text('a,b,c,y\n0.5,1.234,"1,234",0\n2,3,4,1\n')
+    for name in "t.csv", "us.csv":
+        assert as_arrays(tmp_path / name)[0].tolist() == [[0.5, 1.234, 1234], [2, 3, 4]]
+    with pytest.raises(InputError, match=r"'1,234' is a decimal or in the thousands"):
+        as_arrays(tmp_path / "t.csv", drop_column=["a"])
     with pytest.raises(InputError, match=r"line 2: the value '0,5' does not fit --decimal \."):
         as_arrays(tmp_path / "t.csv", decimal=".")
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from detmpi import InputError
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
+from detmpi.options import flag
 
 RNG = np.random.default_rng(3)
 FEATURES = np.column_stack([RNG.integers(0, 2, 12), RNG.normal(size=(12, 2)).round(4) * 100])
@@ -80,7 +81,8 @@ def test_a_table_with_its_label_last_is_read_however_it_was_saved(tmp_path, name
             with pytest.raises(InputError, match="--label-column"):
                 read(str(tmp_path / name))
             continue
-        source = read(str(tmp_path / name), label_column=label_column)
+        numbering = ["1"] if name == "no-header.csv" else None
+        source = read(str(tmp_path / name), label_column=label_column, drop_column=numbering)
         np.testing.assert_array_equal(source.rows.matrix.toarray(), FEATURES)
         labels = Dataset.for_problem(wanted, source, None, "none").labels()
         np.testing.assert_array_equal(labels, expected)
@@ -127,12 +129,13 @@ def test_the_same_matrix_once_the_option_that_a_refusal_names_is_given(
     # What its owner would type: a name, else the column's number; and then what a refusal asks for.
     options = {"label_column": str(frame.columns[place] if header else place + 1 + index)}
     answers = {"header": "yes" if header else "none", "decimal": how["decimal"]}
+    answers["drop_column"] = ["1" if index else "none"]
     while True:
         try:
             rows = read(str(path), **options).rows
             break
         except InputError as refusal:
-            [asked] = [name for name in answers if f"--{name}" in str(refusal)]
+            [asked] = [name for name in answers if flag(name) in str(refusal)]
             options[asked] = answers.pop(asked)
     assert header != "names" or "header" not in options
     np.testing.assert_array_equal(rows.matrix.toarray(), matrix)

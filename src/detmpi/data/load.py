@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.data import cifar, files, folder, given, known, synthetic, text
+from detmpi.data import cifar, files, folder, given, known, matching, synthetic, text
 from detmpi.data.reading import Reading
 from detmpi.data.rows import Rows, RowsInMemory
 from detmpi.data.source import Source
@@ -33,7 +33,14 @@ def with_test(source: Source, test_data: str | None, reading: Reading) -> Source
     if test_data is not None:
         as_test = replace(reading, features=None, is_test=True)
         test = _read(test_data, "test arrays", as_test, source.rows.layout)
-        source = replace(source, test=replace(test, rows=_respelled(test.rows, source.rows)))
+        layout, names = test.rows.layout, test.rows.column_names
+        is_filled = layout and layout.parsing.values_filled and test.format == "prepared"
+        if is_filled and test.sha256 != source.sha256:
+            cause = "its gaps were filled with its own means, not the training data's"
+            raise text.at(test.path, 0, f"{cause}; give its table itself, with --missing mean")
+        is_respelled = (*matching.respelled(names, source.rows.column_names),) != names
+        test = replace(test, rows=_respelled(test.rows, source.rows), is_respelled=is_respelled)
+        source = replace(source, test=test)
     reading.refuse_unused(source.name, source.format, (source.test or source).format)
     return source
 

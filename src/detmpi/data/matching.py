@@ -27,17 +27,20 @@ def places_by_name(rows: Rows, names: Sequence[str]) -> Array:
     places = defaultdict(list)
     for j, name in reversed(list(enumerate(names))):
         places[name].append(j)
-    usual = {_meaning(name): name for name in names}
-    own = [
-        name if name in places else usual.get(_meaning(name), name) for name in rows.column_names
-    ]
-    return np.array([(places[name] or [-1]).pop() for name in own])
+    return np.array([(places[name] or [-1]).pop() for name in respelled(rows.column_names, names)])
 
 
-def _meaning(name: str) -> tuple[str, str]:
-    """What the spellings of a one-hot column's name share."""
-    category, _, level = name.partition("=")
-    return category, cells.meaning(level)
+def respelled(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Names of columns, with the levels of one-hot ones in their known spelling."""
+    spelling = {}
+    for category in {name.partition("=")[0] + "=" for name in {*names} - {*known} if "=" in name}:
+        own, theirs = (
+            [name.removeprefix(category) for name in some if name.startswith(category)]
+            for some in (names, known)
+        )
+        for level, usual in zip(own, cells.spelled_as(own, dict.fromkeys(theirs)), strict=True):
+            spelling[category + level] = category + usual
+    return [spelling.get(name, name) for name in names]
 
 
 def in_training_columns(training: Source, test: Source, base_is_given: bool) -> csr_array:

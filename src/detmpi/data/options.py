@@ -92,7 +92,7 @@ class DataOptions:
         "a table's labels, by name, number from 1, or last (default: the first or last column, "
         "if it alone is headed label, target, class or y)", "COLUMN")
     drop_column: str | int | Sequence[str | int] | None = option(
-        None, Label, Affects.DATA, "a table's columns to leave out", "COLUMN", many=True)
+        None, Label, Affects.DATA, "a table's columns to leave out, or none", "COLUMN", many=True)
     one_hot: bool | str | int | Sequence[str | int] | None = option(
         None, Label, Affects.DATA,
         "a table's columns of categories; text, or no value, stands for all that hold words "
@@ -194,11 +194,13 @@ def differences(
     if found:
         return found
     test_before, test_now = (json.loads(f.get("test_reading", "{}")) for f in (stored, facts))
+    if test_now.get("respelled") != test_before.get("respelled"):
+        found.append("some categories of --test-data were matched otherwise")
     if any(test_now.get(name) != test_before[name] for name in test_before.keys() & _OF_TEST_DATA):
         found.append(f"--test-data was read as {stored['test_reading']}")
     if stored.get("delimiter") not in (None, facts.get("delimiter")):
         found.append(f"--delimiter was {stored['delimiter']!r}")
-    if "encoding" not in stored and facts.get("encoding") == "cp1252" and _has_categories(facts):
+    if "encoding" not in stored and facts.get("encoding") == "cp1252" and one_hot_columns(facts):
         found.append("its categories were not read as cp1252, which may order them otherwise")
     before, now = identity(stored, stored_config), identity(facts, stored_config)
     was, label = before["label column"], now["label column"]
@@ -207,15 +209,26 @@ def differences(
             f"the label was {was.described()} and is now {label.described()}; "
             f"--label-column {shlex.quote(was)} keeps it"
         ]
-    return found + [
+    if before["one-hot columns"] not in ("none", now["one-hot columns"]):
+        columns = shlex.join(one_hot_columns(stored))
+        return [f"other columns were one-hot; --one-hot {columns} keeps them"]
+    found += [
         f"the data's {name}: {_brief(before[name])} then, {_brief(now[name])} now"
         for name in now
         if before[name] != now[name]
     ]
+    if found and "encoding" in facts and "encoding" not in stored:
+        found.append("if you changed no option, the table was misread then: run the job anew")
+    return found
 
 
-def _has_categories(facts: Mapping[str, Any]) -> bool:
-    return bool(json.loads(facts["one_hot_columns"]))
+def one_hot_columns(facts: Mapping[str, Any]) -> list[str]:
+    return [column_option(*both) for both in json.loads(facts.get("one_hot_columns", "{}")).items()]
+
+
+def column_option(number: str, name: str) -> str:
+    """A number may be another column's name. Names that were not UTF-8 are stored garbled."""
+    return name if name not in ("", "text") and "\\x" not in name else number
 
 
 def _brief(value: object) -> str:

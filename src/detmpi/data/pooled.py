@@ -92,6 +92,7 @@ class PooledRows(Rows):
         self._has_text_labels = any(outline.classes.dtype.kind == "U" for outline in outlines)
         texts = (labels.name(label) for outline in outlines for label in outline.classes.tolist())
         self._usual = cells.usual_spellings(texts) if self._has_text_labels else {}
+        _refuse_two_codings(outlines, self._usual)
         self.classes = np.unique(np.concatenate([self._spelled(o.classes) for o in outlines]))
         self.first_lines = np.zeros(len(self.classes), int)
 
@@ -145,6 +146,15 @@ class PooledRows(Rows):
     def totals(self) -> Floats:
         assert self.all_totals is not None  # only --missing mean leaves gaps
         return self.all_totals
+
+
+def _refuse_two_codings(outlines: list[Outline], usual: dict[str, str]) -> None:
+    """1 and 0 in one file may be another's yes and no. `usual` has each label's spelling."""
+    words = {usual[label] for o in outlines if o.classes.dtype.kind == "U" for label in o.classes}
+    for outline in outlines if words and not any(map(cells.is_numeral, words)) else ():
+        if {*outline.classes.tolist()} <= {-1, 0, 1}:
+            cause = f"its labels are numbers, and other files have {text.listed(sorted(words))}"
+            raise text.at(outline.path, 0, f"{cause}; write them alike")
 
 
 def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ class Source:
     warnings: Sequence[str] = ()
     files: Sequence[Path] = ()  # of a folder
     remark: str | None = None
+    is_respelled: bool = False  # test data that spells a category otherwise than the training data
 
     @classmethod
     def of(
@@ -49,6 +50,7 @@ class Source:
     def facts_as_test(self) -> dict[str, str]:
         layout = self.rows.layout
         reading = layout.facts() if layout else {"index_base": self.rows.index_base or 0}
+        reading |= {"respelled": True} if self.is_respelled else {}
         return {
             "test_source": self.origin,
             "test_sha256": self.sha256,

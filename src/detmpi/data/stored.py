@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from detmpi.data import formats, text
+from detmpi.data.options import column_option, one_hot_columns
 from detmpi.data.reading import OPTIONS
+from detmpi.data.tables import cells
 
 
 def reading_options(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
-    """The reading options of `config`, and the label and header that its release guessed.
+    """The reading options of `config`, with what its release guessed.
 
     `facts` are the result's /data, and `config` its stored options.
     """
@@ -25,12 +27,19 @@ def reading_options(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict
         return {"label_column": "1"} | given if kind == "csv" else given
 
     number, name, line = str(facts["label_column"]), facts["label_name"], int(facts["header_line"])
-    # A number may be another column's name. Names that were not UTF-8 are stored garbled.
-    guessed = {"label_column": name if name and "\\x" not in name else number}
+    guessed: dict[str, Any] = {"label_column": column_option(number, name)}
     is_text = line or (name == number and kind in ("csv", None) and path.is_absolute())
     # One --header holds for every file, so the files must agree. The label's name finds it too.
     test = json.loads(facts.get("test_reading", "{}"))
     may_be_folder = not path.suffix or path.is_dir()
     if is_text and test.get("header_line", line) == line and not (line and may_be_folder):
         guessed["header"] = str(line or "none")
+    dropped = given.get("drop_column", ())
+    if json.loads(facts["left_out_columns"]).get("1") == "1" and not line and "1" not in dropped:
+        given["drop_column"] = ["1", *dropped]  # row numbers were left out unasked
+    if "text" in given.get("one_hot", ()):
+        given["one_hot"] = one_hot_columns(facts) or None
+    # Such a job cannot go on. This lets its table load, so that the comparison says why.
+    if any(map(cells.is_absent, json.loads(facts["label_mapping"]))):
+        guessed["missing"] = "drop"
     return guessed | given

@@ -83,27 +83,25 @@ def levels(cells: Sequence[str]) -> tuple[list[str], Array]:
     return found, np.array([place[spelled[cell]] for cell in cells])
 
 
-def meaning(word: str) -> str:
-    """What the spellings of one word share. Short codes keep their case, since Aa is not AA."""
-    plain = unicodedata.normalize("NFKC", word).rstrip(".")
-    return plain.casefold() if len(plain) > 2 or plain.casefold() == "no" else plain
+def _meaning(word: str) -> str:
+    """What the spellings of one word share. Short codes keep their case, since Am7 is not AM7."""
+    plain = "" if is_absent(word) else unicodedata.normalize("NFKC", word).rstrip(".")
+    return plain.casefold() if re.search(r"[^\W\d]{3}|^(?i:no)$", plain) else plain
 
 
 def usual_spellings(words: Iterable[str]) -> dict[str, str]:
-    """For each word, the commonest of the spellings that have its meaning.
-
-    A spelling like AaBb shows that case tells codes apart, so AABB and aabb stay as they are too.
-    """
-    distinct = [word for word, _ in Counter(words).most_common()]
-    codes = {meaning(word) for word in distinct if re.search("[a-z][A-Z]", word)}
-    usual: dict[str, str] = {}
-    return {
-        word: word if meaning(word) in codes else usual.setdefault(meaning(word), word)
-        for word in distinct
-    }
+    """For each of a column's words, the commonest of the spellings that have its meaning."""
+    meant = {word: _meaning(word) for word, _ in Counter(words).most_common()}
+    # A spelling like AaBb shows that case tells codes apart. Beside EU, NA is a place.
+    codes = {meant[word] for word in meant if re.search("[a-z][A-Z]", word)} - {""}
+    if "NA" in meant and any(re.fullmatch("(?!NA)[A-Z]{2}", word) for word in meant):
+        meant["NA"] = "NA"
+    usual = {"true": "1", "false": "0"} if meant.keys() & {"0", "1"} else {}
+    return {w: w if meant[w] in codes else usual.setdefault(meant[w], w) for w in meant}
 
 
-def spelled_as(words: Iterable[str], known: Collection[str]) -> list[str]:
+def spelled_as(words: Sequence[str], known: Collection[str]) -> list[str]:
     """The words, each in its known spelling if it has one."""
-    usual = {meaning(word): word for word in known}
-    return [word if word in known else usual.get(meaning(word), word) for word in words]
+    usual = usual_spellings([*known, *words])
+    spelling = {usual[word]: word for word in known}
+    return [word if word in known else spelling.get(usual[word], word) for word in words]

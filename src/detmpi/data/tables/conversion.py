@@ -1,6 +1,6 @@
 """A table's cells become rows of numbers, in the roles that a layout gives them."""
 
-import math
+import shlex
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,7 +15,7 @@ from detmpi.data.partition import Partition
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE
-from detmpi.data.tables import cells, numbers
+from detmpi.data.tables import cells, numbers, summaries
 from detmpi.data.tables.layout import Layout, Parsing, Role, column
 from detmpi.data.tables.table import Table
 
@@ -29,10 +29,10 @@ class Conversion:
         self._thousands: dict[str, None] = {}
         self.warnings: list[str] = []
         sample = {cell for j in [layout.label, *self._numeric] for cell in table.sample[j]}
-        # A layout that comes from an earlier table knows that table's mark.
-        self._mark = reading.decimal or numbers.usual_mark(
-            sample, table.delimiter, layout.parsing.decimal
-        )
+        shown = numbers.usual_mark(sample, table.delimiter)
+        # A layout that comes from an earlier table knows that table's mark and thousands.
+        self._mark = reading.decimal or (layout.parsing.decimal if shown is None else shown)
+        self._shows_mark = bool(shown)
 
     def rows(self, may_be_empty: Collection[int]) -> RowsInMemory:
         """One-hot columns follow the numeric ones. Under --missing mean, a gap is left as NaN."""
@@ -40,8 +40,7 @@ class Conversion:
         matrix, texts = self._read()
         labels, unlabelled = self._labels(texts[self._layout.label])
         matrix, layout = self._without_empty_columns(matrix, may_be_empty), self._layout
-        self._refuse_sums(matrix)
-        self._refuse_false_totals(matrix, labels)
+        summaries.check(table, matrix, labels, [*(j for j, _ in self._features), layout.label])
         clients = {j: _as_text(texts[j]) for j in layout.having(Role.CLIENT)}
         lacking = {layout.label: unlabelled} | {j: names == "" for j, names in clients.items()}
         kept = self._rows_to_keep(matrix, lacking)
@@ -90,12 +89,17 @@ class Conversion:
         """The numbers in column j, from row `start` on."""
         if given.dtype != object:
             return given
+        name, earlier = self._layout.name(j), self._layout.parsing
+        is_sure = bool(self._mark) and (self._shows_mark or name in earlier.thousands)
         try:
-            values, is_grouped = numbers.parse(given, self._reading.decimal, self._mark)
+            values, is_grouped = numbers.parse(given, self._reading.decimal, self._mark, is_sure)
         except numbers.Fault as fault:
+            if fault.cause.endswith(numbers.NO_NUMBER) and j != self._layout.label:
+                option = f"--one-hot {shlex.quote(name) if name.isprintable() else j + 1}"
+                fault.cause += f"; if the column holds categories, pass {option}"
             raise self._table.refusal(j, start + fault.row, fault.cause) from None
         if is_grouped:
-            self._thousands[self._layout.name(j)] = None
+            self._thousands[name] = None
         return values
 
     def _refuse_large(self, columns: Floats, origins: list[int], start: int) -> None:
@@ -125,35 +129,6 @@ class Conversion:
         self._layout = replace(self._layout, roles=roles)
         self._features = [self._features[place] for place in kept]
         return matrix[:, kept] if empty else matrix
-
-    def _refuse_sums(self, matrix: csr_array) -> None:
-        """A spreadsheet's sums need not be headed Total. A few numbers may add up by chance."""
-        if (lines := self._table.lines) is None:
-            return
-        last, own = np.zeros(matrix.shape[1]), slice(matrix.indptr[-2], None)
-        last[matrix.indices[own]] = matrix.data[own]
-        sums = np.bincount(matrix.indices, matrix.data, len(last))
-        is_sum = np.abs(sums - 2 * last) <= 1e-6 * np.abs(last)
-        if np.all(is_sum | np.isnan(last)):
-            addends = np.bincount(matrix.indices, minlength=len(last)) - 1
-            if np.sum(is_sum & (last != 0) & (addends > 2)) > 1:
-                cause = "this row holds the sums of those above; delete it, or begin it with Total"
-                raise text.at(self._table.path, lines[-1], cause)
-
-    def _refuse_false_totals(self, matrix: csr_array, labels: Array) -> None:
-        """A last row may have "total" for its class or category."""
-        for line, written in self._table.totals.items():
-            by_place = np.bincount(matrix.indices, np.nan_to_num(matrix.data), matrix.shape[1])
-            sums = {j: by_place[place] for place, (j, _) in enumerate(self._features)}
-            if labels.dtype != object:
-                sums[self._layout.label] = np.nansum(labels)
-            if not any(
-                total and math.isclose(value, total, rel_tol=0.01)  # spreadsheets round
-                for j, total in sums.items()
-                for value in numbers.readings(written.get(j, ""))
-            ):
-                cause = "this row is called a total, but holds no sum; delete it, or move it up"
-                raise text.at(self._table.path, line, f"{cause} if it is data")
 
     def _rows_to_keep(self, matrix: csr_array, lacking: dict[int, Array]) -> Array:
         """`lacking` tells the rows without a label or a client, which no mean can stand in for."""

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from bisect import insort
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from pathlib import Path
@@ -50,7 +49,8 @@ class Delimited(Table):
             raise text.at(path, 0, f"no line has the --delimiter {self.delimiter!r}")
         most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(first[-1].cells))
         first += islice(lines, max(0, most - len(first)))
-        self._top = Top(path, first, self.delimiter, reading)
+        is_quoted = all(self._text[line.start].startswith('"') for line in first)
+        self._top = Top(path, first, self.delimiter, reading, is_quoted)
         heading, start, self._width = self._top.find()
         rows, others = self._keep_rows(first[start:], heading.cells if heading else [])
         titles = [line for line in first[:start] if line != heading]
@@ -122,17 +122,21 @@ class Delimited(Table):
                 notes.append(line)
             else:
                 rows.append(self._checked(line))
-        # A note stands below the rows, and a word that recurs is a category.
-        counts, last = Counter(map(_note, notes)), rows[-1]
-        values = {cell.strip() for line in sample if not _note(line) for cell in line.cells}
+        last, margin = rows[-1], min(line.indent for line in sample)
         for line in notes:
-            if line.number > last and counts[_note(line)] == 1 and _note(line) not in values:
+            is_placed = line.indent <= margin or not self._top.is_among_words(line)
+            if line.number > last and is_placed and not self._recurs(_note(line), sample[0].start):
                 others.append(line)
             else:
                 insort(rows, self._checked(line))
         for line in others:
             self._text[line.start : line.number] = [""] * (line.number - line.start)
         return rows, sorted(others)
+
+    def _recurs(self, word: str, first: int) -> bool:
+        """Whether several lines after the `first` have this cell, which makes it a category."""
+        lines = (line.split(self.delimiter) for line in self._text[first:] if word in line)
+        return sum(word in (cell.strip(' "') for cell in line) for line in lines) > 1
 
     def _refuse_joined_rows(self, start: int, stop: int) -> None:
         """Files with tabs often quote nothing, so that a stray quotation mark swallows rows."""

@@ -35,7 +35,11 @@ class Line(NamedTuple):
 class Top:
     """A table's first lines with text, and what they say of its header."""
 
-    def __init__(self, path: Path, sample: list[Line], delimiter: str, reading: Reading) -> None:
+    def __init__(
+        self, path: Path, sample: list[Line], delimiter: str, reading: Reading, is_quoted: bool
+    ) -> None:
+        """R's row names are quoted, so any will do if each line's first cell `is_quoted`."""
+        self._are_row_names = cells.may_name_rows if is_quoted else cells.are_row_names
         self._path, self._sample, self._delimiter, self._reading = path, sample, delimiter, reading
         self._lines = [line.filled for line in sample]
         lower = self._lines[len(sample) // 2 :]  # past the titles
@@ -68,6 +72,9 @@ class Top:
             return line.cells[0].startswith("# ")
         is_value = not self._numeric[0] and any(map(cells.is_number, line.filled))
         return self._delimiter == " " or not is_value
+
+    def is_among_words(self, line: Line) -> bool:
+        return self._numeric[line.indent : line.indent + 1] == [False]
 
     def fits_columns(self, line: Line) -> bool:
         """Whether it has numbers just where the rows have."""
@@ -111,7 +118,7 @@ class Top:
             best = max(map(self._fit, found))
             found = [i for i in found if self._fit(i) == best]
         is_short = found and not self._is_full(found[0])
-        if is_short and not cells.are_row_names(self._first_cells_below(found[0])):
+        if is_short and not self._are_row_names(self._first_cells_below(found[0])):
             return [], found
         return found, doubtful
 
@@ -138,7 +145,8 @@ class Top:
 
     def _may_be_header(self, i: int) -> bool:
         has_names = self._over_numbers(i, cells.is_word) or self._label_names(i)
-        return bool(has_names) or _is_series(self._over_numbers(i)) or not any(self._numeric)
+        is_series = _is_series(self._over_numbers(i)) or _is_series(self._lines[i])
+        return bool(has_names) or is_series or not any(self._numeric)
 
     def _fit(self, i: int) -> tuple[bool, bool, bool]:
         has_gaps = any(map(cells.is_gap, self._lines[i][1:]))

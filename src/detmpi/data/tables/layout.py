@@ -78,6 +78,7 @@ class Layout:
         parts = {
             "label": column(self.names, self.label),
             "header": header,
+            "encoding": parsing.encoding.removeprefix("utf-8"),
             "clients": text.listed(listed(Role.CLIENT)),
             "one-hot": text.listed(listed(Role.CATEGORY)),
             "left out": text.listed(left_out + listed(Role.EMPTY, " (empty)")) or "nothing",

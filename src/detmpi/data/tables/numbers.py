@@ -11,6 +11,7 @@ from detmpi.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.tables import cells
 
+NO_NUMBER = "is not a plain number"
 _AS_PYTHON = {
     mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(groupers))
     for mark, groupers in cells.GROUPERS.items()
@@ -23,8 +24,8 @@ class Fault(Exception):
     cause: str
 
 
-def usual_mark(sample: Collection[str], delimiter: str, otherwise: str) -> str:
-    """The one decimal mark that some cell cannot be read without, as 0.5 cannot, or else ""."""
+def usual_mark(sample: Collection[str], delimiter: str) -> str | None:
+    """The decimal mark that some cell cannot be read without, as 0.5 cannot; "" if both are."""
     marked = {mark: [cell for cell in sample if mark in cell] for mark in ".,"}
     proven = [
         mark
@@ -34,7 +35,7 @@ def usual_mark(sample: Collection[str], delimiter: str, otherwise: str) -> str:
     if proven:
         return proven[0] if len(proven) == 1 else ""
     # Spreadsheets that put points between thousands separate columns by semicolons or tabs.
-    return "." if delimiter not in (";", "\t") and marked["."] and not marked[","] else otherwise
+    return "." if delimiter not in (";", "\t") and marked["."] and not marked[","] else None
 
 
 def readings(cell: str) -> list[float]:
@@ -43,10 +44,11 @@ def readings(cell: str) -> list[float]:
     return [float(cell.translate(_AS_PYTHON[mark])) for mark in fitting]
 
 
-def parse(column: Array, given: str | None, usual: str) -> tuple[Floats, bool]:
+def parse(column: Array, given: str | None, usual: str, is_sure: bool) -> tuple[Floats, bool]:
     """The values, with NaN for a gap, and whether any had a separator between its thousands.
 
-    `given` is --decimal. If both conventions fit, the table's `usual` mark is a decimal one.
+    `given` is --decimal. If both conventions fit, the table's `usual` mark is a decimal one,
+    and if that `is_sure`, the other one separates thousands.
     """
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     written = [cell.strip() if isinstance(cell, str) else cell for cell in distinct]
@@ -62,7 +64,7 @@ def parse(column: Array, given: str | None, usual: str) -> tuple[Floats, bool]:
         try:
             values[i] = _other_value(written[i])
         except (ValueError, TypeError, OverflowError):
-            raise fault(i, "is not a plain number") from None
+            raise fault(i, NO_NUMBER) from None
     unread = {
         mark: next((i for i, cell in numerals.items() if not cells.is_written[mark](cell)), -1)
         for mark in given or ".,"
@@ -70,7 +72,7 @@ def parse(column: Array, given: str | None, usual: str) -> tuple[Floats, bool]:
     if not (marks := [mark for mark, i in unread.items() if i < 0]):
         mixed = f"and {numerals[min(unread.values())]!r} mix decimal commas and points"
         raise fault(max(unread.values()), f"does not fit --decimal {given}" if given else mixed)
-    if len(marks) > 1:
+    if len(marks) > 1 and not is_sure:
         doubtful = {".", ","} - {usual}
         for i in (i for i, cell in numerals.items() if not doubtful.isdisjoint(cell)):
             raise fault(

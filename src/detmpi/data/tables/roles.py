@@ -28,7 +28,8 @@ def rows(table: Table, reading: Reading, like: Layout | None) -> tuple[RowsInMem
 
 def _choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
     columns = _Columns(table)
-    columns.assign(Role.DROPPED, "--drop-column", reading.drop_column or ())
+    dropped = [c for c in reading.drop_column or () if c != "none" or c in table.names]
+    columns.assign(Role.DROPPED, "--drop-column", dropped)
     columns.assign(Role.CATEGORY, "--one-hot", [c for c in reading.one_hot or () if c != "text"])
     if reading.client_column is not None:
         columns.assign(Role.CLIENT, "--partition column", [reading.client_column])
@@ -37,6 +38,10 @@ def _choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
     columns.find_row_names()
     if reading.label_column is None:
         columns.find_label()
+    is_open = not table.names and "none" not in (reading.drop_column or ())
+    if is_open and table.index_columns and columns.roles[0] is Role.NUMBER:
+        cause = "--drop-column 1 leaves it out, and --drop-column none keeps it"
+        raise text.at(table.path, 0, f"does column 1 only number the rows? {cause}")
     columns.find_categories(are_wanted="text" in (reading.one_hot or ()))
     layout = Layout(columns.roles, table.names, table.header_line, table.skipped_lines)
     ids = [
@@ -133,11 +138,9 @@ class _Columns:
     def find_row_names(self) -> None:
         """As pandas and R write them."""
         table = self._table
-        for j in self._free():
-            name, sample = table.names[j] if table.names else None, table.sample[j]
-            if name is None:
-                found = j < table.index_columns
-            elif _SAVED_INDEX.fullmatch(name) or (j == 0 and not name):
+        for j in self._free() if table.names else ():
+            name, sample = table.names[j], table.sample[j]
+            if _SAVED_INDEX.fullmatch(name) or (j == 0 and not name):
                 found = cells.may_name_rows(sample)
             else:
                 counted = name in ("index", "level_0") and cells.counts_rows(sample)
