@@ -35,7 +35,8 @@ def reading_options(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict
     if is_text and test.get("header_line", line) == line and not (line and may_be_folder):
         guessed["header"] = str(line or "none")
     dropped = given.get("drop_column", ())
-    if json.loads(facts["left_out_columns"]).get("1") == "1" and not line and "1" not in dropped:
+    is_named = "1" in dropped or "column:1" in config.get("partition", ())
+    if json.loads(facts["left_out_columns"]).get("1") == "1" and not (line or is_named):
         given["drop_column"] = ["1", *dropped]  # row numbers were left out unasked
     if "text" in given.get("one_hot", ()):
         given["one_hot"] = one_hot_columns(facts) or None

@@ -123,9 +123,11 @@ class Delimited(Table):
             else:
                 rows.append(self._checked(line))
         last, margin = rows[-1], min(line.indent for line in sample)
+        below = {_note(line) for line in notes if line.number > last}
+        lone = {word for word in below if not self._recurs(word, sample[0].start)}
         for line in notes:
             is_placed = line.indent <= margin or not self._top.is_among_words(line)
-            if line.number > last and is_placed and not self._recurs(_note(line), sample[0].start):
+            if line.number > last and is_placed and _note(line) in lone:
                 others.append(line)
             else:
                 insort(rows, self._checked(line))
