@@ -11,7 +11,7 @@ import numpy as np
 import detmpi
 from detmpi.formatting import size, table
 
-DASHA = {"method": "det-dasha", "rule": "sharp"}
+DASHA = {"method": "det-dasha"}
 
 
 def round_us(out: Path, **options: object) -> dict[str, float]:
@@ -43,7 +43,7 @@ def exchanges(out: Path) -> None:
             "exchange": ["gather", "reduce", "relay", "peers"],
             "wire": ["float64", "float32"],
         }
-        options |= {"data": "a1a", "rule": "sharp", "rounds": 3000}
+        options |= {"data": "a1a", "rounds": 3000}
         times = round_us(out, method=method, clients=clients, **options)
         with detmpi.read(out) as result:
             for name, run in result.runs.items():

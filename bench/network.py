@@ -143,7 +143,7 @@ def check_model(network: Hosts, folder: Path, kind: str, options: dict) -> bool:
     else:
         print(launch(network, "calibrate", "--out", calibration, "--largest", 2**19))
         link = common.flags(calibration=calibration)
-    options = {"rule": "sharp", "rounds": 5000} | options
+    options = {"rounds": 5000} | options
     common.run(2, local, **options)
     launch(network, "run", *common.flags(out=remote, **options))
     model, rows, errors = modelled(local, link), [], []

@@ -38,7 +38,8 @@ def once(
     tau = math.ceil(d / 10)
     script, plain = common.BENCH / "baseline.py", (path, d, clients, tau, REG, rounds, out)
     options = {"data": path, "features": d, "clients": clients, "tau": tau, "reg": REG}
-    options |= {"method": "det-dasha", "rounds": rounds, "out": out, "force": True}
+    options |= {"method": "det-dasha", "rule": "theorem"}  # the step that the baseline takes
+    options |= {"rounds": rounds, "out": out, "force": True}
     program = ("-m", "detmpi.run", *common.flags(**options))
     if other:
         baseline = common.timed(2, *program, python=other)[0]
