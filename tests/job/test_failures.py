@@ -133,3 +133,21 @@ sys.exit(main())
     done = OURS.launch(ranks, "-c", program, command, status=130)
     assert done.stderr == "detmpi: interrupted\n"
     assert not list(Path().iterdir())
+
+
+def test_ctrl_c_that_kills_a_rank_before_it_loads_leaves_none_waiting():
+    program = """
+import os, signal, sys
+from detmpi.cli.main import main
+
+def interrupt(event, details):
+    if event == "import" and details[0].startswith("mpi4py.MPI"):
+        os.system(f"(sleep 0.3; kill -INT {os.getpid()}) &")
+
+if os.environ["PMI_RANK"] == "0":
+    sys.addaudithook(interrupt)
+    main(["run"])
+"""
+    done = OURS.launch(2, "-c", program, status=None, timeout=30)
+    assert "Traceback" not in done.stderr
+    assert not list(Path().iterdir())

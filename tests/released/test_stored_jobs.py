@@ -11,6 +11,7 @@ from record_stored import FOLDER, JOBS
 from support import assert_same_runs, contents
 
 import detmpi
+from detmpi.cli.main import main
 
 LOSSES = json.loads((FOLDER / "losses.json").read_text())  # of that release, after 9 rounds
 
@@ -27,6 +28,11 @@ def test_it_ends_as_it_would_have_in_its_release(train, copied, job, repeats_its
     runs = train(out=copied(job), resume=True, rounds=9, **JOBS[job] if repeats_its_options else {})
     assert {name: run["loss"][-1] for name, run in runs.items()} == pytest.approx(LOSSES[job], 1e-9)
     assert {tuple(run["allocations"][:, 2]) for run in runs.values()} == {(0, 5)}
+
+
+def test_a_resume_names_the_settings_that_it_inherits(copied, capsys):
+    assert main(["run", "--resume", "--out", copied("defaults"), "--rounds", "5"]) == 0
+    assert " --rule theorem " in capsys.readouterr().err
 
 
 def test_a_corrected_method_starts_again_and_says_why(train, copied, capsys, monkeypatch):

@@ -5,6 +5,7 @@ import re
 import mpi4py
 
 from detmpi.comm import launch
+from detmpi.comm.start import ended_by_ctrl_c
 from detmpi.errors import InputError
 
 launch.yield_if_oversubscribed()
@@ -13,7 +14,8 @@ launch.yield_if_oversubscribed()
 if "thread_level" not in vars(mpi4py.rc) and not launch.is_oversubscribed():
     mpi4py.rc.thread_level = "serialized"
 try:
-    from mpi4py import MPI
+    with ended_by_ctrl_c():
+        from mpi4py import MPI
 except (ImportError, RuntimeError) as error:
     raise InputError(
         f"no MPI library could be loaded ({str(error).splitlines()[0]}). Load your cluster's MPI "

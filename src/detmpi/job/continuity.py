@@ -65,6 +65,16 @@ def _is_growth(name: str, stored: Config, continued: Config, earlier: Result) ->
     return name == "rounds" and len(before) == len(now) == 1 and not stored.tune and before < now
 
 
+def inherited(config: Config, continued: Config) -> str:
+    """The options with which a resumed job differs from a new one of the same command."""
+    return " ".join(
+        f"{flag(name)} {shown(getattr(continued, name))}"
+        for name, option in OPTIONS.items()
+        if option.affects is not Affects.NOTHING
+        if getattr(continued, name) != getattr(config, name) and name not in config.given
+    )
+
+
 def grows(continued: Config, earlier: Result) -> bool:
     """Whether a `continued_config` asks for more than the file was made for."""
     methods = {*stored_config(earlier).method}
@@ -78,7 +88,11 @@ def has_new_rounds(continued: Config, earlier: Result) -> bool:
 
 
 def check_same_data(facts: dict[str, Any], earlier: Result) -> None:
-    refuse(earlier, differences(facts, earlier.data, earlier.config))
+    refuse(
+        earlier,
+        differences(facts, earlier.data, earlier.config),
+        "Read the data as then, or choose",
+    )
 
 
 def check_same_runs(specs: Mapping[str, RunSpec], earlier: Result) -> None:
@@ -96,9 +110,8 @@ def check_same_runs(specs: Mapping[str, RunSpec], earlier: Result) -> None:
     )
 
 
-def refuse(earlier: Result, reasons: list[str]) -> None:
+def refuse(earlier: Result, reasons: list[str], advice: str = "Undo that, or choose") -> None:
     if reasons:
         raise InputError(
-            f"cannot resume {earlier.path}: {'; '.join(reasons)}. Undo that, or choose "
-            "another --out"
+            f"cannot resume {earlier.path}: {'; '.join(reasons)}. {advice} another --out"
         )

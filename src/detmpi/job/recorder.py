@@ -27,6 +27,10 @@ class Recorder:
         self.runs: dict[str, Node] = self.output.runs
         earlier = self.output.earlier
         self.config = continuity.continued_config(config, earlier) if earlier else config
+        if earlier and (kept := continuity.inherited(config, self.config)):
+            progress.say(f"{earlier.path} goes on with its own {kept}")
+        elif config.resume and not earlier:
+            progress.say(f"{self.output.path} does not exist yet, so the job starts anew")
         Plan(self.config, ranks, {}).refuse_unused()  # that need not wait for the data
         self.stored_facts = earlier.data if earlier else None
         stored = earlier.runs.items() if earlier else ()

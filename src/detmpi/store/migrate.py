@@ -31,7 +31,7 @@ def config(stored: dict[str, Any], facts: Mapping[str, Any], version: int) -> di
         if name in _FILLED_IN or (name in _DEFAULTS and value == _DEFAULTS[name])
     }
     guessed = reading_options(facts, stored) | _signs_of_targets(stored, facts)
-    defaulted |= {name: value for name, value in guessed.items() if stored.get(name) is None}
+    defaulted |= {name: value for name, value in guessed.items() if stored.get(name) != value}
     # Those jobs ignored any option that they had no use for.
     return stored | defaulted | {"defaulted": defaulted, "if_applicable": list(stored)}
 
