@@ -88,3 +88,11 @@ def test_a_stored_file_of_format_1_opens_and_resumes(tmp_path, train):
     shutil.copy(stored, options["out"])
     resumed = train(**options | {"resume": True})
     assert_same_runs(resumed, train(**options | {"out": tmp_path / "whole.h5"}), tolerance=1e-7)
+
+
+def test_a_stored_file_of_format_3_opens_and_grows(tmp_path, train):
+    stored = shutil.copy(TESTS / "fixtures/format-3.h5", tmp_path)
+    with detmpi.read(stored) as result:
+        assert [run.rounds for run in result.runs.values()] == [4, 4]
+        options = result.config | {"rounds": 9, "out": tmp_path / "whole.h5"}
+    assert_same_runs(train(out=stored, resume=True, rounds=9), train(**options), tolerance=1e-7)

@@ -69,7 +69,8 @@ def _check_layers(module: nn.Module) -> None:
             raise FaultError(
                 f"its batch norm {path!r} makes a row's loss depend on the other rows. Use "
                 "nn.GroupNorm"
-                + ", or return module.eval() to freeze the statistics" * part.track_running_stats
+                + ", or return module.eval() to freeze the statistics"
+                * part.track_running_stats
             )
     if not trained(module):
         raise FaultError("it has no parameter to train")
