@@ -110,7 +110,7 @@ def test_a_signal_to_any_rank_stops_all_and_other_ranks_continue(small, train, t
     out = tmp_path / "r.h5"
     for ranks, number in (2, signal.SIGUSR1), (1, signal.SIGTERM), (3, signal.SIGINT):
         job = start(ranks, options, out, *["--clients", 4] * (ranks == 2))
-        next(line for line in job.stderr if "smoothness" in line)
+        next(line for line in job.stderr if "smoothness:" in line)
         os.kill(rank_processes(job.pid)[-1], number)
         assert "stopped with a checkpoint" in job.communicate(timeout=60)[1]
         assert job.returncode == 75
@@ -133,7 +133,7 @@ def test_kills_at_random_moments_lose_nothing(method, small, train, tmp_path):
     reached = []
     for _ in range(KILLS):
         job = start(2, options, out, "--checkpoint-every", 0.01, "--step-multiplier", 1e-3)
-        next(line for line in job.stderr if "smoothness" in line)
+        next(line for line in job.stderr if "smoothness:" in line)
         victim = moments.choice(rank_processes(job.pid))
         time.sleep(moments.uniform(0, 0.25))
         os.kill(victim, signal.SIGKILL)
