@@ -127,6 +127,7 @@ def interrupt(event, details):
     if event == "import" and details[0].startswith("numpy") and rank == ranks - 1:
         os.kill(os.getpid(), signal.SIGINT)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 sys.addaudithook(interrupt)
 sys.exit(main())
 """
@@ -145,6 +146,7 @@ def interrupt(event, details):
         os.system(f"(sleep 0.3; kill -INT {os.getpid()}) &")
 
 if os.environ["PMI_RANK"] == "0":
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.addaudithook(interrupt)
     main(["run"])
 """
