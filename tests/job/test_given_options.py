@@ -169,3 +169,9 @@ def test_a_study_drops_no_layerwise_shape_of_one_layer(tmp_path):
     study = read_study(path, None, tmp_path)
     with pytest.raises(InputError, match="only one layer"):
         detmpi.train(config_from([str(write_config(study, study.jobs[0]))], {}))
+
+
+def test_a_tuned_job_does_not_go_on_with_another_compressor(run, train, tmp_path):
+    run(out=tmp_path / "r.h5", method="det-qn", tune=3)
+    with pytest.raises(InputError, match="det-qn ran with --sketch dither:4 and would now run"):
+        train(out=tmp_path / "r.h5", resume=True, sketch="rand")

@@ -58,3 +58,8 @@ def test_a_run_stays_outdated_behind_a_link_from_a_newer_file(copied, tmp_path):
         del file["runs/fedavg"]
         file["runs/fedavg"] = h5py.ExternalLink(Path(old).name, "runs/fedavg")
     assert "outdated" in detmpi.read(newer).runs["fedavg"].attributes
+
+
+def test_a_method_that_is_added_must_use_its_keys(train, copied):
+    with pytest.raises(detmpi.InputError, match="gd,tau=1: this run has no use for --tau"):
+        train(out=copied("doses"), resume=True, method=["gd", "gd,tau=1"])

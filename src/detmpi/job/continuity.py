@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Options that may change before a resume. `check_same_data` compares what was read instead.
 _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
 _OF_FILE = {"format", *(name for options in FORMATS.values() for name in options)}
+_SEARCHED = "step_multiplier", "layer_multipliers"  # by --tune
 _OF_THIS_START = {"out", "force", "resume", "same_code"}
 
 
@@ -97,17 +98,18 @@ def check_same_data(facts: dict[str, Any], earlier: Result) -> None:
 
 def check_same_runs(specs: Mapping[str, RunSpec], earlier: Result) -> None:
     """An option that is now given may displace a method's own default, though its value is old."""
-    refuse(
-        earlier,
-        [
-            f"{name} ran with {flag(option)} {was} and would now run with {spec[option]}"
-            for name, spec in specs.items()
-            if name in earlier.runs
-            for option in sorted(spec.recipe.declares.defaults.keys() - {"rounds"})
-            if (was := earlier.runs[name].attributes.get(option)) not in (None, spec[option])
-            if spec[option] is not None and "tuning" not in earlier.runs[name].attributes
-        ],
-    )
+    changes = []
+    for run in earlier.runs.values():
+        name = run.attributes.get("tuned_run", run.name)  # a trial belongs to its run
+        if spec := specs.get(name):
+            free = {"rounds", *(_SEARCHED if "tuning" in run.attributes else ())}
+            changes += [
+                f"{name} ran with {flag(option)} {was} and would now run with {spec[option]}"
+                for option in sorted(spec.recipe.declares.defaults.keys() - free)
+                if (was := run.attributes.get(option)) not in (None, spec[option])
+                if spec[option] is not None
+            ]
+    refuse(earlier, list(dict.fromkeys(changes)))
 
 
 def refuse(earlier: Result, reasons: list[str], advice: str = "Undo that, or choose") -> None:

@@ -1,6 +1,7 @@
 """What a result of an earlier format means today. Nothing here runs for a file of this format."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,8 +33,10 @@ def config(stored: dict[str, Any], facts: Mapping[str, Any], version: int) -> di
     }
     guessed = reading_options(facts, stored) | _signs_of_targets(stored, facts)
     defaulted |= {name: value for name, value in guessed.items() if stored.get(name) != value}
-    # Those jobs ignored any option that they had no use for.
-    return stored | defaulted | {"defaulted": defaulted, "if_applicable": list(stored)}
+    # Those jobs ignored any option that they had no use for, and in --method these keys.
+    ignored = re.search(r",\s*(rule|shape|smoothness)\s*=", " ".join(stored.get("method", ())))
+    excused = [name for name in stored if name != "method" or ignored]
+    return stored | defaulted | {"defaulted": defaulted, "if_applicable": excused}
 
 
 def _signs_of_targets(stored: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:
