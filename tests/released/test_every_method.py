@@ -1,0 +1,53 @@
+"""Iterates, bytes and checkpoints of every method and exchange, against their recording."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from record_every import JOBS, WITH_HORIZON
+from support import OURS, contents
+
+ARCHIVE = Path(__file__).parents[1] / "fixtures/every-method.tar.xz"
+EXACT = "bytes/uplink", "bytes/downlink", "client_bytes", "rows_read", "test_round"
+ROUNDED = "x", "x_sampled", "loss", "grad_norm2", "grad_norm2_d", "test_accuracy", "test_loss"
+SCRIPT = """
+import sys, record_every
+for job in sys.argv[1:]:
+    record_every.run(job, f"{job}-half.h5", resume=True)
+    record_every.run(job, f"{job}-anew.h5")
+"""
+
+
+def assert_as_recorded(path, recorded, tolerance):
+    ours, theirs = contents(path), contents(recorded)
+    assert sorted(ours) == sorted(theirs)
+    for name, run in theirs.items():
+        state = [path for path in run if path.startswith("end/state/")]
+        assert state or name.partition(",")[0] in WITH_HORIZON
+        for series in run.keys() & EXACT:
+            np.testing.assert_array_equal(ours[name][series], run[series], f"{name}: {series}")
+        for series in (*run.keys() & ROUNDED, *state):
+            where = f"{name}: {series}"
+            scale = tolerance * max(np.nanmax(np.abs(run[series]), initial=0), 1)
+            np.testing.assert_allclose(ours[name][series], run[series], 0, scale, True, where)
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        pytest.param(["exchanges"], id="exchanges"),
+        pytest.param(
+            [job for job in JOBS if job != "exchanges"], marks=pytest.mark.slow, id="rest"
+        ),
+    ],
+)
+def test_each_runs_and_resumes_as_recorded(jobs, tmp_path):
+    subprocess.run(["tar", "-xf", ARCHIVE], cwd=tmp_path, check=True)
+    here = {"PYTHONPATH": str(Path(__file__).parent)}
+    OURS.launch(2, "-c", SCRIPT, *jobs, cwd=tmp_path, env=here, timeout=600)
+    for job in jobs:
+        # Other processors round differently, and searches and float32 amplify that.
+        is_rough = job in ("float32", "mlp") or job.startswith(tuple(WITH_HORIZON))
+        for ours in f"{job}-half.h5", f"{job}-anew.h5":
+            assert_as_recorded(tmp_path / ours, tmp_path / f"{job}.h5", 1e-4 if is_rough else 1e-8)
