@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import random_array
 
 import detmpi
-from detmpi.formatting import size, table
+from detmpi.core.formatting import size, table
 
 
 def uplink(run: detmpi.Run) -> float:

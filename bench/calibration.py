@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from hosts import OVER_TCP, Hosts, hosts
 
-from detmpi.formatting import duration, size, table
+from detmpi.core.formatting import duration, size, table
 from detmpi.store.calibration import fit, read_link
 
 REPEATS, BUSY_TRIES = 3, 20

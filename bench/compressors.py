@@ -12,8 +12,8 @@ import common
 import h5py
 import numpy as np
 
+from detmpi.core.formatting import table
 from detmpi.data import known
-from detmpi.formatting import table
 
 NEWS = {"positive": list(range(1, 11)), "scale": "rows", "reg": 1e-5, "clients": 8}
 COMPRESSED = [

@@ -9,7 +9,7 @@ import common
 import numpy as np
 
 import detmpi
-from detmpi.formatting import size, table
+from detmpi.core.formatting import size, table
 
 DASHA = {"method": "det-dasha"}
 
@@ -70,7 +70,7 @@ def timers() -> None:
     """The calls of a round, and a block's bookkeeping for each thousand."""
     from detmpi.comm.group import Group
     from detmpi.comm.rounds import Collectives
-    from detmpi.engine.meter import Meter
+    from detmpi.run.rounds.meter import Meter
 
     group, blocks = Group(), []
     meter = Meter(Collectives(group), group, False, 10**5)

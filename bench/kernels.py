@@ -12,13 +12,14 @@ import common
 import numpy as np
 
 from detmpi import native
+from detmpi.core.formatting import table
 from detmpi.data import synthetic
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
 from detmpi.data.shards import Shards
-from detmpi.formatting import table
-from detmpi.problems import kernels, layout, links
-from detmpi.problems.linear import Logistic
+from detmpi.problems.linear import blocks as layout
+from detmpi.problems.linear import kernels, links
+from detmpi.problems.linear.models import Logistic
 
 REG, SECONDS = 0.1, 0.6
 POSITIVE = {"news20": [str(label) for label in range(1, 11)]}

@@ -7,7 +7,7 @@ from pathlib import Path
 import common
 import many_ranks
 
-from detmpi.formatting import size
+from detmpi.core.formatting import size
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:

@@ -33,7 +33,7 @@ def measure(reader: str, path: str) -> None:
     from detmpi.comm.group import Group
     from detmpi.config import Config
     from detmpi.data import load  # noqa: F401  (imports are part of the idle process)
-    from detmpi.job.distribute import Data, Split
+    from detmpi.run.distribute import Data, Split
 
     if reader == "scikit-learn":
         from sklearn.datasets import load_svmlight_file
@@ -58,7 +58,7 @@ def tables(*others: str) -> None:
     """The least CPU seconds of a fresh process, with the installations taking turns."""
     import numpy as np
 
-    from detmpi.formatting import table
+    from detmpi.core.formatting import table
 
     rows, pythons = [], [sys.executable, *others]
     with tempfile.TemporaryDirectory() as folder:
@@ -78,8 +78,8 @@ def tables(*others: str) -> None:
 
 
 def main() -> None:
+    from detmpi.core.formatting import size, table
     from detmpi.data.known import locate
-    from detmpi.formatting import size, table
 
     rows = []
     with tempfile.TemporaryDirectory() as folder:

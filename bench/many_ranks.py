@@ -16,12 +16,12 @@ import common
 import numpy as np
 
 import detmpi
-from detmpi.engine import observer, timeline
-from detmpi.formatting import size, table
-from detmpi.job.job import Job
-from detmpi.job.progress import Progress
-from detmpi.job.recorder import Recorder
-from detmpi.store.layout import BUSY, COSTS, SECONDS, Node
+from detmpi.core.formatting import size, table
+from detmpi.run.job import Job
+from detmpi.run.progress import Progress
+from detmpi.run.recorder import Recorder
+from detmpi.run.rounds import observer, timeline
+from detmpi.store.schema import BUSY, COSTS, SECONDS, Node
 
 RANKS, ROUNDS, SLOW_RANK, MOST_BYTES = 10_000, 10_000, 700, 200e6
 METHODS = ["gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"]
@@ -65,7 +65,7 @@ def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, floa
 
     Progress.warn = lambda *_: None  # making up costs counts as observation
     real_goes_on, Job._goes_on = Job._goes_on, goes_on
-    detmpi.job.job.Recorder = lambda config, _, *rest: Crowded(config, ranks, *rest)
+    detmpi.run.job.Recorder = lambda config, _, *rest: Crowded(config, ranks, *rest)
     detmpi.train(detmpi.Config(data="synthetic:999", clients=4, rounds=ROUNDS, out=out, **options))
     return checkpoints
 

@@ -8,7 +8,7 @@ import common
 import numpy as np
 
 import detmpi
-from detmpi.formatting import table
+from detmpi.core.formatting import table
 
 DATA = "a1a", "a9a", "w8a", "mushrooms", "phishing"
 SEEDS, TARGET_RATIO = 5, 3

@@ -17,7 +17,7 @@ import common
 from hosts import OVER_TCP, Hosts, hosts
 
 import detmpi
-from detmpi.formatting import size, table
+from detmpi.core.formatting import size, table
 
 RATES, DELAY_MS, TOLERANCE = {"slow": "10Mbit", "delayed": "100Mbit"}, 5, 0.25
 # MPICH would otherwise send half of each large reduction, here observation's, away from the server.

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 import detmpi
+from detmpi.core.formatting import table
+from detmpi.core.options import Values
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
 from detmpi.data.shards import Shards
-from detmpi.formatting import table
-from detmpi.options import Values
 from detmpi.problems.base import Task
 from detmpi.problems.catalogue import declaration
 

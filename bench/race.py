@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 from scipy.stats import gmean
 
 import detmpi
-from detmpi.formatting import table
+from detmpi.core.formatting import table
 
 SETS = ["a1a", "a9a", "w8a", "mushrooms", "phishing"]
 SETTING = {"clients": 16, "reg": 0.001, "target": 1e-6, "rounds": 20_000, "seed": [0, 1, 2, 3, 4]}

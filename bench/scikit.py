@@ -19,9 +19,9 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 import detmpi
+from detmpi.core.formatting import table
 from detmpi.data.shards import Shards
-from detmpi.formatting import table
-from detmpi.problems import layout
+from detmpi.problems.linear import blocks as layout
 
 TARGET = 1e-8  # of the first ‖∇f‖²
 CASES = [("a9a", 10), ("news20", 1)]  # data, and copies of its rows

@@ -13,8 +13,8 @@ import common
 import h5py
 import numpy as np
 
+from detmpi.core.formatting import table
 from detmpi.data import known
-from detmpi.formatting import table
 
 REG = 0.1
 # data, rows kept, clients, rounds, target ratio

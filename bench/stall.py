@@ -14,7 +14,7 @@ from pathlib import Path
 import common
 import numpy as np
 
-from detmpi.formatting import duration, table
+from detmpi.core.formatting import duration, table
 
 USUAL, STALL = 0.01, 0.04
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from detmpi.formatting import table
+from detmpi.core.formatting import table
 
 PROGRAMS = {
     "MPI and NumPy alone": ["-c", "import numpy, mpi4py.MPI"],

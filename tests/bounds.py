@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.operators.gram import Gram
+from detmpi.core.operators.gram import Gram
 from detmpi.problems.base import Problem
 
 N = 3

@@ -5,9 +5,9 @@ import json
 import numpy as np
 
 import detmpi
-from detmpi.store.layout import COSTS, GRADIENT, SECONDS, VALUES, Node
 from detmpi.store.options import OutputOptions
 from detmpi.store.output import Output
+from detmpi.store.schema import COSTS, GRADIENT, SECONDS, VALUES, Node
 
 
 def lockstep(busy):

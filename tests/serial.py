@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from detmpi.compress.base import Draw
+from detmpi.compress.rand import Rand
+from detmpi.core.randomness import Purpose, child, stream, uniforms, words
 from detmpi.exchange.network import DRAWS_A_ROUND
-from detmpi.randomness import Purpose, child, stream, uniforms, words
-from detmpi.sketches.base import Draw
-from detmpi.sketches.rand import Rand
 
 
 class Logistic:

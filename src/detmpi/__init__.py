@@ -3,22 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.version import __version__
 
 if TYPE_CHECKING:
+    from detmpi.compress.base import Draw, Sketch
     from detmpi.config import Config
-    from detmpi.job.job import train
-    from detmpi.job.summary import Outcome, RunSummary
     from detmpi.methods.base import Method, Parameter, State
     from detmpi.methods.network import Network
-    from detmpi.problems.user import Client
+    from detmpi.problems.user.problem import Client
     from detmpi.report.plot import plot
-    from detmpi.sketches.base import Draw, Sketch
+    from detmpi.run.conformance import conform
+    from detmpi.run.job import train
+    from detmpi.run.prepare import prepare
+    from detmpi.run.summary import Outcome, RunSummary
+    from detmpi.run.trained import trained_module
     from detmpi.store.reader import Result, Run, read
-    from detmpi.tools.conformance import conform
-    from detmpi.tools.prepare import prepare
-    from detmpi.tools.trained import trained_module
 
 __all__ = [
     "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Parameter", "Result",
@@ -28,17 +28,17 @@ __all__ = [
 
 # Loaded on first use: importing detmpi must start neither MPI nor BLAS threads.
 _HOMES = {
-    "Client": "problems.user",
+    "Client": "problems.user.problem",
     "Config": "config",
-    "conform": "tools.conformance",
+    "conform": "run.conformance",
     "plot": "report.plot",
-    "prepare": "tools.prepare",
-    "train": "job.job",
-    "trained_module": "tools.trained",
-    **dict.fromkeys(["Draw", "Sketch"], "sketches.base"),
+    "prepare": "run.prepare",
+    "train": "run.job",
+    "trained_module": "run.trained",
+    **dict.fromkeys(["Draw", "Sketch"], "compress.base"),
     **dict.fromkeys(["Method", "Parameter", "State"], "methods.base"),
     "Network": "methods.network",
-    **dict.fromkeys(["Outcome", "RunSummary"], "job.summary"),
+    **dict.fromkeys(["Outcome", "RunSummary"], "run.summary"),
     **dict.fromkeys(["Result", "Run", "read"], "store.reader"),
 }
 

@@ -10,14 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from detmpi import plugins
-from detmpi.curvature.options import CurvatureOptions
-from detmpi.data.options import DataOptions
-from detmpi.data.sizes import MOST_FEATURES
-from detmpi.errors import InputError, did_you_mean
-from detmpi.exchange import EXCHANGES
-from detmpi.methods.catalogue import METHODS
-from detmpi.options import (
+from detmpi.compress.catalogue import SKETCHES, is_sketch
+from detmpi.core import plugins
+from detmpi.core.errors import InputError, did_you_mean
+from detmpi.core.options import (
     POSITIVE,
     SHARE,
     Affects,
@@ -29,9 +25,13 @@ from detmpi.options import (
     named_or_plugin,
     option,
 )
+from detmpi.curvature.options import CurvatureOptions
+from detmpi.data.options import DataOptions
+from detmpi.data.sizes import MOST_FEATURES
+from detmpi.exchange import EXCHANGES
+from detmpi.methods.catalogue import METHODS
 from detmpi.problems import catalogue as problems
 from detmpi.problems.catalogue import ProblemOptions
-from detmpi.sketches.catalogue import SKETCHES, is_sketch
 from detmpi.store.options import OutputOptions
 
 DEFAULT_METHODS = (

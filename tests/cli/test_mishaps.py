@@ -13,7 +13,7 @@ from detmpi import InputError
 from detmpi.cli.main import main
 from detmpi.cli.options import config_from
 from detmpi.cli.streams import outlasting_their_readers
-from detmpi.job import limits
+from detmpi.run import limits
 
 
 def without_a_reader(*arguments):

@@ -6,9 +6,9 @@ import pytest
 from support import OURS
 
 from detmpi import native
+from detmpi.cli import diagnosis as doctor
 from detmpi.comm.group import Group
-from detmpi.store.layout import Node
-from detmpi.tools import doctor
+from detmpi.store.schema import Node
 
 
 def test_the_doctor_names_faults_and_gives_advice(tmp_path):

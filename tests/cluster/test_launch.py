@@ -6,7 +6,7 @@ import pytest
 from support import OURS
 
 from detmpi.comm import launch, mpi
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.linalg import eigh, sqrtm
 
 from detmpi import InputError
+from detmpi.compress.rand import Rand
 from detmpi.curvature import rounded, wire
-from detmpi.sketches.rand import Rand
 
 
 def matrix_of(seed, d, rows, spread, ridge):

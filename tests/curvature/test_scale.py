@@ -5,9 +5,9 @@ import pytest
 from bounds import N, curvature_of, grams
 from scipy.sparse import csr_array
 
-from detmpi.operators import Dense, Diagonal, Repeated
-from detmpi.operators.gram import Gram
-from detmpi.sketches.rand import Rand
+from detmpi.compress.rand import Rand
+from detmpi.core.operators import Dense, Diagonal, Repeated
+from detmpi.core.operators.gram import Gram
 
 
 def variances(d):

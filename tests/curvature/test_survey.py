@@ -9,11 +9,11 @@ from scipy.sparse import csr_array
 from support import OURS
 
 from detmpi import InputError
+from detmpi.core.operators import Dense
 from detmpi.curvature.lockstep import Lockstep
 from detmpi.curvature.overflow import refusing_overflow
 from detmpi.data.shards import Shards
-from detmpi.operators import Dense
-from detmpi.problems.linear import Logistic
+from detmpi.problems.linear.models import Logistic
 
 
 def test_round_trips_do_not_grow_with_the_clients():

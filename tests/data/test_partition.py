@@ -8,10 +8,10 @@ from scipy.stats import chisquare, kstest
 
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
+from detmpi.core.randomness import shuffled
 from detmpi.data.partition import partition, without_bias
-from detmpi.job import limits
-from detmpi.job.distribute import Data, Split
-from detmpi.randomness import shuffled
+from detmpi.run import limits
+from detmpi.run.distribute import Data, Split
 
 
 def shards(labels, clients, kind, seed=0, **how):

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detmpi import InputError
+from detmpi.core.options import flag
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
-from detmpi.options import flag
 
 RNG = np.random.default_rng(3)
 FEATURES = np.column_stack([RNG.integers(0, 2, 12), RNG.normal(size=(12, 2)).round(4) * 100])

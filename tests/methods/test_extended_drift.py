@@ -4,13 +4,13 @@ import drift
 import numpy as np
 import pytest
 
+from detmpi.compress.rand import Rand
+from detmpi.core.operators import Dense
+from detmpi.core.options import Values
 from detmpi.curvature.smoothness import curvature_for
 from detmpi.methods.catalogue import METHODS
 from detmpi.methods.rule import Case
-from detmpi.operators import Dense
-from detmpi.options import Values
 from detmpi.problems.base import Problem
-from detmpi.sketches.rand import Rand
 
 D, N, ROWS, P = 3, 2, 4, 0.3
 

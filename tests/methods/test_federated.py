@@ -10,10 +10,10 @@ from support import OURS, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
+from detmpi.compress.base import Draw
+from detmpi.compress.rand import Rand
+from detmpi.core.randomness import Purpose, child, stream, uniforms
 from detmpi.exchange.network import DRAWS_A_ROUND
-from detmpi.randomness import Purpose, child, stream, uniforms
-from detmpi.sketches.base import Draw
-from detmpi.sketches.rand import Rand
 
 N, D, REG, ROUNDS = 5, 9, 0.05, 25
 ENTRIES = [

@@ -10,12 +10,12 @@ from scipy.optimize import lsq_linear, minimize
 from support import OURS, assert_same_runs, contents, real_data
 
 import detmpi
+from detmpi.compress.base import Draw
+from detmpi.compress.dither import Dither
+from detmpi.core.randomness import Purpose, child, stream
 from detmpi.exchange.network import DRAWS_A_ROUND
-from detmpi.job.progress import Progress
 from detmpi.methods.quasi_newton import Search
-from detmpi.randomness import Purpose, child, stream
-from detmpi.sketches.base import Draw
-from detmpi.sketches.dither import Dither
+from detmpi.run.progress import Progress
 
 BOTH = ["lbfgs", "det-qn"]
 

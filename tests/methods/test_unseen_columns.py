@@ -9,7 +9,7 @@ from scipy.special import expit
 from support import OURS, assert_same_runs, contents
 
 import detmpi
-from detmpi.job.progress import Progress
+from detmpi.run.progress import Progress
 
 REG, ROWS, D = 1e-3, 400, 12
 OPTIONS = {"partition": "contiguous", "reg": REG, "penalty": "l2", "clients": 4}

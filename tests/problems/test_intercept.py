@@ -11,8 +11,8 @@ from support import OURS, assert_same_runs, contents
 
 import detmpi
 from detmpi import native
+from detmpi.core.options import Values
 from detmpi.data.shards import Shards
-from detmpi.options import Values
 from detmpi.problems import catalogue
 from detmpi.problems.base import Task
 from detmpi.report.objectives import objectives

@@ -10,9 +10,10 @@ from scipy.special import expit
 from detmpi import native
 from detmpi.data import synthetic
 from detmpi.data.shards import Shards
-from detmpi.problems import kernels, layout, links, multiples, twin
+from detmpi.problems.linear import blocks as layout
+from detmpi.problems.linear import kernels, links, multiples, twin
+from detmpi.problems.linear.twin import Twin
 from detmpi.problems.penalty import Penalty
-from detmpi.problems.twin import Twin
 
 SETS = native.kernels.instruction_sets() if native.kernels else ()
 compiled_only = pytest.mark.skipif(not SETS, reason="installed without a compiler")

@@ -8,12 +8,13 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from support import OURS, assert_same_runs, contents
 
 import detmpi
-from detmpi.errors import InputError
-from detmpi.job import limits
-from detmpi.problems import catalogue, kernels
+from detmpi.core.errors import InputError
+from detmpi.problems import catalogue
 from detmpi.problems.base import Problem
-from detmpi.problems.mlp import Mlp
+from detmpi.problems.linear import kernels
+from detmpi.problems.neural.mlp import Mlp
 from detmpi.problems.weighted import Weighted
+from detmpi.run import limits
 
 REG = 0.03
 POOLED = {"penalty": "l2", "weights": "rows", "reg": REG, "method": "det-gd", "rounds": 400}

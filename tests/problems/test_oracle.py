@@ -5,11 +5,11 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
+from detmpi.core.operators import Dense, Diagonal, LowRank, Repeated, plus
 from detmpi.data.shards import Shards
-from detmpi.operators import Dense, Diagonal, LowRank, Repeated, plus
-from detmpi.problems import twin
 from detmpi.problems.base import Problem
-from detmpi.problems.linear import LeastSquares, Logistic, Softmax
+from detmpi.problems.linear import twin
+from detmpi.problems.linear.models import LeastSquares, Logistic, Softmax
 from detmpi.problems.quadratic import Quadratic
 from detmpi.problems.weighted import weighted
 

@@ -7,15 +7,15 @@ from support import PAPERS_METHODS, real_data
 
 import detmpi
 from detmpi.comm.group import Group
+from detmpi.core.options import Values
 from detmpi.data.load import read
 from detmpi.data.shards import Shards
-from detmpi.job.distribute import Data
-from detmpi.options import Values
 from detmpi.problems import estimate
 from detmpi.problems.base import Task
-from detmpi.problems.linear import LeastSquares
-from detmpi.problems.mlp import Mlp
+from detmpi.problems.linear.models import LeastSquares
+from detmpi.problems.neural.mlp import Mlp
 from detmpi.problems.quadratic import Quadratic
+from detmpi.run.distribute import Data
 
 RNG = np.random.default_rng(1)
 

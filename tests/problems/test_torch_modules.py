@@ -10,7 +10,7 @@ from support import OURS, TESTS, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
-from detmpi.options import Values
+from detmpi.core.options import Values
 
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
@@ -30,7 +30,7 @@ def fit(small, tmp_path):
 
 
 def tried(model, small, precision="float64", device="cpu", clients=1):
-    from detmpi.problems.torch_model import Model
+    from detmpi.problems.neural.torch_model import Model
 
     config = detmpi.Config(problem="torch", model=model, device=device)
     rows, labels = small[1].astype(precision), (small[2] > 0).astype(int)
@@ -259,7 +259,7 @@ def test_no_float64_reaches_a_float32_device(small):
 
 
 def test_the_mode_that_cudnn_needs_changes_no_output(small):
-    from detmpi.problems.torch_model import _let_cudnn_differentiate
+    from detmpi.problems.neural.torch_model import _let_cudnn_differentiate
 
     module, rows = Through(*SOUND[0]).double().eval(), torch.tensor(small[1])
     before = module(rows)

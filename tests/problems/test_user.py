@@ -5,10 +5,10 @@ import pytest
 from scipy.sparse import csr_array
 
 import detmpi
+from detmpi.core.options import Values
 from detmpi.data.shards import Shards
-from detmpi.options import Values
 from detmpi.problems.base import Task
-from detmpi.problems.user import UserProblem
+from detmpi.problems.user.problem import UserProblem
 
 ROWS, LABELS = np.random.default_rng(0).normal(size=(10, 3)), np.arange(10.0)
 SHARDS = Shards(csr_array(ROWS), LABELS, np.array([0, 4, 10]))

@@ -10,7 +10,7 @@ from pages import Page
 
 import detmpi
 from detmpi.cli.main import main
-from detmpi.job.progress import Progress
+from detmpi.run.progress import Progress
 
 MARKUP = '=1+1<img src=x onerror="document.title=1"><!--<script>$x^$'
 

@@ -13,8 +13,8 @@ from support import OURS, contents
 import detmpi
 from detmpi.cli.main import main
 from detmpi.config import OPTIONS
+from detmpi.core.options import Affects
 from detmpi.methods.catalogue import METHODS
-from detmpi.options import Affects
 from detmpi.report import colours
 from detmpi.report.contests import contests
 

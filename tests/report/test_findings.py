@@ -14,7 +14,7 @@ import detmpi
 from detmpi.cli.main import main
 from detmpi.report import closing, convergence
 from detmpi.report.contests import contests
-from detmpi.store.layout import PHASES
+from detmpi.store.schema import PHASES
 
 
 def entries(found):

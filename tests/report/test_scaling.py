@@ -6,7 +6,7 @@ import pytest
 import detmpi
 from detmpi.report.contests import contests
 from detmpi.report.scaling_part import Scaling
-from detmpi.store.layout import PHASES
+from detmpi.store.schema import PHASES
 
 
 @pytest.fixture

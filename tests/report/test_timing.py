@@ -9,7 +9,7 @@ SLOWED = """
 import sys, time
 from detmpi.cli.main import main
 from detmpi.comm.mpi import MPI
-from detmpi.problems.linear import Logistic
+from detmpi.problems.linear.models import Logistic
 
 gradients = Logistic.gradients
 if MPI.COMM_WORLD.rank == 2:

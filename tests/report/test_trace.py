@@ -9,9 +9,9 @@ import pytest
 from support import OURS, TESTS, contents
 
 from detmpi.cli.main import main
-from detmpi.engine import meter, timeline
 from detmpi.exchange.network import TimedNetwork
-from detmpi.store.layout import PHASES
+from detmpi.run.rounds import meter, timeline
+from detmpi.store.schema import PHASES
 
 STALL, ROUNDS = 0.04, 9
 # Rank 1 stalls in every third round, and its clock is a day ahead.
@@ -20,7 +20,7 @@ import os, sys, time
 os.environ["DETMPI_KERNEL"] = "scipy"
 from detmpi.cli.main import main
 from detmpi.comm.mpi import MPI
-from detmpi.engine import meter
+from detmpi.run.rounds import meter
 from detmpi.exchange.network import TimedNetwork
 
 if MPI.COMM_WORLD.rank == 1:
@@ -108,8 +108,8 @@ SLOW_TO_OBSERVE = """
 import sys, time
 from detmpi.cli.main import main
 from detmpi.comm.mpi import MPI
-from detmpi.engine import loop
-from detmpi.engine.observer import Observer
+from detmpi.run.rounds import loop
+from detmpi.run.rounds.observer import Observer
 
 loop.BLOCK_SECONDS, observe = 100, Observer.observe
 if MPI.COMM_WORLD.rank == 1:

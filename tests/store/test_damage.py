@@ -11,8 +11,8 @@ from support import TESTS
 
 import detmpi
 from detmpi.cli.main import main
-from detmpi.store import seal
-from detmpi.store.layout import Node
+from detmpi.store import checksum as seal
+from detmpi.store.schema import Node
 from detmpi.store.writer import write
 
 OLD = TESTS / "fixtures/format-1.h5"

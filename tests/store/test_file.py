@@ -11,7 +11,7 @@ import detmpi
 from detmpi import InputError
 from detmpi.store import spool
 from detmpi.store.destination import Destination
-from detmpi.store.layout import PHASES
+from detmpi.store.schema import PHASES
 
 
 def test_the_file_has_what_the_format_promises(train, small, tmp_path):

@@ -14,9 +14,9 @@ from detmpi import InputError
 from detmpi.cli.main import main
 from detmpi.store import files
 from detmpi.store.destination import Destination
-from detmpi.store.layout import Node
 from detmpi.store.options import OutputOptions
 from detmpi.store.output import Output
+from detmpi.store.schema import Node
 
 
 def test_paths_need_not_be_utf_8(train, small, tmp_path):

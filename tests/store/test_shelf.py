@@ -11,7 +11,7 @@ from support import TESTS, assert_same_runs, contents
 import detmpi
 from detmpi.cli import progress
 from detmpi.cli.main import main
-from detmpi.job.progress import Progress
+from detmpi.run.progress import Progress
 from detmpi.store import shelf
 
 OLD = TESTS / "fixtures/format-1.h5"

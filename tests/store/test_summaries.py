@@ -11,7 +11,7 @@ from support import TESTS
 import detmpi
 from detmpi.cli.main import main
 from detmpi.store import options
-from detmpi.store.layout import COSTS
+from detmpi.store.schema import COSTS
 
 OLD = TESTS / "fixtures/format-1.h5"
 

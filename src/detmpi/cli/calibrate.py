@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
-from detmpi.errors import InputError
-from detmpi.formatting import duration, size, table
-from detmpi.options import number
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import duration, size, table
+from detmpi.core.options import number
 from detmpi.store.destination import Destination
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
-    from detmpi.store.layout import Node
+    from detmpi.store.schema import Node
 
 
 def main(arguments: list[str]) -> int:
@@ -33,8 +33,8 @@ def main(arguments: list[str]) -> int:
         parser.error("--largest must be at least 2048 bytes")
 
     def measure(group: Group) -> int:
-        from detmpi.job import system
-        from detmpi.tools.calibrate import calibrate
+        from detmpi.cli.link_timing import calibrate
+        from detmpi.run import system
 
         with group.agreeing():
             if group.size < 2:

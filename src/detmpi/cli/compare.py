@@ -1,7 +1,7 @@
 """`detmpi compare`."""
 
 from detmpi.cli.parser import Parser
-from detmpi.formatting import printable
+from detmpi.core.formatting import printable
 from detmpi.report.compare import compare
 from detmpi.store.reader import read
 

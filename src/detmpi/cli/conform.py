@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     chosen = parser.parse_args(arguments)
 
     def test(group: Group) -> int:
-        from detmpi.tools.conformance import checks
+        from detmpi.run.conformance import checks
 
         results = checks(group, chosen.method, chosen.sketch)
         if group.is_server:

@@ -8,13 +8,13 @@ from typing import Any
 from detmpi.cli.options import add_options
 from detmpi.cli.parser import Parser
 from detmpi.config import OPTIONS, Config
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import table
 from detmpi.data import known, reading, synthetic
 from detmpi.data.describe import describe
 from detmpi.data.load import read_with_test
-from detmpi.errors import InputError
-from detmpi.formatting import table
 from detmpi.problems.catalogue import DEFAULT_REG
-from detmpi.tools.prepare import write_prepared
+from detmpi.run.prepare import write_prepared
 
 
 def main(arguments: list[str]) -> int:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.comm import launch
-from detmpi.errors import REFUSED
-from detmpi.formatting import table
-from detmpi.paths import expanded
+from detmpi.core.errors import REFUSED
+from detmpi.core.formatting import table
+from detmpi.core.paths import expanded
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> int:
         return 0
 
     def check(group: Group) -> int:
-        from detmpi.tools.doctor import examine
+        from detmpi.cli.diagnosis import examine
 
         found = examine(group, chosen.data, chosen.out)
         if group.is_server:

@@ -8,8 +8,8 @@ import sys
 
 from detmpi.cli.options import add_options, options_in
 from detmpi.cli.parser import Parser
-from detmpi.errors import REFUSED, InputError
-from detmpi.paths import expanded, names_folder
+from detmpi.core.errors import REFUSED, InputError
+from detmpi.core.paths import expanded, names_folder
 
 
 def main(arguments: list[str]) -> int:

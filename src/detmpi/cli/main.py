@@ -9,8 +9,8 @@ from types import ModuleType
 
 from detmpi.cli.streams import outlasting_their_readers
 from detmpi.comm import launch
-from detmpi.engine.signals import hold_ctrl_c, release_ctrl_c
-from detmpi.errors import InputError, explanation
+from detmpi.core.errors import InputError, explanation
+from detmpi.run.signals import hold_ctrl_c, release_ctrl_c
 
 COMMANDS = {
     "run": "train and measure, under mpirun, srun or alone",
@@ -28,8 +28,8 @@ _ON_EVERY_RANK = (
     "numpy",
     "scipy.sparse",
     "detmpi.cli.run",
-    "detmpi.job.job",
-    "detmpi.problems.linear",
+    "detmpi.run.job",
+    "detmpi.problems.linear.models",
 )
 _ON_THE_SERVER = "detmpi.data.load", "detmpi.store.writer", "detmpi.report.closing"
 

@@ -7,9 +7,9 @@ from dataclasses import fields
 from typing import Any
 
 from detmpi.config import OPTIONS, Config, by_name, option_name, read_toml
-from detmpi.errors import InputError
-from detmpi.options import flag, number
-from detmpi.paths import with_variables
+from detmpi.core.errors import InputError
+from detmpi.core.options import flag, number
+from detmpi.core.paths import with_variables
 from detmpi.store.destination import refuse_inputs
 
 

@@ -5,7 +5,7 @@ import sys
 from typing import Any, NoReturn
 
 from detmpi.comm import launch
-from detmpi.errors import InputError, did_you_mean
+from detmpi.core.errors import InputError, did_you_mean
 from detmpi.version import __version__
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from detmpi.job.progress import Progress
+from detmpi.run.progress import Progress
 
 LOG_SECONDS = 30.0
 _LAUNCHERS = ("mpirun", "mpiexec", "hydra", "prte", "orte")

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from detmpi.cli.parser import Parser
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.report import export, latex, spreadsheet, terminal
 from detmpi.report.contests import AXES, MEASURES, check_view, contests, renamed
 from detmpi.report.findings import findings, plain

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from detmpi.cli.options import add_options, config_from
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
-from detmpi.engine.signals import StopRequest
-from detmpi.errors import STOPPED
-from detmpi.formatting import size, table
+from detmpi.core.errors import STOPPED
+from detmpi.core.formatting import size, table
+from detmpi.run.signals import StopRequest
 from detmpi.store.shelf import how_to_continue
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
-    from detmpi.job.summary import Outcome
+    from detmpi.run.summary import Outcome
 
 _EXAMPLES = """\
 An option that takes several values is a sweep: each combination is one run.
@@ -55,7 +55,7 @@ def main(arguments: list[str]) -> int:
 
     def run(group: Group) -> int:
         from detmpi.cli import progress
-        from detmpi.job.job import Job
+        from detmpi.run.job import Job
 
         stop.listen()  # again, since UCX takes SIGHUP for its own debugging as MPI starts
         config = group.on_server(lambda: config_from(config_files, flags))

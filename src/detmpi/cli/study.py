@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from detmpi.cli.parser import Parser
-from detmpi.paths import expanded
+from detmpi.core.paths import expanded
 from detmpi.study.file import read_study
 from detmpi.study.local import run_missing
 from detmpi.study.state import progress_of, write_config

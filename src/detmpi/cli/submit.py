@@ -6,7 +6,7 @@ from pathlib import Path
 
 from detmpi.cli.parser import Parser
 from detmpi.cli.study import add_study_arguments
-from detmpi.formatting import table
+from detmpi.core.formatting import table
 from detmpi.study import scripts
 from detmpi.study.file import read_study
 from detmpi.study.slurm import take_environment

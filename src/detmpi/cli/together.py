@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from detmpi.comm import launch
-from detmpi.engine.signals import is_ctrl_c_held, release_ctrl_c
-from detmpi.errors import INTERRUPTED, REFUSED, explanation
+from detmpi.core.errors import INTERRUPTED, REFUSED, explanation
+from detmpi.run.signals import is_ctrl_c_held, release_ctrl_c
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
 from detmpi.comm.group import Group
 from detmpi.comm.mpi import MPI
 from detmpi.comm.rounds import Collectives, Senders
 from detmpi.comm.sizes import MOST_GATHERED
+from detmpi.core.arrays import Array, Floats
 
 LARGEST_MESSAGE = 2**31 - 1  # bytes; libraries before MPI 4 count in 32 bits
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 from detmpi.comm import launch
 from detmpi.comm.alarm import Alarm
 from detmpi.comm.mpi import MPI, library
-from detmpi.errors import FAILED, INTERRUPTED, InputError, PluginError, explanation
+from detmpi.core.errors import FAILED, INTERRUPTED, InputError, PluginError, explanation
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from detmpi.errors import STOPPED, InputError
+from detmpi.core.errors import STOPPED, InputError
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

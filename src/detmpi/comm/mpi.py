@@ -6,7 +6,7 @@ import mpi4py
 
 from detmpi.comm import launch
 from detmpi.comm.start import ended_by_ctrl_c
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 
 launch.yield_if_oversubscribed()
 # One thread at a time calls MPI. mpi4py's default, "multiple", can cost Open MPI its UCX transport.

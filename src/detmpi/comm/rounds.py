@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Array
 from detmpi.comm.group import Group
+from detmpi.core.arrays import Array
 
 
 class Senders:

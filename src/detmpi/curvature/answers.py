@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from detmpi import operators
-from detmpi.arrays import Array, Floats
+from detmpi.core import operators
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.operators import Dense, Diagonal, Operator, lanczos
 from detmpi.curvature import rounded
 from detmpi.curvature.minima import Minimum, local_minimum
 from detmpi.curvature.overflow import NUMERICAL_ERRORS
-from detmpi.operators import Dense, Diagonal, Operator, lanczos
 from detmpi.problems import estimate
 from detmpi.problems.base import Problem
 from detmpi.problems.weighted import Weighted

@@ -10,8 +10,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from detmpi import operators
-from detmpi.arrays import Floats
+from detmpi.core import operators
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
+from detmpi.core.operators import Diagonal, Explicit, Operator, lanczos, top_of_product
 from detmpi.curvature.local import local_shape, scaled_local_shape
 from detmpi.curvature.minima import minimise
 from detmpi.curvature.overflow import finite
@@ -20,8 +22,6 @@ from detmpi.curvature.scale import Variance, largest_step, top_with_noise
 from detmpi.curvature.scale import root as root
 from detmpi.curvature.singular import nonzero
 from detmpi.curvature.survey import Survey
-from detmpi.errors import InputError
-from detmpi.operators import Diagonal, Explicit, Operator, lanczos, top_of_product
 from detmpi.problems.weighted import factors_of
 
 Query = TypeVar("Query", bound=Callable[..., Any])

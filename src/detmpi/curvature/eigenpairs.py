@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from detmpi.core.operators import Explicit, LowRank, Operator, lanczos
+from detmpi.core.operators.base import Map
 from detmpi.curvature.singular import nonzero, singular
-from detmpi.operators import Explicit, LowRank, Operator, lanczos
-from detmpi.operators.base import Map
 
 DEFAULT_RANK = 8
 

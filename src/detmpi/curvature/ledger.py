@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
 
 T = TypeVar("T")
 

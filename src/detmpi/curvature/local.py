@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi import operators
-from detmpi.arrays import Floats
+from detmpi.core import operators
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
+from detmpi.core.operators import Dense, Explicit, Operator
+from detmpi.core.operators.algebra import MOST_SPELLED_OUT
+from detmpi.core.operators.gram import Gram
+from detmpi.core.operators.woodbury import Woodbury
 from detmpi.curvature.eigenpairs import DEFAULT_RANK, low_rank_model
-from detmpi.errors import InputError
-from detmpi.operators import Dense, Explicit, Operator
-from detmpi.operators.algebra import MOST_SPELLED_OUT
-from detmpi.operators.gram import Gram
-from detmpi.operators.woodbury import Woodbury
 
 _ALWAYS_DENSE = 512  # features
 _FLOOR = 1e-8  # of the diagonal, so that a direction in which client 0 is flat gets a finite step

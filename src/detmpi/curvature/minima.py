@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
 from detmpi.problems.base import Problem
 
 MOST_ITERATIONS = 2000

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
+from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, fold, lanczos, repeat
+from detmpi.core.operators.base import Map
 from detmpi.curvature import eigenpairs, wire
 from detmpi.curvature.base import Curvature, Shape, once
 from detmpi.curvature.lockstep import Lockstep
 from detmpi.curvature.singular import nonzero, singular
-from detmpi.operators import Dense, Diagonal, Explicit, Operator, fold, lanczos, repeat
-from detmpi.operators.base import Map
 
 # Solvers that run side by side on the server. Each takes a thread, and some 20 vectors.
 _MOST_TOGETHER = 64

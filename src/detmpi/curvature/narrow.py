@@ -5,12 +5,12 @@ The rounded B_i is ⪰ L_i, so it bounds f_i's Hessian too. Every theorem holds 
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
+from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, fold, repeat, top_of_product
 from detmpi.curvature import rounded
 from detmpi.curvature.base import Curvature, Shape, once
 from detmpi.curvature.overflow import finite
 from detmpi.curvature.singular import singular
-from detmpi.operators import Dense, Diagonal, Explicit, Operator, fold, repeat, top_of_product
 
 EXCESS = 0.1  # of B_i over L_i: the share by which steps may shrink, to save bits
 SHAPE_EXCESS = 0.05  # W's rounding errs both ways, and is sent in some runs only

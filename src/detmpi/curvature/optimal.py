@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
+from detmpi.core.operators import lanczos, top_of_product
 from detmpi.curvature.base import Curvature, Shape
-from detmpi.operators import lanczos, top_of_product
 
 TRIALS = 24  # each costs a rule's set-up
 _SIMPLEX = np.log([[0.2, 0.05], [1.0, 0.05], [0.2, 0.005]])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from detmpi.options import Affects, option
+from detmpi.core.options import Affects, option
 
 
 @dataclass(frozen=True, kw_only=True)

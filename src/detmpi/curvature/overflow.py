@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from detmpi.arrays import Floats
-from detmpi.errors import InputError
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
 
 NUMERICAL_ERRORS = np.linalg.LinAlgError, ArithmeticError
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from detmpi.arrays import Floats
-from detmpi.operators import Operator
+from detmpi.core.arrays import Floats
+from detmpi.core.operators import Operator
 
 if TYPE_CHECKING:
     from detmpi.curvature.base import Curvature

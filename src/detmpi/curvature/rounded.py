@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.operators import Dense
-from detmpi.sketches import packing
+from detmpi.compress import packing
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.operators import Dense
 
 FLOOR = 1e-10  # of the diagonal; added so that a singular matrix has a factor too
 FEWEST_BITS, MOST_BITS = 2, 32

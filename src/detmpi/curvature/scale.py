@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from detmpi import operators
-from detmpi.operators import Dense, Diagonal, Explicit, Operator, lanczos, top_of_product
+from detmpi.core import operators
+from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, lanczos, top_of_product
 
 Variance = Callable[[Operator], Operator]  # a compressor's V, with E‖C(v) − v‖²_A ≤ ‖v‖²_V(A)
 

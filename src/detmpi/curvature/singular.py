@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from detmpi.arrays import Floats
-from detmpi.errors import InputError
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
 
 
 def nonzero(diagonal: Floats) -> Floats:

@@ -1,14 +1,14 @@
 """`--smoothness`: which model of L a job uses."""
 
 from detmpi.comm.channel import Channel
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import size
 from detmpi.curvature.answers import copies_of
 from detmpi.curvature.base import Curvature
 from detmpi.curvature.eigenpairs import DEFAULT_RANK
 from detmpi.curvature.models import DenseCurvature, LayerCurvature, LowRankCurvature
 from detmpi.curvature.narrow import NarrowCurvature
 from detmpi.curvature.survey import Survey
-from detmpi.errors import InputError
-from detmpi.formatting import size
 from detmpi.problems.base import Problem
 
 MOST_DENSE_FEATURES = 10_000

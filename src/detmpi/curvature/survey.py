@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmpi import operators
-from detmpi.arrays import Array, Floats
+from detmpi.core import operators
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.operators import Operator
 from detmpi.curvature import wire
 from detmpi.curvature.answers import QUESTIONS, Answers, Question
 from detmpi.curvature.ledger import Ledger
-from detmpi.operators import Operator
 from detmpi.problems.base import Problem
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
+from detmpi.core.operators import Dense, Diagonal, LowRank, Operator, Repeated
+from detmpi.core.operators.base import Blend, Sum
+from detmpi.core.operators.woodbury import Woodbury
 from detmpi.curvature.rounded import Rounded
-from detmpi.operators import Dense, Diagonal, LowRank, Operator, Repeated
-from detmpi.operators.base import Blend, Sum
-from detmpi.operators.woodbury import Woodbury
 
 _READERS: dict[type, Callable[[Floats, int], Operator]] = {
     Diagonal: Diagonal,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.data import labels, matching, text
 from detmpi.data.rows import compact_csr
 from detmpi.data.shards import Shards

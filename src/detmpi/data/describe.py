@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from detmpi.core.operators import Dense
+from detmpi.core.operators.gram import Gram
+from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.data import labels
 from detmpi.data.dataset import Dataset
 from detmpi.data.source import Source
-from detmpi.operators import Dense
-from detmpi.operators.gram import Gram
-from detmpi.randomness import Purpose, stream, uniforms
 
 MOST_FEATURES_FOR_SPECTRUM = 4000
 

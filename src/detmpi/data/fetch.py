@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pooch
 
+from detmpi.core.errors import InputError
 from detmpi.data import known
 from detmpi.data.load import read
-from detmpi.errors import InputError
 
 TIMEOUT_SECONDS = 20
 

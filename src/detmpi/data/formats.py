@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from detmpi.core.errors import InputError
 from detmpi.data import text
-from detmpi.errors import InputError
 
 _ENDINGS = {
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from detmpi.core.errors import InputError
+from detmpi.core.paths import expanded
 from detmpi.data import cifar
-from detmpi.errors import InputError
-from detmpi.paths import expanded
 
 LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets"
 

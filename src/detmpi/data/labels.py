@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.source import Source
 from detmpi.data.tables.layout import column

@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from detmpi import native
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 from detmpi.data import text
 from detmpi.data.rows import RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE, MOST_FEATURES

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 from detmpi.data import text
 from detmpi.data.rows import Rows
 from detmpi.data.source import Source

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 from detmpi.data import text
 from detmpi.data.rows import RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE, MOST_FEATURES

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, load_npz
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 from detmpi.data import formats, memory, text
 from detmpi.data.rows import RowsInMemory
 

@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from detmpi.core.errors import InputError
+from detmpi.core.options import Affects, Label, Option, between, option
 from detmpi.data.given import Given, is_frame
 from detmpi.data.partition import is_partition
 from detmpi.data.reading import FORMATS, NAMED_DELIMITERS
 from detmpi.data.sizes import MOST_FEATURES
-from detmpi.errors import InputError
-from detmpi.options import Affects, Label, Option, between, option
 
 # A name, a path, the pair (X, y), or a data frame: a type that only pandas could spell.
 DataLike = str | os.PathLike[str] | tuple[Any, Any] | Any

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.errors import InputError
-from detmpi.randomness import Purpose, child, shuffled, stream, uniforms
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import InputError
+from detmpi.core.randomness import Purpose, child, shuffled, stream, uniforms
 
 VERSION = 3  # stored_partition.py remakes the shards of earlier ones
 MOST_SKEWED_CLASSES = 1000

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.data import labels, matching, text
 from detmpi.data.partition import Partition
 from detmpi.data.rows import Rows, RowsInMemory

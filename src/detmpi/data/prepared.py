@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.rows import Rows, RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from detmpi.core.errors import InputError
+from detmpi.core.options import flag
 from detmpi.data.partition import client_column
-from detmpi.errors import InputError
-from detmpi.options import flag
 
 _COLUMNS = ("label_column", "drop_column", "one_hot", "missing", "decimal")
 # Each format, and the options that only some formats take.

@@ -8,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.data.partition import Partition
 from detmpi.data.tables.layout import Layout, Role
 

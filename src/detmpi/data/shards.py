@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.data.partition import Partition, from_offsets, partition
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.arrays import Floats
-from detmpi.errors import InputError
-from detmpi.randomness import Purpose, child, stream, uniforms
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
+from detmpi.core.randomness import Purpose, child, stream, uniforms
 
 ROWS = 16_384
 MOST_ROWS = 10_000_000

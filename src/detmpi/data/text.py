@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from detmpi.core.errors import InputError
 from detmpi.data.sizes import LARGEST_VALUE, MOST_LINE_CHARACTERS
-from detmpi.errors import InputError
 
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BATCH_CHARACTERS = 2**18

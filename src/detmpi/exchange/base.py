@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.methods.network import Message
-from detmpi.store.layout import COMPRESS, DOWNLINK
+from detmpi.store.schema import COMPRESS, DOWNLINK
 
 if TYPE_CHECKING:
     from detmpi.comm.rounds import Collectives, Senders

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
+from detmpi.compress.base import Draw, Whole
+from detmpi.core.arrays import Array, Floats
 from detmpi.exchange.base import Exchange
 from detmpi.methods.network import Message
-from detmpi.sketches.base import Draw, Whole
-from detmpi.store.layout import SERVER, UPLINK
+from detmpi.store.schema import SERVER, UPLINK
 
 if TYPE_CHECKING:
     from detmpi.comm.rounds import Senders

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from detmpi import native, randomness
-from detmpi.arrays import Array, Floats
+from detmpi import native
+from detmpi.compress.base import Draw, Sketch, Whole
+from detmpi.core import randomness
+from detmpi.core.arrays import Array, Floats
 from detmpi.exchange.base import Exchange
-from detmpi.sketches.base import Draw, Sketch, Whole
 
 child = native.kernels.child if native.kernels else randomness.child
 

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
 from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.rounds import Collectives
-from detmpi.errors import PluginError
+from detmpi.compress import catalogue
+from detmpi.compress.base import Draw, Sketch
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import PluginError
+from detmpi.core.operators.base import Explicit, Map
+from detmpi.core.randomness import Purpose, stream
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.downlink import Downlink, child
 from detmpi.exchange.sampling import Sampler
 from detmpi.methods.network import Message, Sample
-from detmpi.operators.base import Explicit, Map
 from detmpi.problems.base import Problem
 from detmpi.problems.weighted import factors_of
-from detmpi.randomness import Purpose, stream
-from detmpi.sketches import catalogue
-from detmpi.sketches.base import Draw, Sketch
-from detmpi.store.layout import COMPRESS, GRADIENT, SERVER
+from detmpi.store.schema import COMPRESS, GRADIENT, SERVER
 
 DRAWS_A_ROUND = 2**16
 _FLOAT64 = np.dtype(float)

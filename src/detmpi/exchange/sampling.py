@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
 from detmpi.comm.rounds import Senders
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.randomness import Purpose, stream, uniforms, words
 from detmpi.exchange.downlink import child
 from detmpi.methods.network import Sample
-from detmpi.randomness import Purpose, stream, uniforms, words
 
 
 class Sampler:

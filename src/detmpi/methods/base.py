@@ -9,10 +9,10 @@ from math import inf
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
-from detmpi.arrays import Floats
-from detmpi.errors import InputError
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
+from detmpi.core.options import Affects, Option
 from detmpi.methods.network import Network
-from detmpi.options import Affects, Option
 
 if TYPE_CHECKING:
     from detmpi.methods.rule import Rule

@@ -11,8 +11,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from detmpi import plugins
-from detmpi.errors import InputError
+from detmpi.core import plugins
+from detmpi.core.errors import InputError
 from detmpi.methods.base import Method, Owner, Parameter, State, declaration_of, declared
 from detmpi.methods.rule import Case, Guarantee, Rate, Rule, rule
 

@@ -2,10 +2,10 @@
 
 from math import sqrt
 
+from detmpi.core.operators import sandwich
 from detmpi.methods.base import Method, State
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
-from detmpi.operators import sandwich
 
 
 class Cgd(Method, samples=True, tosses_coin=False):

@@ -7,12 +7,12 @@ from math import sqrt
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.compress.innovation import innovation
+from detmpi.core.arrays import Floats
 from detmpi.curvature.base import root
 from detmpi.methods.base import Method, Parameter, State
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
-from detmpi.sketches.innovation import innovation
 
 
 def first_message(net: Network, gradient_i: Floats) -> tuple[Floats, Floats]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
 from detmpi.methods.base import Method, Parameter, State
 from detmpi.methods.network import Network, Sample
 from detmpi.methods.rule import Case, Guarantee, Rate, rule

@@ -6,11 +6,11 @@ between two uncompressed rounds.
 
 from math import sqrt
 
+from detmpi.core.operators import Operator, plus, sandwich
 from detmpi.curvature.base import root
 from detmpi.methods.base import Method, State
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
-from detmpi.operators import Operator, plus, sandwich
 
 
 class MarinaRecursion(Method, samples=True):

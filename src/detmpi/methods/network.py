@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Protocol
 
-from detmpi.arrays import Array, Floats
-from detmpi.sketches.base import Draw, Sketch
+from detmpi.compress.base import Draw, Sketch
+from detmpi.core.arrays import Array, Floats
 
 
 class Sample(NamedTuple):

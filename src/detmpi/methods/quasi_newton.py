@@ -10,10 +10,10 @@ from math import inf, isfinite, isnan, nan, sqrt
 import numpy as np
 from numpy.linalg import norm
 
-from detmpi.arrays import Array, Floats
+from detmpi.compress import packing
+from detmpi.core.arrays import Array, Floats
 from detmpi.methods.base import Method, Parameter, State
 from detmpi.methods.network import Network
-from detmpi.sketches import packing
 
 _ARMIJO = 1e-4  # the share of the promised fall that a move must deliver
 _ROUNDING = 1e-14  # of a loss

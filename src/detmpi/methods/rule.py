@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.compress.base import Sketch
+from detmpi.core.arrays import Floats
+from detmpi.core.operators import Diagonal, Explicit, Operator, plus, top_of_product
+from detmpi.core.options import Values
 from detmpi.curvature.base import Curvature, Shape
-from detmpi.operators import Diagonal, Explicit, Operator, plus, top_of_product
-from detmpi.options import Values
-from detmpi.sketches.base import Sketch
 
 # The options that add noise of their own to a method, and the value at which each is off.
 EXTENSIONS = {"downlink": "none", "participation": 1, "batch": None}

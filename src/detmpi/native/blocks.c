@@ -4,7 +4,7 @@
  */
 #include "losses.h"
 
-#define MOST_CLIENTS 2048 /* of a block, as in problems/layout.py */
+#define MOST_CLIENTS 2048 /* of a block, as in problems/linear/blocks.py */
 
 INLINE double row_weight(const Model *m, Py_ssize_t client)
 {

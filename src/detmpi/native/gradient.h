@@ -1,6 +1,6 @@
 /* Values and gradients of a linear model for all of a rank's clients in one call.
  *
- * problems/layout.py cuts the rows into blocks, and the blocks into tasks for threads. How a client
+ * problems/linear/blocks.py cuts the rows into blocks, and the blocks into tasks for threads. How a client
  * is cut depends on its own rows alone, and its parts are added in order. So a result has the same
  * bits however the clients are dealt to ranks, and on any number of threads.
  *
@@ -47,7 +47,7 @@ typedef struct {
 } Sliced;
 
 /* A block's entries, by rows and again by columns. If there are `members`, those two hold patterns
- * (problems/patterns.py), and each row is a list of patterns. */
+ * (problems/linear/patterns.py), and each row is a list of patterns. */
 typedef struct {
     Sliced rows, columns, members;
     const double *scales;   /* a factor of each row, by lane; NULL if all are 1 */

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.operators import Operator
+from detmpi.core.options import Values
 from detmpi.data.labels import Targets
 from detmpi.data.shards import Shards
-from detmpi.operators import Operator
-from detmpi.options import Values
 from detmpi.problems.catalogue import DEFAULT_REG
 
 T = TypeVar("T")

@@ -7,21 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from detmpi import plugins
-from detmpi.options import Affects, Plugin, between, named_or_plugin, option
+from detmpi.core import plugins
+from detmpi.core.options import Affects, Plugin, between, named_or_plugin, option
 
 if TYPE_CHECKING:
     from detmpi.problems.base import Problem
 
 # Each is imported when it is asked for, so that a rank loads only the one that it runs.
 PROBLEMS = {
-    "logistic": "linear:Logistic",
-    "least-squares": "linear:LeastSquares",
-    "softmax": "linear:Softmax",
+    "logistic": "linear.models:Logistic",
+    "least-squares": "linear.models:LeastSquares",
+    "softmax": "linear.models:Softmax",
     "quadratic": "quadratic:Quadratic",
-    "mlp": "mlp:Mlp",
-    "torch": "pytorch:TorchClassifier",
-    "torch-regression": "pytorch:TorchRegressor",
+    "mlp": "neural.mlp:Mlp",
+    "torch": "neural.pytorch:TorchClassifier",
+    "torch-regression": "neural.pytorch:TorchRegressor",
 }
 DEFAULT_REG = 0.1
 # Small, and needs no data.
@@ -30,7 +30,7 @@ TEST_PROBLEM: dict[str, Any] = {"problem": "quadratic", "features": 12, "conditi
 
 def declaration(name: str) -> type[Problem]:
     """The class that declares and builds a named problem, or a user's."""
-    return pkgutil.resolve_name(f"detmpi.problems.{PROBLEMS.get(name, 'user:UserProblem')}")
+    return pkgutil.resolve_name(f"detmpi.problems.{PROBLEMS.get(name, 'user.problem:UserProblem')}")
 
 
 @dataclass(frozen=True, kw_only=True)

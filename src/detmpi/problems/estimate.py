@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from detmpi.arrays import Floats
-from detmpi.operators import Dense, Diagonal, LowRank, Operator, lanczos
+from detmpi.core.arrays import Floats
+from detmpi.core.operators import Dense, Diagonal, LowRank, Operator, lanczos
+from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.problems.base import Problem
-from detmpi.randomness import Purpose, stream, uniforms
 
 POWER_STEPS = 12
 RANK = 24

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmpi.arrays import Floats
-from detmpi.options import Values
+from detmpi.core.arrays import Floats
+from detmpi.core.options import Values
 
 _SATURATED = 1e150  # its square is finite
 

@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.operators import Operator
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.operators import Operator
+from detmpi.core.randomness import Purpose, child, stream, uniforms
 from detmpi.problems.base import Problem, Task
-from detmpi.randomness import Purpose, child, stream, uniforms
 
 
 def _rotate(vectors: Floats) -> Floats:

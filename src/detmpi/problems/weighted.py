@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-from detmpi.arrays import Array, Floats
-from detmpi.operators import Operator
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.operators import Operator
 from detmpi.problems.base import Problem
 
 

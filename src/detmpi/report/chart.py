@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 
 Numbers = Sequence[float] | Array
 

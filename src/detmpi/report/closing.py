@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from detmpi.formatting import printable
+from detmpi.core.formatting import printable
 from detmpi.report import ranking
 from detmpi.report.contests import MOST_LINES, contests
 from detmpi.report.findings import findings

@@ -2,8 +2,8 @@
 
 from math import isclose, nan
 
-from detmpi.errors import InputError
-from detmpi.formatting import duration, size
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import duration, size
 from detmpi.report.objectives import CODE, Objective
 from detmpi.report.table import Table
 from detmpi.report.track import Goal, Track

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from detmpi import config
-from detmpi.errors import InputError
-from detmpi.options import Affects
+from detmpi.core.errors import InputError
+from detmpi.core.options import Affects
 from detmpi.report import colours, labels, marks
 from detmpi.report.objectives import Objective, objectives, option_of, titles
 from detmpi.report.track import COSTS, DEFAULT_TARGET, Goal, Track
 from detmpi.store.frames import parameters_of
-from detmpi.store.layout import layer_multipliers, multipliers
 from detmpi.store.reader import Result, Run
+from detmpi.store.schema import layer_multipliers, multipliers
 
 AXES = {
     "client_bytes": "a client's bytes",

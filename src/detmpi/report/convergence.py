@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
 from detmpi.methods.catalogue import is_bounded
 from detmpi.report import marks, ranking
 from detmpi.report.chart import Axis, Line, Lines

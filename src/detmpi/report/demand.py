@@ -5,12 +5,12 @@ from operator import add
 
 import numpy as np
 
-from detmpi.arrays import Floats
 from detmpi.comm.sizes import MOST_GATHERED
+from detmpi.core.arrays import Floats
 from detmpi.report.track import Track
 from detmpi.store.calibration import Link
-from detmpi.store.layout import BYTES_DOWN, BYTES_UP, SERVER
 from detmpi.store.reader import Run
+from detmpi.store.schema import BYTES_DOWN, BYTES_UP, SERVER
 
 SMALL_ALLREDUCE = 2048  # bytes; above it, MPI libraries scatter the sum and gather it again
 

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from detmpi.errors import InputError
-from detmpi.paths import names_folder
+from detmpi.core.errors import InputError
+from detmpi.core.paths import names_folder
 from detmpi.store.destination import Destination
 from detmpi.store.files import is_hdf5
 from detmpi.store.reader import Result

@@ -13,7 +13,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.report import convergence as race
 from detmpi.report import drawing, parts, sweeps
 from detmpi.report.chart import Bars, Chart, Heat, Lines

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.formatting import counted
+from detmpi.core.formatting import counted
 from detmpi.report.contests import MEASURES, Contest, Entry
 from detmpi.report.part import Facts, Part
 from detmpi.report.parts import PARTS
 from detmpi.report.track import Track
 from detmpi.store.frames import parameters_of
-from detmpi.store.layout import multipliers
 from detmpi.store.reader import Result
+from detmpi.store.schema import multipliers
 
 Findings = dict[str, Any]
 

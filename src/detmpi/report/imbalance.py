@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.store.layout import BUSY
+from detmpi.core.arrays import Array, Floats
 from detmpi.store.reader import Result, Run
+from detmpi.store.schema import BUSY
 from detmpi.store.summary import OverRanks
 
 MOST_BLAMED = 5

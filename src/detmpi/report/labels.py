@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from detmpi.report.objectives import DEFAULTS
-from detmpi.store.layout import layer_multipliers
+from detmpi.store.schema import layer_multipliers
 
 if TYPE_CHECKING:
     from detmpi.report.contests import Entry

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.formatting import bit_rate, duration
+from detmpi.core.formatting import bit_rate, duration
 from detmpi.report.chart import Axis, Line, Lines
 from detmpi.report.contests import Contest, Entry
 from detmpi.report.demand import Demand, Demands

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.report import model
 from detmpi.report.contests import Contest
 from detmpi.report.model import MOST_CLIENTS

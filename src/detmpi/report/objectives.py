@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from detmpi.config import OPTIONS, Config
+from detmpi.core.formatting import counted
+from detmpi.core.options import Affects
 from detmpi.data.options import identity as data_identity
-from detmpi.formatting import counted
-from detmpi.options import Affects
 from detmpi.problems import catalogue as problems
 from detmpi.store.reader import Result, Run
 

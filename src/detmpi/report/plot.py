@@ -9,7 +9,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.report import convergence, drawing
 from detmpi.report.contests import DEFAULT_VIEW, check_view, contests, renamed
 from detmpi.store.reader import read

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 
-from detmpi.formatting import counted, duration, size
+from detmpi.core.formatting import counted, duration, size
 from detmpi.report import marks
 from detmpi.report.part import Facts
 from detmpi.report.table import Column, Table

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
 from detmpi.problems import catalogue as problems
 from detmpi.report.contests import Contest, Entry
 from detmpi.report.objectives import CODE, OBJECTIVE_OPTIONS
 from detmpi.report.timing import middle
 from detmpi.report.track import Track
-from detmpi.store.layout import PHASES
+from detmpi.store.schema import PHASES
 
 NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed
 Timed = tuple[Entry, list[Track]]  # with its repeats on one number of ranks

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from detmpi.formatting import duration
+from detmpi.core.formatting import duration
 from detmpi.report import scaling
 from detmpi.report.chart import Axis, Bars, Layer, Line, Lines
 from detmpi.report.contests import Contest

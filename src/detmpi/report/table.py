@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any
 
-from detmpi.formatting import table
+from detmpi.core.formatting import table
 
 
 @dataclass(frozen=True)

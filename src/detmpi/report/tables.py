@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from detmpi.formatting import size
+from detmpi.core.formatting import size
 from detmpi.report.part import Facts
 from detmpi.report.table import Column, Table
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from detmpi.formatting import printable
+from detmpi.core.formatting import printable
 from detmpi.report import parts, ranking, tables
 from detmpi.report.contests import Contest
 from detmpi.report.findings import Findings

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detmpi.arrays import Floats
+from detmpi.core.arrays import Floats
 from detmpi.report import imbalance
-from detmpi.store.layout import SECONDS
 from detmpi.store.reader import Result, Run
+from detmpi.store.schema import SECONDS
 
 
 class Timing:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from detmpi.formatting import counted
+from detmpi.core.formatting import counted
 from detmpi.report import export
 from detmpi.report import timing_views as views
 from detmpi.report.contests import Contest, Entry
@@ -14,7 +14,7 @@ from detmpi.report.part import Facts, Note, Part, View
 from detmpi.report.timing import middle
 from detmpi.report.trace import trace
 from detmpi.report.track import Track
-from detmpi.store.layout import PHASES, SERVER
+from detmpi.store.schema import PHASES, SERVER
 
 
 class Timings(Part):

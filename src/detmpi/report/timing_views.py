@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from detmpi.formatting import duration
+from detmpi.core.formatting import duration
 from detmpi.report.chart import Axis, Bars, Heat, Layer
 from detmpi.report.contests import Contest
 from detmpi.report.imbalance import NOTABLE_SHARE

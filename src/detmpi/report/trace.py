@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.report.track import Track
-from detmpi.store.layout import PHASES
+from detmpi.store.schema import PHASES
 
 MOST_EVENTS = 400_000  # about 50 MB, which a browser still opens
 _NAMES = (*PHASES, "observation")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Array
-from detmpi.quality import gradient_left, has_risen, is_clearly_worse
+from detmpi.core.arrays import Array
+from detmpi.core.quality import gradient_left, has_risen, is_clearly_worse
 from detmpi.report.timing import Timing
 from detmpi.store.reader import Result, Run
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.errors import InputError
-from detmpi.formatting import size
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import size
 from detmpi.store.files import attributes_of, explained, open_ours
-from detmpi.store.layout import Node
+from detmpi.store.schema import Node
 
 MOST_SCATTER = 2  # a size's median trip over its 10th percentile
 LEAST_GROWTH = 1.5  # the largest size's trip over the smallest's

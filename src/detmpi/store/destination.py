@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from detmpi.errors import InputError, WriteError
-from detmpi.paths import expanded, names_folder
+from detmpi.core.errors import InputError, WriteError
+from detmpi.core.paths import expanded, names_folder
 
 ABANDONED_SECONDS = 3600
 PathName = str | os.PathLike[str]

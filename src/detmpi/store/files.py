@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary
 import h5py
 import numpy as np
 
-from detmpi.errors import InputError
-from detmpi.store import seal
+from detmpi.core.errors import InputError
+from detmpi.store import checksum as seal
 from detmpi.store.destination import identity
-from detmpi.store.layout import FORMAT_VERSION
+from detmpi.store.schema import FORMAT_VERSION
 
 MOST_OPEN_FILES = 32
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"

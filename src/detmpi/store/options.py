@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from detmpi.options import POSITIVE, Affects, option
+from detmpi.core.options import POSITIVE, Affects, option
 
 # A summary is as wide as a few ranks' series, so it pays only for many.
 MOST_FULL_RANKS, MOST_FULL_RANK_ROUNDS = 32, 20_000_000

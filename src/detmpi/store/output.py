@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detmpi.errors import InputError
-from detmpi.paths import names_folder
+from detmpi.core.errors import InputError
+from detmpi.core.paths import names_folder
 from detmpi.store.destination import Destination, PathName
-from detmpi.store.layout import Node, arrays_checksum
 from detmpi.store.options import OutputOptions
+from detmpi.store.schema import Node, arrays_checksum
 from detmpi.store.shelf import Shelf
 from detmpi.store.spool import Spool
 

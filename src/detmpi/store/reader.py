@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import h5py
 import numpy as np
 
-from detmpi.arrays import Array
-from detmpi.errors import InputError
-from detmpi.paths import expanded
+from detmpi.core.arrays import Array
+from detmpi.core.errors import InputError
+from detmpi.core.paths import expanded
 from detmpi.store import frames, migrate
 from detmpi.store.files import (
     Source,
@@ -22,8 +22,8 @@ from detmpi.store.files import (
     contents_of,
     explained,
 )
-from detmpi.store.layout import Node
 from detmpi.store.run import Run
+from detmpi.store.schema import Node
 from detmpi.store.shelf import folder_of
 
 if TYPE_CHECKING:

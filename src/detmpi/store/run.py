@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.errors import InputError
-from detmpi.plugins import is_reference
-from detmpi.quality import gradient_left
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import InputError
+from detmpi.core.plugins import is_reference
+from detmpi.core.quality import gradient_left
 from detmpi.store import frames, migrate, summary
 from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
-from detmpi.store.layout import (
+from detmpi.store.schema import (
     BYTES_DOWN,
     BYTES_UP,
     COSTS,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from detmpi.errors import InputError, WriteError
+from detmpi.core.errors import InputError, WriteError
 from detmpi.store.destination import Destination, short_name
-from detmpi.store.layout import Node
+from detmpi.store.schema import Node
 
 # Below this, a checkpoint is written in a moment, and is better off as one file.
 SHELVED_FROM, RUN_OVERHEAD = 2**24, 2**16

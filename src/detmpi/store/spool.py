@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.errors import WriteError
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import WriteError
 from detmpi.store import summary
-from detmpi.store.layout import COSTS, TALLIES, VALUES, kind
+from detmpi.store.schema import COSTS, TALLIES, VALUES, kind
 from detmpi.store.summary import Clock, Profile
 
 if TYPE_CHECKING:

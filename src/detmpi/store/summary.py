@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Array, Floats
-from detmpi.store.layout import BUSY, COSTS, PHASES, SECONDS
+from detmpi.core.arrays import Array, Floats
+from detmpi.store.schema import BUSY, COSTS, PHASES, SECONDS
 
 _STATISTICS = ("min", "total", "max", "rank0")
 COLUMNS = (

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.arrays import Floats
-from detmpi.errors import InputError
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
 from detmpi.problems.catalogue import declaration
-from detmpi.problems.linear import Linear, Softmax
+from detmpi.problems.linear.models import Linear, Softmax
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
-from detmpi.store import seal
-from detmpi.store.layout import (
+from detmpi.store import checksum as seal
+from detmpi.store.schema import (
     FORMAT_VERSION,
     SCALED_NORM,
     VALUES,

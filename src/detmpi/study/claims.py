@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmpi.arrays import Floats
-from detmpi.errors import InputError
+from detmpi.core.arrays import Floats
+from detmpi.core.errors import InputError
 from detmpi.report.contests import AXES, MEASURES, Contest, Entry
 from detmpi.report.track import Track
 from detmpi.study.selectors import Selector, Vocabulary, value_of

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Iterator
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.report import export, figures, parts, ranking, tables, terminal
 from detmpi.report.contests import Contest, contests
 from detmpi.report.findings import findings, plain

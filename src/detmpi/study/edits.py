@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from detmpi.config import OPTIONS, Config, read_toml
+from detmpi.core.errors import InputError
+from detmpi.core.options import Affects, shown
 from detmpi.data import known, load, synthetic
-from detmpi.errors import InputError
-from detmpi.job import code
-from detmpi.job.continuity import continued_config, stored_config
-from detmpi.options import Affects, shown
+from detmpi.run import code
+from detmpi.run.continuity import continued_config, stored_config
 from detmpi.store.reader import Result
 from detmpi.study.file import Job
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from detmpi.config import OPTIONS, Config, by_name, option_name, read_toml
-from detmpi.errors import InputError
-from detmpi.job.plan import Plan
+from detmpi.core.errors import InputError
+from detmpi.core.paths import with_variables, without_variables
 from detmpi.methods.catalogue import METHODS
-from detmpi.paths import with_variables, without_variables
 from detmpi.report.contests import DEFAULT_VIEW, check_view
+from detmpi.run.plan import Plan
 from detmpi.study.claims import Claim
 from detmpi.study.names import Wanted, names_in
 from detmpi.study.selectors import Vocabulary

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from detmpi.errors import REFUSED, STOPPED, InputError
+from detmpi.core.errors import REFUSED, STOPPED, InputError
 from detmpi.study.file import Study
 from detmpi.study.state import check_data_exists, progress_of, write_config
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from detmpi.config import OPTIONS, Config, read_toml
-from detmpi.errors import InputError
-from detmpi.options import Affects
-from detmpi.paths import without_variables
+from detmpi.core.errors import InputError
+from detmpi.core.options import Affects
+from detmpi.core.paths import without_variables
 from detmpi.store.reader import read
 
 

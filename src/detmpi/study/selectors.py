@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from detmpi import config, spec
-from detmpi.errors import InputError, did_you_mean
+from detmpi import config
+from detmpi.core.errors import InputError, did_you_mean
 from detmpi.methods.catalogue import METHODS, recipe
 from detmpi.report.contests import OPTIONS, Entry
 from detmpi.report.objectives import option_of
+from detmpi.run import spec
 
 Wanted = dict[str, list[Any]]  # for each of some options, the values that it may have
 _TUNED = "tuned parameters"  # stands in a `Wanted` like an option

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 
 ANSWER_SECONDS = 120
 

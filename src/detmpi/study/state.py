@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detmpi.data import known, synthetic
-from detmpi.job.continuity import grows
 from detmpi.report.export import write_text
+from detmpi.run.continuity import grows
 from detmpi.store.reader import Result, read
 from detmpi.study import names
 from detmpi.study.edits import refuse_edits

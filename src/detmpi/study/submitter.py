@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from detmpi.errors import InputError
+from detmpi.core.errors import InputError
 from detmpi.report.export import write_text
 from detmpi.study import scripts, slurm
 from detmpi.study.file import Job, Study

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 from detmpi.data import text
 
 LABEL_WORDS = ("label", "target", "class", "y")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 from detmpi.data import memory, text
 from detmpi.data.tables.table import SAMPLE_ROWS, Block, Table
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from detmpi.core.errors import InputError
 from detmpi.data import text
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory
@@ -12,7 +13,6 @@ from detmpi.data.tables import cells
 from detmpi.data.tables.conversion import Conversion
 from detmpi.data.tables.layout import Layout, Role, column
 from detmpi.data.tables.table import Table
-from detmpi.errors import InputError
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")  # as pandas and readr read it back
 _ID = re.compile(r"(.*[^a-zA-Z])?(id|ID|Id)|.*[a-z](ID|Id)|Unnamed: 0")

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
 from detmpi.data import text
 from detmpi.data.tables import numbers
 from detmpi.data.tables.table import Table

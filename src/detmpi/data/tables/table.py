@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from detmpi.arrays import Array
+from detmpi.core.arrays import Array
+from detmpi.core.errors import InputError
 from detmpi.data import text
 from detmpi.data.tables.layout import column
-from detmpi.errors import InputError
 
 SAMPLE_ROWS = 50
 Block = tuple[list[Array], list[Array]]

@@ -1,0 +1,71 @@
+"""What a compressor must offer."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from detmpi.core import randomness
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.operators import Diagonal, Operator
+
+
+class Draw:
+    """The randomness of one round's messages, the same for their senders and their receiver."""
+
+    __slots__ = ("first_client", "key")
+
+    def __init__(self, key: int, first_client: int) -> None:
+        self.key, self.first_client = key, first_client
+
+    def uniforms(self, clients: int, count: int) -> Floats:
+        """[clients, count] numbers in [0, 1), independent across clients and rounds."""
+        return randomness.uniforms(randomness.words(self.key, clients, self.first_client), count)
+
+
+class Sketch(ABC):
+    """Works on a batch: row i of every array belongs to the i-th client in it."""
+
+    omega: float  # E‖S(v) − v‖² ≤ ω‖v‖²
+    unbiased = True
+    independent = True  # whether each client's draw is, of the others'
+    proven = True  # False if omega was only measured
+
+    def __init__(self, dimension: int, tau: int, clients: int = 1) -> None:
+        self.dimension, self.tau, self.clients = dimension, tau, clients
+
+    @abstractmethod
+    def encode(self, vectors: Floats, draw: Draw) -> Array:
+        """The messages, exactly as they go to MPI."""
+
+    @abstractmethod
+    def decode(self, messages: Array, draw: Draw) -> Floats: ...
+
+    def variance(self, norm: Operator) -> Operator:
+        """V(A), with E‖S(v) − v‖²_A ≤ ‖v‖²_V(A)."""
+        return Diagonal(self.omega and self.omega * norm.top(), self.dimension)
+
+    def diagonal_variance(self, norm: Operator) -> Operator:
+        """A diagonal Q ⪰ V(A) with V(Q) = ωQ."""
+        return self.variance(norm)
+
+    def add(self, messages: Array, draw: Draw, rows: Floats, weight: float = 1.0) -> None:
+        rows += weight * self.decode(messages, draw)
+
+    def mean(self, messages: Array, draw: Draw) -> Floats:
+        """Summed in client order, so that the bits do not depend on the ranks."""
+        return np.add.reduce(self.decode(messages, draw)) / max(len(messages), 1)
+
+
+class Whole(Sketch):
+    """No compression."""
+
+    omega = 0.0
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__(dimension, dimension)
+
+    def encode(self, vectors: Floats, draw: Draw) -> Array:
+        return np.ascontiguousarray(vectors, float)
+
+    def decode(self, messages: Array, draw: Draw) -> Floats:
+        return np.asarray(messages, dtype=float)

@@ -1,0 +1,110 @@
+"""Each named compressor is declared here once. Its validation, help and tests follow from that."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from detmpi import native
+from detmpi.compress.base import Draw, Sketch, Whole
+from detmpi.compress.claims import refuse_false_claims
+from detmpi.compress.compiled import Quantiser
+from detmpi.compress.dither import CompiledDither, Dither
+from detmpi.compress.perm import CompiledPerm, Perm
+from detmpi.compress.quantise import CompiledNatural, CompiledQsgd, Natural, Qsgd
+from detmpi.compress.rand import CompiledRand, Rand
+from detmpi.compress.top import CompiledTop, Top
+from detmpi.compress.user import Checked
+from detmpi.core import plugins
+from detmpi.core.errors import InputError, PluginError
+
+
+@dataclass(frozen=True)
+class Compressor:
+    name: str
+    twin: Callable[..., Sketch]  # in NumPy
+    compiled: Callable[..., Sketch]
+    takes: tuple[str, ...] = ()  # of tau, clients, argument and wire: both take these after d
+    argument: str = ""  # what the number in NAME:NUMBER means
+    allowed: range = range(0)  # for that number
+
+    @property
+    def usage(self) -> str:
+        return f"{self.name}:{self.argument}" if self.argument else self.name
+
+    def accepts(self, text: str) -> bool:
+        number = re.fullmatch(rf"{self.name}:([1-9][0-9]{{0,17}})", text)
+        return int(number[1]) in self.allowed if number else text == self.name and not self.argument
+
+
+COMPRESSORS = (
+    Compressor("rand", Rand, CompiledRand, ("tau",)),
+    Compressor("perm", Perm, CompiledPerm, ("clients",)),
+    Compressor("top", Top, CompiledTop, ("tau", "wire")),
+    Compressor("natural", Natural, CompiledNatural),
+    Compressor("qsgd", Qsgd, CompiledQsgd, ("argument", "wire"), "LEVELS", range(1, 10**9)),
+    Compressor("dither", Dither, CompiledDither, ("argument",), "BITS", range(2, 17)),
+)
+_NONE = Compressor("none", Whole, Whole)  # apart, since it has nothing to compile or to test
+
+SKETCHES = ", ".join(
+    f"{c.usage} ({c.allowed[0]} to {c.allowed[-1]:,})" if c.argument else c.usage
+    for c in COMPRESSORS
+) + " or MODULE:NAME"  # fmt: skip
+
+
+def _declared(name: str) -> Compressor | None:
+    return next((c for c in (*COMPRESSORS, _NONE) if c.accepts(name)), None)
+
+
+def is_sketch(name: str) -> bool:
+    return any(c.accepts(name) for c in COMPRESSORS) or plugins.is_reference(name)
+
+
+def takes_tau(name: str) -> bool:
+    declared = _declared(name)
+    return "tau" in declared.takes if declared else plugins.is_reference(name)
+
+
+def tau_of(name: str, sketch: Sketch) -> int | None:
+    """The τ to record: the values in a message, or None if it holds codes."""
+    return None if isinstance(sketch, Quantiser) else sketch.tau
+
+
+def build(name: str, dimension: int, tau: int, clients: int, wire: str = "float64") -> Sketch:
+    if declared := _declared(name):
+        number = name.partition(":")[2]
+        settings = {"tau": tau, "clients": clients, "wire": wire, "argument": int(number or 0)}
+        make = declared.compiled if native.kernels else declared.twin
+        return make(dimension, *(settings[key] for key in declared.takes))
+    if not plugins.is_reference(name):
+        raise InputError(f"{name!r} is no compressor; choose {SKETCHES}")
+    try:
+        return Checked(name, _of_user(name, dimension, tau, clients))
+    except PluginError as error:
+        raise InputError(error) from None  # every rank meets this one
+
+
+def verified(name: str, dimension: int, tau: int, clients: int) -> Sketch:
+    """As `build`, but a user's compressor is refused if what it claims is measurably false."""
+    sketch = build(name, dimension, tau, clients)
+    if isinstance(sketch, Checked):
+        try:
+            refuse_false_claims(name, sketch)
+        except PluginError as error:
+            raise InputError(error) from None  # every rank meets this one
+    return sketch
+
+
+def _of_user(name: str, dimension: int, tau: int, clients: int) -> Sketch:
+    """From a subclass of Sketch, a partial of one, or a ready instance."""
+    given = plugins.load(name, Sketch)
+    sketch = given if isinstance(given, Sketch) else given(dimension, tau, clients)
+    if sketch.dimension != dimension:
+        raise InputError(f"{name} is made for {sketch.dimension} coordinates, not {dimension}")
+    return sketch
+
+
+def message_bytes(sketch: Sketch) -> int:
+    return sketch.encode(np.ones((1, sketch.dimension)), Draw(0, 0)).nbytes

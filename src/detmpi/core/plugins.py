@@ -1,0 +1,229 @@
+"""Users' problems, methods and compressors, named as `module:name`."""
+
+import copy
+import hashlib
+import importlib.util
+import numbers
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from detmpi.core.errors import InputError
+from detmpi.core.fingerprint import Parts, Walk, is_library
+
+_LONGEST_DETAILS = 60
+
+
+@dataclass
+class _Given:
+    thing: Any
+    settings: str  # when it was named, or as the last job left them
+    has_run: bool = False
+
+
+_given: dict[str, _Given] = {}  # the objects passed from Python, by their names
+
+
+def is_reference(text: str) -> bool:
+    form = r"[^\W\d][\w.]*:(?:[^\W\d]|<)[\w.<>]*(?:\([^,]*\)(?:_\d+)?)?"
+    return text in _given or bool(re.fullmatch(form, text))
+
+
+def is_user_code(value: Any) -> bool:
+    return callable(value) or (
+        _is_object(value) and any(hasattr(value, member) for member in ("round", "encode"))
+    )
+
+
+def _is_object(value: Any) -> bool:
+    return hasattr(value, "__dict__") and not isinstance(value, str)
+
+
+def reference_to(thing: Any) -> str:
+    """A name under which `load` finds an object passed from Python, even one it cannot import.
+
+    The name holds the object's settings, so that results of differently set ones stay apart.
+    """
+    name = _described(thing)
+    for known, given in _given.items():
+        if given.thing is thing and given.settings == name:
+            return known
+    reference, copies = name, 1
+    while reference in _given and not _may_replace(_given[reference], thing):
+        copies += 1
+        reference = f"{name}_{copies}"
+    _given[reference] = _Given(thing, name)
+    return reference
+
+
+def _may_replace(given: _Given, thing: Any) -> bool:
+    """An object takes the name of its equal that has run, as when a notebook's cell runs again."""
+    if given.thing == thing or not given.has_run:
+        return bool(given.thing == thing)
+    one, other = Walk(given.thing), Walk(thing)
+    return one.parts == other.parts and [*map(id, one.unread)] == [*map(id, other.unread)]
+
+
+def refuse_if_changed(reference: str) -> None:
+    """A result must not name an object by settings that it no longer has."""
+    given = _given.get(reference)
+    if given and (now := _described(given.thing)) != given.settings:
+        raise InputError(
+            f"{reference} has become {now} since its Config was made. Make the Config after the "
+            "change, or give each Config an object of its own"
+        )
+
+
+def keep_name(reference: str) -> None:
+    """What a job has done to an object, such as counting calls, is no new setting."""
+    if given := _given.get(reference):
+        given.settings, given.has_run = _described(given.thing), True
+
+
+def parts_of(reference: str) -> Parts:
+    """All that the plug-in is made of, unless it states a `code_version` that stands for that."""
+    thing = _found(reference)
+    for owner in thing, getattr(thing, "func", None), getattr(thing, "__self__", None):
+        if (version := getattr(owner, "code_version", None)) is not None:
+            return {"code_version": str(version)}
+    package = re.split(r"[.:]", reference)[0]
+    return Walk(thing, "" if package.startswith(("torch", "detmpi")) else package).parts
+
+
+def alias(reference: str, own: str) -> None:
+    """Make the agreed name load this rank's object, whose settings, and so name, may differ."""
+    if reference != own and own in _given:
+        _given[reference] = _given[own]
+
+
+def _plain_name(thing: Any) -> str:
+    return f"{thing.__module__}:{getattr(thing, '__qualname__', type(thing).__name__)}"
+
+
+def _described(thing: Any, depth: int = 0) -> str:
+    settings: dict[Any, Any] = {}
+    named = thing
+    if isinstance(thing, partial):
+        named, settings = thing.func, dict(enumerate(thing.args)) | thing.keywords
+    elif isinstance(thing, MethodType):
+        settings = {0: thing.__self__}
+    elif isinstance(thing, FunctionType):
+        cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
+        # A captured list or table is more often a log than a setting.
+        captured = {name: _contents(cell) for name, cell in cells}
+        settings = {n: v for n, v in captured.items() if not isinstance(v, list | dict | None)}
+    elif hasattr(thing, "state_dict") and not isinstance(thing, type):  # a PyTorch module
+        tensors = (own for own in thing.state_dict().values() if type(own).__name__ == "Tensor")
+        weights = _digest(b"".join(own.cpu().double().numpy().tobytes() for own in tensors))
+        settings = {0: repr(thing), 1: weights, 2: vars(thing).get("reduction")}
+    elif not isinstance(thing, type):
+        settings = {n: v for n, v in getattr(thing, "__dict__", {}).items() if n[0] != "_"}
+    details = _listed(settings, depth)
+    if len(details) > _LONGEST_DETAILS or not re.fullmatch(r"[\w.;=:<>()+-]*", details):
+        details = _digest(details.encode(errors="replace"))
+    return _plain_name(named) + (f"({details})" if details else "")
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # a variable that is assigned later
+        return None
+
+
+def _listed(settings: Mapping[Any, Any], depth: int) -> str:
+    return ";".join(
+        f"{name}=" * isinstance(name, str) + _shown(value, depth + 1)
+        for name, value in settings.items()
+    )
+
+
+def _shown(value: Any, depth: int) -> str:
+    """A setting as text that is the same in every process, unlike `repr` with its addresses."""
+    if isinstance(value, numbers.Number | str | Path | None):
+        return str(value)
+    if hasattr(value, "tobytes"):
+        return _digest(value.tobytes())
+    if hasattr(value, "tocoo"):
+        entries = value.tocoo()
+        return _digest(entries.data.tobytes() + entries.row.tobytes() + entries.col.tobytes())
+    if depth < 3 and isinstance(value, list | tuple | dict):
+        return f"({_listed(value if isinstance(value, dict) else dict(enumerate(value)), depth)})"
+    return _described(value, depth) if depth < 3 and _is_object(value) else type(value).__name__
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:10]
+
+
+def _copy_of(reference: str, thing: Any) -> Any:
+    """So that no run meets another's state. Modules that it holds are shared."""
+    try:
+        return copy.deepcopy(thing, {id(module): module for module in list(sys.modules.values())})
+    except TypeError as error:
+        raise InputError(f"cannot copy {reference} ({error}); pass its class instead") from None
+
+
+def load(reference: str, base: type | None = None) -> Any:
+    """The named callable. With `base`, it must be a subclass, a partial of one, or an instance."""
+    thing = _found(reference)
+    if base and isinstance(thing, base):
+        return _copy_of(reference, thing)
+    cls = thing.func if isinstance(thing, partial) else thing
+    if not callable(thing) or (base and not (isinstance(cls, type) and issubclass(cls, base))):
+        raise InputError(
+            f"{reference} must be "
+            + (f"a subclass of detmpi.{base.__name__}" if base else "a function or class")
+        )
+    if missing := getattr(cls, "__abstractmethods__", None):
+        raise InputError(f"{reference} does not define {' and '.join(sorted(missing))}")
+    return thing
+
+
+def _found(reference: str) -> Any:
+    if reference in _given:
+        return _given[reference].thing
+    module, _, name = reference.partition(":")
+    if "(" in name or "<" in name:
+        raise InputError(f"{reference} was an object in a Python program; pass it to Config again")
+    try:
+        return reduce(getattr, name.split("."), _imported(module))
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise InputError(f"cannot load {reference}: {error}") from None
+
+
+def _imported(module: str) -> ModuleType:
+    """The working folder comes first, as under `python -m`."""
+    folder, (top, dot, rest) = str(Path.cwd()), module.partition(".")
+    if folder not in sys.path:
+        sys.path.append(folder)  # for what the plug-in imports later
+    sys.path.insert(0, folder)
+    try:
+        return importlib.import_module(_unshadowed(top, folder) + dot + rest)
+    finally:
+        sys.path.remove(folder)
+
+
+def _unshadowed(name: str, folder: str) -> str:
+    """A file such as signal.py is loaded under another name, since libraries need the real one."""
+    loaded = getattr(sys.modules.get(name), "__file__", None)
+    if name not in sys.stdlib_module_names and not (loaded and is_library(loaded)):
+        return name
+    local = PathFinder.find_spec(name, [folder])
+    if name == "__main__" or not (local and local.origin) or local.origin == loaded:
+        return name
+    if (other := f"{name}_in_working_folder") not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(other, local.origin)
+        sys.modules[other] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[other])
+        except BaseException:
+            del sys.modules[other]
+            raise
+    return other

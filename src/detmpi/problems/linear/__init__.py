@@ -1,0 +1,1 @@
+"""Linear models, and the kernels that evaluate them."""

@@ -1,0 +1,1 @@
+"""Neural networks: our own in NumPy, and users' PyTorch modules."""

@@ -1,0 +1,67 @@
+"""A user's PyTorch module as an objective. Only building one imports torch."""
+
+from __future__ import annotations
+
+import importlib.util
+from math import prod
+
+import numpy as np
+
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import InputError
+from detmpi.data.shards import Shards
+from detmpi.problems.base import Task
+from detmpi.problems.neural.base import NeuralNetwork
+
+
+class TorchNetwork(NeuralNetwork):
+    """x holds the module's trainable parameters in their order, each flattened."""
+
+    options = (*NeuralNetwork.options, "model", "loss", "device")
+
+    def __init__(self, task: Task) -> None:
+        if importlib.util.find_spec("torch") is None:
+            raise InputError("PyTorch is not installed; pip install 'detmpi[torch]'")
+        from detmpi.problems.neural.torch_model import Model
+
+        super().__init__(task)
+        classes = task.classes if self.targets == "classes" else None
+        self._model = Model(task.options, classes, self._shards)
+        self.run_attributes, self.run_arrays = self._model.attributes, self._model.frozen
+        self.dimension = sum(self.layers)
+        self.lower_bound = -np.inf if task.options.loss else 0.0
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return self._model.layers
+
+    def input_sizes(self, peaks: Floats) -> Floats | None:
+        """Known if the first parameter has a column for each input, as `nn.Linear`'s weight has."""
+        first = self._model.first_shape
+        if first[-1:] != (len(peaks),):
+            return None
+        sizes = np.tile(peaks, prod(first[:-1]))
+        return np.append(sizes, np.ones(self.dimension - len(sizes)))
+
+    def start(self) -> Floats:
+        return self._model.start.copy()
+
+    def _load(self, x: Floats) -> None:
+        self._model.load(x)
+
+    def _misfit(self, inputs: Array, labels: Array, gradient: Floats) -> float:
+        return self._model.misfit(inputs, labels, gradient)
+
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        if test is None:
+            return {}
+        self._load(x)
+        return self._model.score(*self._test_rows(test))
+
+
+class TorchClassifier(TorchNetwork):
+    targets = "classes"
+
+
+class TorchRegressor(TorchNetwork):
+    targets = "numbers"

@@ -1,0 +1,179 @@
+"""An objective that a user supplies, one client at a time, with its answers checked."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from detmpi.core import plugins
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import InputError
+from detmpi.core.operators import Operator
+from detmpi.data.shards import Shards
+from detmpi.problems import generators
+from detmpi.problems.base import DISAGREEMENT, Problem, Task
+from detmpi.problems.user.objective import Objective
+from detmpi.problems.user.state import Snapshot
+
+RUNAWAY = 1e3  # times its first size: a loss beyond that is the step's fault, not the code's
+
+
+@dataclass(frozen=True)
+class Client:
+    """What a factory is told: which client of how many it builds, and that client's shard."""
+
+    index: int
+    count: int
+    rows: csr_array
+    labels: Floats
+    reg: float
+    seed: int
+
+
+class WatchedClient(Client):
+    """Notes whether its shard is looked at. An objective may load data of its own instead."""
+
+    was_read = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("rows", "labels", "__dict__", "__reduce_ex__"):  # the last two copy it
+            object.__setattr__(self, "was_read", True)
+        return object.__getattribute__(self, name)
+
+
+class UserProblem(Problem):
+    may_hold_state = True
+
+    def __init__(self, own: range, make: Callable[[], list[Any]], shards: Shards) -> None:
+        """`make` calls the user's factory for each of the clients in `own`."""
+        self._make, self._shards, self._draws = make, shards, generators.states()
+        made = make()
+        self._as_made = Snapshot(made)
+        objectives = [Objective(index, given) for index, given in zip(own, made, strict=True)]
+        self._objectives, first = objectives, objectives[0]
+        self.clients, self.dimension = len(objectives), len(first.start)
+        self.has_smoothness, self.lower_bound = first.smoothness is not None, first.lower_bound
+        for other in objectives:
+            if not other.agrees_with(first):
+                raise InputError(f"client {other.index}: {DISAGREEMENT}")
+        for objective in objectives:
+            objective.refuse_if_random()
+        self.start()
+
+    @classmethod
+    def build(cls, task: Task) -> UserProblem:
+        given, factory = task.options, plugins.load(task.options.problem)
+        clients: list[WatchedClient] = []
+
+        def make() -> list[Any]:
+            clients[:] = [
+                WatchedClient(
+                    i, given.clients, own.matrix.copy(), own.labels.copy(), given.reg, given.seed
+                )
+                for i, own in zip(task.own, map(task.shards.of, range(len(task.own))), strict=True)
+            ]
+            return [factory(client) for client in clients]
+
+        problem = cls(task.own, make, task.shards)
+        objectives = problem._objectives
+        if given.test_data and not objectives[0].scores_rows:
+            raise InputError(
+                f"--test-data needs a method test_metrics(x, rows, labels) in {given.problem}"
+            )
+        problem.reads_data = any(client.was_read for client in clients)
+        if all(objective.row_count for objective in objectives):
+            problem.row_counts = np.array([objective.row_count for objective in objectives])
+        problem.takes_batches = all(objective.takes_batches for objective in objectives)
+        if problem.takes_batches and not problem.reads_data and problem.row_counts is None:
+            raise InputError(
+                f"{given.problem} has a batch_gradient and data of its own, so it needs a "
+                "`row_count` from which batches are drawn"
+            )
+        return problem
+
+    def renew(self) -> None:
+        """Make the objectives anew if they have changed their state, so all runs start alike."""
+        used = [objective.given for objective in self._objectives]
+        if self._as_made.matches(used):
+            return
+        self._as_made.restore_buffers()
+        now = generators.states()
+        generators.restore(self._draws)  # a factory may draw its data
+        fresh = self._make()
+        generators.restore(now)
+        # A factory with a generator of its own makes other objectives, so the used ones may stay.
+        for candidates in fresh, used:
+            for objective, given in zip(self._objectives, candidates, strict=True):
+                objective.given = given
+            if self._as_made.matches(candidates):
+                return
+            if all(objective.starts_as_at_first() for objective in self._objectives):
+                self._as_made.restore_buffers()
+                return
+        raise InputError(
+            "the objective no longer gives its first answers at x⁰, even if it is made anew, so "
+            "runs would not start alike. Make all that it changes inside the factory"
+        )
+
+    def remembers(self) -> bool:
+        """Whether its answers depend on earlier calls. No checkpoint holds such state."""
+        return any(own.remembers(self._shards.of(i)) for i, own in enumerate(self._objectives))
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return self._objectives[0].layers
+
+    def start(self) -> Floats:
+        self._ceiling, self._values = np.inf, np.zeros(self.clients)
+        return self._objectives[0].start.copy()
+
+    def _forgiving(self, x: Floats) -> AbstractContextManager[Any]:
+        """A run that has diverged goes on to its block's end; what it meets there is no error."""
+        sound = abs(self.last_loss()) <= self._ceiling and np.abs(x).max(initial=0) < 1e100
+        return nullcontext() if sound else suppress(Exception)
+
+    def gradients(self, x: Floats) -> Floats:
+        out, values = np.full((self.clients, self.dimension), np.nan), np.full(self.clients, np.nan)
+        with self._forgiving(x):
+            for i, objective in enumerate(self._objectives if np.isfinite(x).all() else []):
+                values[i], out[i] = objective.value_and_gradient(x)
+        self._values = values
+        if np.isinf(self._ceiling):
+            self._ceiling = RUNAWAY * max(abs(self.last_loss()), self.clients)
+        return out
+
+    def last_values(self) -> Floats:
+        return self._values
+
+    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
+        out = np.full((len(clients), self.dimension), np.nan)
+        points = np.broadcast_to(x, out.shape)
+        with self._forgiving(x):
+            for k, client in enumerate(clients if np.isfinite(x).all() else []):
+                out[k] = self._objectives[client].gradient(
+                    points[k], None if rows is None else rows[k]
+                )
+        return out
+
+    def smoothness(self, client: int) -> Operator:
+        return self._objectives[client].smoothness or super().smoothness(client)
+
+    def of(self, client: int) -> UserProblem:
+        alone = copy.copy(self)
+        alone.clients, alone._objectives = 1, [self._objectives[client]]
+        alone.lower_bound = self._objectives[client].lower_bound
+        return alone
+
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        """The server's first client speaks for all."""
+        objective = self._objectives[0]
+        with self._forgiving(x):
+            if np.isfinite(x).all():
+                return objective.test_metrics(x, test)
+        return dict.fromkeys(objective.metric_names or (), np.nan)

@@ -1,8 +1,0 @@
-"""`python -m detmpi.run` is `detmpi run`."""
-
-import sys
-
-from detmpi.cli.main import main
-
-if __name__ == "__main__":
-    sys.exit(main(["run", *sys.argv[1:]]))

@@ -1,0 +1,237 @@
+"""Each rank gets only its clients' rows: dealt by the server, or read by the rank itself."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from detmpi.comm.channel import clients_per_rank
+from detmpi.comm.group import Group
+from detmpi.config import Config
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import counted, size
+from detmpi.core.paths import expanded
+from detmpi.data import stored_partition
+from detmpi.data.dataset import Dataset
+from detmpi.data.labels import Targets
+from detmpi.data.partition import VERSION, Partition, client_column, is_random, partition
+from detmpi.data.prepared import PreparedRows
+from detmpi.data.reading import Reading
+from detmpi.data.shards import Shards
+from detmpi.data.source import Source
+from detmpi.problems.catalogue import declaration
+from detmpi.run import limits
+from detmpi.store.destination import refuse_inputs
+
+_BYTES_A_NONZERO = 12  # a value and its index
+Part = TypeVar("Part")
+Whole = TypeVar("Whole")
+
+
+class Split(NamedTuple):
+    """The options that decide which client gets which rows."""
+
+    clients: int
+    partition: str
+    seed: int
+
+    def plain(self) -> "Split":
+        """With seed 0 if the partition ignores the seed, so that equal shards are dealt once."""
+        return self if is_random(self.partition) else self._replace(seed=0)
+
+
+class Data:
+    """A job's data set, on all ranks.
+
+    Only the server has `test`, `uneven_peaks`, `notes`, `warnings`, and the `facts` of each column.
+    """
+
+    def __init__(
+        self, config: Config, group: Group, stored: Mapping[str, Any] | None = None
+    ) -> None:
+        """`stored` is the /data of the result that the job continues, on the server."""
+        self._config: Any = config
+        self._group, self._ranks = group, _Ranks(group)
+        self._problem = declaration(str(config.problem))
+        self._stored = stored
+        self._version = VERSION if stored is None else stored.get("partition_version", 1)
+        self._dataset: Dataset
+        self.test: Shards | None = None
+        self.uneven_peaks: Floats | None = None
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.facts: dict[str, Any]
+        self.clients: int | None = None  # set, like `partition`, only if the data decides it
+        self.partition: str | None = None
+        if not self._problem.targets:
+            self.facts = group.on_server(partial(self._problem.generated_facts, config))
+        else:
+            folder = group.on_server(self._find_folder)
+            held = self._read_together(folder) if folder else None
+            self.facts, self.clients = group.on_server(partial(self._load, held))
+            with group.agreeing():
+                self.facts |= self._dataset.column_facts() if group.is_server else {}
+        rows, self.dimension = self.facts["shape"]
+        self.headline = (
+            f"data: {self.facts['name']}, "
+            + (f"{rows:,} rows, " if rows else "")
+            + counted(self.dimension, "feature")
+        )
+
+    def _find_folder(self) -> Path | None:
+        from detmpi.data.load import as_folder  # the other ranks need no parsers, as a rule
+
+        config = self._config
+        folder = as_folder(config.data)
+        if not folder and "files" in config.partition:
+            raise InputError(f"--partition files needs a folder as --data, not {config.data}")
+        if folder and config.partition not in (("shuffle",), ("files",)):
+            raise InputError(f"each file of {folder} is a client, so it takes no --partition")
+        out = config.out and expanded(config.out).resolve()
+        if folder and out and folder.resolve() in (out, out.parent):
+            raise InputError(f"--out {config.out} would become a client's file of {folder}")
+        return folder and folder.absolute()
+
+    def _read_together(self, path: Path) -> Source:
+        from detmpi.data import folder
+
+        self.partition = "files"
+        source = folder.read(path, Reading.of(self._config), None, self._ranks)
+        with self._group.agreeing():
+            self._adopt(source)
+        return source
+
+    def _adopt(self, source: Source) -> None:
+        config, wanted = self._config, cast(Targets, self._problem.targets)
+        self._dataset = Dataset.for_problem(wanted, source, config.positive, config.scale)
+
+    def _load(self, held: Source | None) -> tuple[dict[str, Any], int | None]:
+        """On the server: the facts, and the number of clients if the data decides it."""
+        from detmpi.data import load
+
+        config, reading = self._config, Reading.of(self._config)
+        if held:
+            source = load.with_test(held, config.test_data, reading)
+        else:
+            source = load.read_with_test(config.data, config.test_data, reading)
+            self._adopt(source)
+        _refuse_overlaps(source, config.out)
+        self.notes += source.notes
+        hint = self._dataset.scaling_hint(config.intercept)
+        self.warnings += [*source.warnings, *filter(None, [hint])]
+        self.uneven_peaks = self._dataset.uneven_peaks(config.intercept)
+        facts = self._dataset.facts() | self._hold_out(source.test)
+        return facts | {"partition_version": self._version}, self._natural_clients(source, reading)
+
+    def _hold_out(self, test: Source | None) -> dict[str, Any]:
+        # A test set that comes with the data is not forced on a stored job that left it alone.
+        was_unscored = self._stored and "test_sha256" not in self._stored
+        if not test or (was_unscored and self._config.test_data is None):
+            return {}
+        self.test = self._dataset.held_out(test, self._config.index_base is not None)
+        self.notes += test.notes
+        self.warnings += test.warnings
+        if self._problem.targets == "numbers" and self._dataset.keeps_labels:
+            return test.facts_as_test()
+        sizes = np.unique_counts(self.test.labels).counts
+        return test.facts_as_test() | {"test_commonest_share": sizes.max() / sizes.sum()}
+
+    def _natural_clients(self, source: Source, reading: Reading) -> int | None:
+        if source.rows.clients is None:
+            if reading.client_column:
+                raise InputError(
+                    f"--partition column:NAME needs a table, and {source.name} is read as "
+                    f"{source.format} data"
+                )
+            return None
+        count = len(source.rows.clients.sizes)
+        if other := set(self._config.clients or ()) - {count}:
+            raise InputError(
+                f"{source.name} has {count:,} clients; leave out --clients {min(other)}"
+            )
+        self._ranks.refuse_idle(count)
+        each = "file" if source.files else f"value of column {reading.client_column!r}"
+        self.notes.append(f"{source.name}: {count:,} clients, one for each {each}")
+        return count
+
+    def deal(self, splits: list[Split]) -> dict[Split, tuple[Shards, Array]]:
+        """This rank's shards and every client's size, for each split. The whole set is dropped."""
+        distinct = list(dict.fromkeys(split.plain() for split in splits))
+        if len(distinct) > 1:
+            self._refuse_too_many(len(distinct))
+        dealt = {split: self._deal(split) for split in distinct}
+        vars(self).pop("_dataset", None)
+        return {split: dealt[split.plain()] for split in splits}
+
+    def _refuse_too_many(self, splits: int) -> None:
+        """A job sets up all its objectives before its first run, so it holds every split."""
+        memory = limits.memory_per_rank(self._group)
+        needed = splits * _BYTES_A_NONZERO * self.facts["nonzeros"] / self._group.size
+        with self._group.agreeing():
+            if needed > memory:
+                raise InputError(
+                    f"the sweep deals the data out in {splits:,} ways, which takes {size(needed)} "
+                    f"of memory a rank, with {size(memory)} at hand. Use --repeats in place of "
+                    "seeds, or a study, or more nodes"
+                )
+
+    def _deal(self, split: Split) -> tuple[Shards, Array]:
+        group, is_held = self._group, split.partition == "files"
+        with group.agreeing():
+            if group.is_server or is_held:
+                dataset, dealt = self._dataset, self._partition(split)
+
+        def parcel(rank: int) -> tuple[Any, Array]:
+            """The shards, or, if the file is a prepared one, the call that reads them."""
+            own = self._ranks.own(split.clients, rank)
+            take = partial(dataset.shards, *dealt.of(own.start, own.stop))
+            return take if isinstance(dataset.source.rows, PreparedRows) else take(), dealt.sizes
+
+        contents, sizes = parcel(group.rank) if is_held else group.deal(parcel)
+        with group.agreeing():
+            return contents if isinstance(contents, Shards) else contents(), sizes
+
+    def _partition(self, split: Split) -> Partition:
+        dataset = self._dataset
+        if split.partition == "files" or client_column(split.partition):
+            return cast(Partition, dataset.source.rows.clients)
+        deal = stored_partition.BY_VERSION.get(self._version, partition)
+        dealt = deal(dataset.shape[0], dataset.labels, *split, labels_are_real=dataset.keeps_labels)
+        if dealt.note and dealt.note not in self.notes:
+            self.notes.append(dealt.note)
+        return dealt
+
+
+def _refuse_overlaps(source: Source, out: str | None) -> None:
+    """Checked after loading, since only then are the files behind a name or folder known."""
+    test_paths = source.test.paths if source.test else []
+    if out and expanded(out).is_file():
+        refuse_inputs(out, [*source.paths, *test_paths])
+    if len(test_paths) == 1 and any(map(test_paths[0].samefile, source.files)):
+        raise InputError(f"--test-data is a client's file too; move it out of {source.path}")
+
+
+class _Ranks:
+    """Implements `data.folder.Readers` on an MPI group."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+
+    def refuse_idle(self, clients: int) -> None:
+        if clients < self._group.size:
+            raise InputError(
+                f"the data has {clients:,} clients, fewer than the {self._group.size:,} ranks"
+            )
+
+    def own(self, count: int, rank: int | None = None) -> slice:
+        rank = self._group.rank if rank is None else rank
+        sizes = clients_per_rank(count, self._group.size)
+        return slice(int(sizes[:rank].sum()), int(sizes[: rank + 1].sum()))
+
+    def combine(self, part: Callable[[], Part], whole: Callable[[list[Part]], Whole]) -> Whole:
+        with self._group.agreeing():
+            own = part()
+        return self._group.on_server(partial(whole, self._group.collect(own)))

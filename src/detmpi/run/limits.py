@@ -1,0 +1,145 @@
+"""Refuse at once what would fail late."""
+
+import os
+import resource
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from detmpi.comm.channel import LARGEST_MESSAGE
+from detmpi.comm.group import Group
+from detmpi.compress.catalogue import message_bytes
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import counted, size
+from detmpi.curvature.answers import copies_of
+from detmpi.curvature.smoothness import low_rank_vectors
+from detmpi.exchange import EXCHANGES
+from detmpi.problems.base import Problem
+from detmpi.run.spec import RunSpec
+
+PROCESS, CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_MATRICES_A_MODEL = 4  # L, W and their factors, which set-up keeps for each objective
+# Vectors of x's length, beside a method's declared state:
+_VECTORS_A_CLIENT = 2  # its gradient, and what a round makes of it
+_VECTORS_A_RANK = 6  # the iterate, a move, observation's and the kernel's
+_VECTORS_OF_SERVER = 8  # the mean, W's diagonal, the record's iterates and observation's sums
+_UNDECLARED_A_CLIENT = 2  # for a plug-in that declares no state
+
+
+def memory_per_rank(group: Group) -> int:
+    """The smallest even share of a host's memory, or of what SLURM or a cgroup grants there."""
+    ranks = group.collect((group.host, _memory_of_host(), _rlimit()))
+    sharing = Counter(host for host, _, _ in ranks)
+    shares = (min(whole // sharing[host], own) for host, whole, own in ranks)
+    return group.share(min(shares, default=0))
+
+
+def _memory_of_host() -> int:
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(
+        os.environ.get("SLURM_CPUS_ON_NODE", 0)
+    )
+    granted = (per_cpu or int(os.environ.get("SLURM_MEM_PER_NODE", 0))) * 2**20
+    return min(total, granted or total, *_cgroup_limits())
+
+
+def memory_in_use() -> int:
+    """What this process alone holds already: Python and the data. Only Linux tells."""
+    with suppress(OSError):
+        _, resident, shared, *_ = map(int, (PROCESS / "statm").read_text().split())
+        return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+    return 0
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The memory limits of this process's cgroup and its ancestors, under cgroup v2 or v1."""
+    with suppress(OSError):
+        for line in (PROCESS / "cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            file = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
+            for folder in (Path(name), *Path(name).parents) if file else ():
+                with suppress(OSError, ValueError):  # none there, or "max"
+                    yield int(Path(f"{CGROUPS}/{controllers}{folder}/{file}").read_text())
+
+
+def _rlimit() -> int:
+    """What `ulimit -v` and `-d` leave to this process."""
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min((limit for limit in limits if limit >= 0), default=sys.maxsize)
+
+
+def check_state(clients_a_rank: int, dimension: int, memory: int) -> None:
+    """The least that any method needs, before an objective is built."""
+    if (needed := 8 * dimension * (_VECTORS_A_CLIENT * clients_a_rank + _VECTORS_A_RANK)) > memory:
+        raise InputError(
+            f"{clients_a_rank:,} clients in {dimension:,} dimensions would not fit: they need "
+            f"{size(needed)} of memory a rank, with {size(memory)} at hand. Use more nodes"
+        )
+
+
+def check_runs(specs: Iterable[RunSpec], problem: Problem, in_use: int, group: Group) -> None:
+    """On all ranks, before set-up. The server may take more than an even share of its host."""
+    with group.agreeing():
+        needs = {spec: _run_bytes(spec, problem, group.is_server) for spec in specs}
+    spec = max(needs, key=needs.__getitem__)
+    ranks = group.collect((group.host, in_use + needs[spec], _memory_of_host(), _rlimit()))
+    of_hosts: Counter[str] = Counter()
+    for host, needed, _, _ in ranks:
+        of_hosts[host] += needed
+    with group.agreeing():
+        for host, needed, whole, limit in ranks:
+            for place, wanted, memory in ("rank", needed, limit), ("host", of_hosts[host], whole):
+                if wanted > memory:
+                    raise InputError(
+                        f"{spec.method} with {counted(spec.clients, 'client')} in "
+                        f"{problem.dimension:,} dimensions would not fit: it needs {size(wanted)} "
+                        f"of memory on one {place}, with {size(memory)} at hand. Use more memory "
+                        "or nodes, or a method with less state"
+                    )
+
+
+def _run_bytes(spec: RunSpec, problem: Problem, is_server: bool) -> int:
+    """The peak of one rank, in set-up or in the rounds."""
+    exchange, recipe = EXCHANGES[spec.exchange], spec.recipe
+    state = recipe.vectors(spec.parameters)
+    a_client = _VECTORS_A_CLIENT + (state["client"] if recipe.owners else _UNDECLARED_A_CLIENT)
+    vectors = _VECTORS_A_RANK + state["shared"] + a_client * problem.clients
+    if is_server or exchange.every_rank_serves:
+        vectors += _VECTORS_OF_SERVER + state["server"]
+        # Most methods with a rule begin with whole gradients, which the server gathers.
+        if not exchange.adds_on_the_way and (spec.sketch == "none" or recipe.declares.smoothness):
+            vectors += spec.clients
+    peak, kept = low_rank_vectors(spec.smoothness)
+    if peak and is_server and spec.shape in ("inverse", "optimal"):
+        copies = copies_of(problem)
+        vectors = max(peak / copies, kept / copies + vectors)
+    return int(8 * problem.dimension * vectors)
+
+
+def check_steps(specs: Iterable[RunSpec], dimension: int, memory: int) -> None:
+    """Every step is found before the first run, so a sweep holds them all."""
+    shapes = {(spec.setting, spec.smoothness) for spec in specs if spec.shape != "identity"}
+    floats = sum(dimension if model == "dense" else 10 for _, model in shapes) * dimension
+    if len(shapes) > 1 and (needed := 8 * _MATRICES_A_MODEL * floats) > memory:
+        raise InputError(
+            f"the steps of {len(shapes):,} objectives would not fit: they need {size(needed)} of "
+            f"memory, with {size(memory)} at hand. Split the sweep into several jobs"
+        )
+
+
+def check_gather(clients: int, dimension: int) -> None:
+    if (needed := 8 * clients * dimension) > LARGEST_MESSAGE:
+        raise InputError(
+            f"a round of {clients:,} clients gathers {size(needed)}, over the 2 GiB limit of a "
+            "message; use fewer clients, or --exchange reduce with shorter messages"
+        )
+
+
+def check_messages(spec: RunSpec, dimension: int) -> None:
+    if not EXCHANGES[spec.exchange].adds_on_the_way:
+        check_gather(spec.clients, dimension)
+    elif spec.sketch != "none":
+        message = message_bytes(spec.build_sketch(spec.sketch, dimension))
+        check_gather(spec.clients, -(-message // 8))

@@ -1,0 +1,134 @@
+"""Build this rank's share of each objective of a job."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from detmpi import native
+from detmpi.comm import launch
+from detmpi.comm.channel import Channel
+from detmpi.comm.group import Group
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import InputError
+from detmpi.core.formatting import counted, size
+from detmpi.core.options import Values
+from detmpi.problems import catalogue
+from detmpi.problems.base import DISAGREEMENT, Problem, Task
+from detmpi.problems.weighted import weighted
+from detmpi.run import limits
+from detmpi.run.distribute import Data, Split
+from detmpi.store.schema import Node
+
+VERY_UNEQUAL = 10  # the rows of the largest client over those of the smallest
+
+
+@dataclass(frozen=True)
+class Objective:
+    """One f, shared by all the runs on it."""
+
+    problem: Problem
+    rows_per_client: Array  # zeros if they are unknown, or if it has no rows
+    warnings: tuple[str, ...] = ()  # complete on the server
+    input_sizes: Floats | None = None  # on the server, if the data is badly scaled
+
+    @property
+    def of_each_run(self) -> Node:
+        return Node({**self.problem.run_attributes}, {**self.problem.run_arrays})
+
+
+def objectives(
+    config: Any, data: Data, settings: list[Values], channels: dict[int, Channel], group: Group
+) -> dict[Values, Objective]:
+    """A setting holds one value of each swept option that affects the objective."""
+    kind, memory = catalogue.declaration(config.problem), limits.memory_per_rank(group)
+    splits = {setting: Split(*(setting[name] for name in Split._fields)) for setting in settings}
+    dealt = data.deal(list(dict.fromkeys(splits.values()))) if kind.targets else {}
+    kept: dict[Split, list[Any]] = {split: [] for split in splits.values()}
+    problems, sizes = {}, {}
+    with group.agreeing():
+        for setting, split in splits.items():
+            channel = channels[split.clients]
+            own = range(channel.first_client, channel.first_client + channel.local_clients)
+            shards, sizes[setting] = dealt.get(split) or (None, np.zeros(split.clients, int))
+            options = Values(vars(config) | dict(setting))
+            task = Task(options, own, shards, sizes[setting], data.facts, kept[split])
+            _check_fit(kind, task, memory)
+            problems[setting] = kind.build(task)
+    if kind.dimension_of(task) is None:  # a user's code built it, so the ranks may disagree
+        _check_agreement(list(problems.values()), group)
+        sizes = {key: _counted_rows(problems[key], rows, group) for key, rows in sizes.items()}
+
+    common = tuple(_idle_threads(config.threads, group))
+    built = {}
+    with group.agreeing():
+        for setting, problem in problems.items():
+            rows, first = sizes[setting], channels[setting.clients].first_client
+            if config.weights == "rows":
+                problem = weighted(problem, _row_factors(rows)[first : first + problem.clients])
+            warnings = *common, *_unequal_shards(config.weights, rows)
+            inputs = None if data.uneven_peaks is None else problem.input_sizes(data.uneven_peaks)
+            built[setting] = Objective(problem, rows, warnings, inputs)
+    return built
+
+
+def _check_fit(kind: type[Problem], task: Task, memory: int) -> None:
+    limits.check_state(len(task.own), kind.dimension_of(task) or 0, memory)
+    if (needed := kind.working_bytes(task)) > memory:
+        raise InputError(
+            f"a gradient of {task.options.problem} would not fit: it needs {size(needed)} of "
+            f"memory a rank for its rows, with {size(memory)} at hand. Use a smaller model, or "
+            "more clients on more nodes"
+        )
+
+
+def _check_agreement(problems: list[Problem], group: Group) -> None:
+    forms = {(problem.layers, problem.has_smoothness) for problem in problems}
+    starts = [
+        (hashlib.sha256(problem.start().data).digest(), problem.run_attributes)
+        for problem in problems
+    ]
+    servers = group.share((forms, starts))
+    with group.agreeing():
+        if len(forms) > 1 or (forms, starts) != servers:
+            raise InputError(DISAGREEMENT)
+
+
+def _counted_rows(problem: Problem, of_shards: Array, group: Group) -> Array:
+    """Users' objectives may count their rows themselves, or hold data of an unknown size."""
+    told = group.share(group.collect((problem.row_counts, problem.reads_data)))
+    if len(counted := [counts for counts, _ in told if counts is not None]) == len(told):
+        return np.concatenate(counted)
+    return of_shards if any(reads for _, reads in told) else np.zeros_like(of_shards)
+
+
+def _row_factors(rows: Array) -> Array:
+    if not rows.all():
+        raise InputError(
+            "--weights rows needs the `row_count` of objectives with data of their own"
+        )
+    return len(rows) * rows / rows.sum()
+
+
+def _unequal_shards(weights: str, rows: Array) -> Iterator[str]:
+    if weights == "equal" and rows.max() >= VERY_UNEQUAL * rows.min() > 0:
+        yield (
+            f"the {len(rows):,} clients have from {rows.min():,} to {rows.max():,} rows but weigh "
+            "alike, so f is not the mean loss of all rows. --weights rows makes it that"
+        )
+
+
+def _idle_threads(threads: int, group: Group) -> Iterator[str]:
+    if threads == 1:
+        return
+    cores = min(group.collect(len(launch.cpus())), default=threads)
+    if not native.kernels:
+        yield "--threads has no effect without the compiled kernel"
+    elif cores < threads:
+        yield (
+            f"--threads {threads} exceeds the {counted(cores, 'core')} that a rank may use. "
+            "Give it more, as with `mpirun --bind-to none` or "
+            f"`srun --cpus-per-task {threads}`"
+        )

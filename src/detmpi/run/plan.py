@@ -1,0 +1,227 @@
+"""Expand a configuration into runs."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from detmpi.compress import catalogue
+from detmpi.config import OPTIONS, Config
+from detmpi.core.errors import InputError
+from detmpi.core.options import Values, flag, shown
+from detmpi.methods.rule import extensions
+from detmpi.problems.base import Problem
+from detmpi.problems.catalogue import declaration
+from detmpi.run import usage
+from detmpi.run.spec import OF_OBJECTIVE, PER_RUN, Entry, RunSpec, entries, listed
+
+MOST_RUNS = 100_000
+Axes = dict[str, Any]  # the values that each option takes
+
+
+class Compression(NamedTuple):
+    tau: int | None
+    share: float  # of a whole vector's bytes
+    unbiased: bool
+    independent: bool  # between clients
+
+
+class Plan:
+    """Made before the objectives are built, which need its `settings`, and completed by `runs`."""
+
+    def __init__(self, config: Config, ranks: int, decided: dict[str, Any]) -> None:
+        """`decided` holds the options whose value comes with the data."""
+        self._config, self._decided = config, decided
+        self.notes: list[str] = []
+        self._entries = [(entry, self._axes(config, entry, ranks)) for entry in entries(config)]
+        count = sum(math.prod(map(len, axes.values())) for _, axes in self._entries)
+        if (count := count * (config.tune or 1)) > MOST_RUNS:
+            raise InputError(f"the sweep has {count:,} runs; the limit is {MOST_RUNS:,} a job")
+        settings = (
+            Values(values)
+            for _, axes in self._entries
+            for values in _combinations({name: axes[name] for name in OF_OBJECTIVE})
+        )
+        self.settings = list(dict.fromkeys(settings))
+        self._compression = cache(_compression)
+
+    def _axes(self, config: Config, entry: Entry, ranks: int) -> Axes:
+        """The entry's value wins, then the job's, then the method's or the problem's default."""
+        if entry.tuned and not config.tune:
+            raise InputError(f"--method {entry.text}: {entry.tuned[0]}=tune needs --tune TRIALS")
+        problem = declaration(str(config.problem))
+        usual = {"clients": ranks, **problem.defaults}
+        values = {name: getattr(config, name) for name in PER_RUN}
+        defaults = {name: value for name, value in usual.items() if values[name] is None}
+        for name, value in (defaults | dict(entry.recipe.declares.defaults)).items():
+            if name not in PER_RUN:
+                raise InputError(
+                    f"{entry.recipe.name} has a default for {name!r}, no option of a run"
+                )
+            if name not in config.given:
+                values[name] = OPTIONS[name].clean(value)
+        axes = {name: listed(name, value) for name, value in values.items()}
+        fixed = entry.options | dict(problem.fixed) | self._decided
+        axes |= {name: [value] for name, value in fixed.items()}
+        if min(axes["clients"]) < ranks:
+            raise InputError(f"--clients {min(axes['clients'])} is fewer than the {ranks} ranks")
+        parameters = Values(entry.recipe.usual_parameters() | entry.parameters)
+        rest = {
+            "method": [entry.recipe.name],
+            "parameters": [parameters],
+            "tuned": [" ".join(entry.tuned)],
+        }
+        return axes | rest | {"repeat": range(config.repeats)}
+
+    def unused(self) -> dict[str, str]:
+        """As `usage.unused`, as far as that shows without the data."""
+        runs = {entry.text: _applied(entry, axes) for entry, axes in self._entries}
+        has_layers = declaration(str(self._config.problem)).layers is not Problem.layers
+        return usage.unused(self._config, runs, None if has_layers else 1)
+
+    def refuse_unused(self) -> None:
+        if faults := self._faults(self.unused()):
+            raise InputError(faults)
+
+    def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:
+        """The runs by name, grouped by objective. `rows` is the total over all clients."""
+        self._problem, self._rows = problem, rows
+        runs, left_out = {}, {}
+        named: list[tuple[str, RunSpec]] = []
+        for entry, axes in self._entries:
+            try:
+                runs[entry.text] = self._of(entry, axes)
+            except InputError as error:
+                if "method" in self._config.given:
+                    raise
+                left_out[entry.text] = error
+            else:
+                named += _named(entry, axes, runs[entry.text])
+        if not runs:
+            raise next(iter(left_out.values()))
+        reasons = [f"{text} is left out: {error}" for text, error in left_out.items()]
+        if faults := self._faults(usage.unused(self._config, runs, len(problem.layers))):
+            raise InputError("; ".join([faults, *reasons[:1]]))
+        self.notes += reasons
+        self.notes += usage.partly_used(self._config, runs, len(problem.layers))
+        position = {setting: index for index, setting in enumerate(self.settings)}
+        return dict(sorted(named, key=lambda pair: position[pair[1].setting]))
+
+    def _faults(self, unused: dict[str, str]) -> str:
+        return "; ".join(fault for name, fault in unused.items() if not self._may_go_unused(name))
+
+    def _may_go_unused(self, name: str) -> bool:
+        return name in (self._config.if_applicable or ())
+
+    def _of(self, entry: Entry, axes: Axes) -> list[RunSpec]:
+        specs = list(dict.fromkeys(map(self._settled, _applied(entry, axes))))
+        if not self._may_go_unused("method"):
+            _refuse_unused_keys(entry, specs, len(self._problem.layers))
+        own = entry.recipe.declares.defaults.keys() - entry.options.keys() - self._config.given
+        chosen = [
+            f"{flag(name)} {shown(tuple(dict.fromkeys(spec[name] for spec in specs)))}"
+            for name in sorted(own)
+        ]
+        self.notes += [f"{entry.text} runs with {', '.join(chosen)}"] * bool(chosen)
+        return specs
+
+    def _settled(self, spec: RunSpec) -> RunSpec:
+        """Fill in the defaults that depend on the data, and refuse what cannot work."""
+        method, dimension, layers = spec.recipe, self._problem.dimension, self._problem.layers
+        tau = spec.tau or math.ceil(dimension / 10)
+        if tau > dimension:
+            raise InputError(f"--tau {tau} exceeds the dimension, {dimension}")
+        if len(spec.layer_multipliers or layers) != len(layers):
+            raise InputError(
+                f"--layer-multipliers needs a value for each of the {len(layers)} layers"
+            )
+        up = self._compression(spec.sketch, dimension, tau, spec.clients)
+        if method.needs_unbiased and not up.unbiased:
+            raise InputError(
+                f"{spec.method} needs an unbiased compressor, and {spec.sketch} is biased: its "
+                "error would not average out. Use --method ef21, which feeds the error back"
+            )
+        self._check_sampling(spec, up)
+        if spec.downlink != "none" and method.declares.sends_steps_back:
+            raise InputError(
+                f"{spec.method} takes moves back, and --downlink {spec.downlink} would spoil a "
+                "step back. Let its moves start from a point that every rank keeps, and declare "
+                "keeps_anchor=True"
+            )
+        if not self._compression(spec.downlink, dimension, tau, spec.clients).independent:
+            raise InputError(
+                f"--downlink {spec.downlink}: it shares a vector out among clients, and the step "
+                "has one sender"
+            )
+        needs_p = usage.takes_p(method) and method.own("p") is None  # or it keeps its own
+        return spec.replace(
+            observe_every=spec.observe_every or max(1, round(self._batches_a_pass(spec))),
+            tau=tau if catalogue.takes_tau(spec.downlink) else up.tau,
+            p=spec.p or (self._usual_p(spec, up) if needs_p else None),
+        )
+
+    def _batches_a_pass(self, spec: RunSpec) -> float:
+        return self._rows / spec.clients / spec.batch if spec.batch else 0
+
+    def _usual_p(self, spec: RunSpec, up: Compression) -> float:
+        """The p at which uncompressed rounds cost about as much as the rest, in bytes or rows."""
+        in_rows = 1 / (1 + self._batches_a_pass(spec))
+        return spec.participation * min(up.share, in_rows)
+
+    def _check_sampling(self, spec: RunSpec, up: Compression) -> None:
+        asked = sorted(extensions(spec) & {"participation", "batch"})
+        if asked and not spec.recipe.declares.samples:
+            raise InputError(
+                f"{spec.method} needs every client and all rows in each round, so it cannot take "
+                f"{flag(asked[0])}. Give that to other methods alone, as in "
+                f"--method NAME,{asked[0]}={spec[asked[0]]}"
+            )
+        if "participation" in asked and not up.independent:
+            raise InputError(
+                f"--sketch {spec.sketch} shares the coordinates out among all clients, so it "
+                "cannot go with --participation"
+            )
+        if "batch" in asked and not self._problem.takes_batches:
+            raise InputError("--batch needs a problem that gives the gradient of chosen rows")
+
+
+def _applied(entry: Entry, axes: Axes) -> list[RunSpec]:
+    offered = (RunSpec(values, entry.recipe) for values in _combinations(axes))
+    return list(dict.fromkeys(map(usage.applied, offered)))
+
+
+def _refuse_unused_keys(entry: Entry, specs: list[RunSpec], layers: int) -> None:
+    for name, value in entry.options.items():
+        if not usage.is_used(name, value, specs, layers):
+            raise InputError(
+                f"--method {entry.text}: this run has no use for {flag(name)}: "
+                + usage.why_unused(name, value, specs[0])
+            )
+    for name in entry.parameters:
+        if not any(name in spec.parameters for spec in specs):
+            needs = flag(entry.recipe.parameters[name].needs)
+            raise InputError(f"--method {entry.text}: {name} has no use without {needs}")
+
+
+def _named(entry: Entry, axes: Axes, specs: list[RunSpec]) -> Iterator[tuple[str, RunSpec]]:
+    """Each run is named by its entry and by the swept options that affect it."""
+    swept = [
+        name
+        for name, values in axes.items()
+        if len(values) > 1 and len({spec[name] for spec in specs}) > 1
+    ]
+    for spec in specs:
+        parts = [f"{flag(name)[2:]}={spec[name]}" for name in swept if spec[name] is not None]
+        yield re.sub("[/ ]", "-", ",".join([entry.text, *parts])), spec
+
+
+def _combinations(axes: Axes) -> Iterator[dict[str, Any]]:
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def _compression(name: str, dimension: int, tau: int, clients: int) -> Compression:
+    sketch = catalogue.verified(name, dimension, tau, clients)
+    share = catalogue.message_bytes(sketch) / (8 * dimension)
+    return Compression(catalogue.tau_of(name, sketch), share, sketch.unbiased, sketch.independent)

@@ -1,0 +1,145 @@
+"""One run's options, and the `NAME,key=value` entries of --method that they come from."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from detmpi.compress import catalogue
+from detmpi.compress.base import Sketch
+from detmpi.config import OPTIONS, Config, RunOptions
+from detmpi.core.errors import InputError, did_you_mean
+from detmpi.core.options import Affects, Option, Values, number
+from detmpi.curvature.options import CurvatureOptions
+from detmpi.methods.catalogue import Recipe, recipe
+from detmpi.methods.rule import Rule
+
+# Run names list options in this order, and later ones after these. Stored names depend on it.
+_NAME_ORDER = (
+    *("clients", "partition", "seed", "reg", "method", "shape", "rule", "whiten", "sketch", "tau"),
+    *("p", "eps2", "step_multiplier", "layer_multipliers", "exchange", "wire", "rounds", "target"),
+)
+_OF_METHODS = {entry.name for group in (RunOptions, CurvatureOptions) for entry in fields(group)}
+# The options that may differ between the runs of one job.
+PER_RUN = [
+    name
+    for name in dict.fromkeys([*_NAME_ORDER, *OPTIONS])
+    if (OPTIONS[name].sweep or name in _OF_METHODS) and name not in ("tune", "repeats")
+]
+OF_OBJECTIVE = [name for name in PER_RUN if OPTIONS[name].affects is Affects.OBJECTIVE]
+_OF_STEP = [name for name in PER_RUN if OPTIONS[name].affects is Affects.STEP]
+
+
+def listed(name: str, value: Any) -> list[Any]:
+    """The values that runs take from an option's cleaned value."""
+    return list(value) if OPTIONS[name].sweep and isinstance(value, tuple) else [value]
+
+
+class RunSpec(Values):
+    """The `PER_RUN` options, `repeat`, the method's `parameters` and the names of the `tuned` ones.
+
+    Options that the method ignores have one fixed value, so that it is run once.
+    """
+
+    def __init__(self, values: Mapping[str, Any], recipe: Recipe) -> None:
+        super().__init__(values)
+        self.recipe = recipe
+
+    def replace(self, **changes: Any) -> RunSpec:
+        return RunSpec(self._values | changes, self.recipe)
+
+    @property
+    def setting(self) -> Values:
+        """The values of the options that decide the objective."""
+        return Values({name: self[name] for name in OF_OBJECTIVE})
+
+    @property
+    def step_rule(self) -> Rule:
+        return self.recipe.rules["whitened" if self.whiten else self.rule]
+
+    @property
+    def step_options(self) -> Values:
+        """The values of the options that decide the step, once the objective is fixed."""
+        names = [*_OF_STEP, "parameters", *["rounds"] * self.step_rule.needs_horizon]
+        return Values({name: self[name] for name in names})
+
+    def build_sketch(self, name: str, dimension: int) -> Sketch:
+        return catalogue.build(name, dimension, self.tau or dimension, self.clients, self.wire)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One value of --method: a method, with the options and parameters that it alone has."""
+
+    text: str
+    recipe: Recipe
+    options: dict[str, Any]
+    parameters: dict[str, Any]
+    tuned: list[str]  # the parameters that are given as NAME=tune
+
+
+def entries(config: Config) -> list[Entry]:
+    """Loads each plug-in, and refuses a key or a value that its method does not take."""
+    found = []
+    for text in dict.fromkeys(config.method):
+        name, *pairs = text.split(",")
+        method = recipe(name)
+        try:
+            found.append(_entry(method, pairs))
+        except InputError as error:
+            raise InputError(f"--method {text}: {error}") from None
+    return found
+
+
+def _entry(method: Recipe, pairs: list[str]) -> Entry:
+    known = {name: OPTIONS[name] for name in PER_RUN if name != "method"}
+    known |= {name: parameter.option for name, parameter in method.parameters.items()}
+    given: dict[str, Any] = {}
+    tuned = []
+    for pair in pairs:
+        key, has_value, value = (part.strip() for part in pair.partition("="))
+        name = key.replace("-", "_")
+        if name not in known:
+            raise InputError(_unknown(key, method, list(known)))
+        if name in given:
+            raise InputError(f"{key} is given twice; to sweep it, list the method once for each")
+        if value == "tune" and name in method.parameters and known[name].kind in (int, float):
+            tuned.append(name)
+            value = str(method.usual_parameters()[name])
+        try:
+            given[name] = _value(known[name], value if has_value else None)
+        except InputError as error:
+            raise InputError(f"{key} {error}") from None
+    parameters = {name: given.pop(name) for name in method.parameters if name in given}
+    text = ",".join([method.name, *("".join(pair.split()) for pair in pairs)])
+    return Entry(text, method, given, parameters, tuned)
+
+
+def _unknown(key: str, method: Recipe, known: list[str]) -> str:
+    if key.replace("-", "_") in OPTIONS:
+        return f"{key} holds for the whole job; give it as --{key}"
+    return (
+        f"{key!r} is neither an option nor one of {method.name}'s parameters "
+        f"({', '.join(method.parameters) or 'it declares none'}){did_you_mean(key, known)}"
+    )
+
+
+def _value(option: Option, text: str | None) -> Any:
+    """A switch needs no value, and the values of a list are joined by `/`."""
+    if text is None and option.kind is not bool:
+        raise InputError("needs a value, as in key=value")
+    if option.many:
+        return option.clean([_typed(option, part) for part in str(text).split("/")])
+    return option.clean_one(_typed(option, "true" if text is None else text))
+
+
+def _typed(option: Option, text: str) -> Any:
+    """Convert to the option's type. Text that does not parse is left for the option to refuse."""
+    if option.kind is bool:
+        return {"true": True, "false": False}.get(text.lower(), text)
+    if not issubclass(option.kind, str):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return text

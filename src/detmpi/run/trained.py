@@ -1,0 +1,51 @@
+"""The PyTorch module that a stored run trained. Needs no MPI."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from detmpi.config import OPTIONS
+from detmpi.core.errors import InputError
+from detmpi.problems.neural import torch_module as modules
+
+if TYPE_CHECKING:
+    from detmpi.store.reader import Run
+
+
+def trained_module(run: Run, model: Any = None) -> torch.nn.Module:
+    """A new module on the CPU, with the run's last weights and the frozen ones that it had.
+
+    `model` is what `Config(model=...)` takes. By default the run's own --model is imported.
+    """
+    if not run.config.get("model"):
+        raise InputError(f"the run {run.name} trained no PyTorch module; its weights are run['x']")
+    reference = OPTIONS["model"].clean(run.config["model"] if model is None else model)
+    dtype, facts, x = getattr(torch, run.config["precision"]), run.attributes, run["x"]
+    with modules.seeded(reference, facts["seed"]):
+        module = modules.in_precision(modules.made(reference), dtype)
+        if inputs := facts.get(modules.INPUTS):
+            modules.shape_lazy_layers(module, torch.zeros(2, inputs, dtype=dtype))
+
+    def refusal(cause: str) -> InputError:
+        return InputError(f"{reference} is not the model of the run {run.name}: {cause}")
+
+    parameters = list(modules.trained(module).values())
+    if any(map(torch.nn.parameter.is_lazy, parameters)):
+        raise refusal("its lazy layers have no shapes. Call it on a row, and pass it as `model`")
+    if (size := sum(own.numel() for own in parameters)) != len(x):
+        raise refusal(f"it has {size:,} weights to train, not {len(x):,}")
+    for name, own in modules.frozen(module).items():
+        if (path := modules.FROZEN + name) not in run:
+            continue
+        if (kept := run[path]).shape == own.shape and not np.array_equal(kept, own):
+            own[...] = torch.asarray(kept) if isinstance(own, torch.Tensor) else kept
+    if facts.get(modules.FROZEN_SHA256) not in (None, modules.frozen_sha256(module)):
+        raise refusal(
+            "its frozen weights or buffers are others. A result keeps only small ones, so give it "
+            "the files that it loaded then"
+        )
+    modules.load(parameters, x)
+    return module

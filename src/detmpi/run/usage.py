@@ -1,0 +1,115 @@
+"""Which options a run has a use for. What a user gives must reach some run, or it is refused."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from detmpi.compress.catalogue import takes_tau
+from detmpi.config import Config
+from detmpi.core.options import Values, flag, shown
+from detmpi.exchange import EXCHANGES
+from detmpi.methods.catalogue import Recipe
+from detmpi.methods.rule import extensions
+from detmpi.run.spec import PER_RUN, RunSpec, listed
+
+Runs = Mapping[str, Sequence[RunSpec]]  # by their entry of --method
+
+
+def applied(spec: RunSpec) -> RunSpec:
+    """With one fixed value for each option that its method has no use for. Needs no data."""
+    method = spec.recipe
+    sketch = spec.sketch if method.declares.compressed else "none"
+    downlink = "none" if EXCHANGES[spec.exchange].every_rank_serves else spec.downlink
+    spec = spec.replace(sketch=sketch, downlink=downlink)
+    whiten = spec.whiten and "whitened" in method.rules
+    rule = "sharp" if whiten else _rule(spec)
+    shape = spec.shape if method.matrix_step else "identity"
+    needs = {name: parameter.needs for name, parameter in method.parameters.items()}
+    return spec.replace(
+        parameters=Values(
+            {n: v for n, v in spec.parameters.items() if not needs[n] or spec.get(needs[n])}
+        ),
+        shape=shape,
+        rule=rule,
+        whiten=whiten,
+        tau=spec.tau if takes_tau(sketch) or takes_tau(downlink) else None,
+        p=spec.p if takes_p(method) else None,
+        eps2=spec.eps2 if method.rules[rule].needs_horizon else None,
+        layer_multipliers=spec.layer_multipliers if shape == "layerwise" else None,
+    )
+
+
+def takes_p(method: Recipe) -> bool:
+    return method.declares.tosses_coin and "p" not in method.parameters
+
+
+def _rule(spec: RunSpec) -> str:
+    """`sharp` takes the place of a `theorem` that does not cover the run's extensions."""
+    rules, used = spec.recipe.rules, extensions(spec)
+    if spec.rule != "theorem" and spec.rule in rules:
+        return spec.rule
+    return "sharp" if used and "sharp" in rules and used & {*rules["sharp"].covers} else "theorem"
+
+
+def is_used(name: str, value: Any, specs: Sequence[RunSpec], layers: int | None) -> bool:
+    """`layers` are the problem's, if they are known yet."""
+    if (name, value, layers) == ("shape", "layerwise", 1):
+        return False
+    if name == "smoothness":
+        specs = [s for s in specs if s.recipe.declares.smoothness or s.recipe.matrix_step]
+    return any(spec[name] == value for spec in specs)
+
+
+def why_unused(name: str, value: Any, spec: RunSpec) -> str:
+    """Why a run does not have the value that it was offered."""
+    method, exchange = spec.method, f"--exchange {spec.exchange}"
+    if name == "downlink" and EXCHANGES[spec.exchange].every_rank_serves:
+        return f"under {exchange} no step is sent, since every rank takes it by itself"
+    if name == "rule" and value not in spec.recipe.rules:
+        rules = [rule for rule in spec.recipe.rules if rule != "whitened"]
+        return f"{method} has only {' and '.join(rules)}"
+    if name == "rule" and spec.rule == "sharp" and (spec.whiten or extensions(spec)):
+        cause = "whiten" if spec.whiten else min(extensions(spec))
+        return f"{flag(cause)} implies sharp"
+    if name == "shape" and spec.shape == value:
+        return "the problem has only one layer"
+    if name == "layer_multipliers" and spec.shape != "layerwise":
+        return "it needs --shape layerwise and a det- method"
+    if name == "tau" and spec.recipe.declares.compressed and not takes_tau(spec.sketch):
+        return f"{method} runs with --sketch {spec.sketch}, which takes none"
+    if spec[name] is None or spec[name] == value or name == "whiten":
+        return f"{method} takes none"
+    return f"{method} runs with {flag(name)} {shown(spec[name])}"
+
+
+def unused(config: Config, runs: Runs, layers: int | None = None) -> dict[str, str]:
+    """The job's options that were given and that no run uses, each with a message."""
+    specs = [spec for of_entry in runs.values() for spec in of_entry]
+    found = config.unread()
+    for name in (name for name in _per_run(config) if name not in found):
+        for value in listed(name, getattr(config, name)):
+            if not is_used(name, value, specs, layers):
+                reasons = dict.fromkeys(why_unused(name, value, own[0]) for own in runs.values())
+                given = _typed(name, value)
+                found[name] = f"no run has a use for {given}: {', and '.join([*reasons][:3])}"
+    return found
+
+
+def partly_used(config: Config, runs: Runs, layers: int) -> Iterator[str]:
+    """A note for each given option that some of the job's methods go without."""
+    for name in _per_run(config):
+        values = listed(name, getattr(config, name))
+        without = [
+            text
+            for text, specs in runs.items()
+            if not any(is_used(name, value, specs, layers) for value in values)
+        ]
+        if without:
+            yield f"{_typed(name, getattr(config, name))} does not apply to {' or '.join(without)}"
+
+
+def _typed(name: str, value: Any) -> str:
+    return flag(name) if shown(value) == "True" else f"{flag(name)} {shown(value)}"
+
+
+def _per_run(config: Config) -> list[str]:
+    return [name for name in PER_RUN if name in config.given and name != "method"]

@@ -1,1 +1,0 @@
-"""The commands that check a cluster, a network or a plug-in."""
