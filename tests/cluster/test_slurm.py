@@ -196,7 +196,7 @@ def test_the_scripts_use_what_a_config_file_says(cluster, tmp_path):
 
 
 def test_an_exception_on_another_host_gives_status_1_and_the_finished_runs(cluster, tmp_path):
-    shutil.copy(ROOT / "tests/job/mishaps.py", tmp_path)
+    shutil.copy(ROOT / "tests/run/mishaps.py", tmp_path)
     (tmp_path / "mishap").write_text("exception 1")
     sbatch(cluster, tmp_path, "run.sbatch", "--method", "gd", "mishaps:Unlucky", "--out", "r.h5")
     cluster.drain()

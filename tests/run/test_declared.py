@@ -287,7 +287,7 @@ def test_every_method_is_in_the_help(capsys):
 def test_no_other_package_compares_the_name_of_a_method_or_a_problem():
     found = []
     for path in (ROOT / "src/detmpi").rglob("*.py"):
-        if path.parent.name in ("methods", "problems") or path.name == "migrate.py":
+        if {"methods", "problems", "migrate.py"} & {*path.relative_to(ROOT).parts}:
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Compare | ast.Dict | ast.MatchValue):

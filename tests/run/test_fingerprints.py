@@ -150,7 +150,7 @@ def test_it_is_the_same_in_other_processes_and_pythons(parts, python):
         pytest.skip(f"there is no {python}")
     here = parts()
     there = output(
-        "import sys; sys.path.append(sys.argv[1]); from detmpi import plugins\n"
+        "import sys; sys.path.append(sys.argv[1]); from detmpi.core import plugins\n"
         "print(plugins.parts_of('mine:Bowl'))"
     )
     assert there.stdout == f"{here}\n", there.stderr
