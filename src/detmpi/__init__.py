@@ -9,7 +9,8 @@ from detmpi.version import __version__
 if TYPE_CHECKING:
     from detmpi.compress.base import Draw, Sketch
     from detmpi.config import Config
-    from detmpi.methods.base import Method, Parameter, State
+    from detmpi.core.state import Parameter, State
+    from detmpi.methods.base import Method
     from detmpi.methods.network import Network
     from detmpi.problems.user.problem import Client
     from detmpi.report.plot import plot
@@ -36,7 +37,8 @@ _HOMES = {
     "train": "run.job",
     "trained_module": "run.trained",
     **dict.fromkeys(["Draw", "Sketch"], "compress.base"),
-    **dict.fromkeys(["Method", "Parameter", "State"], "methods.base"),
+    **dict.fromkeys(["Parameter", "State"], "core.state"),
+    "Method": "methods.base",
     "Network": "methods.network",
     **dict.fromkeys(["Outcome", "RunSummary"], "run.summary"),
     **dict.fromkeys(["Result", "Run", "read"], "store.reader"),

@@ -7,13 +7,13 @@ import importlib
 from collections.abc import Mapping
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from detmpi.core import plugins
+from detmpi.core import plugins, state
 from detmpi.core.errors import InputError
-from detmpi.methods.base import Method, Owner, Parameter, State, declaration_of, declared
+from detmpi.methods.base import Method, declaration_of
 from detmpi.methods.rule import Case, Guarantee, Rate, Rule, rule
 
 # A line for each file. Every class in it that has a `name` is a method.
@@ -66,8 +66,8 @@ class Recipe:
         self.family = cls.__module__.rpartition(".")[2] if built_in else name
         self.matrix_step: bool = self._source.matrix_step
         self.needs_unbiased: bool = self._source.needs_unbiased
-        self.parameters: dict[str, Parameter] = declared(cls, Parameter)
-        self.owners = {name: state.owner for name, state in declared(cls, State).items()}
+        self.parameters = state.parameters_of(self._example)
+        self.owners = state.owners_of(self._example)
         self.rules = self._rules()
 
     def _rules(self) -> dict[str, Rule]:
@@ -82,15 +82,11 @@ class Recipe:
         return self.rules["theorem"] is _cautious
 
     def usual_parameters(self) -> dict[str, Any]:
-        given = {} if isinstance(self._source, type) else vars(self._source)
-        return {name: given.get(name, own.default) for name, own in self.parameters.items()}
+        return state.parameter_values(self._example)
 
     def vectors(self, parameters: Mapping[str, Any]) -> dict[str, float]:
         """How many of x's length its declared state holds, for each kind of owner."""
-        method, held = self.create(parameters), dict.fromkeys(get_args(Owner), 0.0)
-        for state in declared(type(method), State).values():
-            held[state.owner] += state.vectors(method) if callable(state.vectors) else state.vectors
-        return held
+        return state.vectors_of(self.create(parameters))
 
     def own(self, attribute: str) -> Any:
         """The value that the method itself gives to an attribute which is otherwise set for it."""
@@ -104,7 +100,7 @@ class Recipe:
     def create(self, parameters: Mapping[str, Any]) -> Method:
         source = self._source
         method: Method = source() if isinstance(source, type) else copy.deepcopy(source)
-        vars(method).update(parameters)
+        state.assign(method, parameters)
         return method
 
 

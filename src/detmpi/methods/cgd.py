@@ -3,7 +3,8 @@
 from math import sqrt
 
 from detmpi.core.operators import sandwich
-from detmpi.methods.base import Method, State
+from detmpi.core.state import State
+from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
 

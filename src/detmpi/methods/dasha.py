@@ -9,8 +9,9 @@ import numpy as np
 
 from detmpi.compress.innovation import innovation
 from detmpi.core.arrays import Floats
+from detmpi.core.state import Parameter, State
 from detmpi.curvature.base import root
-from detmpi.methods.base import Method, Parameter, State
+from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
 

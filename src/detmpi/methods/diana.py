@@ -2,8 +2,9 @@
 
 from math import sqrt
 
+from detmpi.core.state import State
 from detmpi.curvature.base import root
-from detmpi.methods.base import Method, State
+from detmpi.methods.base import Method
 from detmpi.methods.dasha import first_message
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule

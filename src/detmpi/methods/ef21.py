@@ -2,7 +2,8 @@
 
 from math import sqrt
 
-from detmpi.methods.base import Method, Parameter, State
+from detmpi.core.state import Parameter, State
+from detmpi.methods.base import Method
 from detmpi.methods.dasha import first_message
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule

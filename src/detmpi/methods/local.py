@@ -3,7 +3,8 @@
 import numpy as np
 
 from detmpi.core.arrays import Floats
-from detmpi.methods.base import Method, Parameter, State
+from detmpi.core.state import Parameter, State
+from detmpi.methods.base import Method
 from detmpi.methods.network import Network, Sample
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from detmpi.methods.base import Method, State
+from detmpi.core.state import State
+from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
 

@@ -12,7 +12,8 @@ from numpy.linalg import norm
 
 from detmpi.compress import packing
 from detmpi.core.arrays import Array, Floats
-from detmpi.methods.base import Method, Parameter, State
+from detmpi.core.state import Parameter, State
+from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 
 _ARMIJO = 1e-4  # the share of the promised fall that a move must deliver

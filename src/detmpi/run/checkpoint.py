@@ -14,6 +14,7 @@ from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError, PluginError
+from detmpi.core.state import assign, attributes_of
 from detmpi.methods.base import Method
 from detmpi.run.flatten import flatten, rebuild
 
@@ -33,13 +34,15 @@ class MethodState:
         self._counts = clients_per_rank(clients, group.size)
         # Objects that the method was made with are settings for as long as they do not change.
         self._settings = {
-            name: _fingerprint(value) for name, value in vars(method).items() if not _flat(value)
+            name: _fingerprint(value)
+            for name, value in attributes_of(method).items()
+            if not _flat(value)
         }
 
     def here(self) -> dict[str, Any]:
         """This rank's state. Refuses what could not be stored."""
         state, count = {}, self._counts[self._group.rank]
-        for name, value in vars(self._method).items():
+        for name, value in attributes_of(self._method).items():
             where = f"{type(self._method).__name__}.{name}"
             if name in self._settings and self._settings[name] == _fingerprint(value):
                 continue
@@ -115,7 +118,7 @@ class MethodState:
             }
 
         # A copy, since the server's parcel is made of the stored arrays themselves.
-        vars(self._method).update(pickle.loads(pickle.dumps(self._group.deal(parcel))))
+        assign(self._method, pickle.loads(pickle.dumps(self._group.deal(parcel))))
 
 
 def _stored(arrays: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from detmpi.core.options import Values
 from detmpi.core.quality import is_clearly_worse
-from detmpi.methods.base import Parameter
+from detmpi.core.state import Parameter
 from detmpi.run.progress import Progress
 from detmpi.run.spec import RunSpec
 from detmpi.store.schema import Node, layer_multipliers, multipliers

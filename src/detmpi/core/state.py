@@ -1,0 +1,202 @@
+"""How methods, optimisers and aggregators declare their settings, their state and their parts.
+
+A part's parameters and state count as its holder's, under the same names. So `--method NAME,lr=1`
+reaches an optimiser, and a checkpoint needs to know nothing of parts.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from math import inf
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, get_args, overload
+
+from detmpi.core.arrays import Array
+from detmpi.core.errors import InputError
+from detmpi.core.options import Affects, Option
+
+Owner = Literal["server", "shared", "client"]
+S = TypeVar("S", bound="Stateful")
+
+
+class Parameter:
+    """A setting, of the default's type: `beta = Parameter(0.9, low=0, high=1)`."""
+
+    def __init__(
+        self, default: float | str, *, low: float = -inf, high: float = inf, needs: str = ""
+    ) -> None:
+        """It has a meaning only where the option that it `needs` is given."""
+        self.default, self.low, self.high, self.needs = default, low, high, needs
+        bounds = [f"at least {low:g}"] * (low > -inf) + [f"at most {high:g}"] * (high < inf)
+        within = (lambda value: low <= value <= high), " and ".join(bounds)
+        kind = next((kind for kind in (bool, int, str) if isinstance(default, kind)), float)
+        self.option = Option(kind, Affects.STEP, "", valid=within if bounds else None)
+
+    def __get__(self, holder: object, _: type) -> Any:
+        return self if holder is None else self.default
+
+
+class State:
+    """Says whose an attribute is, so that a checkpoint keeps it and any ranks can resume it.
+
+    The `server`'s is true on the server alone. A `shared` one is the same on every rank. A
+    `client` one has a row or an item for each client of the rank. Without an owner, it has that
+    of the `Part` that it is in.
+
+    For the memory check, it holds `vectors` of x's length, for each client if it is theirs. That
+    is a number, or a function of its holder, such as `lambda self: 2 * self.pairs`.
+    """
+
+    def __init__(
+        self, owner: Owner | None = None, vectors: float | Callable[[Any], float] = 1
+    ) -> None:
+        if not (callable(vectors) or (isinstance(vectors, Real) and float(vectors) >= 0)):
+            raise InputError(f"vectors is a number from 0 up, or a function, not {vectors!r}")
+        self.owner, self.vectors = _checked(owner), vectors
+
+    def __get__(self, holder: object, cls: type) -> Any:
+        """Python asks this only while the instance has no value of its own."""
+        if holder is None:
+            return self
+        raise AttributeError(f"{cls.__name__} reads state that it has not set")
+
+    if TYPE_CHECKING:
+
+        def __set__(self, holder: object, value: Any) -> None: ...
+
+
+class Part(Generic[S]):
+    """A piece with state of its own: `optimiser = Part(AdamW(lr=0.01), "server")`.
+
+    Each holder gets a copy. A `prefix` keeps the names of two such pieces apart.
+    """
+
+    def __init__(self, piece: S, owner: Owner | None = None, *, prefix: str = "") -> None:
+        if not isinstance(piece, Stateful):
+            raise InputError(f"a Part is an optimiser or an aggregator, as AdamW(), not {piece!r}")
+        self.piece, self.owner, self.prefix = piece, _checked(owner), prefix
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, holder: None, _: type) -> Self: ...
+    @overload
+    def __get__(self, holder: object, _: type) -> S: ...
+    def __get__(self, holder: object, _: type) -> Self | S:
+        if holder is None:
+            return self
+        return vars(holder).setdefault(self.name, copy.deepcopy(self.piece))
+
+
+def _checked(owner: Owner | None) -> Owner | None:
+    if owner is not None and owner not in get_args(Owner):
+        raise InputError(f"state is one of {', '.join(get_args(Owner))}, not {owner!r}")
+    return owner
+
+
+class Stateful:
+    """It has no members, so that any attribute name is free. The functions below read it."""
+
+    def __init__(self, **parameters: Any) -> None:
+        if unknown := parameters.keys() - parameters_of(self).keys():
+            raise InputError(f"{type(self).__name__} declares no parameter {min(unknown)!r}")
+        assign(self, parameters)
+        super().__init__()
+
+
+def declared(cls: type, kind: type) -> dict[str, Any]:
+    """A class's own `Parameter`s, `State`s or `Part`s, by name."""
+    members = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
+    return {name: item for name, item in members.items() if isinstance(item, kind)}
+
+
+def _pieces(
+    root: object, prefix: str = "", path: str = "", owner: Owner | None = None
+) -> Iterator[tuple[Any, str, str, Owner | None]]:
+    """The root and its parts at any depth, each with its prefix, its path and its owner."""
+    yield root, prefix, path, owner
+    for name, part in declared(type(root), Part).items():
+        piece = getattr(root, name)
+        yield from _pieces(piece, prefix + part.prefix, f"{path}{name}.", part.owner or owner)
+
+
+def _places(root: object, kind: Any) -> dict[str, tuple[Any, str, Owner | None]]:
+    """For each name declared in the root or a part: who holds it, as what, and for whom."""
+    places: dict[str, tuple[Any, str, Owner | None]] = {}
+    for piece, prefix, _, owner in _pieces(root):
+        for name, item in declared(type(piece), kind).items():
+            if prefix + name in places:
+                raise InputError(
+                    f"{type(root).__name__} and its parts declare {prefix + name!r} twice; give "
+                    "one Part a prefix"
+                )
+            places[prefix + name] = piece, name, getattr(item, "owner", None) or owner
+    return places
+
+
+def parameters_of(root: object) -> dict[str, Parameter]:
+    places = _places(root, Parameter).items()
+    return {key: getattr(type(piece), name) for key, (piece, name, _) in places}
+
+
+def parameter_values(root: object) -> dict[str, Any]:
+    return {key: getattr(piece, name) for key, (piece, name, _) in _places(root, Parameter).items()}
+
+
+def owners_of(root: object) -> dict[str, Owner]:
+    """Of all declared state."""
+    owners = {}
+    for key, (_, _, owner) in _places(root, State).items():
+        if owner is None:
+            raise InputError(
+                f"{type(root).__name__}.{key} has no owner: give its State, or the Part that it "
+                f"is in, one of {', '.join(get_args(Owner))}"
+            )
+        owners[key] = owner
+    return owners
+
+
+def vectors_of(root: object) -> dict[str, float]:
+    """How many vectors like x the declared state holds, for each kind of owner."""
+    held, owners = dict.fromkeys(get_args(Owner), 0.0), owners_of(root)
+    for key, (piece, name, _) in _places(root, State).items():
+        vectors = getattr(type(piece), name).vectors
+        held[owners[key]] += vectors(piece) if callable(vectors) else vectors
+    return held
+
+
+def attributes_of(root: object) -> dict[str, Any]:
+    """All that the root and its parts hold now. A part's undeclared attribute is `part.name`."""
+    keys = {(id(p), name): key for key, (p, name, _) in _places(root, Parameter | State).items()}
+    return {
+        keys.get((id(piece), name), path + name): value
+        for piece, _, path, _ in _pieces(root)
+        for name, value in vars(piece).items()
+        if not isinstance(getattr(type(piece), name, None), Part)
+    }
+
+
+def assign(root: object, values: Mapping[str, Any]) -> None:
+    """Set attributes by the names that `attributes_of` gives them."""
+    places, by_path = _places(root, Parameter | State), {path: p for p, _, path, _ in _pieces(root)}
+    for key, value in values.items():
+        path, dot, name = key.rpartition(".")
+        piece, name = places[key][:2] if key in places else (by_path[path + dot], name)
+        vars(piece)[name] = value
+
+
+@contextmanager
+def narrowed(piece: Stateful, clients: Array) -> Iterator[None]:
+    """Within this, a part whose state is all the clients' holds the rows of these alone."""
+    whole = {name: getattr(piece, name) for name in declared(type(piece), State)}
+    if all(len(rows) == len(clients) for rows in whole.values()):
+        yield
+        return
+    vars(piece).update({name: rows[clients] for name, rows in whole.items()})
+    yield
+    for name, rows in whole.items():
+        rows[clients] = getattr(piece, name)
+    vars(piece).update(whole)
