@@ -6,9 +6,10 @@ from support import OURS, TESTS, contents
 
 import detmpi
 from detmpi.cli.main import main
-from detmpi.report import demand, model
+from detmpi.report import model
+from detmpi.report.analysis import traffic
+from detmpi.report.analysis.traffic import Demand
 from detmpi.report.contests import contests
-from detmpi.report.demand import Demand
 from detmpi.report.model import break_even
 
 FREE = "--latency", "0s", "--bandwidth", "1e12TB"
@@ -110,8 +111,8 @@ def test_each_exchange_with_a_rank_for_each_of_many_clients(modelled, monkeypatc
     sent = (N - 1) * run["setup/uplink"].sum() / 6 + DEPTH * 2 * header
     assert setup == pytest.approx(2 * trip * 1e-3 + sent * 1e-6)
 
-    monkeypatch.setattr(demand, "MOST_GATHERED", 1000)
-    monkeypatch.setattr(demand, "SMALL_ALLREDUCE", WHOLE - 1)
+    monkeypatch.setattr(traffic, "MOST_GATHERED", 1000)
+    monkeypatch.setattr(traffic, "SMALL_ALLREDUCE", WHOLE - 1)
     large = link_seconds(modelled, "--clients", N)
     assert large["gd"][1] == pytest.approx(trip * 1e-3 + DEPTH * (triangle + header) * 1e-6)
     rounds, _, run = large["allreduced"]

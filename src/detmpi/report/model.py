@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.formatting import bit_rate, duration
+from detmpi.report.analysis.traffic import Demand, Demands
 from detmpi.report.chart import Axis, Line, Lines
 from detmpi.report.contests import Contest, Entry
-from detmpi.report.demand import Demand, Demands
 from detmpi.report.table import Column, Table
 from detmpi.store.calibration import Link
 

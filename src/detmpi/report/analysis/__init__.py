@@ -1,0 +1,1 @@
+"""Result files in, plain data out. Nothing here draws, formats a table or writes a file."""
