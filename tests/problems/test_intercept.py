@@ -15,7 +15,7 @@ from detmpi.core.options import Values
 from detmpi.data.shards import Shards
 from detmpi.problems import catalogue
 from detmpi.problems.base import Task
-from detmpi.report.objectives import objectives
+from detmpi.report.analysis.objectives import objectives
 
 REG = 0.03
 POOLED = {"intercept": True, "penalty": "l2", "weights": "rows", "reg": REG}

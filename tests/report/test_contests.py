@@ -15,8 +15,8 @@ from detmpi.cli.main import main
 from detmpi.config import OPTIONS
 from detmpi.core.options import Affects
 from detmpi.methods.catalogue import METHODS
-from detmpi.report import colours
-from detmpi.report.contests import contests
+from detmpi.report.analysis.comparison import contests
+from detmpi.report.render import colours
 
 
 def labels(found):

@@ -12,8 +12,9 @@ from support import OURS, contents
 
 import detmpi
 from detmpi.cli.main import main
-from detmpi.report import closing, convergence
-from detmpi.report.contests import contests
+from detmpi.report import closing
+from detmpi.report.analysis.comparison import contests
+from detmpi.report.render import convergence
 from detmpi.store.schema import PHASES
 
 

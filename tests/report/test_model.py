@@ -6,11 +6,11 @@ from support import OURS, TESTS, contents
 
 import detmpi
 from detmpi.cli.main import main
-from detmpi.report import model
+from detmpi.report.analysis import prediction as model
 from detmpi.report.analysis import traffic
+from detmpi.report.analysis.comparison import contests
+from detmpi.report.analysis.prediction import break_even
 from detmpi.report.analysis.traffic import Demand
-from detmpi.report.contests import contests
-from detmpi.report.model import break_even
 
 FREE = "--latency", "0s", "--bandwidth", "1e12TB"
 LINK = "--latency", "1ms", "--bandwidth", "8Mbit"  # a byte takes 1 µs

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from support import OURS, contents
 
 import detmpi
-from detmpi.report import drawing, figures, latex, sweeps
-from detmpi.report.chart import Axis, Line, Lines
-from detmpi.report.contests import contests
-from detmpi.report.findings import findings
+from detmpi.report.analysis.comparison import contests
+from detmpi.report.analysis.report import findings
+from detmpi.report.render import drawing, figures, latex, sweeps
+from detmpi.report.render.chart import Axis, Line, Lines
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 

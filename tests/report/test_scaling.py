@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import detmpi
-from detmpi.report.contests import contests
-from detmpi.report.scaling_part import Scaling
+from detmpi.report.analysis.comparison import contests
+from detmpi.report.render.scaling import Scaling
 from detmpi.store.schema import PHASES
 
 

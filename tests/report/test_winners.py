@@ -9,7 +9,7 @@ from support import contents, real_data
 
 import detmpi
 from detmpi.report import closing
-from detmpi.report.contests import contests
+from detmpi.report.analysis.comparison import contests
 from detmpi.study.claims import Claim
 from detmpi.study.selectors import Vocabulary
 

@@ -8,8 +8,8 @@ import pytest
 import detmpi
 from detmpi.config import OPTIONS
 from detmpi.methods.catalogue import METHODS
-from detmpi.report.contests import contests
-from detmpi.report.findings import findings
+from detmpi.report.analysis.comparison import contests
+from detmpi.report.analysis.report import findings
 from detmpi.run.spec import PER_RUN
 
 CHOICES = {

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ttest_ind
 
 import detmpi
-from detmpi.report.contests import AXES, MEASURES, contests
+from detmpi.report.analysis.comparison import AXES, MEASURES, contests
 from detmpi.study.claims import Claim
 from detmpi.study.selectors import Selector, Vocabulary
 

@@ -2,7 +2,7 @@
 
 from detmpi.cli.parser import Parser
 from detmpi.core.formatting import printable
-from detmpi.report.compare import compare
+from detmpi.report.analysis.regression import compare
 from detmpi.store.reader import read
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from detmpi.cli.parser import Parser
 from detmpi.core.errors import InputError
-from detmpi.report import export, latex, spreadsheet, terminal
-from detmpi.report.contests import AXES, MEASURES, check_view, contests, renamed
-from detmpi.report.findings import findings, plain
+from detmpi.report import export
+from detmpi.report.analysis.comparison import AXES, MEASURES, check_view, contests, renamed
+from detmpi.report.analysis.report import findings, plain
 from detmpi.report.parts import PARTS
+from detmpi.report.render import latex, terminal
+from detmpi.report.render import records as spreadsheet
 from detmpi.store.destination import Destination
 from detmpi.store.reader import read
 
@@ -99,11 +101,11 @@ def main(arguments: list[str]) -> int:
     if chosen.latex:
         export.write_text(outputs["latex"], latex.text(found, names))
     if chosen.html:
-        from detmpi.report.page import page
+        from detmpi.report.render.page import page
 
         export.write_text(outputs["html"], page(found, ranked))
     if chosen.figures:
-        from detmpi.report.figures import COLUMN_INCHES, Wishes, every_figure
+        from detmpi.report.render.figures import COLUMN_INCHES, Wishes, every_figure
 
         wishes = Wishes(chosen.width or COLUMN_INCHES, views, names, all_runs=bool(chosen.only))
         figures = every_figure(found, ranked, wishes)

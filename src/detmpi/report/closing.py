@@ -4,11 +4,11 @@ import os
 import shlex
 
 from detmpi.core.formatting import printable
-from detmpi.report import ranking
-from detmpi.report.contests import MOST_LINES, contests
-from detmpi.report.findings import findings
+from detmpi.report.analysis.comparison import MOST_LINES, contests
+from detmpi.report.analysis.report import findings
 from detmpi.report.part import Facts
-from detmpi.report.table import Table
+from detmpi.report.render import ranking
+from detmpi.report.render.table import Table
 from detmpi.store.reader import read
 
 MOST_CONTESTS = 3

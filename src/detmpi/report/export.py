@@ -50,7 +50,7 @@ def write_text(to: Path | Destination, text: str) -> None:
 def write_figures(
     folder: Path, figures: Iterable[tuple[str, Figure]], kind: str, inputs: Sequence[str] = ()
 ) -> None:
-    from detmpi.report.figures import save
+    from detmpi.report.render.figures import save
 
     for name, figure in figures:
         destination(folder / f"{name}.{kind}", inputs).publish(partial(save, figure, kind))

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from detmpi.report.chart import Chart
-from detmpi.report.contests import Contest, Entry
-from detmpi.report.table import Table
-from detmpi.report.track import Track
+from detmpi.report.analysis.comparison import Contest, Entry
+from detmpi.report.analysis.curves import Track
+from detmpi.report.render.chart import Chart
+from detmpi.report.render.table import Table
 
 Facts = dict[str, Any]
 

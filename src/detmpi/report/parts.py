@@ -1,10 +1,10 @@
 """The topics of a report besides the ranking, in the order in which they are shown."""
 
-from detmpi.report.contests import Contest
-from detmpi.report.model_part import WhatIf
+from detmpi.report.analysis.comparison import Contest
 from detmpi.report.part import Facts, Note, Part, View
-from detmpi.report.scaling_part import Scaling
-from detmpi.report.table import Table
+from detmpi.report.render.prediction import WhatIf
+from detmpi.report.render.scaling import Scaling
+from detmpi.report.render.table import Table
 from detmpi.report.timing_part import Timings
 
 PARTS: tuple[type[Part], ...] = (Timings, WhatIf, Scaling)

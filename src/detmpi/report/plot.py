@@ -10,8 +10,8 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from detmpi.core.errors import InputError
-from detmpi.report import convergence, drawing
-from detmpi.report.contests import DEFAULT_VIEW, check_view, contests, renamed
+from detmpi.report.analysis.comparison import DEFAULT_VIEW, check_view, contests, renamed
+from detmpi.report.render import convergence, drawing
 from detmpi.store.reader import read
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from detmpi.report.chart import Chart
-from detmpi.report.findings import plain
-from detmpi.report.table import Table
+from detmpi.report.analysis.report import plain
+from detmpi.report.render.chart import Chart
+from detmpi.report.render.table import Table
 
 
 def render(name: str, **values: Any) -> str:
     templates = Environment(
-        loader=PackageLoader("detmpi.report", ""),
+        loader=PackageLoader("detmpi.report.render", "web"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

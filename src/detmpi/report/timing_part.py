@@ -8,12 +8,12 @@ import numpy as np
 
 from detmpi.core.formatting import counted
 from detmpi.report import export
-from detmpi.report import timing_views as views
-from detmpi.report.contests import Contest, Entry
+from detmpi.report.analysis.comparison import Contest, Entry
+from detmpi.report.analysis.curves import Track
+from detmpi.report.analysis.timing import middle
 from detmpi.report.part import Facts, Note, Part, View
-from detmpi.report.timing import middle
-from detmpi.report.trace import trace
-from detmpi.report.track import Track
+from detmpi.report.render import timings as views
+from detmpi.report.render.trace import trace
 from detmpi.store.schema import PHASES, SERVER
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
-from detmpi.report.contests import AXES, MEASURES, Contest, Entry
-from detmpi.report.track import Track
+from detmpi.report.analysis.comparison import AXES, MEASURES, Contest, Entry
+from detmpi.report.analysis.curves import Track
 from detmpi.study.selectors import Selector, Vocabulary, value_of
 
 SIGNIFICANCE = 0.05

@@ -5,12 +5,14 @@ import json
 from collections.abc import Iterator
 
 from detmpi.core.errors import InputError
-from detmpi.report import export, figures, parts, ranking, tables, terminal
-from detmpi.report.contests import Contest, contests
-from detmpi.report.findings import findings, plain
-from detmpi.report.page import page
+from detmpi.report import export, parts
+from detmpi.report.analysis.comparison import Contest, contests
+from detmpi.report.analysis.report import findings, plain
 from detmpi.report.part import Note, View
-from detmpi.report.table import Table
+from detmpi.report.render import figures, ranking, terminal
+from detmpi.report.render import sections as tables
+from detmpi.report.render.page import page
+from detmpi.report.render.table import Table
 from detmpi.store.reader import read
 from detmpi.study.file import Experiment, Study, file_stem
 from detmpi.study.state import progress_of

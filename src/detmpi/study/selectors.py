@@ -9,8 +9,8 @@ from typing import Any
 from detmpi import config
 from detmpi.core.errors import InputError, did_you_mean
 from detmpi.methods.catalogue import METHODS, recipe
-from detmpi.report.contests import OPTIONS, Entry
-from detmpi.report.objectives import option_of
+from detmpi.report.analysis.comparison import OPTIONS, Entry
+from detmpi.report.analysis.objectives import option_of
 from detmpi.run import spec
 
 Wanted = dict[str, list[Any]]  # for each of some options, the values that it may have

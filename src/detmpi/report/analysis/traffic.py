@@ -7,7 +7,7 @@ import numpy as np
 
 from detmpi.comm.sizes import MOST_GATHERED
 from detmpi.core.arrays import Floats
-from detmpi.report.track import Track
+from detmpi.report.analysis.curves import Track
 from detmpi.store.calibration import Link
 from detmpi.store.reader import Run
 from detmpi.store.schema import BYTES_DOWN, BYTES_UP, SERVER

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.errors import InputError
-from detmpi.report.track import Track
+from detmpi.report.analysis.curves import Track
 from detmpi.store.schema import PHASES
 
 MOST_EVENTS = 400_000  # about 50 MB, which a browser still opens

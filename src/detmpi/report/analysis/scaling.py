@@ -8,10 +8,10 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 from detmpi.problems import catalogue as problems
-from detmpi.report.contests import Contest, Entry
-from detmpi.report.objectives import CODE, OBJECTIVE_OPTIONS
-from detmpi.report.timing import middle
-from detmpi.report.track import Track
+from detmpi.report.analysis.comparison import Contest, Entry
+from detmpi.report.analysis.curves import Track
+from detmpi.report.analysis.objectives import CODE, OBJECTIVE_OPTIONS
+from detmpi.report.analysis.timing import middle
 from detmpi.store.schema import PHASES
 
 NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.formatting import counted
-from detmpi.report.contests import MEASURES, Contest, Entry
+from detmpi.report.analysis.comparison import MEASURES, Contest, Entry
+from detmpi.report.analysis.curves import Track
 from detmpi.report.part import Facts, Part
 from detmpi.report.parts import PARTS
-from detmpi.report.track import Track
 from detmpi.store.frames import parameters_of
 from detmpi.store.reader import Result
 from detmpi.store.schema import multipliers

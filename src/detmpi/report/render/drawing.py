@@ -10,7 +10,7 @@ from matplotlib.axis import Axis as Ruler
 from matplotlib.axis import XAxis
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from detmpi.report.chart import Axis, Bars, Heat, Line, Lines
+from detmpi.report.render.chart import Axis, Bars, Heat, Line, Lines
 
 _DASHES = "-", (0, (4, 1.5)), "-.", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1))
 _MARKERS = None, "o", "s", "^", "v", "D", "P", "X", "*", "<", ">", "p", "h"

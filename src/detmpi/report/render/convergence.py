@@ -10,10 +10,11 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 from detmpi.methods.catalogue import is_bounded
-from detmpi.report import marks, ranking
-from detmpi.report.chart import Axis, Line, Lines
-from detmpi.report.contests import AXES, MEASURES, Contest, Entry
-from detmpi.report.track import SCORE, Track, thinned
+from detmpi.report.analysis import remarks as marks
+from detmpi.report.analysis.comparison import AXES, MEASURES, Contest, Entry
+from detmpi.report.analysis.curves import SCORE, Track, thinned
+from detmpi.report.render import ranking
+from detmpi.report.render.chart import Axis, Line, Lines
 
 _X = {name: Axis(title) for name, title in AXES.items()}
 _X["client_bytes"] = replace(

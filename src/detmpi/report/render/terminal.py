@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 from detmpi.core.formatting import printable
-from detmpi.report import parts, ranking, tables
-from detmpi.report.contests import Contest
-from detmpi.report.findings import Findings
+from detmpi.report import parts
+from detmpi.report.analysis.comparison import Contest
+from detmpi.report.analysis.report import Findings
 from detmpi.report.part import Note, View
-from detmpi.report.table import Table
+from detmpi.report.render import ranking
+from detmpi.report.render import sections as tables
+from detmpi.report.render.table import Table
 
 
 def text(found: Findings, contests: list[Contest]) -> str:

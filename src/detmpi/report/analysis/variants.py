@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from detmpi.report.objectives import DEFAULTS
+from detmpi.report.analysis.objectives import DEFAULTS
 from detmpi.store.schema import layer_multipliers
 
 if TYPE_CHECKING:
-    from detmpi.report.contests import Entry
+    from detmpi.report.analysis.comparison import Entry
 
 # An option that merely follows from others, as the default p does from τ, is not named.
 _CAUSES = {

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.formatting import bit_rate, duration
+from detmpi.report.analysis.comparison import Contest, Entry
 from detmpi.report.analysis.traffic import Demand, Demands
-from detmpi.report.chart import Axis, Line, Lines
-from detmpi.report.contests import Contest, Entry
-from detmpi.report.table import Column, Table
+from detmpi.report.render.chart import Axis, Line, Lines
+from detmpi.report.render.table import Column, Table
 from detmpi.store.calibration import Link
 
 MOST_CLIENTS = 100_000

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from detmpi.report.track import SCORE, Track
+from detmpi.report.analysis.curves import SCORE, Track
 
 
 @dataclass(frozen=True)

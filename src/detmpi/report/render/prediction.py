@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from detmpi.core.errors import InputError
-from detmpi.report import model
-from detmpi.report.contests import Contest
-from detmpi.report.model import MOST_CLIENTS
+from detmpi.report.analysis import prediction as model
+from detmpi.report.analysis.comparison import Contest
+from detmpi.report.analysis.prediction import MOST_CLIENTS
 from detmpi.report.part import Facts, Note, Part, View
 from detmpi.store.calibration import Link, read_link
 

@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Mapping
 from string import ascii_lowercase
 
-from detmpi.report import marks, ranking
-from detmpi.report.findings import Findings
+from detmpi.report.analysis import remarks as marks
+from detmpi.report.analysis.report import Findings
 from detmpi.report.part import Facts
+from detmpi.report.render import ranking
 
 _COLUMNS = "label", "client_bytes", "rounds", "loss", "test_accuracy"  # to fit one of two columns
 _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}

@@ -14,12 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from detmpi.core.errors import InputError
-from detmpi.report import convergence as race
-from detmpi.report import drawing, parts, sweeps
-from detmpi.report.chart import Bars, Chart, Heat, Lines
-from detmpi.report.contests import MOST_LINES, Contest
-from detmpi.report.findings import Findings
+from detmpi.report import parts
+from detmpi.report.analysis.comparison import MOST_LINES, Contest
+from detmpi.report.analysis.report import Findings
 from detmpi.report.part import View
+from detmpi.report.render import convergence as race
+from detmpi.report.render import drawing, sweeps
+from detmpi.report.render.chart import Bars, Chart, Heat, Lines
 
 COLUMN_INCHES = 3.25
 _STYLE: Any = {

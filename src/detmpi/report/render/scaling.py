@@ -6,12 +6,12 @@ from operator import itemgetter
 import numpy as np
 
 from detmpi.core.formatting import duration
-from detmpi.report import scaling
-from detmpi.report.chart import Axis, Bars, Layer, Line, Lines
-from detmpi.report.contests import Contest
+from detmpi.report.analysis import scaling
+from detmpi.report.analysis.comparison import Contest
 from detmpi.report.part import Facts, Part, View
-from detmpi.report.table import Column, Table
-from detmpi.report.timing_views import PHASE_LOOKS
+from detmpi.report.render.chart import Axis, Bars, Layer, Line, Lines
+from detmpi.report.render.table import Column, Table
+from detmpi.report.render.timings import PHASE_LOOKS
 
 _COLUMNS = (
     Column("kind", itemgetter("kind")),

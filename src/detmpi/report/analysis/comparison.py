@@ -14,9 +14,11 @@ import numpy as np
 from detmpi import config
 from detmpi.core.errors import InputError
 from detmpi.core.options import Affects
-from detmpi.report import colours, labels, marks
-from detmpi.report.objectives import Objective, objectives, option_of, titles
-from detmpi.report.track import COSTS, DEFAULT_TARGET, Goal, Track
+from detmpi.report.analysis import remarks as marks
+from detmpi.report.analysis import variants as labels
+from detmpi.report.analysis.curves import COSTS, DEFAULT_TARGET, Goal, Track
+from detmpi.report.analysis.objectives import Objective, objectives, option_of, titles
+from detmpi.report.render import colours
 from detmpi.store.frames import parameters_of
 from detmpi.store.reader import Result, Run
 from detmpi.store.schema import layer_multipliers, multipliers

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.report import ranking
-from detmpi.report.chart import Axis, Line, Lines
-from detmpi.report.contests import Contest, Entry
-from detmpi.report.labels import written
-from detmpi.report.objectives import OBJECTIVE_OPTIONS, conflicts
+from detmpi.report.analysis.comparison import Contest, Entry
+from detmpi.report.analysis.objectives import OBJECTIVE_OPTIONS, conflicts
+from detmpi.report.analysis.variants import written
+from detmpi.report.render import ranking
+from detmpi.report.render.chart import Axis, Line, Lines
 
 _COSTS = {"client_bytes": "B", "rounds": "", "uplink_bytes": "B", "rows_read": "", "seconds": "s"}
 Point = tuple[Entry, dict[str, Any]]  # with the options in which it differs from its kin

@@ -7,12 +7,12 @@ from functools import reduce
 import numpy as np
 
 from detmpi.core.formatting import duration
-from detmpi.report.chart import Axis, Bars, Heat, Layer
-from detmpi.report.contests import Contest
+from detmpi.report.analysis.comparison import Contest
+from detmpi.report.analysis.curves import Track
 from detmpi.report.imbalance import NOTABLE_SHARE
 from detmpi.report.part import Facts
-from detmpi.report.table import Column, Table
-from detmpi.report.track import Track
+from detmpi.report.render.chart import Axis, Bars, Heat, Layer
+from detmpi.report.render.table import Column, Table
 
 MOST_SLOW_RANKS = 8
 PHASE_LOOKS = {

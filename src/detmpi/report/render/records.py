@@ -4,7 +4,7 @@ import csv
 import io
 from typing import Any
 
-from detmpi.report.findings import Findings, plain
+from detmpi.report.analysis.report import Findings, plain
 from detmpi.report.part import Facts
 
 _OF_RUN = "file", "name", "seed", "repeat", "status", "rounds"

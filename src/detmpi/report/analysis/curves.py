@@ -9,7 +9,7 @@ import numpy as np
 
 from detmpi.core.arrays import Array
 from detmpi.core.quality import gradient_left, has_risen, is_clearly_worse
-from detmpi.report.timing import Timing
+from detmpi.report.analysis.timing import Timing
 from detmpi.store.reader import Result, Run
 
 KEPT_POINTS = 4000

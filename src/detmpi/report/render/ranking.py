@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from math import inf, isfinite
 
 from detmpi.core.formatting import counted, duration, size
-from detmpi.report import marks
+from detmpi.report.analysis import remarks as marks
 from detmpi.report.part import Facts
-from detmpi.report.table import Column, Table
+from detmpi.report.render.table import Column, Table
 
 CLIENT = "A client's bytes count both directions and set-up."
 _count = "{:,.0f}".format

@@ -5,7 +5,7 @@ from typing import Any
 
 from detmpi.core.formatting import size
 from detmpi.report.part import Facts
-from detmpi.report.table import Column, Table
+from detmpi.report.render.table import Column, Table
 
 
 def steps(contest: Facts) -> Table:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from plotly.offline import get_plotlyjs
 
-from detmpi.report import convergence, parts, ranking, sweeps, tables
-from detmpi.report.chart import Heat
-from detmpi.report.contests import MOST_LINES, Contest, Entry
-from detmpi.report.findings import Findings
-from detmpi.report.labels import written
+from detmpi.report import parts
+from detmpi.report.analysis.comparison import MOST_LINES, Contest, Entry
+from detmpi.report.analysis.report import Findings
+from detmpi.report.analysis.variants import written
 from detmpi.report.part import View
-from detmpi.report.table import Table
+from detmpi.report.render import convergence, ranking, sweeps
+from detmpi.report.render import sections as tables
+from detmpi.report.render.chart import Heat
+from detmpi.report.render.table import Table
 from detmpi.report.templates import render
 
 # For the whole page, which then stays under 10 MB.

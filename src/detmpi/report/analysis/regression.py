@@ -4,9 +4,9 @@ from math import isclose, nan
 
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import duration, size
-from detmpi.report.objectives import CODE, Objective
-from detmpi.report.table import Table
-from detmpi.report.track import Goal, Track
+from detmpi.report.analysis.curves import Goal, Track
+from detmpi.report.analysis.objectives import CODE, Objective
+from detmpi.report.render.table import Table
 from detmpi.store.reader import Result
 
 _WORSE = ["converged", "finished", "interrupted", "diverged"]
