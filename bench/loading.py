@@ -33,7 +33,7 @@ def measure(reader: str, path: str) -> None:
     from detmpi.comm.group import Group
     from detmpi.config import Config
     from detmpi.data import load  # noqa: F401  (imports are part of the idle process)
-    from detmpi.run.distribute import Data, Split
+    from detmpi.run.setup.distribute import Data, Split
 
     if reader == "scikit-learn":
         from sklearn.datasets import load_svmlight_file

@@ -13,7 +13,7 @@ from detmpi import InputError
 from detmpi.cli.main import main
 from detmpi.cli.options import config_from
 from detmpi.cli.streams import outlasting_their_readers
-from detmpi.run import limits
+from detmpi.run.setup import limits
 
 
 def without_a_reader(*arguments):

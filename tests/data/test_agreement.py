@@ -8,7 +8,7 @@ from detmpi import Config, InputError
 from detmpi.comm.group import Group
 from detmpi.data.load import read
 from detmpi.data.options import differences
-from detmpi.run.distribute import Data
+from detmpi.run.setup.distribute import Data
 
 
 @pytest.fixture

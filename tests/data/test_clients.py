@@ -10,7 +10,7 @@ from detmpi import Config, InputError
 from detmpi.cli.main import main
 from detmpi.comm.group import Group
 from detmpi.data.load import content_hash, read
-from detmpi.run.distribute import Data, Split
+from detmpi.run.setup.distribute import Data, Split
 
 SITES = ["site2", "site9", "site10", "site11"]
 JOB = {"method": "det-gd", "rounds": 5, "scale": "columns"}

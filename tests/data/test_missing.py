@@ -10,7 +10,7 @@ from detmpi import Config, InputError
 from detmpi.cli.main import main
 from detmpi.comm.group import Group
 from detmpi.data.load import read
-from detmpi.run.distribute import Data
+from detmpi.run.setup.distribute import Data
 
 NAN = np.nan
 # The first client never took the last measurement.

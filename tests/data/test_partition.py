@@ -10,8 +10,8 @@ from detmpi import Config, InputError
 from detmpi.comm.group import Group
 from detmpi.core.randomness import shuffled
 from detmpi.data.partition import partition, without_bias
-from detmpi.run import limits
-from detmpi.run.distribute import Data, Split
+from detmpi.run.setup import limits
+from detmpi.run.setup.distribute import Data, Split
 
 
 def shards(labels, clients, kind, seed=0, **how):

@@ -15,7 +15,7 @@ from detmpi import Config, InputError
 from detmpi.comm.group import Group
 from detmpi.data.options import differences
 from detmpi.data.stored import reading_options
-from detmpi.run.distribute import Data
+from detmpi.run.setup.distribute import Data
 
 # For each job: its files, its options, its /data, and x after three rounds of gd.
 JOBS = json.loads((TESTS / "fixtures/guessed-tables.json").read_text())

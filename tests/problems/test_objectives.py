@@ -14,7 +14,7 @@ from detmpi.problems.base import Problem
 from detmpi.problems.linear import kernels
 from detmpi.problems.neural.mlp import Mlp
 from detmpi.problems.weighted import Weighted
-from detmpi.run import limits
+from detmpi.run.setup import limits
 
 REG = 0.03
 POOLED = {"penalty": "l2", "weights": "rows", "reg": REG, "method": "det-gd", "rounds": 400}

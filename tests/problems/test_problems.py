@@ -15,7 +15,7 @@ from detmpi.problems.base import Task
 from detmpi.problems.linear.models import LeastSquares
 from detmpi.problems.neural.mlp import Mlp
 from detmpi.problems.quadratic import Quadratic
-from detmpi.run.distribute import Data
+from detmpi.run.setup.distribute import Data
 
 RNG = np.random.default_rng(1)
 

@@ -9,7 +9,7 @@ import detmpi
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
 from detmpi.data.options import differences
-from detmpi.run.distribute import Data, Split
+from detmpi.run.setup.distribute import Data, Split
 
 ROWS = np.array([[0.0, 1], [0, 1], [1, 1], [1, 1]])
 DOSES = np.array([10.0, 10, 20, 20])

@@ -41,7 +41,7 @@ def assert_as_recorded(job, runs):
 @pytest.fixture
 def upgraded(monkeypatch):
     """The changelog's upgrade steps, and the shards that a stored job keeps."""
-    monkeypatch.setattr("detmpi.run.distribute.VERSION", 1)
+    monkeypatch.setattr("detmpi.run.setup.distribute.VERSION", 1)
     return {"rule": "theorem", "if_applicable": ["rule", "tau", "reg"]}
 
 

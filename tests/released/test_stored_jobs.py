@@ -47,7 +47,7 @@ def test_a_corrected_method_starts_again_and_says_why(train, copied, capsys, mon
     grown = train(out=out, resume=True, rounds=9)
     assert "fedavg starts again" in capsys.readouterr().err
     assert not any("outdated" in run for run in grown.values())
-    monkeypatch.setattr("detmpi.run.distribute.VERSION", 2)  # its shards
+    monkeypatch.setattr("detmpi.run.setup.distribute.VERSION", 2)  # its shards
     assert_same_runs(grown, train(**JOBS["corrected"] | {"method": [*grown], "rounds": 9}), 1e-12)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import detmpi
 from detmpi import InputError
-from detmpi.run import limits
+from detmpi.run.setup import limits
 
 D = 100_000
 

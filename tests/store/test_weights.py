@@ -8,7 +8,7 @@ import pytest
 from support import TESTS
 
 import detmpi
-from detmpi.store import shelf
+from detmpi.store import linked as shelf
 
 RNG = np.random.default_rng(6)
 STANDARD = RNG.normal(size=(60, 3))

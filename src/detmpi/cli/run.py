@@ -11,7 +11,7 @@ from detmpi.cli.together import on_all_ranks
 from detmpi.core.errors import STOPPED
 from detmpi.core.formatting import size, table
 from detmpi.run.signals import StopRequest
-from detmpi.store.shelf import how_to_continue
+from detmpi.store.linked import how_to_continue
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group

@@ -13,15 +13,16 @@ from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.comm.rounds import Collectives
 from detmpi.config import Config, name_plugins_as
-from detmpi.run import advice, growth, system, tuning
-from detmpi.run.distribute import Data
-from detmpi.run.preparation import Preparation
+from detmpi.run import growth, system, tuning
 from detmpi.run.progress import Progress
 from detmpi.run.record import RunRecord
 from detmpi.run.recorder import Recorder
-from detmpi.run.rescue import Rescue
+from detmpi.run.resume.rescue import Rescue
 from detmpi.run.rounds.observer import Block
 from detmpi.run.rounds.runner import Ranks, Runner
+from detmpi.run.setup import advice
+from detmpi.run.setup.distribute import Data
+from detmpi.run.setup.runs import Preparation
 from detmpi.run.signals import StopRequest
 from detmpi.run.spec import RunSpec, entries
 from detmpi.run.summary import Outcome

@@ -10,10 +10,10 @@ import numpy as np
 from detmpi.core.arrays import Array
 from detmpi.data.shards import Shards
 from detmpi.run import growth
-from detmpi.run.objectives import Objective
 from detmpi.run.rounds.history import History
+from detmpi.run.setup.objectives import Objective
+from detmpi.run.setup.steps import Steps
 from detmpi.run.spec import RunSpec
-from detmpi.run.steps import Steps
 from detmpi.store.schema import SECONDS, Node
 from detmpi.store.spool import Series
 

@@ -8,14 +8,16 @@ from detmpi.config import OPTIONS, Config
 from detmpi.core.arrays import Array
 from detmpi.core.options import Affects, Plugin
 from detmpi.data.shards import Shards
-from detmpi.run import code, continuity, growth, splices, tuning
-from detmpi.run.objectives import Objective
+from detmpi.run import growth, splices, tuning
 from detmpi.run.plan import Plan
-from detmpi.run.preparation import Preparation
 from detmpi.run.progress import Progress
 from detmpi.run.record import SEARCHED_SHAPE, RunRecord
+from detmpi.run.resume import checks as continuity
+from detmpi.run.setup import code
+from detmpi.run.setup.objectives import Objective
+from detmpi.run.setup.runs import Preparation
+from detmpi.run.setup.steps import Steps
 from detmpi.run.spec import RunSpec
-from detmpi.run.steps import Steps
 from detmpi.run.summary import Outcome, summarise
 from detmpi.store.output import Output
 from detmpi.store.schema import Node

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from detmpi.core.errors import InputError
 from detmpi.core.paths import names_folder
 from detmpi.store.destination import Destination, PathName
+from detmpi.store.linked import Shelf
 from detmpi.store.options import OutputOptions
 from detmpi.store.schema import Node, arrays_checksum
-from detmpi.store.shelf import Shelf
 from detmpi.store.spool import Spool
 
 if TYPE_CHECKING:

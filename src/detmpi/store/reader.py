@@ -22,9 +22,9 @@ from detmpi.store.files import (
     contents_of,
     explained,
 )
+from detmpi.store.linked import folder_of
 from detmpi.store.run import Run
 from detmpi.store.schema import Node
-from detmpi.store.shelf import folder_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame

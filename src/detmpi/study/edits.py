@@ -12,8 +12,8 @@ from detmpi.config import OPTIONS, Config, read_toml
 from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, shown
 from detmpi.data import known, load, synthetic
-from detmpi.run import code
-from detmpi.run.continuity import continued_config, stored_config
+from detmpi.run.resume.checks import continued_config, stored_config
+from detmpi.run.setup import code
 from detmpi.store.reader import Result
 from detmpi.study.file import Job
 

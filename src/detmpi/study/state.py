@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from detmpi.data import known, synthetic
 from detmpi.report.export import write_text
-from detmpi.run.continuity import grows
+from detmpi.run.resume.checks import grows
 from detmpi.store.reader import Result, read
 from detmpi.study import names
 from detmpi.study.edits import refuse_edits

@@ -10,7 +10,7 @@ from detmpi.comm.group import Group
 from detmpi.core.errors import PluginError
 from detmpi.exchange.network import TimedNetwork
 from detmpi.methods.base import Method
-from detmpi.run.checkpoint import MethodState
+from detmpi.run.resume.checkpoint import MethodState
 from detmpi.run.rounds.audit import Audit
 from detmpi.run.rounds.meter import Meter
 from detmpi.run.rounds.observer import Block, Observer

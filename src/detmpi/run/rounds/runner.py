@@ -15,7 +15,7 @@ from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import TimedNetwork, Transforms
 from detmpi.methods.catalogue import is_unset
 from detmpi.problems.base import Problem
-from detmpi.run.checkpoint import MethodState
+from detmpi.run.resume.checkpoint import MethodState
 from detmpi.run.rounds.audit import Audit
 from detmpi.run.rounds.loop import Loop
 from detmpi.run.rounds.meter import Meter

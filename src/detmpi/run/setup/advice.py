@@ -10,8 +10,8 @@ from detmpi.core.options import flag
 from detmpi.core.quality import has_risen
 from detmpi.methods.rule import Guarantee
 from detmpi.problems.catalogue import declaration, options_of
-from detmpi.run.preparation import Preparation
 from detmpi.run.progress import Progress
+from detmpi.run.setup.runs import Preparation
 from detmpi.run.spec import RunSpec
 from detmpi.run.summary import Outcome
 

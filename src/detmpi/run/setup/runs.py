@@ -9,14 +9,15 @@ from detmpi.config import Config
 from detmpi.core.options import Values
 from detmpi.curvature import smoothness
 from detmpi.curvature.answers import copies_of
-from detmpi.run import limits, splices
-from detmpi.run.code import OF_OBJECTIVE, Code, names_plugin
-from detmpi.run.distribute import Data
-from detmpi.run.objectives import Objective, objectives
+from detmpi.run import splices
 from detmpi.run.plan import Plan
 from detmpi.run.rounds.runner import renew
+from detmpi.run.setup import limits
+from detmpi.run.setup.code import OF_OBJECTIVE, Code, names_plugin
+from detmpi.run.setup.distribute import Data
+from detmpi.run.setup.objectives import Objective, objectives
+from detmpi.run.setup.steps import Steps
 from detmpi.run.spec import RunSpec
-from detmpi.run.steps import Steps
 from detmpi.store.schema import Node
 
 

@@ -18,8 +18,8 @@ from detmpi.core.options import Values
 from detmpi.problems import catalogue
 from detmpi.problems.base import DISAGREEMENT, Problem, Task
 from detmpi.problems.weighted import weighted
-from detmpi.run import limits
-from detmpi.run.distribute import Data, Split
+from detmpi.run.setup import limits
+from detmpi.run.setup.distribute import Data, Split
 from detmpi.store.schema import Node
 
 VERY_UNEQUAL = 10  # the rows of the largest client over those of the smallest

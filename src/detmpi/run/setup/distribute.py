@@ -23,7 +23,7 @@ from detmpi.data.reading import Reading
 from detmpi.data.shards import Shards
 from detmpi.data.source import Source
 from detmpi.problems.catalogue import declaration
-from detmpi.run import limits
+from detmpi.run.setup import limits
 from detmpi.store.destination import refuse_inputs
 
 _BYTES_A_NONZERO = 12  # a value and its index

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from detmpi.comm.group import AgreedError, Group
 from detmpi.core.errors import INTERRUPTED
 from detmpi.run.signals import StopRequest
+from detmpi.store.linked import how_to_continue
 from detmpi.store.schema import Node
-from detmpi.store.shelf import how_to_continue
 
 if TYPE_CHECKING:
     from detmpi.comm.alarm import Alarm

@@ -22,7 +22,7 @@ from detmpi.curvature.overflow import refusing_overflow
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
 from detmpi.methods.rule import Case, Guarantee, Rate, extensions
-from detmpi.run import limits
+from detmpi.run.setup import limits
 from detmpi.run.spec import RunSpec
 
 _Key = tuple[Values, bool]  # the options that decide the step, and whether every rank needs W

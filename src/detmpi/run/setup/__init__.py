@@ -1,0 +1,1 @@
+"""Set-up: all that a job does before its first round. `runs.py` calls the rest in turn."""
