@@ -1,4 +1,4 @@
-"""Study files; docs/studies.md describes them."""
+"""Study files; docs/cluster.md describes them."""
 
 from __future__ import annotations
 
