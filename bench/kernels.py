@@ -13,9 +13,9 @@ import numpy as np
 
 from detmpi import native
 from detmpi.core.formatting import table
-from detmpi.data import synthetic
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
+from detmpi.data.readers import synthetic
 from detmpi.data.shards import Shards
 from detmpi.problems.linear import blocks as layout
 from detmpi.problems.linear import kernels, links

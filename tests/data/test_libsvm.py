@@ -11,9 +11,10 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from support import as_arrays, real_data
 
 from detmpi import InputError, native
-from detmpi.data import known, libsvm, text
+from detmpi.data import known, text
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
+from detmpi.data.readers import libsvm
 
 PACKERS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 

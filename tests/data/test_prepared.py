@@ -9,9 +9,9 @@ from support import OURS, TESTS, as_arrays, contents
 
 from detmpi import InputError, prepare
 from detmpi.cli.main import main
-from detmpi.data import prepared
 from detmpi.data.describe import describe
 from detmpi.data.load import read
+from detmpi.data.readers import prepared
 
 FORMAT_1 = TESTS / "fixtures/format-1.detmpi"
 

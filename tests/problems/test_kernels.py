@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import expit
 
 from detmpi import native
-from detmpi.data import synthetic
+from detmpi.data.readers import synthetic
 from detmpi.data.shards import Shards
 from detmpi.problems.linear import blocks as layout
 from detmpi.problems.linear import kernels, links, multiples, twin

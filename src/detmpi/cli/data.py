@@ -10,9 +10,10 @@ from detmpi.cli.parser import Parser
 from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import table
-from detmpi.data import known, reading, synthetic
+from detmpi.data import known, reading
 from detmpi.data.describe import describe
 from detmpi.data.load import read_with_test
+from detmpi.data.readers import synthetic
 from detmpi.problems.catalogue import DEFAULT_REG
 from detmpi.run.prepare import write_prepared
 

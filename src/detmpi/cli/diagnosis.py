@@ -14,7 +14,8 @@ from detmpi import native
 from detmpi.comm import launch
 from detmpi.comm.group import Group
 from detmpi.core.errors import InputError
-from detmpi.data import cifar, known, prepared, synthetic
+from detmpi.data import known
+from detmpi.data.readers import cifar, prepared, synthetic
 from detmpi.run import system
 from detmpi.store.destination import Destination
 from detmpi.store.schema import Node

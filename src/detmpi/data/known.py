@@ -6,7 +6,7 @@ from pathlib import Path
 
 from detmpi.core.errors import InputError
 from detmpi.core.paths import expanded
-from detmpi.data import cifar
+from detmpi.data.readers import cifar
 
 LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets"
 

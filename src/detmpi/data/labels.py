@@ -8,7 +8,7 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.source import Source
-from detmpi.data.tables.layout import column
+from detmpi.data.table_layout import column
 
 # What a problem wants its labels as: ±1, class numbers from 0, or the numbers in the file.
 # A user's objective does not say, and gets signs for two classes and numbers otherwise.

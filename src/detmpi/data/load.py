@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.errors import InputError
-from detmpi.data import cifar, files, folder, given, known, matching, synthetic, text
+from detmpi.data import given, known, matching, text
+from detmpi.data.readers import cifar, files, folder, synthetic
 from detmpi.data.reading import Reading
 from detmpi.data.rows import Rows, RowsInMemory
 from detmpi.data.source import Source
+from detmpi.data.table_layout import Layout
 from detmpi.data.tables import cells
-from detmpi.data.tables.layout import Layout
 
 
 def read(data: str, **options: Any) -> Source:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.data.partition import Partition
-from detmpi.data.tables.layout import Layout, Role
+from detmpi.data.table_layout import Layout, Role
 
 _ROWS_AT_A_TIME = 2**14
 

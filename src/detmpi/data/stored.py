@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from detmpi.data import formats, text
+from detmpi.data import text
 from detmpi.data.options import column_option, one_hot_columns
+from detmpi.data.readers import formats
 from detmpi.data.reading import OPTIONS
 from detmpi.data.tables import cells
 

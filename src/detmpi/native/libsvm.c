@@ -1,4 +1,4 @@
-/* LIBSVM lines in their usual form. Anything else, a fault included, is left to data/libsvm.py. */
+/* LIBSVM lines in their usual form. Anything else, a fault included, is left to data/readers/libsvm.py. */
 #include "kernels.h"
 
 #include <math.h>

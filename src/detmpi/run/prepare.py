@@ -7,8 +7,9 @@ from typing import Any
 
 from detmpi.config import Config
 from detmpi.core.errors import InputError
-from detmpi.data import known, prepared
+from detmpi.data import known
 from detmpi.data.load import read_with_test
+from detmpi.data.readers import prepared
 from detmpi.data.reading import OPTIONS, Reading
 from detmpi.data.rows import RowsInMemory
 from detmpi.data.source import Source

@@ -11,7 +11,8 @@ from typing import Any
 from detmpi.config import OPTIONS, Config, read_toml
 from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, shown
-from detmpi.data import known, load, synthetic
+from detmpi.data import known, load
+from detmpi.data.readers import synthetic
 from detmpi.run.resume.checks import continued_config, stored_config
 from detmpi.run.setup import code
 from detmpi.store.reader import Result

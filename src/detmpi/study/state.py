@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from detmpi.data import known, synthetic
+from detmpi.data import known
+from detmpi.data.readers import synthetic
 from detmpi.report.export import write_text
 from detmpi.run.resume.checks import grows
 from detmpi.store.reader import Result, read

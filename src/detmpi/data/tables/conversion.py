@@ -15,8 +15,8 @@ from detmpi.data.partition import Partition
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE
+from detmpi.data.table_layout import Layout, Parsing, Role, column
 from detmpi.data.tables import cells, numbers, summaries
-from detmpi.data.tables.layout import Layout, Parsing, Role, column
 from detmpi.data.tables.table import Table
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from detmpi.core.arrays import Array
-from detmpi.data import memory, text
+from detmpi.data import text
+from detmpi.data.readers import arrays as memory
 from detmpi.data.tables.table import SAMPLE_ROWS, Block, Table
 
 

@@ -9,9 +9,9 @@ from detmpi.core.errors import InputError
 from detmpi.data import text
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory
+from detmpi.data.table_layout import Layout, Role, column
 from detmpi.data.tables import cells
 from detmpi.data.tables.conversion import Conversion
-from detmpi.data.tables.layout import Layout, Role, column
 from detmpi.data.tables.table import Table
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")  # as pandas and readr read it back

@@ -7,7 +7,7 @@ from pathlib import Path
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
 from detmpi.data import text
-from detmpi.data.tables.layout import column
+from detmpi.data.table_layout import column
 
 SAMPLE_ROWS = 50
 Block = tuple[list[Array], list[Array]]

@@ -18,7 +18,7 @@ from detmpi.data import stored_partition
 from detmpi.data.dataset import Dataset
 from detmpi.data.labels import Targets
 from detmpi.data.partition import VERSION, Partition, client_column, is_random, partition
-from detmpi.data.prepared import PreparedRows
+from detmpi.data.readers.prepared import PreparedRows
 from detmpi.data.reading import Reading
 from detmpi.data.shards import Shards
 from detmpi.data.source import Source
@@ -96,7 +96,7 @@ class Data:
         return folder and folder.absolute()
 
     def _read_together(self, path: Path) -> Source:
-        from detmpi.data import folder
+        from detmpi.data.readers import folder
 
         self.partition = "files"
         source = folder.read(path, Reading.of(self._config), None, self._ranks)

@@ -17,8 +17,8 @@ from detmpi.data import labels, matching, text
 from detmpi.data.partition import Partition
 from detmpi.data.rows import Rows, RowsInMemory
 from detmpi.data.source import Source
+from detmpi.data.table_layout import Parsing, Role
 from detmpi.data.tables import cells
-from detmpi.data.tables.layout import Parsing, Role
 
 
 class Outline(NamedTuple):

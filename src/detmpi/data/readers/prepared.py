@@ -17,7 +17,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.data import text
 from detmpi.data.rows import Rows, RowsInMemory, compact_csr
 from detmpi.data.sizes import LARGEST_VALUE
-from detmpi.data.tables.layout import Layout, Parsing
+from detmpi.data.table_layout import Layout, Parsing
 
 MAGIC = b"detmpi data\0"
 VERSION = 2  # 1 had no checksums

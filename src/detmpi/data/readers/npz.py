@@ -9,7 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array, load_npz
 
 from detmpi.core.arrays import Array
-from detmpi.data import formats, memory, text
+from detmpi.data import text
+from detmpi.data.readers import arrays as memory
+from detmpi.data.readers import formats
 from detmpi.data.rows import RowsInMemory
 
 _MATRIX_NAMES = ("X", "x", "A", "features", "data", "arr_0")

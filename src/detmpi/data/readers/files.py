@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detmpi.data import formats, given, libsvm, memory, npz, prepared, text
+from detmpi.data import given, text
+from detmpi.data.readers import arrays as memory
+from detmpi.data.readers import formats, libsvm, npz, prepared
 from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory
 from detmpi.data.source import Source
-from detmpi.data.tables.layout import Layout
+from detmpi.data.table_layout import Layout
 
 
 def read(path: Path, reading: Reading, like: Layout | None) -> Source:

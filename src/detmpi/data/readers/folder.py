@@ -10,11 +10,12 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
-from detmpi.data import files, text
-from detmpi.data.pooled import Outline, PooledRows, add_up
+from detmpi.data import text
+from detmpi.data.readers import files
+from detmpi.data.readers.pooled import Outline, PooledRows, add_up
 from detmpi.data.reading import Reading
 from detmpi.data.source import Source
-from detmpi.data.tables.layout import Layout, Parsing, Role
+from detmpi.data.table_layout import Layout, Parsing, Role
 
 MOST_WARNINGS = 5
 Part = TypeVar("Part")
