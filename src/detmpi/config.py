@@ -26,8 +26,8 @@ from detmpi.core.options import (
     option,
 )
 from detmpi.curvature.options import CurvatureOptions
+from detmpi.data.messages import MOST_FEATURES
 from detmpi.data.options import DataOptions
-from detmpi.data.sizes import MOST_FEATURES
 from detmpi.exchange import EXCHANGES
 from detmpi.methods.catalogue import METHODS
 from detmpi.problems import catalogue as problems

@@ -6,8 +6,8 @@ import pytest
 import detmpi
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
+from detmpi.data.identity import differences
 from detmpi.data.load import read
-from detmpi.data.options import differences
 from detmpi.run.setup.distribute import Data
 
 

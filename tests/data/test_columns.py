@@ -13,7 +13,7 @@ from detmpi import InputError
 from detmpi.cli.main import main
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read, read_with_test
-from detmpi.data.reading import Reading
+from detmpi.data.options import ReadOptions
 
 ROWS = [[1, 0.5], [0, 2.5], [0, -1.5], [1, 4]]
 LABELS = [0, 1, 1, 0]
@@ -221,7 +221,7 @@ def test_a_first_row_with_a_word_among_numbered_categories_can_be_data(saved):
 
 
 def held_out(training, test, **options):
-    source = read_with_test(training, test, Reading(**options))
+    source = read_with_test(training, test, ReadOptions(**options))
     shards = Dataset.of_two_classes(source, None, "none").held_out(source.test)
     return shards.matrix.toarray().tolist(), shards.labels.tolist()
 

@@ -13,7 +13,7 @@ from support import TESTS
 import detmpi
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
-from detmpi.data.options import differences
+from detmpi.data.identity import differences
 from detmpi.data.stored import reading_options
 from detmpi.run.setup.distribute import Data
 

@@ -8,7 +8,7 @@ import pytest
 import detmpi
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
-from detmpi.data.options import differences
+from detmpi.data.identity import differences
 from detmpi.run.setup.distribute import Data, Split
 
 ROWS = np.array([[0.0, 1], [0, 1], [1, 1], [1, 1]])

@@ -10,9 +10,10 @@ from detmpi.cli.parser import Parser
 from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import table
-from detmpi.data import known, reading
+from detmpi.data import known
 from detmpi.data.describe import describe
 from detmpi.data.load import read_with_test
+from detmpi.data.options import READ_OPTIONS, ReadOptions
 from detmpi.data.readers import synthetic
 from detmpi.problems.catalogue import DEFAULT_REG
 from detmpi.run.prepare import write_prepared
@@ -32,14 +33,14 @@ def main(arguments: list[str]) -> int:
 
     show = actions.add_parser("describe", help="shape, sparsity, classes and conditioning")
     show.add_argument("data", metavar="NAME|PATH")
-    add_options(show, (*reading.OPTIONS, "scale", "reg"))
+    add_options(show, (*READ_OPTIONS, "scale", "reg"))
     show.set_defaults(act=_describe)
 
     prepare = actions.add_parser("prepare", help="make a binary copy that ranks read in parallel")
     prepare.add_argument("data", metavar="NAME|PATH")
     prepare.add_argument("--out", metavar="FILE", help="default: the name, ending in .detmpi")
     prepare.add_argument("--force", action="store_true", help="overwrite an existing file")
-    add_options(prepare, reading.OPTIONS)
+    add_options(prepare, READ_OPTIONS)
     prepare.set_defaults(act=_prepare)
 
     chosen = parser.parse_args(arguments)
@@ -70,7 +71,7 @@ def _describe(chosen: argparse.Namespace) -> None:
     config = _config(chosen)
     if len(config.reg or ()) > 1:
         raise InputError("describe takes one --reg")
-    source = read_with_test(config.data, None, reading.Reading.of(config))
+    source = read_with_test(config.data, None, ReadOptions.of(config))
     for name, fact in describe(source, config.scale, (config.reg or [DEFAULT_REG])[0]).items():
         print(f"{name + ':':23}" + fact.replace("\n", "\n" + " " * 23))
 

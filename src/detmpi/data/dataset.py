@@ -11,10 +11,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.data import labels, matching, text
-from detmpi.data.rows import compact_csr
+from detmpi.data import labels, matching
+from detmpi.data.messages import file_error
+from detmpi.data.rows import Source, compact_csr
 from detmpi.data.shards import Shards
-from detmpi.data.source import Source
 
 BADLY_SCALED = 1e3  # a column's largest value over the median column's, or over 1
 
@@ -79,7 +79,7 @@ class Dataset:
                 cause = (
                     f"the label {label} is not in the training data ({labels.listing(self.source)})"
                 )
-                raise text.at(test.path, line, cause)
+                raise file_error(test.path, cause, line=line)
         return np.array([target_of[label] for label in labels.names(test)])
 
     def uneven_peaks(self, has_intercept: bool = False) -> Floats | None:

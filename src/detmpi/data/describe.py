@@ -7,7 +7,7 @@ from detmpi.core.operators.gram import Gram
 from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.data import labels
 from detmpi.data.dataset import Dataset
-from detmpi.data.source import Source
+from detmpi.data.rows import Source
 
 MOST_FEATURES_FOR_SPECTRUM = 4000
 

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.data import text
-from detmpi.data.source import Source
+from detmpi.data.messages import file_error
+from detmpi.data.rows import Source
 from detmpi.data.table_layout import column
 
 # What a problem wants its labels as: ±1, class numbers from 0, or the numbers in the file.
@@ -49,9 +49,8 @@ def targets(wanted: Targets, source: Source, positive: Sequence[str] | None) -> 
     if wanted == "signs" or positive is not None or np.array_equal(classes, [-1, 1]):
         return signs(source, positive)
     if are_words:
-        raise text.at(
+        raise file_error(
             source.path,
-            0,
             f"a regression needs numbers, and the labels{_where(source)} are text "
             f"({listing(source)}); --positive names those that become +1, and the rest become -1",
         )
@@ -64,7 +63,7 @@ def _class_numbers(source: Source, positive: Sequence[str] | None) -> Floats:
         return (signs(source, positive) + 1) / 2
     if count > MOST_CLASSES:
         cause = f"{count:,} different labels are no classes; the limit is {MOST_CLASSES:,}"
-        raise text.at(source.path, 0, cause)
+        raise file_error(source.path, cause)
     return np.arange(count, dtype=float)
 
 
@@ -77,21 +76,21 @@ def signs(source: Source, positive: Sequence[str] | None) -> Floats:
     """±1 for each class."""
     rows, path, where = source.rows, source.path, _where(source)
     if len(rows.classes) == 1:
-        raise text.at(path, 0, f"only one class{where}: every row has the label {listing(source)}")
+        raise file_error(path, f"only one class{where}: every row has the label {listing(source)}")
     if positive is None:
         if len(rows.classes) > 2:
-            raise text.at(
+            raise file_error(
                 path,
-                int(np.sort(rows.first_lines)[2]),
                 f"more than two classes{where} ({len(rows.classes):,}: {listing(source)}); name "
                 "the positive ones with --positive" + ", or another --label-column" * bool(where),
+                line=int(np.sort(rows.first_lines)[2]),
             )
         return np.array([-1.0, 1.0])
     wanted, present = [_spelled_as(rows.classes, label) for label in positive], names(source)
     if missing := set(wanted) - set(present):
         cause = f"--positive {min(missing)} is none of its labels ({listing(source)})"
-        raise text.at(path, 0, cause)
+        raise file_error(path, cause)
     chosen = np.isin(present, wanted)
     if chosen.all():
-        raise text.at(path, 0, "--positive names every label, which leaves only one class")
+        raise file_error(path, "--positive names every label, which leaves only one class")
     return np.where(chosen, 1.0, -1.0)

@@ -8,41 +8,41 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.errors import InputError
-from detmpi.data import given, known, matching, text
+from detmpi.data import known, matching
+from detmpi.data.messages import file_error, opening
+from detmpi.data.options import IN_MEMORY, GivenArrays, ReadOptions
 from detmpi.data.readers import cifar, files, folder, synthetic
-from detmpi.data.reading import Reading
-from detmpi.data.rows import Rows, RowsInMemory
-from detmpi.data.source import Source
-from detmpi.data.table_layout import Layout
+from detmpi.data.rows import Rows, RowsInMemory, Source
+from detmpi.data.table_layout import TableLayout
 from detmpi.data.tables import cells
 
 
 def read(data: str, **options: Any) -> Source:
     """Every row as the file has it. The width is settled here, once for the whole file."""
-    return read_with_test(data, None, Reading(**options))
+    return read_with_test(data, None, ReadOptions(**options))
 
 
-def read_with_test(data: str, test_data: str | None, reading: Reading) -> Source:
-    source = _read(data, "arrays", reading, None)
-    if reading.missing == "mean" and isinstance(rows := source.rows, RowsInMemory):
+def read_with_test(data: str, test_data: str | None, options: ReadOptions) -> Source:
+    source = _read(data, "arrays", options, None)
+    if options.missing == "mean" and isinstance(rows := source.rows, RowsInMemory):
         rows.fill_gaps(rows.matrix)
         rows.nonzeros = rows.matrix.nnz
-    return with_test(source, test_data, reading)
+    return with_test(source, test_data, options)
 
 
-def with_test(source: Source, test_data: str | None, reading: Reading) -> Source:
+def with_test(source: Source, test_data: str | None, options: ReadOptions) -> Source:
     if test_data is not None:
-        as_test = replace(reading, features=None, is_test=True)
+        as_test = replace(options, features=None, is_test=True)
         test = _read(test_data, "test arrays", as_test, source.rows.layout)
         layout, names = test.rows.layout, test.rows.column_names
         is_filled = layout and layout.parsing.values_filled and test.format == "prepared"
         if is_filled and test.sha256 != source.sha256:
             cause = "its gaps were filled with its own means, not the training data's"
-            raise text.at(test.path, 0, f"{cause}; give its table itself, with --missing mean")
+            raise file_error(test.path, f"{cause}; give its table itself, with --missing mean")
         is_respelled = (*matching.respelled(names, source.rows.column_names),) != names
         test = replace(test, rows=_respelled(test.rows, source.rows), is_respelled=is_respelled)
         source = replace(source, test=test)
-    reading.refuse_unused(source.name, source.format, (source.test or source).format)
+    options.refuse_unused(source.name, source.format, (source.test or source).format)
     return source
 
 
@@ -58,9 +58,9 @@ def _respelled(test: Rows, training: Rows) -> Rows:
 
 def as_folder(data: str) -> Path | None:
     """Its path, if it is a folder with a file for each client."""
-    if data == given.NAME or synthetic.requested_rows(data):
+    if data == IN_MEMORY or synthetic.requested_rows(data):
         return None
-    with text.opening(Path(data)):
+    with opening(Path(data)):
         path = known.locate(data)
         return path if path.is_dir() and not cifar.is_cifar(path) else None
 
@@ -69,32 +69,32 @@ def content_hash(data: str) -> str:
     """The SHA-256 that a result of this data stores, without parsing any text."""
     if path := as_folder(data):
         return folder.sha256(map(files.sha256, folder.listing(path)[0]))
-    if data == given.NAME or synthetic.requested_rows(data) or cifar.is_cifar(known.locate(data)):
+    if data == IN_MEMORY or synthetic.requested_rows(data) or cifar.is_cifar(known.locate(data)):
         return read(data).sha256
     return files.sha256(known.locate(data))
 
 
-def _read(data: str, name_if_given: str, reading: Reading, like: Layout | None) -> Source:
-    if isinstance(data, given.Given):
-        return files.read_given(data.contents, name_if_given, reading, like)
-    if data == given.NAME:
+def _read(data: str, name_if_given: str, options: ReadOptions, like: TableLayout | None) -> Source:
+    if isinstance(data, GivenArrays):
+        return files.read_given(data.contents, name_if_given, options, like)
+    if data == IN_MEMORY:
         raise InputError("a stored or pickled Config does not keep its arrays; give them again")
     if count := synthetic.requested_rows(data):
         matrix, labels = synthetic.generate(count)
         digest = hashlib.sha256(matrix.indices.tobytes() + labels.tobytes()).hexdigest()
         rows = RowsInMemory(matrix, labels)
-        return Source.of(data, Path("synthetic"), "synthetic", digest, rows, reading.features)
+        return Source.of(data, Path("synthetic"), "synthetic", digest, rows, options.features)
     if path := as_folder(data):
-        return folder.read(path, reading, like, folder.Alone())
-    with text.opening(Path(data)):
+        return folder.read(path, options, like, folder.Alone())
+    with opening(Path(data)):
         path = known.locate(data)
         if cifar.is_cifar(path):
             images, test = cifar.read(path)
-            source = Source.of("cifar10", path, "CIFAR-10", images.sha256, images, reading.features)
+            source = Source.of("cifar10", path, "CIFAR-10", images.sha256, images, options.features)
             held_out = replace(source, sha256=test.sha256, rows=test) if test else None
             return replace(source, test=held_out)
-    source = files.read(path, reading, like)
+    source = files.read(path, options, like)
     if data in known.KNOWN and source.format != "prepared":
-        width = reading.features or max(known.KNOWN[data].features, source.width)
+        width = options.features or max(known.KNOWN[data].features, source.width)
         return replace(source, name=data, width=width)
     return source

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array
-from detmpi.data import text
-from detmpi.data.rows import Rows
-from detmpi.data.source import Source
+from detmpi.data.messages import file_error, listed, quoted
+from detmpi.data.rows import Rows, Source
 from detmpi.data.tables import cells
 
 
@@ -49,21 +48,20 @@ def in_training_columns(training: Source, test: Source, base_is_given: bool) -> 
     places = np.arange(theirs.shape[1])
     if ours.column_names and theirs.column_names:
         if missing := sorted(set(ours.numeric_names) - set(theirs.column_names)):
-            named = text.listed(list(map(text.quoted, missing)))
-            raise text.at(test.path, 0, f"it lacks the training data's column {named}")
+            named = listed(list(map(quoted, missing)))
+            raise file_error(test.path, f"it lacks the training data's column {named}")
         places = places_by_name(theirs, ours.column_names)
     elif ours.index_base is not None and theirs.index_base is not None:
         places += theirs.index_base - ours.index_base
     elif ours.index_base is theirs.index_base is None:
         if ours.shape[1] != theirs.shape[1]:
             cause = f"it has {theirs.shape[1]} features, and the training data {ours.shape[1]}"
-            raise text.at(test.path, 0, cause)
+            raise file_error(test.path, cause)
     elif not base_is_given:
         indexed, other = (test, training) if ours.index_base is None else (training, test)
         if indexed.rows.index_base == 1 and indexed.width < other.rows.shape[1]:
-            raise text.at(
+            raise file_error(
                 indexed.path,
-                0,
                 f"do its indices start at 0 or 1? Either fits the {other.rows.shape[1]:,} columns "
                 f"of {other.name}; say which with --index-base",
             )

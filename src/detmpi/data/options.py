@@ -2,35 +2,69 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import shlex
-import textwrap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Any
+from weakref import WeakValueDictionary
 
 from detmpi.core.errors import InputError
-from detmpi.core.options import Affects, Label, Option, between, option
-from detmpi.data.given import Given, is_frame
-from detmpi.data.partition import is_partition
-from detmpi.data.reading import FORMATS, NAMED_DELIMITERS
-from detmpi.data.sizes import MOST_FEATURES
+from detmpi.core.options import Affects, Label, Option, between, flag, option
+from detmpi.data.messages import MOST_FEATURES
+from detmpi.data.partition import client_column, is_partition
 
-# A name, a path, the pair (X, y), or a data frame: a type that only pandas could spell.
+IN_MEMORY = "arrays in memory"
+_HELD: WeakValueDictionary[str, GivenArrays] = WeakValueDictionary()
+# A name, a path, the pair (X, y), or a data frame. To name the last, pandas would have to load.
 DataLike = str | os.PathLike[str] | tuple[Any, Any] | Any
 _HEADER = re.compile("yes|none|[1-9][0-9]*")
-# The facts that decide which values a test set has, once its file and the training set are alike.
-_OF_TEST_DATA = {
-    "index_base",
-    "label_column",
-    "header_line",
-    "left_out_lines",
-    "delimiter",
-    "thousands_columns",
-    "missing",
+_COLUMNS = ("label_column", "drop_column", "one_hot", "missing", "decimal")
+# Each format, and the options that only some formats take.
+FORMATS = {
+    "libsvm": ("index_base",),
+    "csv": (*_COLUMNS, "header", "delimiter"),
+    "npz": (),
+    "parquet": _COLUMNS,
+    "arff": _COLUMNS,
 }
+_TAKEN = FORMATS | {"frame": _COLUMNS}
+NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+class GivenArrays(str):
+    """Data that the user hands over in memory. It stands for a path, so it is stored as text.
+
+    Only the server reads data, so a copy that is sent to another process is the bare text.
+    """
+
+    contents: Any  # a pair (X, y), or a data frame that holds its labels
+    _token: str
+
+    @classmethod
+    def of(cls, contents: Any) -> GivenArrays:
+        given = cls(IN_MEMORY)
+        given.contents, given._token = contents, secrets.token_hex()
+        _HELD[given._token] = given
+        return given
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _recall, (self._token,)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other if isinstance(other, GivenArrays) else other == IN_MEMORY
+
+    __hash__ = str.__hash__
+
+
+def _recall(token: str) -> str:
+    """Unpickling finds the arrays again in the process that holds them."""
+    return _HELD.get(token, IN_MEMORY)
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "iloc") and hasattr(value, "columns")
 
 
 def _is_delimiter(given: str) -> bool:
@@ -39,11 +73,11 @@ def _is_delimiter(given: str) -> bool:
 
 class _Data(Option):
     def clean(self, given: Any) -> Any:
-        if isinstance(given, Given):
+        if isinstance(given, GivenArrays):
             return given
         is_pair = isinstance(given, tuple | list) and len(given) == 2
         if is_frame(given) or (is_pair and not isinstance(given[0], str | os.PathLike)):
-            return Given.of(given)
+            return GivenArrays.of(given)
         if hasattr(given, "shape"):
             raise InputError("takes a matrix together with its labels, as the pair (X, y)")
         return super().clean(given)
@@ -128,108 +162,49 @@ class DataOptions:
     # fmt: on
 
 
-class _LabelColumn(str):
-    """Equal to another spelling of the same column.
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a reader needs to know: those of `DataOptions` that say how a file is read."""
 
-    Results store its number and its name. Those of the first release have only --label-column,
-    which may be either, and took column 1 without it.
-    """
+    features: int | None = None
+    format: str | None = None
+    index_base: int | None = None
+    header: str | None = None
+    label_column: str | None = None
+    drop_column: Sequence[str] | None = None
+    one_hot: Sequence[str] | None = None
+    missing: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    client_column: str | None = None  # from --partition
+    is_test: bool = False
 
-    name: str | None
-    is_stored: bool
+    @property
+    def separator(self) -> str | None:
+        return NAMED_DELIMITERS.get(self.delimiter or "", self.delimiter)
 
     @classmethod
-    def of(cls, facts: Mapping[str, Any], config: Mapping[str, Any]) -> _LabelColumn:
-        column = cls(facts.get("label_column") or config.get("label_column") or 1)
-        column.name = facts.get("label_name", config.get("label_column"))
-        column.is_stored = "label_column" in facts
-        return column
+    def of(cls, config: Any) -> ReadOptions:
+        columns = list(dict.fromkeys(filter(None, map(client_column, config.partition))))
+        if len(columns) > 1:
+            raise InputError("--partition takes one column:NAME, since it decides the features too")
+        options = {name: getattr(config, name) for name in READ_OPTIONS}
+        return cls(**options, client_column=columns[0] if columns else None)
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _LabelColumn) or (self.is_stored and other.is_stored):
-            return str(self) == str(other)
-        same_name = self.name and other.name and self.name.casefold() == other.name.casefold()
-        return bool(same_name) or str(self) == str(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return 0
-
-    def described(self) -> str:
-        return f"column {self}" + (f" {self.name!r}" if self.name not in (None, str(self)) else "")
-
-
-def identity(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
-    """What two results share if they trained on the same rows, columns and labels.
-
-    `facts` are a result's /data, and `config` its stored options.
-    """
-    return {
-        "sha256": facts.get("sha256"),
-        "label column": _LabelColumn.of(facts, config),
-        "columns left out": ", ".join(json.loads(facts.get("left_out_columns", "{}"))) or "none",
-        "one-hot columns": ", ".join(json.loads(facts.get("one_hot_columns", "{}"))) or "none",
-        "columns with thousands separators": facts.get("thousands_columns", "[]"),
-        "missing values": facts.get("missing") or "none",
-        "rows": facts["shape"][0],
-        "features": facts["shape"][1],
-        "nonzeros": facts.get("nonzeros"),
-        "first index": facts.get("index_base", 0),
-        "labels": facts.get("label_mapping"),
-        "scale": facts.get("scale", "none"),
-    }
+    def refuse_unused(self, data: str, *formats: str) -> None:
+        """Refuse an option that neither the data's format nor its test data's takes."""
+        used = {name for kind in formats for name in _TAKEN.get(kind, ())}
+        for name in dict.fromkeys(name for taken in FORMATS.values() for name in taken):
+            if getattr(self, name) is not None and name not in used:
+                takers = [kind for kind, taken in FORMATS.items() if name in taken]
+                frames = " and data frames" if name in _COLUMNS else ""
+                advice = "; give it to `detmpi data prepare`" if formats[0] == "prepared" else ""
+                raise InputError(
+                    f"{flag(name)} is for {' or '.join(takers)} files{frames}, and {data} is "
+                    f"read as {formats[0]} data{advice}"
+                )
 
 
-def differences(
-    facts: Mapping[str, Any], stored: Mapping[str, Any], stored_config: Mapping[str, Any]
-) -> list[str]:
-    """How today's data, with these `facts`, differs from a stored result's. Empty if alike."""
-    found = [
-        f"{option} differs ({name} {stored.get(name)}, now {facts.get(name)})"
-        for name, option in (("sha256", "--data"), ("test_sha256", "--test-data"))
-        if stored.get(name) != facts.get(name)
-    ]
-    if found:
-        return found
-    test_before, test_now = (json.loads(f.get("test_reading", "{}")) for f in (stored, facts))
-    if test_now.get("respelled") != test_before.get("respelled"):
-        found.append("some categories of --test-data were matched otherwise")
-    if any(test_now.get(name) != test_before[name] for name in test_before.keys() & _OF_TEST_DATA):
-        found.append(f"--test-data was read as {stored['test_reading']}")
-    if stored.get("delimiter") not in (None, facts.get("delimiter")):
-        found.append(f"--delimiter was {stored['delimiter']!r}")
-    if "encoding" not in stored and facts.get("encoding") == "cp1252" and one_hot_columns(facts):
-        found.append("its categories were not read as cp1252, which may order them otherwise")
-    before, now = identity(stored, stored_config), identity(facts, stored_config)
-    was, label = before["label column"], now["label column"]
-    if was != label:  # all else then differs too
-        return [
-            f"the label was {was.described()} and is now {label.described()}; "
-            f"--label-column {shlex.quote(was)} keeps it"
-        ]
-    if before["one-hot columns"] not in ("none", now["one-hot columns"]):
-        columns = shlex.join(one_hot_columns(stored))
-        return [f"other columns were one-hot; --one-hot {columns} keeps them"]
-    found += [
-        f"the data's {name}: {_brief(before[name])} then, {_brief(now[name])} now"
-        for name in now
-        if before[name] != now[name]
-    ]
-    if found and "encoding" in facts and "encoding" not in stored:
-        found.append("if you changed no option, the table was misread then: run the job anew")
-    return found
-
-
-def one_hot_columns(facts: Mapping[str, Any]) -> list[str]:
-    return [column_option(*both) for both in json.loads(facts.get("one_hot_columns", "{}")).items()]
-
-
-def column_option(number: str, name: str) -> str:
-    """A number may be another column's name. Names that were not UTF-8 are stored garbled."""
-    return name if name not in ("", "text") and "\\x" not in name else number
-
-
-def _brief(value: object) -> str:
-    return textwrap.shorten(str(value), 80, placeholder=" ...")
+READ_OPTIONS = [
+    entry.name for entry in fields(ReadOptions) if entry.name not in ("client_column", "is_test")
+]

@@ -1,16 +1,22 @@
 """Labelled rows as a file holds them, before any option is applied."""
 
+from __future__ import annotations
+
+import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array, Floats
+from detmpi.data.messages import file_error, storable
 from detmpi.data.partition import Partition
-from detmpi.data.table_layout import Layout, Role
+from detmpi.data.table_layout import Role, TableLayout
 
 _ROWS_AT_A_TIME = 2**14
 
@@ -23,7 +29,7 @@ class Rows(ABC):
     classes: Array  # the distinct labels, ascending: numbers or text
     class_sizes: Array
     first_lines: Array  # where each class first occurs; 0 if the file has no lines
-    layout: Layout | None = None  # if they come from a table
+    layout: TableLayout | None = None  # if they come from a table
     clients: Partition | None = None  # if the data says whose each row is
 
     @property
@@ -72,7 +78,7 @@ class RowsInMemory(Rows):
     lines: Array | None = None
     index_base: int | None = None
     column_names: tuple[str, ...] = ()
-    layout: Layout | None = None
+    layout: TableLayout | None = None
     clients: Partition | None = None
 
     def __post_init__(self) -> None:
@@ -107,3 +113,54 @@ def compact_csr(values: Floats, indices: Array, pointers: Array, width: int) -> 
     narrow = np.int32 if pointers[-1] < 2**31 else np.int64
     arrays = values, indices.astype(narrow, copy=False), pointers.astype(narrow, copy=False)
     return csr_array(arrays, shape=(len(pointers) - 1, width))
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    path: Path  # for data without a file, the word that messages call it by
+    format: str
+    sha256: str
+    rows: Rows
+    width: int  # may exceed the rows' own
+    test: Source | None = None
+    warnings: Sequence[str] = ()
+    files: Sequence[Path] = ()  # of a folder
+    remark: str | None = None
+    is_respelled: bool = False  # test data that spells a category otherwise than the training data
+
+    @classmethod
+    def of(
+        cls, name: str, path: Path, kind: str, sha256: str, rows: Rows, features: int | None
+    ) -> Source:
+        width = features or rows.shape[1]
+        if width < rows.shape[1]:
+            raise file_error(path, f"it has {rows.shape[1]:,} columns, past --features {width}")
+        return cls(storable(name), path, kind, sha256, rows, width)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self.format not in ("synthetic", "array", "frame")
+
+    @property
+    def origin(self) -> str:
+        return storable(str(self.path.absolute() if self.is_on_disk else self.path))
+
+    @property
+    def paths(self) -> Sequence[Path]:
+        """The files that were read."""
+        return self.files or [self.path] * self.is_on_disk
+
+    def facts_as_test(self) -> dict[str, str]:
+        layout = self.rows.layout
+        reading = layout.facts() if layout else {"index_base": self.rows.index_base or 0}
+        reading |= {"respelled": True} if self.is_respelled else {}
+        return {
+            "test_source": self.origin,
+            "test_sha256": self.sha256,
+            "test_reading": json.dumps(reading),
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{self.name}: {said}" for said in (self.remark, self.rows.layout) if said]

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from detmpi.data import text
-from detmpi.data.options import column_option, one_hot_columns
+from detmpi.data.identity import column_option, one_hot_columns
+from detmpi.data.messages import storable
+from detmpi.data.options import READ_OPTIONS
 from detmpi.data.readers import formats
-from detmpi.data.reading import OPTIONS
 from detmpi.data.tables import cells
 
 
@@ -17,11 +17,11 @@ def reading_options(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict
 
     `facts` are the result's /data, and `config` its stored options.
     """
-    given = {name: config[name] for name in OPTIONS if config.get(name) is not None}
+    given = {name: config[name] for name in READ_OPTIONS if config.get(name) is not None}
     path = Path(facts.get("source", ""))
     # A prepared file has the name of its source, and takes no options. Nothing is guessed any more
     # in results that record their missing values.
-    if "missing" in facts or text.storable(path.name) != facts.get("name"):
+    if "missing" in facts or storable(path.name) != facts.get("name"):
         return given
     kind = config.get("format") or formats.by_ending(path)
     if "label_column" not in facts:  # the first release took column 1

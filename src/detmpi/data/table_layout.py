@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from detmpi.data import text
+from detmpi.data.messages import listed, quoted, storable
 
 
 class Role(StrEnum):
@@ -22,7 +22,7 @@ class Role(StrEnum):
 
 
 def column(names: Sequence[str], j: int) -> str:
-    return f"column {j + 1}" + (f" {text.quoted(names[j])}" if names and names[j] else "")
+    return f"column {j + 1}" + (f" {quoted(names[j])}" if names and names[j] else "")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Parsing:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     roles: Sequence[str]  # of each column in the file
     names: Sequence[str]  # empty if it has none
     header_line: int  # 0 if there is no header, or the format has no lines
@@ -67,23 +67,23 @@ class Layout:
         return self.names[j] if self.names else str(j + 1)
 
     def __str__(self) -> str:
-        def listed(role: Role, remark: str = "") -> list[str]:
+        def having(role: Role, remark: str = "") -> list[str]:
             return [column(self.names, j) + remark for j in self.having(role)]
 
         parsing = self.parsing
         left_out = [f"{parsing.rows_dropped:,} incomplete rows"] * bool(parsing.rows_dropped)
         left_out += [f"line {number}" for number in self.skipped_lines]
-        left_out += listed(Role.ROW_NAMES, " (row numbers or names)") + listed(Role.DROPPED)
+        left_out += having(Role.ROW_NAMES, " (row numbers or names)") + having(Role.DROPPED)
         header = f"line {self.header_line}" if self.header_line else "none" * (not self.names)
         parts = {
             "label": column(self.names, self.label),
             "header": header,
             "encoding": parsing.encoding.removeprefix("utf-8"),
-            "clients": text.listed(listed(Role.CLIENT)),
-            "one-hot": text.listed(listed(Role.CATEGORY)),
-            "left out": text.listed(left_out + listed(Role.EMPTY, " (empty)")) or "nothing",
+            "clients": listed(having(Role.CLIENT)),
+            "one-hot": listed(having(Role.CATEGORY)),
+            "left out": listed(left_out + having(Role.EMPTY, " (empty)")) or "nothing",
             "filled with the mean": parsing.values_filled and f"{parsing.values_filled:,} values",
-            "in thousands": text.listed(list(map(text.quoted, parsing.thousands))),
+            "in thousands": listed(list(map(quoted, parsing.thousands))),
         }
         return "; ".join(f"{what}: {said}" for what, said in parts.items() if said)
 
@@ -96,7 +96,7 @@ class Layout:
         parsing = self.parsing
         return {
             "label_column": self.label + 1,
-            "label_name": text.storable(self.name(self.label)),
+            "label_name": storable(self.name(self.label)),
             "header_line": self.header_line,
             "left_out_lines": json.dumps(list(self.skipped_lines)),
             "left_out_columns": named(Role.ROW_NAMES, Role.DROPPED, Role.CLIENT, Role.EMPTY),

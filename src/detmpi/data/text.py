@@ -4,53 +4,20 @@ import bz2
 import gzip
 import lzma
 import math
-import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from detmpi.core.errors import InputError
-from detmpi.data.sizes import LARGEST_VALUE, MOST_LINE_CHARACTERS
+from detmpi.data.messages import file_error
 
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+MOST_LINE_CHARACTERS = 2**28
 _BATCH_CHARACTERS = 2**18
 _SAVE_AS_TEXT = (
     "Save it as UTF-8, a workbook as CSV; an archive's name must end in .gz, .bz2 or .xz"
 )
-
-
-def at(path: Path, line: int, cause: str) -> InputError:
-    return InputError(f"{path}, line {line}: {cause}" if line else f"{path}: {cause}")
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 40 else text[:37] + "...")
-
-
-def listed(items: Sequence[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
-
-
-def storable(text: str) -> str:
-    """A path need not be UTF-8, but what HDF5 stores must be, without NUL."""
-    return (
-        text.encode(errors="surrogateescape").decode(errors="backslashreplace").replace("\0", "\\0")
-    )
-
-
-def natural_order(text: str) -> tuple[str, str]:
-    """A key that puts site2 before site10."""
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(30), text), text
-
-
-def value_fault(value: float) -> str | None:
-    if abs(value) <= LARGEST_VALUE:
-        return None
-    if value != value:
-        return "is NaN"
-    return "is infinite" if abs(value) == float("inf") else f"exceeds the limit, {LARGEST_VALUE:g}"
 
 
 def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -69,7 +36,7 @@ def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
             lines = (text + rest).removesuffix("\n").split("\n")
             if len(rest) == MOST_LINE_CHARACTERS:
                 cause = f"a line may have at most {MOST_LINE_CHARACTERS:,} characters"
-                raise at(path, number + len(lines) - 1, cause)
+                raise file_error(path, cause, line=number + len(lines) - 1)
             yield number, lines
             number += len(lines)
 
@@ -86,18 +53,10 @@ def decoded(path: Path) -> tuple[str, str]:
     # Nearly any bytes are cp1252, so it comes last.
     found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if found is None:
-        raise at(path, 0, f"this is not text in UTF-8, UTF-16 or cp1252. {_SAVE_AS_TEXT}")
+        raise file_error(path, f"this is not text in UTF-8, UTF-16 or cp1252. {_SAVE_AS_TEXT}")
     text = str(found).replace("\r\n", "\n").replace("\r", "\n")
     _check_text(path, text)
     return text, found.encoding.replace("_", "-")
-
-
-@contextmanager
-def opening(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise at(Path(error.filename or path), 0, error.strerror or str(error)) from None
 
 
 @contextmanager
@@ -105,15 +64,19 @@ def unpacking(path: Path) -> Iterator[None]:
     try:
         yield
     except EOFError:
-        raise at(path, 0, "the archive is truncated; copy or download it again") from None
+        raise file_error(path, "the archive is truncated; copy or download it again") from None
     except (OSError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or f"not a sound {path.suffix} archive ({error})"
-        raise at(path, 0, cause) from None
+        raise file_error(path, cause) from None
 
 
 def _check_text(path: Path, text: str) -> None:
     if text[:1000].lstrip().lower().startswith(("<!doctype", "<html", "<?xml", "<head", "<!--")):
-        raise at(path, 1, "this is a web page (HTML), not data; download the raw file instead")
+        raise file_error(
+            path, "this is a web page (HTML), not data; download the raw file instead", line=1
+        )
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise at(path, line, f"a zero byte: this is binary, or unexpected UTF-16. {_SAVE_AS_TEXT}")
+        raise file_error(
+            path, f"a zero byte: this is binary, or unexpected UTF-16. {_SAVE_AS_TEXT}", line=line
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.data import text
+from detmpi.data.messages import file_error
 from detmpi.data.rows import Rows, compact_csr
 
 FOLDER, ARCHIVE = "cifar-10-batches-bin", "cifar-10-binary.tar.gz"
@@ -58,7 +58,7 @@ def read(path: Path) -> tuple[Images, Images | None]:
     }
     test = batches.pop("test_batch.bin", None)
     if not batches:
-        raise text.at(path, 0, "it holds no data_batch_1.bin; CIFAR-10's binary version is needed")
+        raise file_error(path, "it holds no data_batch_1.bin; CIFAR-10's binary version is needed")
     return Images(np.concatenate(list(batches.values()))), None if test is None else Images(test)
 
 
@@ -76,16 +76,16 @@ def _files(path: Path) -> dict[str, bytes]:
                 and (file := archive.extractfile(member))
             }
     except (tarfile.TarError, EOFError, zlib.error):
-        raise text.at(path, 0, "the archive is truncated or damaged; fetch it again") from None
+        raise file_error(path, "the archive is truncated or damaged; fetch it again") from None
 
 
 def _records(path: Path, content: bytes) -> Array:
     if not content or len(content) % (PIXELS + 1):
-        raise text.at(
-            path, 0, f"truncated: {len(content):,} bytes are no whole number of 3,073-byte records"
+        raise file_error(
+            path, f"truncated: {len(content):,} bytes are no whole number of 3,073-byte records"
         )
     records = np.frombuffer(content, np.uint8).reshape(-1, PIXELS + 1)
     worst = records[:, 0].argmax()
     if records[worst, 0] > 9:
-        raise text.at(path, 0, f"record {worst + 1} has the label {records[worst, 0]}, not 0 to 9")
+        raise file_error(path, f"record {worst + 1} has the label {records[worst, 0]}, not 0 to 9")
     return records

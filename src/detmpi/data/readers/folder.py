@@ -4,18 +4,174 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import chain
 from pathlib import Path
-from typing import Protocol, TypeVar, cast
+from typing import NamedTuple, Protocol, TypeVar, cast
 
-from detmpi.data import text
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from detmpi.core.arrays import Array, Floats
+from detmpi.data import labels, matching
+from detmpi.data.messages import file_error, listed, natural_order, opening, storable
+from detmpi.data.options import ReadOptions
+from detmpi.data.partition import Partition
 from detmpi.data.readers import files
-from detmpi.data.readers.pooled import Outline, PooledRows, add_up
-from detmpi.data.reading import Reading
-from detmpi.data.source import Source
-from detmpi.data.table_layout import Layout, Parsing, Role
+from detmpi.data.rows import Rows, RowsInMemory, Source
+from detmpi.data.table_layout import Parsing, Role, TableLayout
+from detmpi.data.tables import cells
+
+
+class Outline(NamedTuple):
+    """What the server needs to know of a file."""
+
+    path: Path
+    format: str
+    sha256: str
+    shape: tuple[int, int]
+    index_base: int | None
+    names: tuple[str, ...]
+    numeric_names: tuple[str, ...]
+    categories: list[str]  # the names of the table's columns that are one-hot
+    numbers: list[str]  # and of those that hold numbers
+    parsing: Parsing
+    classes: Array
+    warnings: Sequence[str]
+
+    @classmethod
+    def of(cls, source: Source) -> Outline:
+        rows, layout = source.rows, source.rows.layout
+        names = tuple(map(sys.intern, rows.column_names))  # sent once, not once a file
+        return cls(
+            source.path,
+            source.format,
+            source.sha256,
+            rows.shape,
+            rows.index_base,
+            names,
+            names[: len(rows.numeric_names)],
+            [layout.name(j) for j in layout.having(Role.CATEGORY)] if layout else [],
+            [sys.intern(layout.name(j)) for j in layout.having(Role.NUMBER)] if layout else [],
+            layout.parsing if layout else Parsing(),
+            rows.classes,
+            source.warnings,
+        )
+
+    def fault_beside(self, first: Outline) -> str | None:
+        if self.format != first.format or (self.index_base is None) != (first.index_base is None):
+            return f"it is read as {self.format}, and {first.path.name} as {first.format}"
+        if sorted(self.numeric_names) != sorted(first.numeric_names):
+            return f"its columns have other names than those of {first.path.name}"
+        if self.index_base is None and not first.names and self.shape[1] != first.shape[1]:
+            return f"it has {self.shape[1]:,} features, and {first.path.name} {first.shape[1]:,}"
+        return None
+
+
+Counts = tuple[int, Array, Floats]  # nonzeros, the sizes of the classes, and the columns' peaks
+
+
+def add_up(counts: list[Counts]) -> Counts:
+    nonzeros, class_sizes, peaks = zip(*counts, strict=True)
+    return sum(nonzeros), reduce(np.add, class_sizes), reduce(np.maximum, peaks)
+
+
+class PooledRows(Rows):
+    """As if the files were one. Only the rows that this rank holds can be taken."""
+
+    all_peaks: Floats
+    all_totals: Floats | None = None  # set if gaps are to be filled
+    clients: Partition
+
+    def __init__(self, outlines: list[Outline]) -> None:
+        first, sizes = outlines[0], np.array([outline.shape[0] for outline in outlines])
+        self.clients = Partition(np.arange, sizes)
+        self.column_names = first.numeric_names + _one_hot_names(outlines)
+        bases = [outline.index_base or 0 for outline in outlines]
+        self.index_base = None if first.index_base is None else min(bases)
+        ends = [outline.shape[1] + base for outline, base in zip(outlines, bases, strict=True)]
+        self.shape = int(sizes.sum()), len(self.column_names) or max(ends) - min(bases)
+        self._has_text_labels = any(outline.classes.dtype.kind == "U" for outline in outlines)
+        texts = (labels.name(label) for outline in outlines for label in outline.classes.tolist())
+        self._usual = cells.usual_spellings(texts) if self._has_text_labels else {}
+        _refuse_two_codings(outlines, self._usual)
+        self.classes = np.unique(np.concatenate([self._spelled(o.classes) for o in outlines]))
+        self.first_lines = np.zeros(len(self.classes), int)
+
+    def _spelled(self, classes: Array) -> Array:
+        """Labels as text if any file has text labels, since another's may all look like numbers."""
+        if self._has_text_labels:
+            return np.array([self._usual[labels.name(label)] for label in classes.tolist()])
+        return classes
+
+    def _places(self, rows: Rows) -> Array:
+        """Where a file's columns are among the common ones."""
+        if self.column_names:
+            return matching.places_by_name(rows, self.column_names)
+        return np.arange(rows.shape[1]) + (rows.index_base or 0) - (self.index_base or 0)
+
+    def totals_of(self, parts: list[Source]) -> list[tuple[Array, Floats]]:
+        return [(self._places(part.rows), part.rows.totals()) for part in parts]
+
+    def add_totals(self, of_ranks: list[list[tuple[Array, Floats]]]) -> Floats:
+        """File by file, so that the means do not depend on the number of ranks."""
+        totals = np.zeros((2, self.shape[1]))
+        for places, some in chain.from_iterable(of_ranks):
+            totals[:, places] += some
+        return totals
+
+    def hold(self, parts: list[Source], own: slice) -> Counts:
+        """Take over the rows of these files, which are `own` among all. Empties the list."""
+        matrices, codes = [], []
+        while parts:
+            rows = parts.pop().rows
+            matrices.append(matching.moved(rows, self._places(rows), self.shape[1]))
+            if self.all_totals is not None:
+                self.fill_gaps(matrices[-1])
+            code_of = np.searchsorted(self.classes, self._spelled(rows.classes))
+            codes.append(code_of[rows.codes(slice(None))])
+        self._first = int(self.clients.sizes[: own.start].sum())
+        self._own = held = RowsInMemory(vstack(matrices[::-1], "csr"), np.concatenate(codes[::-1]))
+        with np.errstate(invalid="ignore"):  # test data still has its gaps, and needs no peaks
+            peaks = held.peaks()
+        return held.nonzeros, np.bincount(held.labels, minlength=len(self.classes)), peaks
+
+    def take(self, rows: Array) -> csr_array:
+        return self._own.take(rows - self._first)
+
+    def codes(self, rows: Array | slice) -> Array:
+        return self._own.labels[rows if isinstance(rows, slice) else rows - self._first]
+
+    def peaks(self) -> Floats:
+        return self.all_peaks
+
+    def totals(self) -> Floats:
+        assert self.all_totals is not None  # only --missing mean leaves gaps
+        return self.all_totals
+
+
+def _refuse_two_codings(outlines: list[Outline], usual: dict[str, str]) -> None:
+    """1 and 0 in one file may be another's yes and no. `usual` has each label's spelling."""
+    words = {usual[label] for o in outlines if o.classes.dtype.kind == "U" for label in o.classes}
+    for outline in outlines if words and not any(map(cells.is_numeral, words)) else ():
+        if {*outline.classes.tolist()} <= {-1, 0, 1}:
+            cause = f"its labels are numbers, and other files have {listed(sorted(words))}"
+            raise file_error(outline.path, f"{cause}; write them alike")
+
+
+def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:
+    """The one-hot columns of all files, ordered as if the files were one table."""
+    names = [name for outline in outlines for name in outline.names[len(outline.numeric_names) :]]
+    found = []
+    for prefix in (f"{category}=" for category in outlines[0].categories):
+        levels = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
+        usual = set(cells.usual_spellings(levels).values())
+        found += [prefix + level for level in sorted(usual, key=natural_order)]
+    return tuple(dict.fromkeys(found))
+
 
 MOST_WARNINGS = 5
 Part = TypeVar("Part")
@@ -49,11 +205,11 @@ class Alone:
 
 def listing(folder: Path) -> tuple[list[Path], list[str]]:
     """The clients' files in order, and the names of what else is visible there."""
-    with text.opening(folder):
-        entries = sorted(folder.iterdir(), key=lambda path: text.natural_order(path.name))
+    with opening(folder):
+        entries = sorted(folder.iterdir(), key=lambda path: natural_order(path.name))
         found = {path: path.is_dir() or _NOT_DATA.fullmatch(path.name) for path in entries}
     if all(found.values()):
-        raise text.at(folder, 0, "the folder holds no data file; it needs one for each client")
+        raise file_error(folder, "the folder holds no data file; it needs one for each client")
     others = [path.name for path, is_other in found.items() if is_other and path.name[0] != "."]
     return [path for path, is_other in found.items() if not is_other], others
 
@@ -62,32 +218,32 @@ def sha256(of_files: Iterable[str]) -> str:
     return hashlib.sha256("".join(of_files).encode()).hexdigest()
 
 
-def read(folder: Path, reading: Reading, like: Layout | None, readers: Readers) -> Source:
+def read(folder: Path, options: ReadOptions, like: TableLayout | None, readers: Readers) -> Source:
     """Collective. The source describes all rows, and holds those of this rank's files."""
     parts: list[Source] = []
 
-    def begin(_: object) -> tuple[list[Path], list[str], Layout | None]:
+    def begin(_: object) -> tuple[list[Path], list[str], TableLayout | None]:
         paths, others = listing(folder)
         readers.refuse_idle(len(paths))
-        parts.append(files.read(paths[0], reading, like))
+        parts.append(files.read(paths[0], options, like))
         return paths, others, parts[0].rows.layout
 
     paths, others, layout = readers.combine(lambda: None, begin)
     own = readers.own(len(paths))
 
     def read_own() -> list[Outline]:
-        parts.extend(files.read(path, reading, like or layout) for path in paths[own][len(parts) :])
+        parts.extend(files.read(path, options, like or layout) for path in paths[own][len(parts) :])
         return list(map(Outline.of, parts))
 
-    def agree(of_ranks: list[list[Outline]]) -> Source | Layout:
+    def agree(of_ranks: list[list[Outline]]) -> Source | TableLayout:
         outlines = [outline for some in of_ranks for outline in some]
-        return _revived(layout, outlines) or _whole(folder, outlines, others, reading, layout)
+        return _revived(layout, outlines) or _whole(folder, outlines, others, options, layout)
 
     source = readers.combine(read_own, agree)
-    if isinstance(source, Layout):
-        return read(folder, reading, source, readers)
+    if isinstance(source, TableLayout):
+        return read(folder, options, source, readers)
     rows = cast(PooledRows, source.rows)
-    if reading.missing == "mean" and not reading.is_test:
+    if options.missing == "mean" and not options.is_test:
         rows.all_totals = readers.combine(partial(rows.totals_of, parts), rows.add_totals)
     rows.nonzeros, rows.class_sizes, rows.all_peaks = readers.combine(
         partial(rows.hold, parts, own), add_up
@@ -95,7 +251,7 @@ def read(folder: Path, reading: Reading, like: Layout | None, readers: Readers) 
     return replace(source, files=paths)
 
 
-def _revived(layout: Layout | None, outlines: list[Outline]) -> Layout | None:
+def _revived(layout: TableLayout | None, outlines: list[Outline]) -> TableLayout | None:
     """The layout to read all files again with, if a column is empty in the first but not in all."""
     filled = {name for outline in outlines for name in outline.numbers}
     if not layout or not (
@@ -110,19 +266,19 @@ def _whole(
     folder: Path,
     outlines: list[Outline],
     others: list[str],
-    reading: Reading,
-    layout: Layout | None,
+    options: ReadOptions,
+    layout: TableLayout | None,
 ) -> Source:
-    first, name = outlines[0], text.storable(folder.absolute().name)
+    first, name = outlines[0], storable(folder.absolute().name)
     for outline in outlines:
         if fault := outline.fault_beside(first):
-            raise text.at(outline.path, 0, f"{fault}; a folder's files must be alike")
+            raise file_error(outline.path, f"{fault}; a folder's files must be alike")
     digest = sha256(outline.sha256 for outline in outlines)
     rows, parsing = PooledRows(outlines), reduce(Parsing.joined, (o.parsing for o in outlines))
     rows.layout = layout and replace(layout, parsing=parsing)
-    source = Source.of(name, folder, first.format, digest, rows, reading.features)
+    source = Source.of(name, folder, first.format, digest, rows, options.features)
     note = f"{len(outlines):,} files, from {first.path.name} to {outlines[-1].path.name}"
-    note += f"; not read: {text.listed(others)}" * bool(others)
+    note += f"; not read: {listed(others)}" * bool(others)
     warnings = [warning for outline in outlines for warning in outline.warnings]
     if len(warnings) > MOST_WARNINGS:
         warnings[MOST_WARNINGS:] = [f"{name}: {len(warnings) - MOST_WARNINGS:,} more warnings"]

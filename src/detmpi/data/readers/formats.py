@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from detmpi.core.errors import InputError
 from detmpi.data import text
+from detmpi.data.messages import file_error
 
 _ENDINGS = {
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
@@ -78,7 +79,7 @@ def identify(path: Path) -> str:
         by_name = [kind for kind in _FOREIGN if ending in kind.endings.split()]
         by_start = [kind for kind in _FOREIGN if kind.start and re.match(kind.start, start)]
         for kind in [kind for kind in by_start if not kind.endings] + by_name + by_start:
-            raise conversion(path, kind.name, kind.modules, kind.lines)
+            raise conversion_advice(path, kind.name, kind.modules, kind.lines)
     if ending in _ENDINGS:
         return _ENDINGS[ending]
     # Only ASCII matters here, which UTF-16 pads with zero bytes.
@@ -88,9 +89,9 @@ def identify(path: Path) -> str:
     return "csv" if has_columns and not any(map(_PAIR.search, lines)) else "libsvm"
 
 
-def conversion(path: Path, what: str, modules: str, lines: str) -> InputError:
+def conversion_advice(path: Path, what: str, modules: str, lines: str) -> InputError:
     out = repr(f"{path.with_suffix('')}.detmpi")
     script = f"import detmpi, {modules}\n{lines}\ndetmpi.prepare(data, {out})"
     script = script.replace("FILE", repr(str(path)), 1).replace("\n", "\n    ")
     cause = f"this is {what}, which detmpi does not read. With your own names, Python converts it:"
-    return text.at(path, 0, f"{cause}\n    {script}")
+    return file_error(path, f"{cause}\n    {script}")

@@ -11,8 +11,8 @@ import numpy as np
 from detmpi import native
 from detmpi.core.arrays import Array
 from detmpi.data import text
+from detmpi.data.messages import LARGEST_VALUE, MOST_FEATURES, file_error, quoted, value_fault
 from detmpi.data.rows import RowsInMemory, compact_csr
-from detmpi.data.sizes import LARGEST_VALUE, MOST_FEATURES
 
 _PAIR = np.dtype([("index", np.int64), ("value", float)])
 _COUNTS = re.compile(r"\d+( \d+){1,2}\s*")
@@ -31,9 +31,9 @@ def read(path: Path, features: int | None = None, base: int | None = None) -> Ro
         for collected, more in zip(parts, usual or _scan(path, first, lines), strict=True):
             collected.frombytes(more)
     if not labels:
-        raise text.at(path, 0, "the file is empty: it has no rows of data")
+        raise file_error(path, "the file is empty: it has no rows of data")
     if not indices:
-        raise text.at(path, 0, "no row has a feature")
+        raise file_error(path, "no row has a feature")
 
     columns, pointers = np.asarray(indices), np.concatenate([[0], np.cumsum(lengths)])
     if base is None:
@@ -42,7 +42,7 @@ def read(path: Path, features: int | None = None, base: int | None = None) -> Ro
 
     def refuse(entry: np.intp, fault: str) -> NoReturn:
         number = numbers[int(np.searchsorted(pointers, entry, side="right")) - 1]
-        raise text.at(path, number, f"index {columns[entry] + base} {fault}")
+        raise file_error(path, f"index {columns[entry] + base} {fault}", line=number)
 
     if columns.min() < 0:
         refuse(columns.argmin(), "is below --index-base 1")
@@ -103,20 +103,20 @@ def _explain(path: Path, first: int, lines: list[str]) -> None:
     """The slow way, token by token, to name the first fault of a batch."""
     for number, line in enumerate(lines, first):
         if number == 1 and _COUNTS.fullmatch(line) and any(":" in row for row in lines[1:9]):
-            raise text.at(
+            raise file_error(
                 path,
-                1,
                 "this counts rows, features and labels, as the Extreme Classification Repository's "
                 "files do. With one label a row, the rest is LIBSVM: tail -n +2 FILE > rows.svm",
+                line=1,
             ) from None
         tokens = line.partition("#")[0].split()
         if tokens and (cause := _label_fault(tokens[0]) or _pairs_fault(tokens[1:])):
-            raise text.at(path, number, cause) from None
+            raise file_error(path, cause, line=number) from None
 
 
 def _label_fault(token: str) -> str | None:
     try:
-        fault = text.value_fault(_table([token], np.dtype([("label", float)]))["label"][0])
+        fault = value_fault(_table([token], np.dtype([("label", float)]))["label"][0])
     except ValueError:
         fault = "is not a number"
         if ":" in token:
@@ -124,7 +124,7 @@ def _label_fault(token: str) -> str | None:
         else:
             fault += "; a row has one label" * ("," in token or ";" in token)
             fault += ". If this is a table, pass --format csv"
-    return fault and f"the label {text.quoted(token)} {fault}"
+    return fault and f"the label {quoted(token)} {fault}"
 
 
 def _pairs_fault(tokens: list[str]) -> str | None:
@@ -132,17 +132,17 @@ def _pairs_fault(tokens: list[str]) -> str | None:
     for token in tokens[1:] if tokens and tokens[0].startswith("qid:") else tokens:
         written = token.partition(":")[0]
         if written.isdecimal() and (len(written) > 20 or int(written) > MOST_FEATURES):
-            return f"index {text.quoted(written)} is past the limit, {MOST_FEATURES:,}"
+            return f"index {quoted(written)} is past the limit, {MOST_FEATURES:,}"
         try:
             index, value = _table([token], _PAIR)[0]
         except ValueError:
             hint = "" if ":" in token else ". If this is a table, pass --format csv"
-            return f"broken token {text.quoted(token)}: expected index:value, as in 3:0.5{hint}"
+            return f"broken token {quoted(token)}: expected index:value, as in 3:0.5{hint}"
         if not 0 <= index <= MOST_FEATURES:
             return f"index {index} is not between 0 and the limit, {MOST_FEATURES:,}"
         if index in seen:
             return f"duplicate index {index}"
-        if fault := text.value_fault(value):
-            return f"the value in {text.quoted(token)} {fault}"
+        if fault := value_fault(value):
+            return f"the value in {quoted(token)} {fault}"
         seen.add(index)
     return None

@@ -14,10 +14,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.data import text
+from detmpi.data.messages import LARGEST_VALUE, file_error
 from detmpi.data.rows import Rows, RowsInMemory, compact_csr
-from detmpi.data.sizes import LARGEST_VALUE
-from detmpi.data.table_layout import Layout, Parsing
+from detmpi.data.table_layout import Parsing, TableLayout
 
 MAGIC = b"detmpi data\0"
 VERSION = 2  # 1 had no checksums
@@ -92,7 +91,7 @@ class PreparedRows(Rows):
         if not is_sound:
             raise self._damaged()
         if is_newer:
-            raise text.at(path, 0, f"format {header['version']} needs a newer detmpi")
+            raise file_error(path, f"format {header['version']} needs a newer detmpi")
 
     def _adopt(self, header: dict[str, Any]) -> bool:
         """Take over the header's fields, and tell if they are consistent: format 1 has no CRC."""
@@ -104,7 +103,9 @@ class PreparedRows(Rows):
         self.class_sizes = np.array(header["class_sizes"], np.int64)
         self.first_lines = np.zeros_like(self.class_sizes)
         if header.get("layout"):
-            self.layout = Layout(**header["layout"], parsing=Parsing(**header.get("parsing", {})))
+            self.layout = TableLayout(
+                **header["layout"], parsing=Parsing(**header.get("parsing", {}))
+            )
         return (
             all(type(number) is int for number in (count, width, self.nonzeros))
             and min(count, width, self.nonzeros + 1) > 0
@@ -128,7 +129,7 @@ class PreparedRows(Rows):
         return offset
 
     def _damaged(self) -> Exception:
-        return text.at(self.path, 0, "the prepared file is truncated or damaged; prepare it again")
+        return file_error(self.path, "the prepared file is truncated or damaged; prepare it again")
 
     def _read(self, name: str, start: int, stop: int) -> Array:
         """Reads the whole blocks that hold these items, to check them."""
@@ -143,7 +144,7 @@ class PreparedRows(Rows):
                 checksums = file.read(4 * len(blocks))
         except OSError as error:
             cause = f"{error.strerror}; every node must see a prepared file"
-            raise text.at(self.path, 0, cause) from None
+            raise file_error(self.path, cause) from None
         if len(items) != end - first or (
             self._seal is not None and checksums != _checksums(items, self._seal).tobytes()
         ):

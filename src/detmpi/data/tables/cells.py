@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 
 from detmpi.core.arrays import Array
-from detmpi.data import text
+from detmpi.data.messages import natural_order
 
 LABEL_WORDS = ("label", "target", "class", "y")
 Test = Callable[[str], object]
@@ -78,7 +78,7 @@ def are_row_names(cells: Sequence[str]) -> bool:
 def levels(cells: Sequence[str]) -> tuple[list[str], Array]:
     """The distinct values in order, and each cell's place among them. 2.0 is 2."""
     spelled = {cell: re.sub(r"^(-?\d+)\.0+$", r"\1", cell) for cell in set(cells)}
-    found = sorted(set(spelled.values()), key=text.natural_order)
+    found = sorted(set(spelled.values()), key=natural_order)
     place = {level: position for position, level in enumerate(found)}
     return found, np.array([place[spelled[cell]] for cell in cells])
 

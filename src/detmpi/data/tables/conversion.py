@@ -10,19 +10,18 @@ import pandas as pd
 from scipy.sparse import csr_array, hstack, vstack
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.data import text
+from detmpi.data.messages import LARGEST_VALUE, file_error, quoted, value_fault
+from detmpi.data.options import ReadOptions
 from detmpi.data.partition import Partition
-from detmpi.data.reading import Reading
 from detmpi.data.rows import RowsInMemory, compact_csr
-from detmpi.data.sizes import LARGEST_VALUE
-from detmpi.data.table_layout import Layout, Parsing, Role, column
-from detmpi.data.tables import cells, numbers, summaries
+from detmpi.data.table_layout import Parsing, Role, TableLayout, column
+from detmpi.data.tables import cells, numbers
 from detmpi.data.tables.table import Table
 
 
 class Conversion:
-    def __init__(self, table: Table, layout: Layout, reading: Reading) -> None:
-        self._table, self._layout, self._reading = table, layout, reading
+    def __init__(self, table: Table, layout: TableLayout, options: ReadOptions) -> None:
+        self._table, self._layout, self._options = table, layout, options
         self._numeric = layout.having(Role.NUMBER, Role.EMPTY)
         # For each column of the matrix, its column in the table and its name.
         self._features = [(j, layout.name(j) + s) for j in self._numeric for s in table.features(j)]
@@ -31,7 +30,7 @@ class Conversion:
         sample = {cell for j in [layout.label, *self._numeric] for cell in table.sample[j]}
         shown = numbers.usual_mark(sample, table.delimiter)
         # A layout that comes from an earlier table knows that table's mark and thousands.
-        self._mark = reading.decimal or (layout.parsing.decimal if shown is None else shown)
+        self._mark = options.decimal or (layout.parsing.decimal if shown is None else shown)
         self._shows_mark = bool(shown)
 
     def rows(self, may_be_empty: Collection[int]) -> RowsInMemory:
@@ -40,7 +39,7 @@ class Conversion:
         matrix, texts = self._read()
         labels, unlabelled = self._labels(texts[self._layout.label])
         matrix, layout = self._without_empty_columns(matrix, may_be_empty), self._layout
-        summaries.check(table, matrix, labels, [*(j for j, _ in self._features), layout.label])
+        _refuse_summary_rows(table, matrix, labels, [*(j for j, _ in self._features), layout.label])
         clients = {j: _as_text(texts[j]) for j in layout.having(Role.CLIENT)}
         lacking = {layout.label: unlabelled} | {j: names == "" for j, names in clients.items()}
         kept = self._rows_to_keep(matrix, lacking)
@@ -55,11 +54,11 @@ class Conversion:
             blocks.append(compact_csr(np.ones(len(codes)), codes, pointers, len(levels)))
             names += [f"{layout.name(j)}={level}" for level in levels]
         if not names:
-            raise text.at(
-                table.path, 0, "a table needs a column of labels and at least one of features"
+            raise file_error(
+                table.path, "a table needs a column of labels and at least one of features"
             )
         owners = [cells.levels(names[kept].tolist())[1] for names in clients.values()]
-        rule = self._reading.missing if self._reading.missing and (dropped or filled) else ""
+        rule = self._options.missing if self._options.missing and (dropped or filled) else ""
         conventions = table.encoding, table.delimiter, self._mark, list(self._thousands)
         return RowsInMemory(
             hstack(blocks, "csr") if len(blocks) > 1 else matrix,
@@ -92,7 +91,7 @@ class Conversion:
         name, earlier = self._layout.name(j), self._layout.parsing
         is_sure = bool(self._mark) and (self._shows_mark or name in earlier.thousands)
         try:
-            values, is_grouped = numbers.parse(given, self._reading.decimal, self._mark, is_sure)
+            values, is_grouped = numbers.parse(given, self._options.decimal, self._mark, is_sure)
         except numbers.Fault as fault:
             if fault.cause.endswith(numbers.NO_NUMBER) and j != self._layout.label:
                 option = f"--one-hot {shlex.quote(name) if name.isprintable() else j + 1}"
@@ -105,7 +104,7 @@ class Conversion:
     def _refuse_large(self, columns: Floats, origins: list[int], start: int) -> None:
         if (is_large := np.abs(columns) > LARGEST_VALUE).any():
             place, row = np.argwhere(is_large)[0]
-            cause = f"the value {text.value_fault(columns[place, row])}"
+            cause = f"the value {value_fault(columns[place, row])}"
             raise self._table.refusal(origins[place], start + row, cause)
 
     def _labels(self, given: Array) -> tuple[Array, Array]:
@@ -134,7 +133,7 @@ class Conversion:
         """`lacking` tells the rows without a label or a client, which no mean can stand in for."""
         table, gaps = self._table, np.flatnonzero(np.isnan(matrix.data))
         rows_with_gaps = np.searchsorted(matrix.indptr, gaps, side="right") - 1
-        if self._reading.missing is None:
+        if self._options.missing is None:
             cause = "is missing; --missing drop leaves out such rows"
             for j, rows in lacking.items():
                 if rows.any():
@@ -146,10 +145,10 @@ class Conversion:
                 j, _ = self._features[matrix.indices[gaps[0]]]
                 raise table.refusal(j, rows_with_gaps[0], cause)
         lost = np.any(list(lacking.values()), axis=0)
-        lost[rows_with_gaps] |= self._reading.missing == "drop"
+        lost[rows_with_gaps] |= self._options.missing == "drop"
         if lost.all():
             cause = "every row lacks its label or a value; --missing mean fills in values"
-            raise text.at(table.path, 0, cause)
+            raise file_error(table.path, cause)
         return np.flatnonzero(~lost)
 
     def _words(self, j: int, written: Array) -> list[str]:
@@ -159,7 +158,7 @@ class Conversion:
             other = seen.setdefault(word.casefold(), word) if word == spelling else spelling
             if other != word:
                 how = "is not" if word == spelling else "is"
-                doubt = f"{text.quoted(word)} {how} read as {text.quoted(other)}"
+                doubt = f"{quoted(word)} {how} read as {quoted(other)}"
                 self.warnings.append(f"{column(self._table.names, j)}: {doubt}")
                 break
         return [usual[word] for word in written.tolist()]
@@ -177,3 +176,55 @@ def _as_text(given: Array) -> Array:
     """With "" for a missing value."""
     codes, distinct = pd.factorize(given)
     return np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)[codes]
+
+
+_LAST_ROWS = 6
+
+
+def _refuse_summary_rows(
+    table: Table, matrix: csr_array, labels: Array, origins: list[int]
+) -> None:
+    """Refuse a summary among the rows, and a Total that was left out but is none.
+
+    `origins` are the table's columns for those of the matrix, and then for the labels.
+    """
+    if table.lines is None:
+        return
+    (count, width), gaps = matrix.shape, np.isnan(matrix.data)
+    targets = np.full(count, np.nan) if labels.dtype == object else labels
+    known = count - np.bincount(matrix.indices[gaps], minlength=width)
+    known = np.append(known, np.sum(~np.isnan(targets)))
+    data = np.where(gaps, 0, matrix.data) if gaps.any() else matrix.data
+    sums = np.append(np.bincount(matrix.indices, data, width), np.nansum(targets))
+
+    # The first row is held against those below, and each of the last against those above.
+    rows = np.r_[0, max(1, count - _LAST_ROWS) : count]
+    ends = np.column_stack([matrix[rows].toarray(), targets[rows]])
+    apart, absent = np.triu(np.ones((len(rows), len(rows)))), np.isnan(ends)
+    apart[0, 1:] = 0
+    total = sums - apart @ np.where(absent, 0, ends)
+    mean = total / np.maximum(known - apart @ ~absent, 1)
+    is_sum, is_mean = (abs(ends - value) <= 1e-6 * abs(ends) for value in (total, mean))
+    fits = is_sum | is_mean
+    # Beside sums, the label's cell may hold anything, such as a count.
+    for i in np.flatnonzero((fits | absent).all(1) | (is_sum | absent)[:, :-1].all(1)):
+        # A few numbers add up by chance, and a constant is its own mean.
+        others = slice(rows[i]) if i else slice(1, None)
+        columns = hstack([matrix[others], csr_array(targets[others, None])], "csr")
+        telling = np.bincount(columns.indices, columns.data != ends[i, columns.indices], width + 1)
+        is_class = labels.dtype == object and labels[rows[i]] in labels[others]
+        if np.sum((telling > 2) & fits[i] & (ends[i] != 0)) > 1 and not is_class:
+            cause = "this row holds the sums or means of the others; delete it"
+            raise file_error(
+                table.path, f"{cause}, or move it if it is data", line=table.lines[rows[i]]
+            )
+
+    for line, written in table.totals.items():
+        votes = [
+            np.isclose(np.c_[values], [own, own / max(size, 1)], rtol=0.01).any()  # as rounded
+            for j, own, size in zip(origins, sums, known, strict=True)
+            if (values := numbers.readings(written.get(j, "")))
+        ]
+        if 2 * sum(votes) <= len(votes):
+            cause = "this row is called a total, but holds no sums; delete it"
+            raise file_error(table.path, f"{cause}, or move it up if it is data", line=line)

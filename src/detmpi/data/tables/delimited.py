@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from detmpi.data import text
-from detmpi.data.reading import Reading
+from detmpi.data.messages import file_error
+from detmpi.data.options import ReadOptions
 from detmpi.data.tables import cells
-from detmpi.data.tables.header import Line, Top
-from detmpi.data.tables.table import SAMPLE_ROWS, Block, Table
+from detmpi.data.tables.header import HeaderFinder, TextLine
+from detmpi.data.tables.table import SAMPLE_ROWS, Chunk, Table
 
 _BLOCK_CELLS = 2**20  # parsed at a time, so a sparse table never takes the memory of a dense one
 _SAMPLE_CELLS = 2**17
@@ -27,31 +28,31 @@ _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _EXACTLY = {} if _IS_EXACT else {"float_precision": "round_trip"}
 
 
-class Delimited(Table):
+class DelimitedTable(Table):
     """Finds the lines that are rows, and hands them to pandas.
 
     pandas alone would pad a short row, and take a surplus column for the index.
     """
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         content, self.encoding = text.decoded(path)
         self._text = content.split("\n")
-        self.delimiter = reading.separator or _find_delimiter(path, self._text)
+        self.delimiter = options.separator or _find_delimiter(path, self._text)
         if self.delimiter == " ":
             self._text = [line.replace("\t", " ").strip() for line in self._text]
 
         lines = self._lines(0)
         first = list(islice(lines, 10))
         if not first:
-            raise text.at(path, 0, "the file is empty: it has no rows of data")
-        if reading.delimiter and not any(self.delimiter in line for line in self._text):
-            raise text.at(path, 0, f"no line has the --delimiter {self.delimiter!r}")
+            raise file_error(path, "the file is empty: it has no rows of data")
+        if options.delimiter and not any(self.delimiter in line for line in self._text):
+            raise file_error(path, f"no line has the --delimiter {self.delimiter!r}")
         most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(first[-1].cells))
         first += islice(lines, max(0, most - len(first)))
         is_quoted = all(self._text[line.start].startswith('"') for line in first)
-        self._top = Top(path, first, self.delimiter, reading, is_quoted)
-        heading, start, self._width = self._top.find()
+        self._finder = HeaderFinder(path, first, self.delimiter, options, is_quoted)
+        heading, start, self._width = self._finder.find()
         rows, others = self._keep_rows(first[start:], heading.cells if heading else [])
         titles = [line for line in first[:start] if line != heading]
         self.skipped_lines = [line.number for line in titles + others]
@@ -74,7 +75,7 @@ class Delimited(Table):
         self.names = names[own]
         columns = zip(*(line.cells[own] for line in sample), strict=True)
         self.sample = [list(map(str.strip, column)) for column in columns]
-        totals = [line for line in others if _note(line) and self._top.fits_columns(line)]
+        totals = [line for line in others if _note(line) and self._finder.fits_columns(line)]
         self.totals = {line.number: dict(enumerate(line.filled[own])) for line in totals}
         if not heading and self._counts_rows():
             self.index_columns = 1
@@ -85,23 +86,27 @@ class Delimited(Table):
         is_last = last.isdecimal() and float(last) >= len(self._bounds) - 2
         return is_last and cells.counts_rows(self.sample[0])
 
-    def _lines(self, first: int) -> Iterator[Line]:
+    def _lines(self, first: int) -> Iterator[TextLine]:
         """Those with text, after the `first`."""
-        return (Line(*record) for record in self._records(first) if "".join(record[2]).strip())
+        return (TextLine(*record) for record in self._records(first) if "".join(record[2]).strip())
 
     def _records(self, first: int) -> Iterator[tuple[int, int, list[str]]]:
-        """The fields of a `Line`, for each after the `first` lines."""
+        """The fields of a `TextLine`, for each after the `first` lines."""
         lines = (line + "\n" for line in islice(self._text, first, None))
         reader, stop = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True), first
         try:
             for written in reader:
                 yield stop, (stop := first + reader.line_num), written
         except csv.Error as error:
-            raise text.at(self.path, stop + 1, f"{error}; is a quotation mark unclosed?") from None
+            raise file_error(
+                self.path, f"{error}; is a quotation mark unclosed?", line=stop + 1
+            ) from None
 
-    def _keep_rows(self, sample: list[Line], names: list[str]) -> tuple[list[int], list[Line]]:
+    def _keep_rows(
+        self, sample: list[TextLine], names: list[str]
+    ) -> tuple[list[int], list[TextLine]]:
         """Blank the lines that are no rows. Returns the numbers of the rows, and those lines."""
-        rows, others, notes = list[int](), list[Line](), list[Line]()
+        rows, others, notes = list[int](), list[TextLine](), list[TextLine]()
         if not any(map(cells.is_word, names)):  # a row may equal the header 0,1
             names = []
         for start, stop, written in self._records(sample[0].start):
@@ -111,11 +116,11 @@ class Delimited(Table):
             if is_whole and not _MAY_BE_NO_ROW.match(written[0]):
                 rows.append(stop)
                 continue
-            line = Line(start, stop, written)
+            line = TextLine(start, stop, written)
             if not "".join(written).strip():
                 self._text[start:stop] = [""] * (stop - start)
                 continue
-            is_comment = self._top.is_comment(line) and len(line.filled) < self._width
+            is_comment = self._finder.is_comment(line) and len(line.filled) < self._width
             if rows and (written == names or is_comment):
                 others.append(line)
             elif rows and _note(line):
@@ -126,7 +131,7 @@ class Delimited(Table):
         below = {_note(line) for line in notes if line.number > last}
         lone = {word for word in below if not self._recurs(word, sample[0].start)}
         for line in notes:
-            is_placed = line.indent <= margin or not self._top.is_among_words(line)
+            is_placed = line.indent <= margin or not self._finder.is_among_words(line)
             if line.number > last and is_placed and _note(line) in lone:
                 others.append(line)
             else:
@@ -145,9 +150,9 @@ class Delimited(Table):
         tabs = {line.count("\t") for line in self._text[start:stop]}
         if self.delimiter == "\t" and tabs == {self._width - 1}:
             cause = f"a quotation mark joins the rows up to line {stop}; delete it"
-            raise text.at(self.path, start + 1, cause)
+            raise file_error(self.path, cause, line=start + 1)
 
-    def _checked(self, line: Line) -> int:
+    def _checked(self, line: TextLine) -> int:
         if len(line.cells) >= self._width and not "".join(line.cells[self._width :]).strip():
             return line.number
         cause = f"{len(line.filled)} columns where the table has {self._width}"
@@ -158,9 +163,9 @@ class Delimited(Table):
                 f", split at {self.delimiter!r}: a value is left out, or one too many. If the "
                 "table starts elsewhere or is split otherwise, pass --header or --delimiter"
             )
-        raise text.at(self.path, line.start + 1, cause)
+        raise file_error(self.path, cause, line=line.start + 1)
 
-    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Block]:
+    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
         numeric, textual = ([j + self._margin for j in some] for some in (numeric, textual))
         size = max(256, _BLOCK_CELLS // self._width)
         for start, stop in pairwise([*self._bounds[:-1:size], self._bounds[-1]]):
@@ -179,12 +184,12 @@ class Delimited(Table):
                 )
             except pd.errors.ParserError:
                 line = self._bounds[-2] + 1
-                raise text.at(self.path, line, "a quotation mark is unclosed") from None
+                raise file_error(self.path, "a quotation mark is unclosed", line=line) from None
             columns = {j: np.asarray(column.array) for j, column in frame.items()}
             yield [columns[j] for j in numeric], [columns[j] for j in textual]
 
 
-def _note(line: Line) -> str:
+def _note(line: TextLine) -> str:
     """Its first word, if it is a total or a lone piece of text."""
     first = next(filter(None, map(str.strip, line.cells)))
     is_note = _TOTAL.fullmatch(first) or (cells.is_word(first) and sum(map(bool, line.cells)) == 1)
@@ -205,7 +210,7 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
         return ","
     if not common:
         cause = "found no columns separated by commas, semicolons, tabs, bars or spaces"
-        raise text.at(path, 0, f"{cause}; name another separator with --delimiter")
+        raise file_error(path, f"{cause}; name another separator with --delimiter")
     marks = set(common) - {" "}
 
     def merit(mark: str) -> tuple[float, bool, int]:
@@ -218,5 +223,5 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
     best = [mark for mark in merits if merits[mark] == max(merits.values())]
     if len(best) > 1:
         cause = f"are its columns separated by {best[0]!r} or by {best[1]!r}?"
-        raise text.at(path, 0, f"{cause} Say which with --delimiter")
+        raise file_error(path, f"{cause} Say which with --delimiter")
     return best[0]

@@ -10,14 +10,14 @@ import pandas as pd
 
 from detmpi.core.arrays import Array
 from detmpi.data import text
-from detmpi.data.readers import arrays as memory
-from detmpi.data.tables.table import SAMPLE_ROWS, Block, Table
+from detmpi.data.messages import file_error
+from detmpi.data.tables.table import SAMPLE_ROWS, Chunk, Table
 
 
-class Frame(Table):
+class FrameTable(Table):
     def __init__(self, path: Path, frame: Any) -> None:
         if frame.empty:
-            raise text.at(path, 0, "the table is empty: it has no rows of data")
+            raise file_error(path, "the table is empty: it has no rows of data")
         self.path, self.names = path, [str(name).strip() for name in frame.columns]
         self._frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
         dtypes = list(frame.dtypes)
@@ -45,7 +45,7 @@ class Frame(Table):
                 raise self.refusal(j, row, cause)
         return pd.DataFrame(np.array(lists.tolist()), lists.index).reindex(self._frame.index)
 
-    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Block]:
+    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
         for j in self._lists.intersection(textual):
             raise self.refusal(j, 0, "lists can be features, but no labels, categories or clients")
         columns = [column for _, column in self._frame.items()]
@@ -69,31 +69,28 @@ def _sampled(cell: Any) -> str:
     return f"{cell:.0e}" if isinstance(cell, float) else str(cell).strip()
 
 
-def with_labels(path: Path, frame: Any, labels: Any, name: str | None) -> Frame:
+def with_labels(path: Path, frame: Any, labels: Array, name: str | None) -> FrameTable:
     """The labels become the last column, row by row and whatever the index says."""
     if name is None:
         name = "y"
         while name in frame.columns:
             name += "'"
-    try:
-        column = pd.Series(memory.label_vector(labels, len(frame)), name=name)
-    except ValueError as error:
-        raise text.at(path, 0, str(error)) from None
-    return Frame(path, pd.concat([frame.reset_index(drop=True), column], axis=1))
+    column = pd.Series(labels, name=name)
+    return FrameTable(path, pd.concat([frame.reset_index(drop=True), column], axis=1))
 
 
-def parquet(path: Path) -> Frame:
+def parquet(path: Path) -> FrameTable:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise text.at(path, 0, 'Parquet needs pyarrow: pip install "detmpi[parquet]"') from None
+        raise file_error(path, 'Parquet needs pyarrow: pip install "detmpi[parquet]"') from None
     try:
         with path.open("rb") as file:
             frame = pd.read_parquet(file, engine="pyarrow")
             recorded = pyarrow.parquet.read_schema(file).pandas_metadata or {"columns": []}
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
-        raise text.at(path, 0, f"not a sound Parquet file ({error})") from None
-    table = Frame(
+        raise file_error(path, f"not a sound Parquet file ({error})") from None
+    table = FrameTable(
         path, frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
     )
     # pandas reads categories of numbers back as plain numbers.
@@ -103,7 +100,7 @@ def parquet(path: Path) -> Frame:
     return table
 
 
-def arff(path: Path) -> Frame:
+def arff(path: Path) -> FrameTable:
     from scipy.io.arff import ArffError, loadarff
 
     lines = map(str.strip, text.decoded(path)[0].split("\n"))
@@ -114,11 +111,11 @@ def arff(path: Path) -> Frame:
             f"SciPy cannot read it as ARFF ({str(error) or 'it ends early'}). It needs whole, "
             "dense rows of numeric and nominal attributes, in ASCII; export others as CSV"
         )
-        raise text.at(path, 0, cause) from None
+        raise file_error(path, cause) from None
     frame = pd.DataFrame(records)
     for name in records.dtype.names:
         if records.dtype[name].kind == "S":
             frame[name] = pd.Categorical(records[name].astype(str))
-    table = Frame(path, frame)
+    table = FrameTable(path, frame)
     table.label_comes_last = True
     return table

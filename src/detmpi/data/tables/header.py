@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import multimode
 from typing import NamedTuple
 
-from detmpi.data import text
-from detmpi.data.reading import Reading
+from detmpi.data.messages import file_error
+from detmpi.data.options import ReadOptions
 from detmpi.data.tables import cells
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     start: int  # the lines before it
     number: int  # of its last line, if quotes join several
     cells: list[str]
@@ -32,15 +32,20 @@ class Line(NamedTuple):
         return next(j for j, cell in enumerate(self.cells) if cell.strip())
 
 
-class Top:
+class HeaderFinder:
     """A table's first lines with text, and what they say of its header."""
 
     def __init__(
-        self, path: Path, sample: list[Line], delimiter: str, reading: Reading, is_quoted: bool
+        self,
+        path: Path,
+        sample: list[TextLine],
+        delimiter: str,
+        options: ReadOptions,
+        is_quoted: bool,
     ) -> None:
         """R's row names are quoted, so any will do if each line's first cell `is_quoted`."""
         self._are_row_names = cells.may_name_rows if is_quoted else cells.are_row_names
-        self._path, self._sample, self._delimiter, self._reading = path, sample, delimiter, reading
+        self._path, self._sample, self._delimiter, self._options = path, sample, delimiter, options
         self._lines = [line.filled for line in sample]
         lower = self._lines[len(sample) // 2 :]  # past the titles
         self._width = max(multimode(map(len, lower)))
@@ -53,7 +58,7 @@ class Top:
             for column in columns
         ]
 
-    def find(self) -> tuple[Line | None, int, int]:
+    def find(self) -> tuple[TextLine | None, int, int]:
         """The header, the place of the first row in the sample, and the number of columns."""
         header = self._header()
         if header is not None:
@@ -66,43 +71,43 @@ class Top:
         usual = max(multimode(len(line.cells) for line in rows))
         return None, start, max(len(line.filled) for line in rows if len(line.cells) == usual)
 
-    def is_comment(self, line: Line) -> bool:
+    def is_comment(self, line: TextLine) -> bool:
         """A cell of # alone, in a column of words and beside numbers, is a value."""
         if line.cells[0] != "#":
             return line.cells[0].startswith("# ")
         is_value = not self._numeric[0] and any(map(cells.is_number, line.filled))
         return self._delimiter == " " or not is_value
 
-    def is_among_words(self, line: Line) -> bool:
+    def is_among_words(self, line: TextLine) -> bool:
         return self._numeric[line.indent : line.indent + 1] == [False]
 
-    def fits_columns(self, line: Line) -> bool:
+    def fits_columns(self, line: TextLine) -> bool:
         """Whether it has numbers just where the rows have."""
         return [bool(cells.is_number(cell)) for cell in line.filled] == self._numeric
 
     def _first(self, rows: Iterator[int]) -> int:
         if (start := next(rows, None)) is None:
-            raise text.at(self._path, 0, "found no row of numbers in its first lines")
+            raise file_error(self._path, "found no row of numbers in its first lines")
         return start
 
     def _header(self) -> int | None:
-        given, numbers = self._reading.header, [str(line.number) for line in self._sample]
+        given, numbers = self._options.header, [str(line.number) for line in self._sample]
         if given == "none":
             return None
         if given in numbers:
             return numbers.index(given)
         if given and given != "yes":
-            raise text.at(self._path, 0, f"--header {given} is none of its first lines with text")
+            raise file_error(self._path, f"--header {given} is none of its first lines with text")
         wide = list(filter(self._is_wide, range(len(self._lines)))) or [0]
         found, doubtful = self._candidates(wide)
         if given == "yes":
             return (found or doubtful or wide)[0]
         if len(found) > 1:
             lines = " or ".join(f"line {numbers[i]}" for i in found)
-            raise text.at(self._path, 0, f"is the header {lines}? Say so with --header LINE")
+            raise file_error(self._path, f"is the header {lines}? Say so with --header LINE")
         if doubtful and not found:
             cause = "is this the header? Say so with --header, or else --header none"
-            raise text.at(self._path, self._sample[doubtful[0]].number, cause)
+            raise file_error(self._path, cause, line=self._sample[doubtful[0]].number)
         return found[0] if found else None
 
     def _candidates(self, wide: list[int]) -> tuple[list[int], list[int]]:
@@ -139,7 +144,7 @@ class Top:
             return True
         if names := self._label_names(i):
             # Beside numbers alone, "target" may be a rare class.
-            is_given = cells.folded(self._reading.label_column or "") in names
+            is_given = cells.folded(self._options.label_column or "") in names
             return bool(words) or not numbers or is_given or _is_series(numbers)
         return bool(words) and not numbers and not self._has_values(i)
 
@@ -172,7 +177,7 @@ class Top:
 
     def _label_names(self, i: int) -> list[str]:
         """Its words that would name the label."""
-        wanted = {*cells.LABEL_WORDS, cells.folded(self._reading.label_column or "y")}
+        wanted = {*cells.LABEL_WORDS, cells.folded(self._options.label_column or "y")}
         named = [(j, c) for j, c in enumerate(self._lines[i]) if cells.folded(c) in wanted]
         return [cells.folded(c) for j, c in named if cells.is_word(c) and not self._recurs(i, j)]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.data import text
+from detmpi.data.messages import quoted
 from detmpi.data.tables import cells
 
 NO_NUMBER = "is not a plain number"
@@ -55,9 +55,7 @@ def parse(column: Array, given: str | None, usual: str, is_sure: bool) -> tuple[
     numerals = {i: c for i, c in enumerate(written) if isinstance(c, str) and cells.is_numeral(c)}
 
     def fault(i: int, cause: str) -> Fault:
-        return Fault(
-            int(np.argmax(codes == i)), f"the value {text.quoted(str(written[i]))} {cause}"
-        )
+        return Fault(int(np.argmax(codes == i)), f"the value {quoted(str(written[i]))} {cause}")
 
     values = np.empty(len(written))
     for i in sorted(range(len(written)) - numerals.keys()):

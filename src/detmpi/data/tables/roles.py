@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from detmpi.core.errors import InputError
-from detmpi.data import text
-from detmpi.data.reading import Reading
+from detmpi.data.messages import file_error, listed, quoted
+from detmpi.data.options import ReadOptions
 from detmpi.data.rows import RowsInMemory
-from detmpi.data.table_layout import Layout, Role, column
+from detmpi.data.table_layout import Role, TableLayout, column
 from detmpi.data.tables import cells
 from detmpi.data.tables.conversion import Conversion
 from detmpi.data.tables.table import Table
@@ -18,54 +18,56 @@ _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")  # as pandas and readr 
 _ID = re.compile(r"(.*[^a-zA-Z])?(id|ID|Id)|.*[a-z](ID|Id)|Unnamed: 0")
 
 
-def rows(table: Table, reading: Reading, like: Layout | None) -> tuple[RowsInMemory, list[str]]:
+def rows(
+    table: Table, options: ReadOptions, like: TableLayout | None
+) -> tuple[RowsInMemory, list[str]]:
     """The rows, and warnings. A table that belongs with an earlier one is read `like` it."""
-    layout, warnings = _follow(table, like, reading.is_test) if like else _choose(table, reading)
-    conversion = Conversion(table, layout, reading)
+    layout, warnings = _follow(table, like, options.is_test) if like else _choose(table, options)
+    conversion = Conversion(table, layout, options)
     found = conversion.rows(may_be_empty=layout.having(Role.EMPTY if like else Role.NUMBER))
     return found, [f"{table.path.name}: {warning}" for warning in warnings + conversion.warnings]
 
 
-def _choose(table: Table, reading: Reading) -> tuple[Layout, list[str]]:
+def _choose(table: Table, options: ReadOptions) -> tuple[TableLayout, list[str]]:
     columns = _Columns(table)
-    dropped = [c for c in reading.drop_column or () if c != "none" or c in table.names]
+    dropped = [c for c in options.drop_column or () if c != "none" or c in table.names]
     columns.assign(Role.DROPPED, "--drop-column", dropped)
-    columns.assign(Role.CATEGORY, "--one-hot", [c for c in reading.one_hot or () if c != "text"])
-    if reading.client_column is not None:
-        columns.assign(Role.CLIENT, "--partition column", [reading.client_column])
-    if reading.label_column is not None:
-        columns.assign(Role.LABEL, "--label-column", [reading.label_column])
+    columns.assign(Role.CATEGORY, "--one-hot", [c for c in options.one_hot or () if c != "text"])
+    if options.client_column is not None:
+        columns.assign(Role.CLIENT, "--partition column", [options.client_column])
+    if options.label_column is not None:
+        columns.assign(Role.LABEL, "--label-column", [options.label_column])
     columns.find_row_names()
-    if reading.label_column is None:
+    if options.label_column is None:
         columns.find_label()
-    is_open = not table.names and "none" not in (reading.drop_column or ())
+    is_open = not table.names and "none" not in (options.drop_column or ())
     if is_open and table.index_columns and columns.roles[0] is Role.NUMBER:
         cause = "--drop-column 1 leaves it out, and --drop-column none keeps it"
-        raise text.at(table.path, 0, f"does column 1 only number the rows? {cause}")
-    columns.find_categories(are_wanted="text" in (reading.one_hot or ()))
-    layout = Layout(columns.roles, table.names, table.header_line, table.skipped_lines)
+        raise file_error(table.path, f"does column 1 only number the rows? {cause}")
+    columns.find_categories(are_wanted="text" in (options.one_hot or ()))
+    layout = TableLayout(columns.roles, table.names, table.header_line, table.skipped_lines)
     ids = [
         column(table.names, j)
         for j in layout.having(Role.NUMBER)
         if _ID.fullmatch(layout.name(j)) or cells.counts_rows(table.sample[j])
     ]
     warning = "looks like an id, and is used as a feature; --drop-column leaves it out"
-    return layout, [f"{text.listed(ids)} {warning}"] if ids else []
+    return layout, [f"{listed(ids)} {warning}"] if ids else []
 
 
-def _follow(table: Table, first: Layout, is_test: bool) -> tuple[Layout, list[str]]:
+def _follow(table: Table, first: TableLayout, is_test: bool) -> tuple[TableLayout, list[str]]:
     """The columns get the first table's roles: by name, or else by position."""
     unused = [Role.CLIENT, Role.EMPTY] if is_test else [Role.CLIENT]
     wanted = [Role.DROPPED if role in unused else role for role in first.roles]
     spelled = {cells.folded(name): name for name in first.names}
     there = Counter(first.names)
     names = [name if there[name] else spelled.get(cells.folded(name), name) for name in table.names]
-    own = Layout(wanted, names, table.header_line, table.skipped_lines, first.parsing)
+    own = TableLayout(wanted, names, table.header_line, table.skipped_lines, first.parsing)
     width, label = len(table.sample), first.label
     if not (names and first.names):
         if width != len(first.roles):
             cause = f"it has {width} columns, and the first table of the data {len(first.roles)}"
-            raise text.at(table.path, 0, f"{cause}; only with two headers are they matched by name")
+            raise file_error(table.path, f"{cause}; only with two headers are they matched by name")
         return replace(own, names=first.names), []
     if width == len(first.roles) and all(
         (*names[part],) == (*first.names[part],) for part in (slice(label), slice(label + 1, None))
@@ -77,17 +79,17 @@ def _follow(table: Table, first: Layout, is_test: bool) -> tuple[Layout, list[st
     for j in first.having(Role.LABEL, Role.NUMBER, Role.CATEGORY):
         name = first.names[j]
         if here[name] != 1 or there[name] != 1:
-            cause = f"it needs one column {text.quoted(name)}, as the first table of the data has"
-            raise text.at(table.path, table.header_line, f"{cause}; it has {_names(table)}")
+            cause = f"it needs one column {quoted(name)}, as the first table of the data has"
+            raise file_error(table.path, f"{cause}; it has {_names(table)}", line=table.header_line)
     roles = [role_of.get(name, Role.DROPPED if name else Role.ROW_NAMES) for name in names]
-    extra = [text.quoted(name) for name in names if name and name not in role_of]
-    warning = f"the first table of the data has no column {text.listed(extra)}, so it is left out"
+    extra = [quoted(name) for name in names if name and name not in role_of]
+    warning = f"the first table of the data has no column {listed(extra)}, so it is left out"
     return replace(own, roles=roles), [warning] if extra else []
 
 
 def _names(table: Table) -> str:
     """Of many names, the first and the last ones, since labels are at either end."""
-    names = [text.quoted(name) for name in table.names if name]
+    names = [quoted(name) for name in table.names if name]
     return ", ".join(names if len(names) <= 20 else [*names[:12], "...", *names[-6:]])
 
 
@@ -106,7 +108,7 @@ class _Columns:
         return bool(sample) and not any(sample) and not any(self._table.names[j : j + 1])
 
     def _refusal(self, cause: str) -> InputError:
-        return text.at(self._table.path, self._table.header_line, cause)
+        return file_error(self._table.path, cause, line=self._table.header_line)
 
     def assign(self, role: Role, option: str, wanted: Sequence[str]) -> None:
         for j in [self._find(option, name) for name in wanted]:
@@ -127,7 +129,7 @@ class _Columns:
         number = [] if self._table.header_skips_first else cells.whole_numbers([wanted])
         if number and 1 <= number[0] <= len(self.roles):
             return number[0] - 1
-        raise self._refusal(f"{option} {text.quoted(wanted)} must name one column: {self._all()}")
+        raise self._refusal(f"{option} {quoted(wanted)} must name one column: {self._all()}")
 
     def _all(self) -> str:
         table = self._table
@@ -177,11 +179,11 @@ class _Columns:
                 self.roles[j] = Role.CATEGORY
             elif cells.mostly_words(sample):
                 words = list(filter(cells.is_word, sample))
-                cause = f"{where} holds text such as {text.quoted(words[0])}, not plain numbers. "
+                cause = f"{where} holds text such as {quoted(words[0])}, not plain numbers. "
                 if all(map(cells.is_amount, words)):
                     cause += "Save them as such, or name the column in --one-hot or --drop-column"
-                    raise text.at(table.path, 0, cause)
+                    raise file_error(table.path, cause)
                 if not are_wanted:
                     cause += "Pass --one-hot if they are categories, or --drop-column"
-                    raise text.at(table.path, 0, cause)
+                    raise file_error(table.path, cause)
                 self.roles[j] = Role.CATEGORY

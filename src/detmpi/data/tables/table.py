@@ -6,11 +6,11 @@ from pathlib import Path
 
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
-from detmpi.data import text
+from detmpi.data.messages import file_error
 from detmpi.data.table_layout import column
 
 SAMPLE_ROWS = 50
-Block = tuple[list[Array], list[Array]]
+Chunk = tuple[list[Array], list[Array]]
 
 
 class Table(ABC):
@@ -33,7 +33,7 @@ class Table(ABC):
         return [""]
 
     @abstractmethod
-    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Block]:
+    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
         """Consecutive rows, as an array for each feature and one for each textual column.
 
         A feature is left as objects unless it is plain numbers with that decimal mark, or "".
@@ -42,6 +42,6 @@ class Table(ABC):
     def refusal(self, j: int, row: int, cause: str) -> InputError:
         cause = f"{cause} ({column(self.names, j)})"
         if self.lines is None:
-            return text.at(self.path, 0, f"row {row + 1}: {cause}")
+            return file_error(self.path, f"row {row + 1}: {cause}")
         advice = ". If this line is the header, pass --header" * (not row and not self.names)
-        return text.at(self.path, self.lines[row], cause + advice)
+        return file_error(self.path, cause + advice, line=self.lines[row])

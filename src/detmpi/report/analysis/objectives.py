@@ -13,7 +13,7 @@ import numpy as np
 from detmpi.config import OPTIONS, Config
 from detmpi.core.formatting import counted
 from detmpi.core.options import Affects
-from detmpi.data.options import identity as data_identity
+from detmpi.data.identity import identity as data_identity
 from detmpi.problems import catalogue as problems
 from detmpi.store.reader import Result, Run
 

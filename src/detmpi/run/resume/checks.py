@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, flag, shown
-from detmpi.data.options import differences
-from detmpi.data.reading import FORMATS
+from detmpi.data.identity import differences
+from detmpi.data.options import FORMATS
 from detmpi.run.spec import RunSpec
 
 if TYPE_CHECKING:

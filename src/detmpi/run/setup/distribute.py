@@ -17,11 +17,11 @@ from detmpi.core.paths import expanded
 from detmpi.data import stored_partition
 from detmpi.data.dataset import Dataset
 from detmpi.data.labels import Targets
+from detmpi.data.options import ReadOptions
 from detmpi.data.partition import VERSION, Partition, client_column, is_random, partition
 from detmpi.data.readers.prepared import PreparedRows
-from detmpi.data.reading import Reading
+from detmpi.data.rows import Source
 from detmpi.data.shards import Shards
-from detmpi.data.source import Source
 from detmpi.problems.catalogue import declaration
 from detmpi.run.setup import limits
 from detmpi.store.destination import refuse_inputs
@@ -99,7 +99,7 @@ class Data:
         from detmpi.data.readers import folder
 
         self.partition = "files"
-        source = folder.read(path, Reading.of(self._config), None, self._ranks)
+        source = folder.read(path, ReadOptions.of(self._config), None, self._ranks)
         with self._group.agreeing():
             self._adopt(source)
         return source
@@ -112,7 +112,7 @@ class Data:
         """On the server: the facts, and the number of clients if the data decides it."""
         from detmpi.data import load
 
-        config, reading = self._config, Reading.of(self._config)
+        config, reading = self._config, ReadOptions.of(self._config)
         if held:
             source = load.with_test(held, config.test_data, reading)
         else:
@@ -139,7 +139,7 @@ class Data:
         sizes = np.unique_counts(self.test.labels).counts
         return test.facts_as_test() | {"test_commonest_share": sizes.max() / sizes.sum()}
 
-    def _natural_clients(self, source: Source, reading: Reading) -> int | None:
+    def _natural_clients(self, source: Source, reading: ReadOptions) -> int | None:
         if source.rows.clients is None:
             if reading.client_column:
                 raise InputError(
