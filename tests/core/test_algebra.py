@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from detmpi.core import operators
 from detmpi.core.operators import Dense, Diagonal, LowRank, Repeated, lanczos
-from detmpi.core.operators.woodbury import Woodbury
+from detmpi.core.operators.gram import Woodbury
 from detmpi.curvature import wire
 from detmpi.problems.quadratic import Rotated
 
@@ -77,5 +77,5 @@ def test_woodbury_and_repeated_operators_behave_as_their_matrices():
 
 def test_a_folded_operator_lies_above_the_whole():
     whole = operators.plus(Repeated(LOW, 2), Diagonal(RNG.random(2 * D), 2 * D))
-    excess = np.linalg.eigvalsh(Repeated(operators.fold(whole, 2), 2).dense() - whole.dense())
+    excess = np.linalg.eigvalsh(Repeated(operators.block_of(whole, 2), 2).dense() - whole.dense())
     assert -1e-12 < excess[0] <= excess[-1] < 1

@@ -91,7 +91,7 @@ class Answers:
 
     def estimate(self, _: Question | None = None) -> None:
         matrices = map(self.smoothness, range(self.problem.clients))
-        self._blocks = [operators.fold(matrix, self.copies) for matrix in matrices]
+        self._blocks = [operators.block_of(matrix, self.copies) for matrix in matrices]
 
     def hold(self, asked: Question) -> None:
         self.held[int(asked.numbers[0])] = operators.repeat(asked.argument, self.copies)
@@ -139,7 +139,7 @@ class Answers:
         return self._tops(asked.argument)
 
     def held_tops(self, asked: Question) -> Floats:
-        return self._tops(operators.fold(self.held[int(asked.numbers[0])], self.copies))
+        return self._tops(operators.block_of(self.held[int(asked.numbers[0])], self.copies))
 
     def row_tops(self, asked: Question) -> Floats:
         norm = operators.repeat(asked.argument, self.copies)

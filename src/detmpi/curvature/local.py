@@ -7,9 +7,8 @@ from detmpi.core import operators
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.core.operators import Dense, Explicit, Operator
-from detmpi.core.operators.algebra import MOST_SPELLED_OUT
-from detmpi.core.operators.gram import Gram
-from detmpi.core.operators.woodbury import Woodbury
+from detmpi.core.operators.algebra import LARGEST_DENSE
+from detmpi.core.operators.gram import Gram, Woodbury
 from detmpi.curvature.eigenpairs import DEFAULT_RANK, low_rank_model
 
 _ALWAYS_DENSE = 512  # features
@@ -22,7 +21,7 @@ def local_shape(own: Operator) -> Explicit:
     μ keeps a small shard from trusting directions that it has hardly seen.
     """
     copies = operators.copies_in(own)
-    block = operators.fold(own, copies)
+    block = operators.block_of(own, copies)
     if not block.diagonal().any():
         raise InputError(
             "the local shape is made from client 0's smoothness, and that is zero. Use --reg above "
@@ -39,7 +38,7 @@ def scaled_local_shape(own: Operator) -> Explicit:
     It is the start for quasi-Newton steps, which are updated later and gain from more caution.
     """
     copies = operators.copies_in(own)
-    block = operators.fold(own, copies)
+    block = operators.block_of(own, copies)
     if not isinstance(block, Gram) or not block.rows.data.any():
         return operators.identity(own.dimension)
     return operators.repeat(_of_rows(block, _squared_units(block.rows), 1).inverse(), copies)
@@ -57,9 +56,9 @@ def _of_rows(own: Gram, squared_units: Floats, caution: float) -> Explicit:
     """L_0 + μ·diag(squared_units), where μ = caution·(the trace of the data's part)/m."""
     rows, weight, count = own.rows, own.weight, own.rows.shape[0]
     trace = weight * np.sum(rows.data**2 / squared_units[rows.indices])
-    if min(rows.shape) > MOST_SPELLED_OUT:  # too large both ways: take evenly spaced rows
-        rows = rows[np.linspace(0, count - 1, MOST_SPELLED_OUT).astype(int)]
-        weight, count = weight * count / MOST_SPELLED_OUT, MOST_SPELLED_OUT
+    if min(rows.shape) > LARGEST_DENSE:  # too large both ways: take evenly spaced rows
+        rows = rows[np.linspace(0, count - 1, LARGEST_DENSE).astype(int)]
+        weight, count = weight * count / LARGEST_DENSE, LARGEST_DENSE
     diagonal = own.shift + caution * trace / count * squared_units
     if own.dimension <= max(count, _ALWAYS_DENSE):
         return Dense(Gram(rows, weight, 0).dense()).shifted(diagonal)
@@ -69,6 +68,6 @@ def _of_rows(own: Gram, squared_units: Floats, caution: float) -> Explicit:
 def _of_matrix(own: Operator) -> Explicit:
     diagonal = own.diagonal()
     if not isinstance(own, Explicit):
-        small = own.dimension <= MOST_SPELLED_OUT
+        small = own.dimension <= LARGEST_DENSE
         own = Dense(own.dense()) if small else low_rank_model(own, DEFAULT_RANK)
     return own.shifted(np.where(diagonal > 0, _FLOOR * diagonal, diagonal.max()))

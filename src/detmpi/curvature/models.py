@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.arrays import Floats
-from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, fold, lanczos, repeat
+from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, block_of, lanczos, repeat
 from detmpi.core.operators.base import Map
 from detmpi.curvature import eigenpairs, wire
 from detmpi.curvature.base import Curvature, Shape, once
@@ -60,7 +60,7 @@ class LowRankCurvature(Curvature):
 
     @once
     def model(self) -> Explicit:
-        block = eigenpairs.low_rank_model(fold(self.mean(), self.copies), self.rank)
+        block = eigenpairs.low_rank_model(block_of(self.mean(), self.copies), self.rank)
         return repeat(block, self.copies)
 
     def ask(
@@ -99,7 +99,7 @@ class LowRankCurvature(Curvature):
             self._lockstep = None
 
     def tops(self, norm: Operator) -> Floats:
-        if wire.is_compact(block := fold(norm, self.copies)):
+        if wire.is_compact(block := block_of(norm, self.copies)):
             return super().tops(norm)
         diagonal = block.diagonal()
         return self._each_client(
@@ -107,7 +107,7 @@ class LowRankCurvature(Curvature):
         )
 
     def _relative_top(self) -> Callable[[Map], tuple[float, float]]:
-        mean, w = fold(self.mean(), self.copies), fold(self.shape("inverse").w, self.copies)
+        mean, w = block_of(self.mean(), self.copies), block_of(self.shape("inverse").w, self.copies)
         return partial(eigenpairs.relative_top, mean=mean, w=w)
 
     @once

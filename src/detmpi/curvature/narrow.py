@@ -6,7 +6,15 @@ The rounded B_i is ⪰ L_i, so it bounds f_i's Hessian too. Every theorem holds 
 import numpy as np
 
 from detmpi.core.arrays import Floats
-from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, fold, repeat, top_of_product
+from detmpi.core.operators import (
+    Dense,
+    Diagonal,
+    Explicit,
+    Operator,
+    block_of,
+    repeat,
+    top_of_product,
+)
 from detmpi.curvature import rounded
 from detmpi.curvature.base import Curvature, Shape, once
 from detmpi.curvature.overflow import finite
@@ -53,14 +61,14 @@ class NarrowCurvature(Curvature):
     def shape(self, name: str) -> Shape:
         if name != "inverse":
             return self._named(name)
-        exact = fold(self.model().inverse(), self.copies)
+        exact = block_of(self.model().inverse(), self.copies)
         return Shape(name, repeat(rounded.Rounded.of(exact.dense(), SHAPE_EXCESS), self.copies))
 
     def _tolerance(self, shape: Shape) -> float:
         return 0.0
 
     def tops(self, norm: Operator) -> Floats:
-        block = fold(norm, self.copies)
+        block = block_of(norm, self.copies)
         block = block if isinstance(block, Diagonal | Dense) else Dense(block.dense())
         bounds = (Dense.from_triangle(row, block.dimension) for row in self._triangles())
         return np.array([top_of_product(block, bound) for bound in bounds])

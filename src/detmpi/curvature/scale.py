@@ -45,7 +45,7 @@ def top_with_noise(
     if not whitened:
         return top_of_product(w, operators.plus(bound, variance(bound)), tolerance)
     copies = operators.copies_in(w, bound)
-    shape, block = operators.fold(w, copies), operators.fold(bound, copies)
+    shape, block = operators.block_of(w, copies), operators.block_of(bound, copies)
     seen: Operator
     if isinstance(block, Dense):
         back = shape.halves()[0]
@@ -55,4 +55,4 @@ def top_with_noise(
     else:  # the diagonal of FᵀAF would take d products; top(WA)·I lies above it
         seen = Diagonal(top_of_product(shape, block, tolerance), block.dimension)
     seen = operators.repeat(seen, copies)
-    return operators.fold(operators.plus(seen, variance(seen)), copies).top()
+    return operators.block_of(operators.plus(seen, variance(seen)), copies).top()

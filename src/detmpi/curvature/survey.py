@@ -47,7 +47,7 @@ class Survey:
         Several vectors may share the trip, as rows. Each then has a number of its own.
         """
         if isinstance(argument, Operator):
-            kind, floats = wire.pack(operators.fold(argument, self.answers.copies))
+            kind, floats = wire.pack(operators.block_of(argument, self.answers.copies))
             rows = floats[None]
         else:
             kind, rows = (

@@ -7,7 +7,7 @@ import numpy as np
 from detmpi.core.arrays import Floats
 from detmpi.core.operators import Dense, Diagonal, LowRank, Operator, Repeated
 from detmpi.core.operators.base import Blend, Sum
-from detmpi.core.operators.woodbury import Woodbury
+from detmpi.core.operators.gram import Woodbury
 from detmpi.curvature.rounded import Rounded
 
 _READERS: dict[type, Callable[[Floats, int], Operator]] = {

@@ -1,14 +1,13 @@
 """Symmetric positive semidefinite operators on R^d: steps, shapes and smoothness matrices.
 
-An `Operator` can be applied to vectors. An `Explicit` one can also be inverted, split into two
-halves and packed. top(A) is the largest eigenvalue of A.
+An `Operator` can be applied to vectors. An `Explicit` one can also be inverted, factored and
+written as floats. top(A) is the largest eigenvalue of A.
 """
 
 from detmpi.core.operators.algebra import plus, sandwich, top_of_product
 from detmpi.core.operators.base import Explicit, Operator
-from detmpi.core.operators.explicit import Dense, Diagonal, identity
-from detmpi.core.operators.lowrank import LowRank
-from detmpi.core.operators.repeated import Repeated, copies_in, fold, repeat
+from detmpi.core.operators.explicit import Dense, Diagonal, LowRank, identity
+from detmpi.core.operators.repeated import Repeated, block_of, copies_in, repeat
 
 __all__ = [
     "Dense",
@@ -17,8 +16,8 @@ __all__ = [
     "LowRank",
     "Operator",
     "Repeated",
+    "block_of",
     "copies_in",
-    "fold",
     "identity",
     "plus",
     "repeat",

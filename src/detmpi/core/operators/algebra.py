@@ -8,11 +8,10 @@ from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.core.operators import lanczos
 from detmpi.core.operators.base import Blend, Explicit, Operator, Sum
-from detmpi.core.operators.explicit import Dense, Diagonal
-from detmpi.core.operators.lowrank import LowRank
-from detmpi.core.operators.repeated import Repeated, copies_in, fold, repeat
+from detmpi.core.operators.explicit import Dense, Diagonal, LowRank
+from detmpi.core.operators.repeated import Repeated, block_of, copies_in, repeat
 
-MOST_SPELLED_OUT = 2000  # the side of a square array that is made where no structure serves
+LARGEST_DENSE = 2000  # rows of a dense matrix that is built for want of a cheaper form
 
 
 def plus(first: Operator, second: Operator) -> Operator:
@@ -29,6 +28,8 @@ def plus(first: Operator, second: Operator) -> Operator:
 
 
 class Sandwich(Operator):
+    """outer · inner · outer, for a diagonal or low-rank `outer`."""
+
     def __init__(self, outer: Explicit, inner: Operator) -> None:
         self.outer, self.inner, self.dimension = outer, inner, outer.dimension
 
@@ -57,25 +58,28 @@ def sandwich(outer: Explicit, inner: Operator) -> Operator:
     if isinstance(outer, Diagonal) and isinstance(inner, Diagonal):
         return Diagonal(outer.entries**2 * inner.entries, outer.dimension)
     if (copies := copies_in(outer, inner)) > 1:
-        return repeat(sandwich(fold(outer, copies), fold(inner, copies)), copies)
+        return repeat(sandwich(block_of(outer, copies), block_of(inner, copies)), copies)
     if not isinstance(outer, Dense) and not isinstance(inner, Dense):
         if isinstance(outer, Diagonal | LowRank):
             return Sandwich(outer, inner)
-        if outer.dimension > MOST_SPELLED_OUT:
+        if outer.dimension > LARGEST_DENSE:
             raise InputError(
                 f"with this shape its rule needs a square array, which is limited to "
-                f"{MOST_SPELLED_OUT:,} features. Use --shape inverse or diag"
+                f"{LARGEST_DENSE:,} features. Use --shape inverse or diag"
             )
     product = outer.apply(outer.apply(inner.dense()).T)
     return Dense((product + product.T) / 2)
 
 
 def top_of_product(left: Operator, right: Operator, tolerance: float = 0.0) -> float:
-    """top(left · right) = top(right^½ left right^½). A tolerance spares all d×d arrays."""
+    """top(left · right) = top(right^½ left right^½).
+
+    With a tolerance it is found by Lanczos, without any d×d array; otherwise exactly.
+    """
     if isinstance(left, Diagonal) and isinstance(right, Diagonal):
         return float(np.max(left.entries * right.entries))
     if (copies := copies_in(left, right)) > 1:
-        return top_of_product(fold(left, copies), fold(right, copies), tolerance)
+        return top_of_product(block_of(left, copies), block_of(right, copies), tolerance)
     if tolerance:
         return lanczos.top(right.apply, left.apply, left.diagonal(), tolerance)
     if isinstance(left, Diagonal):

@@ -55,7 +55,12 @@ class Explicit(Operator):
 
     @abstractmethod
     def pack(self) -> Floats:
-        """The fewest floats from which `unpack` rebuilds this operator."""
+        """The fewest floats from which this operator can be rebuilt."""
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether it is known to be I without a look at d entries."""
+        return False
 
     def geomean(self) -> float:
         """det(A)^(1/d)."""

@@ -1,4 +1,4 @@
-"""Diagonal and dense matrices."""
+"""Matrices that are held as arrays: diagonal, dense, and diagonal plus low rank."""
 
 from __future__ import annotations
 
@@ -17,8 +17,13 @@ class Diagonal(Explicit):
         self.entries = np.atleast_1d(np.asarray(entries, dtype=float))
         self.dimension = dimension
 
+    @property
+    def is_identity(self) -> bool:
+        return len(self.entries) == 1 and self.entries[0] == 1
+
     def apply(self, vectors: Floats) -> Floats:
-        return vectors * self.entries
+        # A Python float leaves float32 vectors in float32.
+        return vectors * (self.entries.item() if len(self.entries) == 1 else self.entries)
 
     def diagonal(self) -> Floats:
         return np.broadcast_to(self.entries, self.dimension)
@@ -108,7 +113,7 @@ class Dense(Explicit):
 
     @cached_property
     def _root(self) -> Dense:
-        """The symmetric root, from the factor, whose condition number is the root of A's."""
+        """A^½, from the SVD of F, which is much better conditioned than A itself."""
         vectors, values, _ = np.linalg.svd(self.factor)
         return Dense(vectors * values @ vectors.T)
 
@@ -129,6 +134,64 @@ class Dense(Explicit):
 
     def pack(self) -> Floats:
         return self.matrix[np.tri(self.dimension, dtype=bool)]
+
+
+class LowRank(Explicit):
+    """diag(s)·(Uᵀ(Λ − θ)U + θI)·diag(s), in O(dr) memory and time.
+
+    s is `scales`, U the r orthonormal rows of `basis`, Λ their `values`, and θ the `rest`: the
+    eigenvalue of all other directions.
+    """
+
+    def __init__(self, scales: Floats, basis: Floats, values: Floats, rest: float) -> None:
+        self.scales, self.basis, self.values, self.rest = scales, basis, values, rest
+        self.dimension = len(scales)
+
+    @classmethod
+    def unpack(cls, packed: Floats, dimension: int) -> LowRank:
+        rank = (len(packed) - dimension - 1) // (dimension + 1)
+        scales, basis, values = np.split(packed[:-1], [dimension, dimension * (rank + 1)])
+        return cls(scales, basis.reshape(rank, dimension), values, packed[-1])
+
+    def pack(self) -> Floats:
+        return np.concatenate([self.scales, self.basis.ravel(), self.values, [self.rest]])
+
+    def _core(self, vectors: Floats, power: float) -> Floats:
+        """Multiply by a power of Uᵀ(Λ − θ)U + θI."""
+        rest = self.rest**power
+        result = (vectors @ self.basis.T * (self.values**power - rest)) @ self.basis
+        result += rest * vectors
+        return result
+
+    def apply(self, vectors: Floats) -> Floats:
+        return self.scales * self._core(self.scales * vectors, 1)
+
+    def halves(self) -> tuple[Map, Map]:
+        return (
+            lambda vectors: self._core(self.scales * vectors, 0.5),
+            lambda vectors: self.scales * self._core(vectors, 0.5),
+        )
+
+    def diagonal(self) -> Floats:
+        low = np.einsum("r,rd,rd->d", self.values - self.rest, self.basis, self.basis)
+        return self.scales**2 * (self.rest + low)
+
+    def scaled(self, factor: float) -> LowRank:
+        return LowRank(self.scales, self.basis, factor * self.values, factor * self.rest)
+
+    def shifted(self, diagonal: Floats) -> LowRank:
+        """Needs Λ ≥ θ."""
+        scales = np.sqrt(self.rest * self.scales**2 + diagonal)
+        low = np.sqrt(self.values - self.rest)[:, None] * self.basis * (self.scales / scales)
+        _, singular, basis = np.linalg.svd(low, full_matrices=False)
+        return LowRank(scales, basis, 1 + singular**2, 1.0)
+
+    def inverse(self) -> LowRank:
+        return LowRank(1 / self.scales, self.basis, 1 / self.values, 1 / self.rest)
+
+    def log_det(self) -> float:
+        others = (self.dimension - len(self.values)) * np.log(self.rest)
+        return float(2 * np.log(self.scales).sum() + np.log(self.values).sum() + others)
 
 
 def identity(dimension: int) -> Diagonal:

@@ -11,12 +11,13 @@ import numpy as np
 from detmpi.core.arrays import Floats
 from detmpi.core.randomness import Purpose, stream, uniforms
 
-TIGHT, LOOSE = 1e-8, 2e-3
+TIGHT, LOOSE = 1e-8, 2e-3  # relative tolerances
 FEWEST_STEPS = 8  # a lone eigenvalue above a cluster hardly shows in the first residuals
 MOST_STEPS = 500
 
 
 def start(dimension: int) -> Floats:
+    """A random vector, the same in every job."""
     return uniforms(stream(0, Purpose.PROBE), dimension) - 0.5
 
 
@@ -26,7 +27,10 @@ def top(
     b_diagonal: Floats,
     tolerance: float,
 ) -> float:
-    """top(AB), by Lanczos in B's inner product. It rises from below, so its residual is added."""
+    """top(AB), by Lanczos in B's inner product.
+
+    The estimate rises from below, so its residual is added to keep steps on the safe side.
+    """
     if not b_diagonal.any():
         return 0.0
     v = start(len(b_diagonal)) / np.sqrt(np.where(b_diagonal > 0, b_diagonal, np.inf))
@@ -44,6 +48,7 @@ def top(
         if not np.isfinite(alphas[-1] + length):
             raise FloatingPointError("Lanczos overflowed")
         exhausted = length <= 1e-13 * max(alphas)
+        # The test grows dearer with each step, so later on only every tenth has one.
         if exhausted or FEWEST_STEPS <= step < 60 or step % 10 == 0:
             values, vectors = np.linalg.eigh(np.diag(alphas) + np.diag(betas, -1))
             residual = length * abs(vectors[-1, -1])

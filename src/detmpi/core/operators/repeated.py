@@ -58,6 +58,7 @@ class Repeated(Explicit):
 
 
 def copies_in(*operators: Operator) -> int:
+    """How often they repeat a block: 1 unless one of them is `Repeated`."""
     return max(each.copies if isinstance(each, Repeated) else 1 for each in operators)
 
 
@@ -71,7 +72,7 @@ def repeat(block: Block, copies: int) -> Block:
     return Repeated(block, copies)
 
 
-def fold(operator: Block, copies: int) -> Block:
+def block_of(operator: Block, copies: int) -> Block:
     """A block B with I ⊗ B ⪰ the operator; they are equal if the operator repeats."""
     side = operator.dimension // copies
     if copies == 1:
@@ -79,7 +80,7 @@ def fold(operator: Block, copies: int) -> Block:
     if isinstance(operator, Repeated):
         return operator.block
     if isinstance(operator, Sum):
-        return cast(Block, Sum(fold(operator.first, copies), fold(operator.second, copies)))
+        return cast(Block, Sum(block_of(operator.first, copies), block_of(operator.second, copies)))
     if isinstance(operator, Diagonal) and len(operator.entries) > 1:
         return Diagonal(operator.entries.reshape(copies, side).max(axis=0), side)
     return Diagonal(operator.top(), side)

@@ -9,7 +9,7 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
 from detmpi.core.operators.gram import Gram
-from detmpi.core.operators.repeated import fold, repeat
+from detmpi.core.operators.repeated import block_of, repeat
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Problem, Task
 from detmpi.problems.linear import kernels, links
@@ -92,7 +92,7 @@ class Linear(Problem):
         return out[0], out[1]
 
     def row_top(self, client: int, norm: Operator) -> float:
-        forms = quadratic_forms(self.shards.of(client).matrix, fold(norm, self.outputs))
+        forms = quadratic_forms(self.shards.of(client).matrix, block_of(norm, self.outputs))
         return self.second_derivative * float(forms.max())
 
     def smoothness(self, client: int) -> Operator:
