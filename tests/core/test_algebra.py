@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from detmpi.core import operators
 from detmpi.core.operators import Dense, Diagonal, LowRank, Repeated, lanczos
 from detmpi.core.operators.gram import Woodbury
-from detmpi.curvature import wire
+from detmpi.curvature import serialise
 from detmpi.problems.quadratic import Rotated
 
 D = 12
@@ -30,7 +30,7 @@ def test_an_operator_behaves_as_its_matrix(operator, matrix):
         (operator.log_det(), np.linalg.slogdet(matrix)[1]),
         (forth(back(np.eye(D))), matrix),
         (back(np.eye(D)).T, forth(np.eye(D))),
-        (wire.unpack(*wire.pack(operator.blend(-0.1, 2)), D).dense(), blended),
+        (serialise.unpack(*serialise.pack(operator.blend(-0.1, 2)), D).dense(), blended),
         (sandwich.diagonal(), np.diag(matrix @ Rotated(SCALES).dense() @ matrix)),
     ]:
         np.testing.assert_allclose(ours, expected, atol=1e-10)
@@ -63,7 +63,7 @@ def test_woodbury_and_repeated_operators_behave_as_their_matrices():
             (operator.inverse().diagonal(), np.linalg.inv(matrix).diagonal()),
             (operator.log_det(), np.linalg.slogdet(matrix)[1]),
             (forth(back(eye)), matrix),
-            (wire.unpack(*wire.pack(operator), len(eye)).dense(), matrix),
+            (serialise.unpack(*serialise.pack(operator), len(eye)).dense(), matrix),
             (operator.blend(-0.1, 2).dense(), 2 * np.diag(matrix.diagonal()) - 0.1 * matrix),
             (operators.sandwich(operator, operator).dense(), matrix @ matrix @ matrix),
         ]:
@@ -71,7 +71,7 @@ def test_woodbury_and_repeated_operators_behave_as_their_matrices():
         assert operator.top() == pytest.approx(np.linalg.eigvalsh(matrix)[-1], rel=3e-3)
 
     total = operators.plus(wide.blend(1, 1), LOW)
-    sent = wire.unpack(*wire.pack(total), D)
+    sent = serialise.unpack(*serialise.pack(total), D)
     np.testing.assert_allclose(sent.dense(), inverse + np.diag(inverse.diagonal()) + MATRIX)
 
 

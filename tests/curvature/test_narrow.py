@@ -10,7 +10,7 @@ from scipy.linalg import eigh, sqrtm
 
 from detmpi import InputError
 from detmpi.compress.rand import Rand
-from detmpi.curvature import rounded, wire
+from detmpi.curvature import rounded, serialise
 
 
 def matrix_of(seed, d, rows, spread, ridge):
@@ -34,7 +34,9 @@ def test_what_arrives_is_never_below_what_was_meant(seed, d, rows, spread, ridge
     arrived = rounded.Rounded(message, d, bits)
     excess = np.linalg.eigvalsh((arrived.matrix - matrix) / scales / scales[:, None])
     assert excess[0] >= -1e-14 * max(excess[-1], 1)
-    np.testing.assert_array_equal(wire.unpack(*wire.pack(arrived), d).dense(), arrived.matrix)
+    np.testing.assert_array_equal(
+        serialise.unpack(*serialise.pack(arrived), d).dense(), arrived.matrix
+    )
 
 
 @pytest.mark.parametrize(("rows", "ridge"), [(400, 0), (20, 1e-2), (20, 1e-7)])

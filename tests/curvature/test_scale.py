@@ -54,13 +54,13 @@ def test_the_two_way_step_meets_its_inequality(smoothness, copies, name, whitene
 def test_the_local_shape_is_client_zeros_and_costs_nothing_until_it_is_sent(d, m):
     matrices = grams(2, d, m)
     curvature, own = curvature_of(matrices, "lowrank:2"), matrices[0].dense()
-    shape, channel = curvature.shape("local"), curvature.survey.channel
+    shape, channel = curvature.shape("local"), curvature.answers.transport
     expected = np.linalg.inv(own + (np.trace(own) - 0.02 * d) / (4 * m) * np.eye(d))
     np.testing.assert_allclose(shape.w.dense(), expected, atol=1e-10)
     assert shape.w.geomean() == pytest.approx(np.exp(np.linalg.slogdet(expected)[1] / d))
     assert channel.uplink == channel.downlink == 0
-    held = curvature.hold(shape)
-    np.testing.assert_allclose(curvature.survey.held[held].dense(), expected, atol=1e-10)
+    sent = curvature.send_shape(shape)
+    np.testing.assert_allclose(curvature.answers.shapes[sent].dense(), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize(("d", "m"), [(6, 20), (600, 30)])
@@ -91,13 +91,12 @@ def test_repeating_a_block_changes_neither_the_step_nor_its_cost(smoothness):
         curvature = curvature_of(matrices, smoothness)
         shape = curvature.shape("inverse")
         gamma = curvature.scale(shape, curvature.shape_tops(shape) + curvature.beta())
-        found.append((gamma, shape.w.geomean(), curvature.survey.channel.client_bytes))
+        found.append((gamma, shape.w.geomean(), curvature.answers.transport.client_bytes))
     assert found[0] == pytest.approx(found[1])
 
 
 def test_a_clients_cost_is_a_triangle_and_a_header():
     curvature = curvature_of(grams(4), "dense")
     curvature.shape("inverse")
-    ledger = curvature.survey.ledger
-    accounts = ledger.needs(("shape", "inverse"))
-    assert (ledger.client_bytes(accounts), ledger.round_trips(accounts)) == (21 * 8 + 24, 1)
+    cost = curvature.cache.total(curvature.cache.needs(("shape", "inverse")))
+    assert (cost.client_bytes, cost.round_trips) == (21 * 8 + 24, 1)

@@ -52,10 +52,9 @@ def found(rule, case):
 
 def top_drift(channel, method, shape, rule, seed, stretch=1.0):
     from detmpi.curvature.models import DenseCurvature
-    from detmpi.curvature.survey import Survey
 
     problem, tau = Quadratics(seed), 1 + seed % 3
-    curvature = DenseCurvature(Survey(problem, channel))
+    curvature = DenseCurvature(problem, channel)
     case = Case(
         curvature,
         curvature.shape(shape),
@@ -86,7 +85,6 @@ def test_the_check_catches_a_larger_step(channel, method):
 
 def solved(channel, seed, smoothness, shape, rule):
     """The problem, its sketches, and the step's γ, momentum and W."""
-    from detmpi.curvature.optimal import optimal_shape
     from detmpi.curvature.smoothness import curvature_for
 
     problem, tau = Quadratics(seed), 1 + seed % 3
@@ -99,7 +97,7 @@ def solved(channel, seed, smoothness, shape, rule):
         )
 
     w = (
-        optimal_shape(curvature, lambda w: rate(w)[0])
+        curvature.optimal_shape(lambda w: rate(w)[0])
         if shape == "optimal"
         else curvature.shape(shape)
     )

@@ -69,7 +69,7 @@ def test_a_resumed_run_keeps_its_step(train, small, tmp_path, monkeypatch, shape
     whole = train(rounds=30, **options)
     train(rounds=10, out=tmp_path / "r.h5", **options)
     # As on another machine, where a search ends elsewhere.
-    monkeypatch.setattr("detmpi.curvature.optimal.TRIALS", 3)
+    monkeypatch.setattr("detmpi.curvature.shapes.TRIALS", 3)
     monkeypatch.setattr("detmpi.methods.marina._alpha", lambda c: 5.0)
     assert train(rounds=30, **options)["det-marina"]["gamma"] < 0.9 * whole["det-marina"]["gamma"]
     grown = train(rounds=30, out=tmp_path / "r.h5", resume=True, **options)

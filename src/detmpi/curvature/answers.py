@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from detmpi.core import operators
 from detmpi.core.arrays import Array, Floats
-from detmpi.core.operators import Dense, Diagonal, Operator, lanczos
+from detmpi.core.operators import Dense, Diagonal, Explicit, Operator
 from detmpi.curvature import rounded
-from detmpi.curvature.minima import Minimum, local_minimum
-from detmpi.curvature.overflow import NUMERICAL_ERRORS
+from detmpi.curvature.errors import NUMERICAL_ERRORS
+from detmpi.curvature.solvers import MOST_ITERATIONS, minimise
 from detmpi.problems import estimate
 from detmpi.problems.base import Problem
 from detmpi.problems.weighted import Weighted
@@ -21,48 +21,58 @@ from detmpi.problems.weighted import Weighted
 if TYPE_CHECKING:
     from detmpi.comm.channel import Channel
 
+# Longer searches for a minimum amplify rounding until it decides where they stop.
+REPEATABLE_ITERATIONS = 500
+# The methods of `Answers` that the server can call. A question travels as its position here.
 QUESTIONS = (
-    *("estimate", "hold", "mean_matrix", "mean_diagonal", "mean_product", "own_product"),
-    *("layer_bounds", "coarseness", "rounded", "tops", "held_tops", "row_tops"),
-    *("local_minima", "ranges_of_minima", "value_and_gradient", "factors"),
-)
+    "estimate", "keep_shape", "mean_matrix", "mean_diagonal", "mean_product", "own_product",
+    "layer_bounds", "coarseness", "rounded", "tops", "kept_shape_tops", "row_tops", "factors",
+    "local_minima", "ranges_of_minima", "value_and_gradient",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Question:
     argument: Any  # an operator, or a vector in each row
     weights: Floats  # w_i of this rank's clients
-    numbers: Array  # one for each row
+    numbers: Array  # an integer for each row: a client, the bits an entry, or a shape's id
+
+    @property
+    def number(self) -> int:
+        return int(self.numbers[0])
 
 
 def copies_of(problem: Problem) -> int:
-    """How often each L_i repeats one block. Set-up speaks of that block alone."""
+    """How often each L_i repeats one block, as under softmax. Set-up handles only that block."""
     return operators.copies_in(problem.smoothness(0)) if problem.has_smoothness else 1
 
 
 class Answers:
-    """A method for each of `QUESTIONS`, which all ranks call. Its value counts on the server."""
+    """All ranks call the same method together, and the server's call returns the answer."""
 
-    def __init__(self, problem: Problem, channel: Channel, estimated: bool, dense: bool) -> None:
-        self.problem, self.channel, self.estimated = problem, channel, estimated
+    def __init__(
+        self, problem: Problem, transport: Channel, estimated: bool, tolerance: float
+    ) -> None:
+        """`tolerance` is that of the clients' eigenvalues: 0 for dense, exact solvers."""
+        self.problem, self.transport, self.estimated = problem, transport, estimated
         self.copies = 1 if estimated else copies_of(problem)
-        self.side = problem.dimension // self.copies  # of the block
-        self.held: dict[int, Any] = {}  # operators that every rank keeps, by account
+        self.block_dimension = problem.dimension // self.copies
+        self.shapes: dict[int, Explicit] = {}  # each W that the server has sent, by its id
         self._blocks: list[Operator] = []
         self._minima: list[Minimum] = []
-        self._tolerance = 0.0 if dense else lanczos.LOOSE
+        self._tolerance = tolerance
 
     def smoothness(self, client: int) -> Operator:
         """L_i of one of this rank's clients, or its estimate."""
         if not self.estimated:
             return self.problem.smoothness(client)
         try:
-            return estimate.smoothness(self.problem.of(client), self.channel.clients)
+            return estimate.smoothness(self.problem.of(client), self.transport.clients)
         except NUMERICAL_ERRORS:
-            return Diagonal(np.nan, self.side)
+            return Diagonal(np.nan, self.block_dimension)
 
     def release(self) -> None:
-        """A sweep keeps its shapes, and must not keep every client's matrix too."""
+        """Forget the clients' matrices, which a sweep would otherwise keep for every objective."""
         self._blocks = []
 
     @property
@@ -75,26 +85,26 @@ class Answers:
     def _gather(
         self, answer: Callable[[Any], Any], about: Iterable[Any], failed: Any = np.nan
     ) -> Any:
-        """Where arithmetic fails, answer `failed`: an error would leave the others waiting."""
+        """Each client's answer. One that fails sends `failed`, or the others would wait for it."""
         answers = []
         for each in about:
             try:
                 answers.append(answer(each))
             except NUMERICAL_ERRORS:
                 answers.append(failed)
-        rows = self.channel.gather(np.array(answers).reshape(len(answers), -1))
+        rows = self.transport.gather(np.array(answers).reshape(len(answers), -1))
         return None if rows is None else rows.reshape(-1, *np.shape(answers[0])).copy()
 
     def _mean(self, answer: Callable[[Operator], Floats], weights: Floats) -> Floats:
         pairs = zip(weights, self._own, strict=True)
-        return self.channel.mean_over_clients(w * answer(own) for w, own in pairs)
+        return self.transport.mean_over_clients(w * answer(own) for w, own in pairs)
 
     def estimate(self, _: Question | None = None) -> None:
         matrices = map(self.smoothness, range(self.problem.clients))
         self._blocks = [operators.block_of(matrix, self.copies) for matrix in matrices]
 
-    def hold(self, asked: Question) -> None:
-        self.held[int(asked.numbers[0])] = operators.repeat(asked.argument, self.copies)
+    def keep_shape(self, asked: Question) -> None:
+        self.shapes[asked.number] = operators.repeat(asked.argument, self.copies)
 
     def mean_matrix(self, asked: Question) -> Floats:
         """One triangle of mean w_i L_i."""
@@ -107,24 +117,28 @@ class Answers:
         """mean w_i L_i v, for each row v."""
         rows = asked.argument
         products = self._mean(lambda own: np.concatenate([*map(own.apply, rows)]), asked.weights)
-        return np.reshape(products, (-1, self.side)) if self.channel.is_server else rows
+        return (
+            np.reshape(products, (-1, self.block_dimension)) if self.transport.is_server else rows
+        )
 
     def own_product(self, asked: Question) -> Floats:
         """L_i v, for each row v and the client i that its number names."""
         own = self._own
-        return self.channel.consult(asked.numbers, asked.argument, lambda i, v: own[i].apply(v))
+        return self.transport.consult(asked.numbers, asked.argument, lambda i, v: own[i].apply(v))
 
     def layer_bounds(self, _: Question) -> Floats:
+        """Of a network, whose estimated L_i is one number for each layer."""
         starts = np.cumsum([0, *self.problem.layers[:-1]])
         return self._gather(lambda own: own.diagonal()[starts], self._own)
 
     def coarseness(self, _: Question) -> Floats:
+        """How much each L_i suffers from rounding, from which the server chooses the bits."""
         return self._gather(lambda own: rounded.Factor(own.dense()).coarseness(), self._own)
 
     def rounded(self, asked: Question) -> Array:
         """Each L_i, rounded upwards to that many bits. Bytes of all ones are read as NaN."""
-        bits = int(asked.numbers[0])
-        failed = np.full(rounded.message_bytes(self.side, bits), 255, np.uint8)
+        bits = asked.number
+        failed = np.full(rounded.message_bytes(self.block_dimension, bits), 255, np.uint8)
         return self._gather(
             lambda own: rounded.Factor(own.dense()).message(bits), self._own, failed
         )
@@ -138,8 +152,8 @@ class Answers:
         """top(L_i^½ A L_i^½) of each client."""
         return self._tops(asked.argument)
 
-    def held_tops(self, asked: Question) -> Floats:
-        return self._tops(operators.block_of(self.held[int(asked.numbers[0])], self.copies))
+    def kept_shape_tops(self, asked: Question) -> Floats:
+        return self._tops(operators.block_of(self.shapes[asked.number], self.copies))
 
     def row_tops(self, asked: Question) -> Floats:
         norm = operators.repeat(asked.argument, self.copies)
@@ -150,7 +164,7 @@ class Answers:
         return self._gather(float, cast(Weighted, self.problem).factors)
 
     def local_minima(self, _: Question) -> Floats:
-        self._minima = [local_minimum(self.problem.of(i)) for i in range(self.problem.clients)]
+        self._minima = [_local_minimum(self.problem.of(i)) for i in range(self.problem.clients)]
         return self._gather(lambda minimum: minimum.value, self._minima)
 
     def ranges_of_minima(self, _: Question) -> Floats:
@@ -158,4 +172,27 @@ class Answers:
 
     def value_and_gradient(self, asked: Question) -> Floats:
         gradients = self.problem.gradients(asked.argument[0])
-        return self.channel.mean_of_rows(np.column_stack([self.problem.last_values(), gradients]))
+        return self.transport.mean_of_rows(np.column_stack([self.problem.last_values(), gradients]))
+
+
+class Minimum(NamedTuple):
+    value: float
+    # The range of what the same search may find under other rounding:
+    lowest: float
+    highest: float
+
+
+def _local_minimum(client: Problem) -> Minimum:
+    """min f_i. If the search does not end, the problem's lower bound stands for it."""
+
+    def evaluate(x: Floats) -> tuple[float, Floats]:
+        gradient = client.gradients(x)[0]
+        return client.last_loss(), gradient
+
+    if (known := client.local_minimum()) is not None:
+        return Minimum(known, known, known)
+    found, iterations = minimise(evaluate, client.start())
+    if iterations <= REPEATABLE_ITERATIONS:
+        return Minimum(found, found, found)
+    bound = client.lower_bound
+    return Minimum(found if iterations <= MOST_ITERATIONS else bound, bound, found)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,52 +13,49 @@ from detmpi.core import operators
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.core.operators import Diagonal, Explicit, Operator, lanczos, top_of_product
-from detmpi.curvature.local import local_shape, scaled_local_shape
-from detmpi.curvature.minima import minimise
-from detmpi.curvature.overflow import finite
-from detmpi.curvature.remote import Remote
-from detmpi.curvature.scale import Variance, largest_step, top_with_noise
-from detmpi.curvature.scale import root as root
-from detmpi.curvature.singular import nonzero
-from detmpi.curvature.survey import Survey
+from detmpi.curvature.answers import Answers
+from detmpi.curvature.costs import CostCache
+from detmpi.curvature.errors import finite, nonzero
+from detmpi.curvature.questions import Questions
+from detmpi.curvature.scale import Variance, largest_step, root, top_with_noise
+from detmpi.curvature.shapes import Shape, best_shape, local_shape, scaled_local_shape
+from detmpi.curvature.solvers import minimise
+from detmpi.problems.base import Problem
 from detmpi.problems.weighted import factors_of
+
+if TYPE_CHECKING:
+    from detmpi.comm.channel import Channel
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 
 
-def once(query: Query) -> Query:
-    """Answer from the ledger, which also charges the caller for the answer."""
+def cached(query: Query) -> Query:
+    """Compute it once. The cost cache still charges every caller for it."""
 
     @wraps(query)
     def answer(self: Curvature, *arguments: Any) -> Any:
         key = query.__name__, *arguments
-        return self.survey.ledger.once(key, lambda: query(self, *arguments))
+        return self.cache.get(key, lambda: query(self, *arguments))
 
     return cast(Query, answer)
-
-
-@dataclass(frozen=True, eq=False)
-class Shape:
-    """The matrix W of a step γW."""
-
-    name: str
-    w: Explicit
-    model_reach: float | None = None  # against the server's model of L, if W was made from it
-    is_trial: bool = False  # a search's candidate: loose tolerance, and not kept in the ledger
 
 
 class Curvature(ABC):
     """Subclasses differ in the model of L that the server holds."""
 
-    tolerance = lanczos.TIGHT
+    tolerance = lanczos.TIGHT  # of eigenvalues that the server finds from products
+    client_tolerance = 0.0  # of those that each client finds; 0 for a dense, exact solver
     model_is_exact = True
 
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.estimated, self.copies = survey.answers.estimated, survey.answers.copies
-        self.dimension, self.layers = survey.problem.dimension, survey.problem.layers
-        self.clients = survey.channel.clients
+    def __init__(self, problem: Problem, transport: Channel, estimated: bool = False) -> None:
+        """If `estimated`, the clients find their L_i from gradients, when first asked of them."""
+        self.problem, self.estimated, self.clients = problem, estimated, transport.clients
+        self.dimension, self.layers = problem.dimension, problem.layers
         self.identity = operators.identity(self.dimension)
+        self.cache = CostCache()
+        self.answers = Answers(problem, transport, estimated, self.client_tolerance)
+        self.questions = Questions(self.answers, self.cache)
+        self.copies, self.block_dimension = self.answers.copies, self.answers.block_dimension
 
     @abstractmethod
     def model(self) -> Explicit:
@@ -67,11 +63,11 @@ class Curvature(ABC):
 
     def mean(self) -> Operator:
         """L, the mean of the clients' L_i."""
-        return self.model()
+        return self.weighted(None)
 
     def weighted(self, weights: Floats | None) -> Operator:
         """mean w_i L_i. Without weights, L."""
-        return operators.repeat(Remote(self, weights), self.copies)
+        return operators.repeat(_MeanAtClients(self, weights), self.copies)
 
     def ask(
         self,
@@ -82,32 +78,41 @@ class Curvature(ABC):
     ) -> Any:
         """A question about the L_i."""
         if self.estimated:
-            self.survey.ledger.once("estimate", lambda: self.survey.ask("estimate"))
-        return finite(self.survey.ask(question, argument, weights, number))
+            self.cache.get("estimate", lambda: self.questions.ask("estimate"))
+        return finite(self.questions.ask(question, argument, weights, number))
 
-    @once
+    @cached
     def diagonal(self) -> Floats:
         return np.tile(self.ask("mean_diagonal"), self.copies)
 
-    @once
+    @cached
     def shape(self, name: str) -> Shape:
         """The shape that --shape names. `identity` and the local ones cost no traffic."""
-        return self._named(name)
-
-    def _named(self, name: str) -> Shape:
         if name == "identity":
             return Shape(name, self.identity)
         if name == "local":
-            return Shape(name, local_shape(self.survey.answers.smoothness(0)))
+            return Shape(name, local_shape(self.answers.smoothness(0)))
         if name == "local-scaled":
-            own = self.identity if self.estimated else self.survey.answers.smoothness(0)
+            own = self.identity if self.estimated else self.answers.smoothness(0)
             return Shape(name, scaled_local_shape(own))
         if name == "inverse":
-            return Shape(name, self.model().inverse(), model_reach=1.0)
+            return self._inverse_shape()
         diagonal = self.diagonal() if name == "diag" else self._layer_tops()
         return Shape(name, Diagonal(1 / nonzero(diagonal), self.dimension))
 
+    def _inverse_shape(self) -> Shape:
+        return Shape("inverse", self.model().inverse(), model_reach=1.0)
+
+    def optimal_shape(self, gamma: Callable[[Shape], float]) -> Shape:
+        """The best under a rule's `gamma`. The named shapes compete too, so none is better."""
+        names = ["inverse", "diag", "identity"]
+        if len(self.layers) > 1:
+            names.append("layerwise")
+        tolerance = 0.0 if self.model_is_exact else lanczos.LOOSE
+        return best_shape(self.model(), gamma, [*map(self.shape, names)], tolerance)
+
     def _layer_tops(self) -> Floats:
+        """For each coordinate, the top eigenvalue of its layer's block of L."""
         layer_of = np.repeat(np.arange(len(self.layers)), self.layers)
         masks = (Diagonal(layer_of == layer, self.dimension) for layer in range(len(self.layers)))
         tops = [top_of_product(mask, self.weighted(None), self.tolerance) for mask in masks]
@@ -119,7 +124,7 @@ class Curvature(ABC):
             return shape.model_reach
         return 1 / self._top(shape, None) if shape.is_trial else self._reach(shape)
 
-    @once
+    @cached
     def _reach(self, shape: Shape) -> float:
         return _reciprocal(self._top(shape, None))
 
@@ -127,10 +132,11 @@ class Curvature(ABC):
         return lanczos.LOOSE if shape.is_trial else self.tolerance
 
     def _top(self, shape: Shape, weights: Floats | None) -> float:
+        """top(W·mean w_i L_i)."""
         return top_of_product(shape.w, self.weighted(weights), self._tolerance(shape))
 
-    @once
-    def bottom(self) -> float:
+    @cached
+    def lambda_min(self) -> float:
         """λ_min(L)."""
         try:
             return 1 / self.shape("inverse").w.top()
@@ -143,33 +149,33 @@ class Curvature(ABC):
             return norm.top() * self.ells() if norm.top() else np.zeros(self.clients)
         return self.ask("tops", norm)
 
-    @once
+    @cached
     def ells(self) -> Floats:
         """ℓ_i = top(L_i) for each client."""
         return self.ask("tops", self.identity)
 
-    @once
+    @cached
     def unweighted_ells(self) -> Floats:
         """ℓ_i of each client's own f_i, which --weights rows has not scaled."""
-        if factors_of(self.survey.problem) is None:
+        if factors_of(self.problem) is None:
             return self.ells()
-        return self.ells() / self.survey.ask("factors")
+        return self.ells() / self.questions.ask("factors")
 
-    @once
-    def hold(self, shape: Shape) -> int:
-        """Give W to every rank, once for all its uses, and tell where they keep it."""
-        account = self.survey.ledger.account
-        self.survey.ask("hold", shape.w, number=account)
-        return account
+    @cached
+    def send_shape(self, shape: Shape) -> int:
+        """Give W to every rank, once for all its uses. Returns its id in `answers.shapes`."""
+        self.questions.ask("keep_shape", shape.w, number=self.cache.current)
+        return self.cache.current
 
     def shape_tops(self, shape: Shape) -> Floats:
+        """top(WL_i) for each client."""
         return self.tops(shape.w) if shape.is_trial else self._shape_tops(shape)
 
-    @once
+    @cached
     def _shape_tops(self, shape: Shape) -> Floats:
-        return self.ask("held_tops", number=self.hold(shape))
+        return self.ask("kept_shape_tops", number=self.send_shape(shape))
 
-    @once
+    @cached
     def beta(self) -> float:
         """mean ℓ_i · top(L⁻¹L_i)."""
         return float(np.mean(self.ells() * self.shape_tops(self.shape("inverse"))))
@@ -190,7 +196,8 @@ class Curvature(ABC):
         If the step is compressed with the variance map V = `downlink`, each matrix A on the right
         becomes A + V(A), in whitened coordinates if `whitened`.
         """
-        tolerance, even = self._tolerance(shape), np.ptp(weights) == 0
+        tolerance = self._tolerance(shape)
+        even = np.ptp(weights) == 0  # M is then a multiple of L, and γ has a closed form
         if downlink is None:
             if even:
                 return root(weights[0], self.reach(shape))
@@ -217,31 +224,31 @@ class Curvature(ABC):
         """γ ↦ L + γM."""
         return lambda gamma: self.weighted(1 + gamma * weights if gamma else None)
 
-    @once
+    @cached
     def minimum(self) -> float:
         """min f, by L-BFGS with one round trip for each evaluation."""
 
         def evaluate(x: Floats) -> tuple[float, Floats]:
-            answer = self.survey.ask("value_and_gradient", x)
+            answer = self.questions.ask("value_and_gradient", x)
             return answer[0], answer[1:]
 
-        return minimise(evaluate, self.survey.problem.start())[0]
+        return minimise(evaluate, self.problem.start())[0]
 
-    @once
+    @cached
     def gap(self) -> float:
         """Δ* = min f − mean min f_i, an estimate."""
         if self.clients == 1:
             return 0.0
-        if not np.isfinite(local := float(self.survey.ask("local_minima").mean())):
+        if not np.isfinite(local := float(self.questions.ask("local_minima").mean())):
             raise InputError(
                 "its step needs each client's minimum, and one was not found; give the objective "
                 "a `lower_bound`"
             )
         return self.minimum() - local
 
-    def caveat(self, accounts: frozenset[int]) -> str:
-        """What is uncertain in a step that drew on these accounts. No run is charged for this."""
-        if not self.survey.ledger.drew_on(accounts, ("minimum",)):
+    def caveat(self, quantities: frozenset[int]) -> str:
+        """What is uncertain in a step that needed these quantities. No run is charged for this."""
+        if not self.cache.is_among(("minimum",), quantities):
             return ""
         least, most = self._gap_range()
         if most - least <= 1e-3 * abs(self.gap()):
@@ -252,10 +259,26 @@ class Curvature(ABC):
             f"kernel or processor may find {max(least, 0):.3g} to {most:.3g}, and so another step"
         )
 
-    @once
+    @cached
     def _gap_range(self) -> tuple[float, float]:
-        lowest, highest = self.survey.ask("ranges_of_minima").mean(axis=0)
+        lowest, highest = self.questions.ask("ranges_of_minima").mean(axis=0)
         return self.minimum() - highest, self.minimum() - lowest
+
+
+class _MeanAtClients(Operator):
+    """One block of mean w_i L_i. The L_i stay with the clients, so each product is a round trip."""
+
+    def __init__(self, curvature: Curvature, weights: Floats | None) -> None:
+        self._curvature, self._weights = curvature, weights
+        self.dimension = curvature.block_dimension
+
+    def apply(self, vectors: Floats) -> Floats:
+        return self._curvature.ask("mean_product", vectors, self._weights).reshape(vectors.shape)
+
+    def diagonal(self) -> Floats:
+        if self._weights is None:
+            return self._curvature.diagonal()[: self.dimension]
+        return self._curvature.ask("mean_diagonal", None, self._weights)
 
 
 def _reciprocal(top: float) -> float:

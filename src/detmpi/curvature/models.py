@@ -1,4 +1,4 @@
-"""The server's model of L: a dense matrix, diagonal plus low rank, or a number for each layer."""
+"""The server's model of L: dense, diagonal plus low rank, rounded, or a number for each layer."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,60 +7,73 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.arrays import Floats
-from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, block_of, lanczos, repeat
+from detmpi.core.operators import (
+    Dense,
+    Diagonal,
+    Explicit,
+    Operator,
+    block_of,
+    lanczos,
+    repeat,
+    top_of_product,
+)
 from detmpi.core.operators.base import Map
-from detmpi.curvature import eigenpairs, wire
-from detmpi.curvature.base import Curvature, Shape, once
-from detmpi.curvature.lockstep import Lockstep
-from detmpi.curvature.singular import nonzero, singular
+from detmpi.curvature import rounded, serialise, solvers
+from detmpi.curvature.base import Curvature, cached
+from detmpi.curvature.errors import finite, nonzero, singular
+from detmpi.curvature.shapes import Shape
 
-# Solvers that run side by side on the server. Each takes a thread, and some 20 vectors.
+# Limits on the solvers that run side by side. Each takes a thread, and some 20 vectors.
 _MOST_TOGETHER = 64
 _MOST_FLOATS_TOGETHER = 2**21
+# How far rounding may enlarge a matrix, and so shorten the steps, in order to save bits.
+_EXCESS = 0.1
+_SHAPE_EXCESS = 0.05  # less, since W's rounding errs both ways, and only some runs send it
+
+
+def _invertible(block: Dense, floor: float = 0.0) -> Dense:
+    if (rank := block.rank(floor)) < block.dimension:
+        raise singular(f"rank {rank} of {block.dimension}")
+    return block
 
 
 class DenseCurvature(Curvature):
     """The server holds L itself."""
 
-    def _triangle(self, weights: Floats | None) -> Dense:
-        return Dense.from_triangle(self.ask("mean_matrix", None, weights), self.survey.side)
+    def _fetch(self, weights: Floats | None) -> Dense:
+        """mean w_i L_i, for which each client sends a triangle."""
+        return Dense.from_triangle(self.ask("mean_matrix", None, weights), self.block_dimension)
 
-    @once
+    @cached
     def _block(self) -> Dense:
-        return self._triangle(None)
+        return self._fetch(None)
 
     def mean(self) -> Operator:
         return repeat(self._block(), self.copies)
 
     def model(self) -> Explicit:
-        block = self._block()
-        if (rank := block.rank()) < block.dimension:
-            raise singular(f"rank {rank} of {block.dimension}")
-        return repeat(block, self.copies)
+        return repeat(_invertible(self._block()), self.copies)
 
     def _bound(self, shape: Shape, weights: Floats, whitened: bool) -> Callable[[float], Operator]:
         if not (whitened or shape.model_reach) or shape.is_trial:
             return super()._bound(shape, weights, whitened)
-        # L is here already, and one more triangle serves every γ.
+        # The server has L already. Fetching M too then serves every γ without more questions.
         mean = self._block().matrix
-        mixed = weights[0] * mean if np.ptp(weights) == 0 else self._triangle(weights).matrix
+        mixed = weights[0] * mean if np.ptp(weights) == 0 else self._fetch(weights).matrix
         return lambda gamma: repeat(Dense(mean + gamma * mixed), self.copies)
 
 
 class LowRankCurvature(Curvature):
     """No d×d array anywhere. The model only shapes W: every rule is computed on L itself."""
 
-    tolerance = lanczos.LOOSE
+    tolerance = client_tolerance = lanczos.LOOSE
     model_is_exact = False
-    rank: int
-    _lockstep: Lockstep | None = None  # while a solver runs for each client
+    rank = solvers.DEFAULT_RANK
+    _batch: solvers.SolverBatch | None = None  # while a solver runs for each client
 
-    def mean(self) -> Operator:
-        return self.weighted(None)
-
-    @once
+    @cached
     def model(self) -> Explicit:
-        block = eigenpairs.low_rank_model(block_of(self.mean(), self.copies), self.rank)
+        block = solvers.low_rank_model(block_of(self.mean(), self.copies), self.rank)
         return repeat(block, self.copies)
 
     def ask(
@@ -70,8 +83,8 @@ class LowRankCurvature(Curvature):
         weights: Floats | None = None,
         number: int | Sequence[int] = 0,
     ) -> Any:
-        if self._lockstep:
-            return self._lockstep.ask((question, argument, number))
+        if self._batch:  # the question then waits for those of the other clients' solvers
+            return self._batch.ask((question, argument, number))
         return super().ask(question, argument, weights, number)
 
     def _ask_together(self, requests: list[tuple[str, Floats, int]]) -> list[Floats]:
@@ -86,20 +99,20 @@ class LowRankCurvature(Curvature):
 
     def _each_client(self, solve: Callable[[Map], float]) -> Floats:
         """A number for each client, which the server finds from products with its L_i."""
-        solvers = [
+        calls = [
             partial(solve, partial(self.ask, "own_product", number=client))
             for client in range(self.clients)
         ]
-        together = int(np.clip(_MOST_FLOATS_TOGETHER // self.survey.side, 1, _MOST_TOGETHER))
-        batches = (solvers[start : start + together] for start in range(0, self.clients, together))
-        self._lockstep = Lockstep(self._ask_together)
+        together = int(np.clip(_MOST_FLOATS_TOGETHER // self.block_dimension, 1, _MOST_TOGETHER))
+        batches = (calls[start : start + together] for start in range(0, self.clients, together))
+        self._batch = solvers.SolverBatch(self._ask_together)
         try:
-            return np.concatenate([*map(self._lockstep.run, batches)])
+            return np.concatenate([*map(self._batch.run, batches)])
         finally:
-            self._lockstep = None
+            self._batch = None
 
     def tops(self, norm: Operator) -> Floats:
-        if wire.is_compact(block := block_of(norm, self.copies)):
+        if serialise.is_compact(block := block_of(norm, self.copies)):
             return super().tops(norm)
         diagonal = block.diagonal()
         return self._each_client(
@@ -108,27 +121,92 @@ class LowRankCurvature(Curvature):
 
     def _relative_top(self) -> Callable[[Map], tuple[float, float]]:
         mean, w = block_of(self.mean(), self.copies), block_of(self.shape("inverse").w, self.copies)
-        return partial(eigenpairs.relative_top, mean=mean, w=w)
+        return partial(solvers.relative_top, mean=mean, w=w)
 
-    @once
+    @cached
     def beta(self) -> float:
         relative_top = self._relative_top()
-        with eigenpairs.quietly():
-            tops = self._each_client(lambda own: sum(relative_top(own)))
-        # L ⪰ L_i/n.
+        with solvers.ignoring_warnings():
+            tops = self._each_client(lambda own: sum(relative_top(own)))  # residual included
+        # As L ⪰ L_i/n, no top(L⁻¹L_i) exceeds n.
         return float(np.mean(self.ells() * np.minimum(tops, self.clients)))
 
-    @once
-    def bottom(self) -> float:
+    @cached
+    def lambda_min(self) -> float:
         unit = 1 / self.shape("inverse").w.top()
-        with eigenpairs.quietly():
+        with solvers.ignoring_warnings():
             return unit / self._relative_top()(lambda v: unit * v)[0]
 
 
-class LayerCurvature(Curvature):
-    """Each L_i is a number for each layer, so the server holds them all."""
+class _BoundsAtServer(Curvature):
+    """The server holds a bound on every L_i, so it works out the rest without questions."""
 
-    @once
+    def diagonal(self) -> Floats:
+        return self.mean().diagonal()
+
+    @cached
+    def ells(self) -> Floats:
+        return self.tops(self.identity)
+
+    @cached
+    def _shape_tops(self, shape: Shape) -> Floats:
+        return self.tops(shape.w)
+
+
+class NarrowCurvature(_BoundsAtServer):
+    """Each client sends one rounded matrix B_i ⪰ L_i. Every theorem holds with B_i for L_i."""
+
+    model_is_exact = False  # W is rounded, so that it can be sent as cheaply
+
+    @cached
+    def _triangles(self) -> Floats:
+        """A row for each B_i."""
+        side = self.block_dimension
+        bits = rounded.bits_for(self.ask("coarseness").mean(), _EXCESS)
+        messages = self.ask("rounded", number=bits)
+        triangles = np.empty((self.clients, side * (side + 1) // 2))
+        for triangle, message in zip(triangles, messages, strict=True):
+            triangle[:] = rounded.Rounded(message, side, bits).pack()
+        return finite(triangles)
+
+    def _mean_block(self, weights: Floats | None) -> Dense:
+        weights = np.ones(self.clients) if weights is None else weights
+        return Dense.from_triangle(weights @ self._triangles() / self.clients, self.block_dimension)
+
+    def weighted(self, weights: Floats | None) -> Operator:
+        return repeat(self._mean_block(weights), self.copies)
+
+    @cached
+    def model(self) -> Explicit:
+        return repeat(_invertible(self._mean_block(None), 4 * rounded.FLOOR), self.copies)
+
+    def _inverse_shape(self) -> Shape:
+        exact = block_of(self.model().inverse(), self.copies)
+        w = rounded.Rounded.of(exact.dense(), _SHAPE_EXCESS)
+        return Shape("inverse", repeat(w, self.copies))
+
+    def _tolerance(self, shape: Shape) -> float:
+        return 0.0
+
+    def tops(self, norm: Operator) -> Floats:
+        block = block_of(norm, self.copies)
+        block = block if isinstance(block, Diagonal | Dense) else Dense(block.dense())
+        bounds = (Dense.from_triangle(row, block.dimension) for row in self._triangles())
+        return np.array([top_of_product(block, bound) for bound in bounds])
+
+    @cached
+    def beta(self) -> float:
+        return float(np.mean(self.ells() * self.tops(self.model().inverse())))
+
+    @cached
+    def lambda_min(self) -> float:
+        return max(float(np.linalg.eigvalsh(self._mean_block(None).matrix)[0]), 0.0)
+
+
+class LayerCurvature(_BoundsAtServer):
+    """For networks, whose estimated L_i is one number for each layer."""
+
+    @cached
     def _bounds(self) -> Floats:
         return self.ask("layer_bounds")
 
@@ -139,18 +217,9 @@ class LayerCurvature(Curvature):
     def model(self) -> Diagonal:
         return Diagonal(nonzero(self.diagonal()), self.dimension)
 
-    def diagonal(self) -> Floats:
-        return self.weighted(None).entries
-
     def tops(self, norm: Operator) -> Floats:
         largest = np.maximum.reduceat(norm.diagonal(), np.cumsum([0, *self.layers[:-1]]))
         return np.max(self._bounds() * largest, axis=1)
-
-    def ells(self) -> Floats:
-        return self.tops(self.identity)
-
-    def shape_tops(self, shape: Shape) -> Floats:
-        return self.tops(shape.w)
 
     def gap(self) -> float:
         """Left out: minimising each client's network would cost more than the training."""

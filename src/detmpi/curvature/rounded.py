@@ -15,7 +15,7 @@ from detmpi.core.operators import Dense
 
 FLOOR = 1e-10  # of the diagonal; added so that a singular matrix has a factor too
 FEWEST_BITS, MOST_BITS = 2, 32
-_HEADROOM = 1.15  # making up for errors moves entries past their column's largest
+_HEADROOM = 1.15  # of a column's range, since making up for earlier errors enlarges entries
 
 
 class Factor:
@@ -31,22 +31,22 @@ class Factor:
         except np.linalg.LinAlgError:  # a user's matrix may be a hair below semidefinite
             np.fill_diagonal(unit, 1 + FLOOR - np.linalg.eigvalsh(unit)[0])
             lower = np.linalg.cholesky(unit)
-        self._diagonal = _narrowed(scales * lower.diagonal())
-        rows = np.where(scales > 0, _widened(self._diagonal) / safe, 1)
+        self._diagonal = _upper_halves(scales * lower.diagonal())
+        rows = np.where(scales > 0, _from_halves(self._diagonal) / safe, 1)
         self._unit = lower / rows[:, None]
-        self._ranges = _narrowed(_HEADROOM * np.abs(np.tril(self._unit, -1)).max(axis=0))
+        self._ranges = _upper_halves(_HEADROOM * np.abs(np.tril(self._unit, -1)).max(axis=0))
 
     def coarseness(self) -> float:
-        """About s·(ρ − 1), if each column's range is cut into s steps either way.
+        """A number c that predicts ρ ≈ 1 + c/s, if entries are rounded to the levels −s … s.
 
-        Û⁻¹U − I then has independent entries, uniform within half a step of their column.
+        It follows since Û⁻¹U − I has independent entries, each uniform within half a level.
         """
-        steps = _widened(self._ranges)
+        steps = _from_halves(self._ranges)
         return float((np.linalg.norm(steps) + np.sqrt(len(steps)) * steps.max()) / np.sqrt(12))
 
     def message(self, bits: int) -> Array:
         unit, d, levels = self._unit, len(self._unit), 2 ** (bits - 1) - 1
-        steps = _widened(self._ranges) / levels
+        steps = _from_halves(self._ranges) / levels
         divisors = np.where(steps > 0, steps, np.inf)
         # Nearest-plane rounding: each row makes up for the errors before it, so that they stay
         # small in U's own coordinates.
@@ -57,13 +57,13 @@ class Factor:
             errors[k, :k] = codes[k, :k] * steps[:k] - wanted
         ratio = np.linalg.solve(codes * steps + np.eye(d), unit)
         rho = np.linalg.eigvalsh(ratio @ ratio.T)[-1:]
-        numbers = np.concatenate([_narrowed(rho), self._diagonal, self._ranges])
+        numbers = np.concatenate([_upper_halves(rho), self._diagonal, self._ranges])
         below = codes[np.tri(d, k=-1, dtype=bool)] + levels
         return packing.join(numbers[None], packing.pack(below[None], bits))[0]
 
 
 def bits_for(coarseness: float, excess: float) -> int:
-    """The width at which ρ is about 1 + `excess`, or less."""
+    """The bits an entry at which ρ is about 1 + `excess`, or less."""
     return int(np.clip(1 + np.ceil(np.log2(1 + coarseness / excess)), FEWEST_BITS, MOST_BITS))
 
 
@@ -72,12 +72,12 @@ def message_bytes(dimension: int, bits: int) -> int:
 
 
 class Rounded(Dense):
-    """The matrix of a message. It travels on as that message."""
+    """The matrix that a message stands for. It keeps the message, so as to be sent on cheaply."""
 
     def __init__(self, message: Array, dimension: int, bits: int) -> None:
         d, levels = dimension, 2 ** (bits - 1) - 1
         numbers, packed = np.split(message[: message_bytes(d, bits)], [4 * (2 * d + 1)])
-        rho, diagonal, ranges = np.split(_widened(numbers.copy().view("<u4")), [1, d + 1])
+        rho, diagonal, ranges = np.split(_from_halves(numbers.copy().view("<u4")), [1, d + 1])
         codes = np.zeros((d, d))
         below = packing.unpack(packed[None], bits, d * (d - 1) // 2)[0] if d > 1 else np.empty(0)
         codes[np.tri(d, k=-1, dtype=bool)] = below - float(levels)
@@ -92,20 +92,20 @@ class Rounded(Dense):
         return cls(factor.message(bits), len(matrix), bits)
 
     def as_floats(self) -> Floats:
-        """The width and the message, padded to whole floats."""
-        spelled = np.append(np.uint8(self._bits), self._message)
-        return np.pad(spelled, (0, -len(spelled) % 8)).view(float)
+        """The bits an entry and the message, padded to whole floats."""
+        as_bytes = np.append(np.uint8(self._bits), self._message)
+        return np.pad(as_bytes, (0, -len(as_bytes) % 8)).view(float)
 
     @classmethod
     def from_floats(cls, packed: Floats, dimension: int) -> Rounded:
-        spelled = packed.view(np.uint8)
-        return cls(spelled[1:], dimension, int(spelled[0]))
+        as_bytes = packed.view(np.uint8)
+        return cls(as_bytes[1:], dimension, int(as_bytes[0]))
 
 
-def _narrowed(numbers: Floats) -> Array:
+def _upper_halves(numbers: Floats) -> Array:
     """The upper halves of float64s ≥ 0, rounded up. Unlike float32, they keep the whole range."""
     return ((np.ascontiguousarray(numbers).view(np.uint64) + (2**32 - 1)) >> 32).astype("<u4")
 
 
-def _widened(halves: Array) -> Floats:
+def _from_halves(halves: Array) -> Floats:
     return (halves.astype(np.uint64) << 32).view(float)

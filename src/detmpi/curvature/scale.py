@@ -18,9 +18,9 @@ def root(c: float, reach: float) -> float:
 def largest_step(
     top: Callable[[float], float], reach: float, slope: float, tolerance: float
 ) -> float:
-    """The largest γ with γ·φ(γ) ≤ 1, for a rising φ = `top` near (1 + slope·γ)/reach.
+    """The largest γ with γ·φ(γ) ≤ 1, where φ = `top` rises with γ.
 
-    φ is nearly linear, so secants need a few steps.
+    φ is nearly the line (1 + slope·γ)/reach, so the secant method needs only a few steps.
     """
     before, gamma = (0.0, 1 / reach), root(slope, reach)
     for _ in range(30):
@@ -46,13 +46,13 @@ def top_with_noise(
         return top_of_product(w, operators.plus(bound, variance(bound)), tolerance)
     copies = operators.copies_in(w, bound)
     shape, block = operators.block_of(w, copies), operators.block_of(bound, copies)
-    seen: Operator
+    in_whitened: Operator
     if isinstance(block, Dense):
         back = shape.halves()[0]
-        seen = Dense(back(back(block.matrix).T))
+        in_whitened = Dense(back(back(block.matrix).T))
     elif isinstance(block, Diagonal) and isinstance(shape, Diagonal):
-        seen = Diagonal(block.entries * shape.entries, block.dimension)
+        in_whitened = Diagonal(block.entries * shape.entries, block.dimension)
     else:  # the diagonal of FᵀAF would take d products; top(WA)·I lies above it
-        seen = Diagonal(top_of_product(shape, block, tolerance), block.dimension)
-    seen = operators.repeat(seen, copies)
-    return operators.block_of(operators.plus(seen, variance(seen)), copies).top()
+        in_whitened = Diagonal(top_of_product(shape, block, tolerance), block.dimension)
+    in_whitened = operators.repeat(in_whitened, copies)
+    return operators.block_of(operators.plus(in_whitened, variance(in_whitened)), copies).top()

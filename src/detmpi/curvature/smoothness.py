@@ -5,25 +5,28 @@ from detmpi.core.errors import InputError
 from detmpi.core.formatting import size
 from detmpi.curvature.answers import copies_of
 from detmpi.curvature.base import Curvature
-from detmpi.curvature.eigenpairs import DEFAULT_RANK
-from detmpi.curvature.models import DenseCurvature, LayerCurvature, LowRankCurvature
-from detmpi.curvature.narrow import NarrowCurvature
-from detmpi.curvature.survey import Survey
+from detmpi.curvature.models import (
+    DenseCurvature,
+    LayerCurvature,
+    LowRankCurvature,
+    NarrowCurvature,
+)
+from detmpi.curvature.solvers import DEFAULT_RANK
 from detmpi.problems.base import Problem
 
 MOST_DENSE_FEATURES = 10_000
 _DENSE_MATRICES_A_RANK = 12  # L, W, their factors, one L_i and LAPACK's workspace
 _NARROW_BYTES_AN_ENTRY = 6  # the server keeps every triangle, and its message
-_AFFORDABLE = 1e11  # clients × d³: each client solves dense eigenproblems
-_ALWAYS_DENSE = 128
+_AFFORDABLE = 1e11  # clients × d³, since each client solves dense eigenproblems
+_ALWAYS_DENSE = 128  # features
 
 
 def choose(
-    given: str | None, problem: Problem, clients: int, memory: int, frugal: bool = False
+    given: str | None, problem: Problem, clients: int, memory: int, both_ways: bool = False
 ) -> str:
     """What was asked for, if it can work here; otherwise what suits the size and the problem.
 
-    A `frugal` run compresses both ways, so that exact matrices would be most of its bytes.
+    If a run compresses `both_ways`, exact matrices would be most of its bytes.
     """
     if not problem.has_smoothness and given not in (None, "estimate"):
         raise InputError(
@@ -33,14 +36,13 @@ def choose(
     if given == "estimate" or not problem.has_smoothness:
         return "estimate"
     d = problem.dimension // copies_of(problem)
-    needed = _DENSE_MATRICES_A_RANK * 8 * d**2
-    narrow = needed + _NARROW_BYTES_AN_ENTRY * clients * d**2
-    if given is None and frugal and narrow <= memory and _is_cheap_to_narrow(d, clients):
-        return "narrow"
-    if given == "narrow":
-        needed = narrow
+    dense_bytes = _DENSE_MATRICES_A_RANK * 8 * d**2
+    narrow_bytes = dense_bytes + _NARROW_BYTES_AN_ENTRY * clients * d**2
+    needed = narrow_bytes if given == "narrow" else dense_bytes
     fits = d <= MOST_DENSE_FEATURES and needed <= memory
     if given is None:
+        if both_ways and narrow_bytes <= memory and _is_cheap_to_narrow(d, clients):
+            return "narrow"
         return "dense" if fits and _is_cheap(d, clients) else f"lowrank:{min(DEFAULT_RANK, d - 1)}"
     if given in ("dense", "narrow") and not fits:
         raise InputError(
@@ -62,7 +64,7 @@ def choose(
 
 
 def low_rank_vectors(smoothness: str) -> tuple[int, int]:
-    """How many the server holds while it finds a low-rank model, and how many it keeps."""
+    """The vectors of d floats on the server: while it finds a low-rank model, and afterwards."""
     rank = _rank(smoothness)
     return (5 * rank + 20, rank + 4) if rank else (0, 0)
 
@@ -80,14 +82,14 @@ def _rank(smoothness: str) -> int:
     return int(smoothness.partition(":")[2] or 0)
 
 
-def curvature_for(smoothness: str, problem: Problem, channel: Channel) -> Curvature:
+def curvature_for(smoothness: str, problem: Problem, transport: Channel) -> Curvature:
     estimated = smoothness == "estimate"
     if estimated and len(problem.layers) > 1:
-        return LayerCurvature(Survey(problem, channel, estimated))
+        return LayerCurvature(problem, transport, estimated)
     if smoothness == "narrow":
-        return NarrowCurvature(Survey(problem, channel))
-    if smoothness == "dense" or (estimated and _is_cheap(problem.dimension, channel.clients)):
-        return DenseCurvature(Survey(problem, channel, estimated))
-    curvature = LowRankCurvature(Survey(problem, channel, estimated, dense=False))
+        return NarrowCurvature(problem, transport)
+    if smoothness == "dense" or (estimated and _is_cheap(problem.dimension, transport.clients)):
+        return DenseCurvature(problem, transport, estimated)
+    curvature = LowRankCurvature(problem, transport, estimated)
     curvature.rank = _rank(smoothness) or DEFAULT_RANK
     return curvature

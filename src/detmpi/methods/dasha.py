@@ -10,7 +10,7 @@ import numpy as np
 from detmpi.compress.innovation import innovation
 from detmpi.core.arrays import Floats
 from detmpi.core.state import Parameter, State
-from detmpi.curvature.base import root
+from detmpi.curvature.scale import root
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule
@@ -103,7 +103,7 @@ def matrix(c: Case) -> Rate:
 def matrix_printed(c: Case) -> Rate:
     """γ + 4C·λ_min(L)·γ² = reach: Corollary 5.3, with λ_min(L)·L for mean ℓ_i L_i."""
     constant, momentum = _constants(c)
-    noise = constant and 4 * constant * c.curvature.bottom()
+    noise = constant and 4 * constant * c.curvature.lambda_min()
     return Rate(root(noise, c.printed_reach), momentum=momentum)
 
 

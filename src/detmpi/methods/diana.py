@@ -3,7 +3,7 @@
 from math import sqrt
 
 from detmpi.core.state import State
-from detmpi.curvature.base import root
+from detmpi.curvature.scale import root
 from detmpi.methods.base import Method
 from detmpi.methods.dasha import first_message
 from detmpi.methods.network import Network

@@ -8,7 +8,7 @@ from math import sqrt
 
 from detmpi.core.operators import Operator, plus, sandwich
 from detmpi.core.state import State
-from detmpi.curvature.base import root
+from detmpi.curvature.scale import root
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 from detmpi.methods.rule import Case, Guarantee, Rate, rule

@@ -14,7 +14,8 @@ from detmpi.compress.base import Sketch
 from detmpi.core.arrays import Floats
 from detmpi.core.operators import Diagonal, Explicit, Operator, plus, top_of_product
 from detmpi.core.options import Values
-from detmpi.curvature.base import Curvature, Shape
+from detmpi.curvature.base import Curvature
+from detmpi.curvature.shapes import Shape
 
 # The options that add noise of their own to a method, and the value at which each is off.
 EXTENSIONS = {"downlink": "none", "participation": 1, "batch": None}
@@ -105,7 +106,7 @@ class Case:
 
     def batch_noise(self, norm: Operator) -> Floats | float:
         """ρ_i/B: a batch's change of gradient strays by at most that times ‖δ‖²_L_i."""
-        if self.options.batch is None or not self.curvature.survey.problem.bounds_rows:
+        if self.options.batch is None or not self.curvature.problem.bounds_rows:
             return 0.0
         return self.curvature.row_tops(norm) / self.options.batch
 

@@ -97,7 +97,7 @@ class Preparation:
         for (setting, model), runs in alike.items():
             problem, channel = self._objectives[setting].problem, self._channels[setting.clients]
             renew(problem, self._group)
-            steps = Steps(smoothness.curvature_for(model, problem, channel), self._group)
+            steps = Steps(model, problem, channel, self._group)
             steps.find(runs)
             self._steps[setting, model] = steps
 

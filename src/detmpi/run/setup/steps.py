@@ -1,52 +1,246 @@
-"""Set-up: find every run's step size across the ranks, before any training."""
+"""Set-up: find every run's step D = γW across the ranks, before any training."""
 
 import importlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import inf, isclose, nan
 from time import perf_counter
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
 from detmpi.comm.imports import import_together
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError, PluginError
-from detmpi.core.operators import Diagonal, Explicit
+from detmpi.core.operators import Diagonal, Explicit, identity
 from detmpi.core.options import Values
-from detmpi.curvature import wire
-from detmpi.curvature.base import Curvature, Shape
+from detmpi.curvature import serialise
+from detmpi.curvature.base import Curvature
+from detmpi.curvature.errors import refusing_overflow
 from detmpi.curvature.models import LowRankCurvature
-from detmpi.curvature.optimal import optimal_shape
-from detmpi.curvature.overflow import refusing_overflow
+from detmpi.curvature.shapes import Shape
+from detmpi.curvature.smoothness import curvature_for
 from detmpi.exchange import EXCHANGES
 from detmpi.exchange.network import Transforms
 from detmpi.methods.rule import Case, Guarantee, Rate, extensions
+from detmpi.problems.base import Problem
 from detmpi.run.setup import limits
 from detmpi.run.spec import RunSpec
-
-_Key = tuple[Values, bool]  # the options that decide the step, and whether every rank needs W
 
 
 @dataclass(frozen=True)
 class Step:
-    """The rule's D = γW, before any multiplier, and what finding it cost."""
+    """A rule's γ, before any multiplier. The defaults are those of a run without set-up."""
 
-    gamma: float
-    constants: dict[str, float]
-    over_proven: float  # γ over the largest γ that a theorem allows; NaN if none does
-    bounded: bool  # whether that theorem is the bound on G
-    uncovered: frozenset[str]  # the options that cost the rule its guarantee
-    caveat: str  # what is uncertain in γ, if anything
-    held_as: int | None  # where every rank keeps W, if the run needs it there
-    accounts: frozenset[int]  # in the ledger of curvature/
-    client_bytes: float
-    round_trips: int
+    gamma: float = 1.0
+    constants: dict[str, float] = field(default_factory=dict)  # the rule's, for the method
+    over_proven: float = nan  # γ over the largest γ that a theorem allows; NaN if none does
+    bounded: bool = False  # whether that theorem is the bound on G
+    uncovered: frozenset[str] = frozenset()  # the options that cost the rule its guarantee
+    caveat: str = ""  # what is uncertain in γ, if anything
+    shape_id: int | None = None  # under which W was sent to every rank, if it was
+    quantities: frozenset[int] = frozenset()  # in the cost cache, for which the run is charged
+    client_bytes: float = 0.0
+    round_trips: int = 0
+
+
+class _Key(NamedTuple):
+    """Runs with the same key share a step."""
+
+    options: Values  # those that decide the step
+    on_every_rank: bool  # whether all ranks apply W, and not the server alone
 
 
 def _key(spec: RunSpec) -> _Key:
     on_clients = spec.whiten or spec.recipe.declares.clients_apply_step
-    return spec.step_options, on_clients or EXCHANGES[spec.exchange].every_rank_serves
+    return _Key(spec.step_options, on_clients or EXCHANGES[spec.exchange].every_rank_serves)
+
+
+def needs_setup(spec: RunSpec) -> bool:
+    """Whether γ or W depends on L. If neither does, γ = 1 and W = I."""
+    return spec.recipe.declares.smoothness or spec.shape != "identity"
+
+
+class Steps:
+    """The steps of all runs on one objective, with one model of L. On all ranks."""
+
+    def __init__(self, model: str, problem: Problem, transport: Channel, group: Group) -> None:
+        """`model` is a value of --smoothness."""
+        self._model, self._problem, self._transport, self._group = model, problem, transport, group
+        self._steps: dict[_Key, Step] = {}
+        self._shapes: dict[_Key, Explicit] = {}  # W, on the ranks that apply it
+        self._memory_in_use = limits.memory_in_use()  # now, since a run leaves freed memory behind
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        """Made only once a run needs set-up."""
+        return curvature_for(self._model, self._problem, self._transport)
+
+    def of(self, spec: RunSpec) -> Step:
+        return self._steps[_key(spec)]
+
+    def find(self, specs: list[RunSpec]) -> None:
+        """Find the steps that are not known yet, unless a run would not fit in memory."""
+        new = [spec for spec in specs if _key(spec) not in self._steps]
+        if not new:
+            return
+        distinct = {(spec.step_options, spec.exchange): spec for spec in new}
+        limits.check_runs(distinct.values(), self._problem, self._memory_in_use, self._group)
+        to_set_up = {}
+        for spec in new:
+            key = _key(spec)
+            if needs_setup(spec):
+                to_set_up[key] = spec
+            else:
+                self._steps[key] = Step()
+                if self._group.is_server or key.on_every_rank:
+                    self._shapes[key] = identity(self._problem.dimension)
+        if to_set_up:
+            self._set_up(to_set_up)
+
+    def _set_up(self, specs: dict[_Key, RunSpec]) -> None:
+        """The server applies the rules, while the other ranks answer its questions."""
+        group, questions = self._group, self._curvature.questions
+        self._import_solvers(list(specs.values()))
+        found = {}
+        with group.agreeing():
+            if group.is_server:
+                try:
+                    found = {key: self._apply_rule(key, spec) for key, spec in specs.items()}
+                except PluginError:
+                    raise  # the other ranks are in the middle of a question, so the job aborts
+                except InputError:
+                    questions.finish()
+                    raise
+                questions.finish()
+            else:
+                questions.serve()
+        for key, step in group.share(found).items():
+            self._steps[key] = step
+            if step.shape_id is not None:
+                self._shapes[key] = self._curvature.answers.shapes[step.shape_id]
+
+    def _import_solvers(self, specs: list[RunSpec]) -> None:
+        """Beforehand, so that no run is charged for the time of an import."""
+        if any(spec.step_rule.needs_horizon for spec in specs):  # each client minimises its f_i
+            import_together(self._group, "scipy.optimize")
+        if self._group.is_server:
+            if any(spec.shape == "optimal" for spec in specs):
+                importlib.import_module("scipy.optimize")
+            if isinstance(self._curvature, LowRankCurvature) and any(
+                spec.recipe.matrix_step and spec.recipe.declares.smoothness for spec in specs
+            ):
+                importlib.import_module("scipy.sparse.linalg")
+        self._group.barrier()
+
+    def _apply_rule(self, key: _Key, spec: RunSpec) -> Step:
+        """On the server."""
+        curvature, rule = self._curvature, spec.step_rule
+        down = spec.build_sketch(spec.downlink, curvature.dimension)
+        case = Case(
+            curvature,
+            curvature.shape("identity"),
+            spec.build_sketch(spec.sketch, curvature.dimension),
+            key.options,
+            spec.recipe.create(spec.parameters),
+            down if down.unbiased and down.omega else None,
+        )
+        try:
+            with refusing_overflow():
+                shape, rate, shape_id = self._solve(key, spec, case)
+                proven, guarantee = _proven(spec, replace(case, shape=shape), rate.gamma)
+        except InputError as error:
+            raise type(error)(f"{spec.method}: {error}") from None
+        self._shapes[key] = shape.w
+
+        provable = {"downlink": down.unbiased, "batch": self._problem.bounds_rows}
+        uncovered = extensions(spec) - {name for name in rule.covers if provable.get(name, True)}
+        if uncovered or curvature.estimated or not (case.sketch.proven and down.proven):
+            proven, guarantee = nan, Guarantee.NONE
+        # A biased downlink delivers a step late, so the step shrinks to the share that arrives.
+        arriving = 1 if down.unbiased or not spec.recipe.declares.smoothness else 1 - down.omega
+        quantities = curvature.cache.needs(key)
+        cost = curvature.cache.total(quantities)
+        return Step(
+            gamma=rate.gamma * arriving,
+            constants=rate.constants,
+            over_proven=rate.gamma / proven,
+            bounded=guarantee is Guarantee.BOUND,
+            uncovered=frozenset(uncovered),
+            caveat=curvature.caveat(quantities),
+            shape_id=shape_id,
+            quantities=quantities,
+            client_bytes=float(cost.client_bytes),
+            round_trips=cost.round_trips,
+        )
+
+    def _solve(self, key: _Key, spec: RunSpec, case: Case) -> tuple[Shape, Rate, int | None]:
+        """W, γ, and W's id on the ranks. The cost cache books all the work under `key`."""
+        curvature = self._curvature
+
+        def rate_with(shape: Shape) -> Rate:
+            return spec.step_rule.find(replace(case, shape=shape))
+
+        def shape_and_rate() -> tuple[Shape, Rate]:
+            if spec.shape == "optimal":
+                shape = curvature.optimal_shape(lambda trial: rate_with(trial).gamma)
+            else:
+                shape = curvature.shape(spec.shape)
+            return shape, rate_with(shape)
+
+        def find_and_send() -> tuple[Shape, Rate, int | None]:
+            # Runs that differ only in who applies W share the search for it.
+            shape, rate = curvature.cache.get(key.options, shape_and_rate)
+            if not 0 < rate.gamma < inf:
+                raise FloatingPointError
+            return shape, rate, curvature.send_shape(shape) if key.on_every_rank else None
+
+        return curvature.cache.get(key, find_and_send)
+
+    def shape(self, spec: RunSpec) -> Explicit:
+        """W with the layers' multipliers: on the server, and on all ranks that apply it."""
+        w = self._shapes[_key(spec)]
+        if spec.layer_multipliers:
+            stretch = np.repeat(spec.layer_multipliers, self._problem.layers)
+            return Diagonal(w.diagonal() * stretch, w.dimension)
+        return w
+
+    def install(self, spec: RunSpec) -> tuple[Transforms, Floats]:
+        """D as this rank applies it, and the rank's set-up: seconds, uplink and downlink bytes."""
+        step, started = self.of(spec), perf_counter()
+        gamma = step.gamma * spec.step_multiplier
+        has_shape = _key(spec) in self._shapes
+        transforms = _transforms(spec, gamma, self.shape(spec)) if has_shape else Transforms(gamma)
+        spent = np.array([perf_counter() - started, 0, 0])
+        if step.quantities:
+            cost = self._curvature.cache.total(step.quantities)
+            spent += cost.seconds, cost.uplink, cost.downlink
+        return transforms, spent
+
+    def searched_shape(self, spec: RunSpec) -> Floats | None:
+        """On the server: W for a checkpoint, if a search found it. `keep` takes it back."""
+        w = self._shapes[_key(spec)]
+        if spec.shape == "optimal" and serialise.is_compact(w):
+            return np.append(*serialise.pack(w))
+        return None
+
+    def keep(self, spec: RunSpec, geomean: float, searched_shape: Floats | None) -> None:
+        """Go back to the step that a resumed run began with: its gm(D), and any stored W.
+
+        A search may end elsewhere on another machine, since it amplifies rounding.
+        """
+        key, step = _key(spec), self.of(spec)
+        if searched_shape is not None and key in self._shapes:
+            kind, floats = int(searched_shape[0]), searched_shape[1:]
+            w = serialise.unpack(kind, floats, self._problem.dimension)
+            self._shapes[key] = cast(Explicit, w)
+        gamma = self._group.on_server(
+            lambda: geomean / spec.step_multiplier / self.shape(spec).geomean()
+        )
+        if not isclose(gamma, step.gamma, rel_tol=1e-13):
+            self._steps[key] = replace(step, gamma=gamma)
 
 
 def _proven(spec: RunSpec, case: Case, gamma: float) -> tuple[float, Guarantee]:
@@ -58,154 +252,14 @@ def _proven(spec: RunSpec, case: Case, gamma: float) -> tuple[float, Guarantee]:
     return nan if guarantee is Guarantee.NONE else gamma, guarantee
 
 
-class Steps:
-    """The steps of all runs on one objective, with one model of L."""
-
-    def __init__(self, curvature: Curvature, group: Group) -> None:
-        self._curvature, self._survey, self._group = curvature, curvature.survey, group
-        self._steps: dict[_Key, Step] = {}
-        self._shapes: dict[_Key, Shape] = {}  # on the server
-        self._kept: dict[_Key, Any] = {}  # shapes that a checkpoint brought
-        self._memory_in_use = limits.memory_in_use()  # now, since a run leaves freed memory behind
-
-    def of(self, spec: RunSpec) -> Step:
-        return self._steps[_key(spec)]
-
-    def find(self, specs: list[RunSpec]) -> None:
-        group = self._group
-        if not (specs := [spec for spec in specs if _key(spec) not in self._steps]):
-            return
-        alike = {(spec.step_options, spec.exchange): spec for spec in specs}
-        limits.check_runs(alike.values(), self._survey.problem, self._memory_in_use, group)
-        found = {}
-        # An import is no cost of the step size.
-        if any(spec.step_rule.needs_horizon for spec in specs):
-            import_together(group, "scipy.optimize")
-        if group.is_server and any(spec.shape == "optimal" for spec in specs):
-            importlib.import_module("scipy.optimize")
-        iterative = isinstance(self._curvature, LowRankCurvature)
-        if group.is_server and iterative and any(s.recipe.declares.smoothness for s in specs):
-            importlib.import_module("scipy.sparse.linalg")
-        group.barrier()
-        with group.agreeing():
-            if not group.is_server:
-                self._survey.serve()
-            else:
-                try:
-                    distinct = {_key(spec): spec for spec in specs}
-                    found = {key: self._step(spec) for key, spec in distinct.items()}
-                except PluginError:
-                    raise  # in the middle of a question
-                except InputError:
-                    self._survey.dismiss()
-                    raise
-                self._survey.dismiss()
-        self._steps |= group.share(found)
-
-    def _step(self, spec: RunSpec) -> Step:
-        curvature, ledger, rule = self._curvature, self._survey.ledger, spec.step_rule
-        options, everywhere = key = _key(spec)
-        down = spec.build_sketch(spec.downlink, curvature.dimension)
-        case = Case(
-            curvature,
-            curvature.shape("identity"),
-            spec.build_sketch(spec.sketch, curvature.dimension),
-            options,
-            spec.recipe.create(spec.parameters),
-            down if down.unbiased and down.omega else None,
-        )
-
-        def solve() -> tuple[Shape, Rate]:
-            if spec.shape == "optimal":
-                shape = optimal_shape(curvature, lambda w: rule.find(replace(case, shape=w)).gamma)
-            else:
-                shape = curvature.shape(spec.shape)
-            return shape, rule.find(replace(case, shape=shape))
-
-        def hand_out() -> tuple[Shape, Rate, int | None]:
-            shape, rate = ledger.once(options, solve)
-            return shape, rate, curvature.hold(shape) if everywhere else None
-
-        provable = {"downlink": down.unbiased, "batch": self._survey.problem.bounds_rows}
-        uncovered = extensions(spec) - {name for name in rule.covers if provable.get(name, True)}
-        assumed = curvature.estimated or not (case.sketch.proven and down.proven)
-        try:
-            with refusing_overflow():
-                shape, rate, held_as = ledger.once(key, hand_out)
-                if not 0 < rate.gamma < inf:
-                    raise FloatingPointError
-                proven, guarantee = _proven(spec, replace(case, shape=shape), rate.gamma)
-        except InputError as error:
-            raise type(error)(f"{spec.method}: {error}") from None
-        if uncovered or assumed:
-            proven, guarantee = nan, Guarantee.NONE
-        # A biased downlink delivers a step late, so the step shrinks to the share that arrives.
-        delay = 1 if down.unbiased or not spec.recipe.declares.smoothness else 1 - down.omega
-        self._shapes[key], accounts = shape, ledger.needs(key)
-        return Step(
-            gamma=rate.gamma * delay,
-            constants=rate.constants,
-            over_proven=rate.gamma / proven,
-            bounded=guarantee is Guarantee.BOUND,
-            uncovered=frozenset(uncovered),
-            caveat=curvature.caveat(accounts),
-            held_as=held_as,
-            accounts=accounts,
-            client_bytes=ledger.client_bytes(accounts),
-            round_trips=ledger.round_trips(accounts),
-        )
-
-    def keep(self, spec: RunSpec, geomean: float, packed: Floats | None) -> None:
-        """Go back to the step that a resumed run began with: its gm(D), and any stored W.
-
-        A search may end elsewhere on another machine, since it amplifies rounding.
-        """
-        if packed is not None:
-            self._kept[_key(spec)] = wire.unpack(
-                int(packed[0]), packed[1:], self._curvature.dimension
-            )
-        step, is_server = self.of(spec), self._group.is_server
-        gamma = self._group.share(
-            geomean / spec.step_multiplier / self.shape(spec).geomean() if is_server else None
-        )
-        if not isclose(gamma, step.gamma, rel_tol=1e-13):
-            self._steps[_key(spec)] = replace(step, gamma=gamma)
-
-    def searched_shape(self, spec: RunSpec) -> Floats | None:
-        """On the server: what `keep` needs of W, if a search found it."""
-        if spec.shape == "optimal" and wire.is_compact(w := self._unscaled(spec)):
-            return np.append(*wire.pack(w))
-        return None
-
-    def _unscaled(self, spec: RunSpec) -> Explicit:
-        key, held_as = _key(spec), self.of(spec).held_as
-        if key in self._kept:
-            return self._kept[key]
-        return self._shapes[key].w if held_as is None else self._survey.held[held_as]
-
-    def shape(self, spec: RunSpec) -> Explicit:
-        """W with the layers' multipliers: on the server, and on all ranks that hold it."""
-        w = self._unscaled(spec)
-        if spec.layer_multipliers:
-            stretch = np.repeat(spec.layer_multipliers, self._curvature.layers)
-            return Diagonal(w.diagonal() * stretch, w.dimension)
-        return w
-
-    def install(self, spec: RunSpec) -> tuple[Transforms, Floats]:
-        """Put D where the run applies it. Also gives this rank's whole cost of the step size."""
-        step, started = self.of(spec), perf_counter()
-        gamma = step.gamma * spec.step_multiplier
-        if not (self._group.is_server or step.held_as is not None):
-            transforms = Transforms(gamma)
-        elif spec.whiten:
-            whiten, unwhiten = (w := self.shape(spec)).halves()
-            if spec.downlink == "none":
-                transforms = Transforms(gamma, w, whiten, lambda g: unwhiten(gamma * g))
-            else:  # the step is compressed in the whitened coordinates
-                transforms = Transforms(gamma, w, whiten, lambda g: gamma * g, unwhiten)
-        elif spec.recipe.declares.clients_apply_step:
-            transforms = Transforms(gamma, w := self.shape(spec), w.scaled(gamma).apply)
-        else:
-            transforms = Transforms(gamma, w := self.shape(spec), None, w.scaled(gamma).apply)
-        own = np.array([perf_counter() - started, 0, 0])
-        return transforms, self._survey.ledger.cost(step.accounts) + own
+def _transforms(spec: RunSpec, gamma: float, w: Explicit) -> Transforms:
+    """Split D = γW between the clients, the server and the receivers of a compressed step."""
+    if spec.whiten:
+        whiten, unwhiten = w.halves()
+        if spec.downlink == "none":
+            return Transforms(gamma, w, whiten, on_server=lambda g: unwhiten(gamma * g))
+        # The step is compressed in the whitened coordinates too.
+        return Transforms(gamma, w, whiten, on_server=lambda g: gamma * g, on_arrival=unwhiten)
+    if spec.recipe.declares.clients_apply_step:
+        return Transforms(gamma, w, on_gradients=w.scaled(gamma).apply)
+    return Transforms(gamma, w, on_server=w.scaled(gamma).apply)

@@ -10,8 +10,8 @@ from support import OURS
 
 from detmpi import InputError
 from detmpi.core.operators import Dense
-from detmpi.curvature.lockstep import Lockstep
-from detmpi.curvature.overflow import refusing_overflow
+from detmpi.curvature.errors import refusing_overflow
+from detmpi.curvature.solvers import SolverBatch
 from detmpi.data.shards import Shards
 from detmpi.problems.linear.models import Logistic
 
@@ -21,22 +21,22 @@ def test_round_trips_do_not_grow_with_the_clients():
     for matrices in grams(5), grams(5) * 6:
         curvature = curvature_of(matrices, "lowrank:2")
         curvature.beta()
-        ledger = curvature.survey.ledger
-        trips.append(ledger.round_trips(ledger.needs(("beta",))))
+        cache = curvature.cache
+        trips.append(cache.total(cache.needs(("beta",))).round_trips)
     assert trips[1] <= 1.2 * trips[0]
 
 
 def test_a_failing_solver_ends_the_others():
-    lockstep, before = (
-        Lockstep(lambda numbers: [1 / n for n in numbers]),
+    batch, before = (
+        SolverBatch(lambda numbers: [1 / n for n in numbers]),
         set(threading.enumerate()),
     )
-    assert lockstep.run([lambda: lockstep.ask(4), lambda: lockstep.ask(lockstep.ask(8))]) == [
+    assert batch.run([lambda: batch.ask(4), lambda: batch.ask(batch.ask(8))]) == [
         0.25,
         8,
     ]
     with pytest.raises(ZeroDivisionError):
-        lockstep.run([lambda: lockstep.ask(lockstep.ask(1)), lambda: lockstep.ask(1) / 0])
+        batch.run([lambda: batch.ask(batch.ask(1)), lambda: batch.ask(1) / 0])
     for thread in set(threading.enumerate()) - before:
         thread.join(30)
         assert not thread.is_alive()
@@ -56,20 +56,20 @@ def test_channels_share_a_communicator():
 def test_a_gap_from_long_searches_has_a_caveat_that_costs_nothing(small, monkeypatch, repeatable):
     from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
-    from detmpi.curvature import minima
+    from detmpi.curvature import answers
     from detmpi.curvature.smoothness import curvature_for
 
-    monkeypatch.setattr(minima, "REPEATABLE_ITERATIONS", repeatable)
+    monkeypatch.setattr(answers, "REPEATABLE_ITERATIONS", repeatable)
     shards = Shards(csr_array(small[1]), small[2].astype(float), np.array([0, 30, 61]))
     curvature = curvature_for("dense", Logistic(shards, 0.1), Channel(Group(), "test", 2))
     curvature.gap(), curvature.shape("inverse")
-    ledger = curvature.survey.ledger
-    accounts = ledger.needs(("gap",))
-    before = ledger.client_bytes(accounts)
+    cache = curvature.cache
+    quantities = cache.needs(("gap",))
+    before = cache.total(quantities).client_bytes
     # The loss is bounded below by 0, so the gap is at most the minimum.
-    assert (f"to {curvature.minimum():.3g}" in curvature.caveat(accounts)) == (repeatable == 2)
-    assert not curvature.caveat(ledger.needs(("shape", "inverse")))
-    assert ledger.client_bytes(accounts) == before
+    assert (f"to {curvature.minimum():.3g}" in curvature.caveat(quantities)) == (repeatable == 2)
+    assert not curvature.caveat(cache.needs(("shape", "inverse")))
+    assert cache.total(quantities).client_bytes == before
 
 
 WAYS = """
@@ -102,7 +102,7 @@ def test_a_client_whose_arithmetic_overflows_still_answers(smoothness):
     """Raising there would leave the other ranks in the middle of a collective."""
     huge = Dense(1e200 * (1 + np.eye(3)))
     curvature = curvature_of([Dense(np.eye(3)), huge], smoothness)
-    overflowed = curvature.survey.ask("tops", huge)[1]
+    overflowed = curvature.questions.ask("tops", huge)[1]
     assert not np.isfinite(overflowed)
     with pytest.raises(InputError, match="float64"), refusing_overflow():
         curvature.tops(huge)

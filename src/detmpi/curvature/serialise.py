@@ -1,4 +1,7 @@
-"""An operator as the number of its kind, and floats. Checkpoints store it: keep the numbers."""
+"""An operator as an integer for its kind and an array of floats, for messages and checkpoints.
+
+Stored checkpoints hold these integers, so they must not change.
+"""
 
 from collections.abc import Callable
 
@@ -10,6 +13,7 @@ from detmpi.core.operators.base import Blend, Sum
 from detmpi.core.operators.gram import Woodbury
 from detmpi.curvature.rounded import Rounded
 
+# The kind of each of these is its position.
 _READERS: dict[type, Callable[[Floats, int], Operator]] = {
     Diagonal: Diagonal,
     Dense: Dense.from_triangle,
@@ -22,7 +26,7 @@ _BLEND = 16  # added to the kind of the operator inside
 
 
 def is_compact(operator: Operator) -> bool:
-    """Whether it travels in its own form. Any other has to be spelled out as a square array."""
+    """Whether `pack` keeps its structure. Any other operator is packed as a dense matrix."""
     if isinstance(operator, Blend):
         return is_compact(operator.inner)
     if isinstance(operator, Repeated):

@@ -1,4 +1,4 @@
-"""One refusal for all the ways in which set-up's arithmetic can leave the range of float64."""
+"""Why a step size may not exist: L is singular, or the arithmetic leaves float64's range."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ def finite(numbers: Floats) -> Floats:
 
 @contextmanager
 def refusing_overflow() -> Iterator[None]:
-    """For the server, between questions. Within one, clients answer NaN instead."""
+    """For the server's own arithmetic. A client whose arithmetic fails answers NaN instead."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -29,3 +29,16 @@ def refusing_overflow() -> Iterator[None]:
             "digits. Look for an extreme --reg, --p or --participation, or rescale the features "
             "with --scale"
         ) from error
+
+
+def nonzero(diagonal: Floats) -> Floats:
+    if not diagonal.all():
+        raise singular(f"{np.sum(diagonal == 0)} features are zero in every row")
+    return diagonal
+
+
+def singular(detail: str) -> InputError:
+    return InputError(
+        f"L is singular ({detail}), and this step size needs its inverse. Use --reg above 0, "
+        "or a scalar method (gd, dcgd, marina, dasha)."
+    )

@@ -1,4 +1,7 @@
-"""Shapes that cost no traffic: the server hosts client 0, so it has L_0, which is near L."""
+"""The matrix W of a step γW, and the shapes that take more than an inverse: local and optimal."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -6,19 +9,30 @@ from scipy.sparse import csr_array
 from detmpi.core import operators
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
-from detmpi.core.operators import Dense, Explicit, Operator
+from detmpi.core.operators import Dense, Explicit, Operator, top_of_product
 from detmpi.core.operators.algebra import LARGEST_DENSE
 from detmpi.core.operators.gram import Gram, Woodbury
-from detmpi.curvature.eigenpairs import DEFAULT_RANK, low_rank_model
+from detmpi.curvature.solvers import DEFAULT_RANK, low_rank_model
 
 _ALWAYS_DENSE = 512  # features
 _FLOOR = 1e-8  # of the diagonal, so that a direction in which client 0 is flat gets a finite step
+TRIALS = 24  # of the search for the optimal shape; each costs a rule's set-up
+_FIRST_SIMPLEX = np.log([[0.2, 0.05], [1.0, 0.05], [0.2, 0.005]])  # of (t, u)
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    name: str
+    w: Explicit
+    model_reach: float | None = None  # its reach if L were the server's model; None if unknown
+    is_trial: bool = False  # a search's candidate: it gets a loose tolerance, and is not cached
 
 
 def local_shape(own: Operator) -> Explicit:
     """W = (L_0 + μI)⁻¹. If L_0 = c·AᵀA/m + 2λI for m rows A, then μ = trace(L_0 − 2λI)/(4m).
 
-    μ keeps a small shard from trusting directions that it has hardly seen.
+    The server hosts client 0, so L_0 costs no traffic. μ keeps a small shard from trusting
+    directions that it has hardly seen.
     """
     copies = operators.copies_in(own)
     block = operators.block_of(own, copies)
@@ -33,7 +47,7 @@ def local_shape(own: Operator) -> Explicit:
 
 
 def scaled_local_shape(own: Operator) -> Explicit:
-    """As `local_shape`, with 4μI taken in each column's own unit. Without rows, W = I.
+    """As `local_shape`, but μ is 4 times larger, and follows each column's scale. No rows give I.
 
     It is the start for quasi-Newton steps, which are updated later and gain from more caution.
     """
@@ -66,8 +80,35 @@ def _of_rows(own: Gram, squared_units: Floats, caution: float) -> Explicit:
 
 
 def _of_matrix(own: Operator) -> Explicit:
+    """L_0 with a floor under its diagonal, where it is not made of rows."""
     diagonal = own.diagonal()
     if not isinstance(own, Explicit):
         small = own.dimension <= LARGEST_DENSE
         own = Dense(own.dense()) if small else low_rank_model(own, DEFAULT_RANK)
     return own.shifted(np.where(diagonal > 0, _FLOOR * diagonal, diagonal.max()))
+
+
+def best_shape(
+    model: Explicit, gamma: Callable[[Shape], float], rivals: Sequence[Shape], tolerance: float
+) -> Shape:
+    """The largest det γW among W⁻¹ = L + t·diag L + u·I and the `rivals`. `model` stands for L."""
+    from scipy.optimize import minimize
+
+    diagonal = model.diagonal()
+    typical = np.exp(np.log(diagonal).mean())
+
+    def shifted(point: Floats) -> Shape:
+        t, u = np.exp(np.clip(point, -30, 30))
+        w = model.shifted(t * diagonal + u * typical).inverse()
+        return Shape("optimal", w, 1 / top_of_product(w, model, tolerance), is_trial=True)
+
+    def badness(shape: Shape) -> float:
+        return -np.log(gamma(shape)) - shape.w.log_det() / model.dimension
+
+    found = minimize(
+        lambda point: badness(shifted(point)),
+        _FIRST_SIMPLEX[0],
+        method="Nelder-Mead",
+        options={"initial_simplex": _FIRST_SIMPLEX, "maxfev": TRIALS, "xatol": 10, "fatol": 2e-3},
+    )
+    return min([*rivals, replace(shifted(found.x), is_trial=False)], key=badness)
