@@ -69,17 +69,18 @@ def measuring(out: Path) -> None:
 def timers() -> None:
     """The calls of a round, and a block's bookkeeping for each thousand."""
     from detmpi.comm.group import Group
-    from detmpi.comm.rounds import Collectives
+    from detmpi.comm.transport import Transport
     from detmpi.run.rounds.meter import Meter
 
     group, blocks = Group(), []
-    meter = Meter(Collectives(group), group, False, 10**5)
+    transport = Transport(group, "rounds", 1)
+    meter = Meter(transport, group, False, 10**5)
     for stop in range(1000, 10**5, 1000):
         started = time.perf_counter()
         meter.begin_block()
         for _ in range(1000):
             for phase in 1, 3, 4, 1, 0, 1, 2, 3:
-                meter.enter(phase)
+                transport.enter(phase)
             meter.end_round()
         meter.take(stop, False)
         blocks.append(time.perf_counter() - started)

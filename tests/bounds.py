@@ -22,11 +22,11 @@ class Bounds(Problem):
 
 
 def curvature_of(matrices, smoothness):
-    from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
+    from detmpi.comm.transport import Transport
     from detmpi.curvature.smoothness import curvature_for
 
-    return curvature_for(smoothness, Bounds(matrices), Channel(Group(), "test", len(matrices)))
+    return curvature_for(smoothness, Bounds(matrices), Transport(Group(), "test", len(matrices)))
 
 
 def grams(seed, d=6, m=5):

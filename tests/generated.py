@@ -5,9 +5,10 @@ import json
 import numpy as np
 
 import detmpi
+from detmpi.core.phases import GRADIENT
 from detmpi.store.options import OutputOptions
 from detmpi.store.output import Output
-from detmpi.store.schema import COSTS, GRADIENT, SECONDS, VALUES, Node
+from detmpi.store.schema import COSTS, SECONDS, VALUES, Node
 
 
 def lockstep(busy):

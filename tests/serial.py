@@ -5,7 +5,7 @@ import numpy as np
 from detmpi.compress.base import Draw
 from detmpi.compress.rand import Rand
 from detmpi.core.randomness import Purpose, child, stream, uniforms, words
-from detmpi.exchange.network import DRAWS_A_ROUND
+from detmpi.methods.sampling import DRAWS_A_ROUND
 
 
 class Logistic:

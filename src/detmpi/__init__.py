@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from detmpi.config import Config
     from detmpi.core.state import Parameter, State
     from detmpi.methods.base import Method
+    from detmpi.methods.catalogue import method_class
     from detmpi.methods.network import Network
     from detmpi.problems.user.problem import Client
     from detmpi.report.plot import plot
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Parameter", "Result",
-    "Run", "RunSummary", "Sketch", "State", "__version__", "conform", "plot", "prepare", "read",
-    "train", "trained_module",
+    "Run", "RunSummary", "Sketch", "State", "__version__", "conform", "method_class", "plot",
+    "prepare", "read", "train", "trained_module",
 ]  # fmt: skip
 
 # Loaded on first use: importing detmpi must start neither MPI nor BLAS threads.
@@ -39,6 +40,7 @@ _HOMES = {
     **dict.fromkeys(["Draw", "Sketch"], "compress.base"),
     **dict.fromkeys(["Parameter", "State"], "core.state"),
     "Method": "methods.base",
+    "method_class": "methods.catalogue",
     "Network": "methods.network",
     **dict.fromkeys(["Outcome", "RunSummary"], "run.summary"),
     **dict.fromkeys(["Result", "Run", "read"], "store.reader"),

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from detmpi.comm.exchanges import EXCHANGES
 from detmpi.compress.catalogue import SKETCHES, is_sketch
 from detmpi.core import plugins
 from detmpi.core.errors import InputError, did_you_mean
@@ -28,7 +29,6 @@ from detmpi.core.options import (
 from detmpi.curvature.options import CurvatureOptions
 from detmpi.data.messages import MOST_FEATURES
 from detmpi.data.options import DataOptions
-from detmpi.exchange import EXCHANGES
 from detmpi.methods.catalogue import METHODS
 from detmpi.problems import catalogue as problems
 from detmpi.problems.catalogue import ProblemOptions

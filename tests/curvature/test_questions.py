@@ -43,25 +43,25 @@ def test_a_failing_solver_ends_the_others():
 
 
 def test_channels_share_a_communicator():
-    from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
+    from detmpi.comm.transport import Transport
 
     group = Group()
-    channels = [Channel(group, "test", clients) for clients in range(1, 5000)]
+    channels = [Transport(group, "test", clients) for clients in range(1, 5000)]
     assert channels[-1].mean_of_rows(np.arange(4999.0)[:, None]) == [2499]
     group.close()
 
 
 @pytest.mark.parametrize("repeatable", [2, 500])
 def test_a_gap_from_long_searches_has_a_caveat_that_costs_nothing(small, monkeypatch, repeatable):
-    from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
+    from detmpi.comm.transport import Transport
     from detmpi.curvature import answers
     from detmpi.curvature.smoothness import curvature_for
 
     monkeypatch.setattr(answers, "REPEATABLE_ITERATIONS", repeatable)
     shards = Shards(csr_array(small[1]), small[2].astype(float), np.array([0, 30, 61]))
-    curvature = curvature_for("dense", Logistic(shards, 0.1), Channel(Group(), "test", 2))
+    curvature = curvature_for("dense", Logistic(shards, 0.1), Transport(Group(), "test", 2))
     curvature.gap(), curvature.shape("inverse")
     cache = curvature.cache
     quantities = cache.needs(("gap",))
@@ -74,11 +74,11 @@ def test_a_gap_from_long_searches_has_a_caveat_that_costs_nothing(small, monkeyp
 
 WAYS = """
 import numpy as np
-from detmpi.comm import channel
+from detmpi.comm import transport as channel
 from detmpi.comm.group import Group
 
 channel.MOST_GATHERED = 64
-line = channel.Channel(Group(), "test", 7)
+line = channel.Transport(Group(), "test", 7)
 rows = np.arange(line.first_client, line.first_client + line.local_clients)[:, None] + np.eye(3)[0]
 means = line.mean_over_clients(rows), line.mean_of_rows(rows)
 assert not line.is_server or np.array_equal(means, [[4, 3, 3]] * 2), means

@@ -8,7 +8,7 @@ from detmpi.compress.rand import Rand
 from detmpi.core.operators import Dense
 from detmpi.core.options import Values
 from detmpi.methods.catalogue import METHODS
-from detmpi.methods.rule import Case
+from detmpi.methods.rules import Case
 from detmpi.problems.base import Problem
 
 D, N, P = 4, 2, 0.3
@@ -39,10 +39,10 @@ class Quadratics(Problem):
 
 @pytest.fixture(scope="module")
 def channel():
-    from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
+    from detmpi.comm.transport import Transport
 
-    return Channel(Group(), "test", N)
+    return Transport(Group(), "test", N)
 
 
 def found(rule, case):

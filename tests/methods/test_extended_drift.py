@@ -9,7 +9,7 @@ from detmpi.core.operators import Dense
 from detmpi.core.options import Values
 from detmpi.curvature.smoothness import curvature_for
 from detmpi.methods.catalogue import METHODS
-from detmpi.methods.rule import Case
+from detmpi.methods.rules import Case
 from detmpi.problems.base import Problem
 
 D, N, ROWS, P = 3, 2, 4, 0.3
@@ -36,22 +36,22 @@ class Ridges(Problem):
 
 @pytest.fixture(scope="module")
 def channel():
-    from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
+    from detmpi.comm.transport import Transport
 
-    return Channel(Group(), "test", N)
+    return Transport(Group(), "test", N)
 
 
 def top_drifts(channel, method, rule, used, seed, smoothness="dense"):
     """At the rule's step, and at three times that."""
-    problem, tau, recipe = Ridges(seed), 2 + seed % 2, METHODS[method]
+    problem, tau, algorithm = Ridges(seed), 2 + seed % 2, METHODS[method]
     q, batch = 0.5 if "participation" in used else 1, 1 if "batch" in used else None
-    shape = ["inverse", "diag", "inverse"][seed % 3] if recipe.matrix_step else "identity"
+    shape = ["inverse", "diag", "inverse"][seed % 3] if algorithm.traits.matrix_step else "identity"
     curvature = curvature_for(smoothness, problem, channel)
     options = Values({"p": P, "participation": q, "batch": batch})
     compressed_step = Rand(D, 1 + seed % 2) if "downlink" in used else None
     case = Case(curvature, curvature.shape(shape), Rand(D, tau), options, None, compressed_step)
-    rate, w, of_rows = recipe.rules[rule].find(case), case.w.dense(), problem.of_rows
+    rate, w, of_rows = algorithm.rules[rule].find(case), case.w.dense(), problem.of_rows
     if rule == "whitened":
         back = case.w.halves()[0](np.eye(D)).T
         w, of_rows = np.eye(D), back @ of_rows @ back.T
@@ -60,10 +60,10 @@ def top_drifts(channel, method, rule, used, seed, smoothness="dense"):
         choices = [s / q for s in choices] + [0 * s for s in choices]
     down = compressed_step and drift.sketches(D, compressed_step.tau)
     for step in rate.gamma * w, 3 * rate.gamma * w:
-        if recipe.family == "cgd":
+        if algorithm.family == "cgd":
             yield drift.descent(hessians, step, down)
-        elif recipe.family == "marina":
-            swapped, batches = recipe.declares.clients_apply_step, batch and list(of_rows)
+        elif algorithm.family == "marina":
+            swapped, batches = algorithm.traits.clients_apply_step, batch and list(of_rows)
             yield drift.marina(hessians, step, choices, P, swapped, down, batches)
         else:
             a, diagonal = rate.constants["momentum"], np.diag(step)
@@ -76,8 +76,8 @@ def top_drifts(channel, method, rule, used, seed, smoothness="dense"):
 # Whatever a rule claims to cover: each extension by itself, and all at once.
 CLAIMS = [
     (method, name, used)
-    for method, recipe in METHODS.items()
-    for name, rule in recipe.rules.items()
+    for method, algorithm in METHODS.items()
+    for name, rule in algorithm.rules.items()
     for used in dict.fromkeys([*((one,) for one in rule.covers), rule.covers])
     if used
 ]

@@ -13,7 +13,7 @@ from detmpi import InputError
 from detmpi.compress.base import Draw
 from detmpi.compress.rand import Rand
 from detmpi.core.randomness import Purpose, child, stream, uniforms
-from detmpi.exchange.network import DRAWS_A_ROUND
+from detmpi.methods.sampling import DRAWS_A_ROUND
 
 N, D, REG, ROUNDS = 5, 9, 0.05, 25
 ENTRIES = [

@@ -13,8 +13,8 @@ import detmpi
 from detmpi.compress.base import Draw
 from detmpi.compress.dither import Dither
 from detmpi.core.randomness import Purpose, child, stream
-from detmpi.exchange.network import DRAWS_A_ROUND
 from detmpi.methods.quasi_newton import Search
+from detmpi.methods.sampling import DRAWS_A_ROUND
 from detmpi.run.progress import Progress
 
 BOTH = ["lbfgs", "det-qn"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import detmpi
-from detmpi.exchange.network import TimedNetwork
+from detmpi.methods.network import Network
 from detmpi.methods.quasi_newton import Search
 
 LOSSY = ["rand", "top", "natural", "qsgd:1", "dither:2"]
@@ -86,10 +86,8 @@ class Anchored(Halving, keeps_anchor=True):
 
 
 def test_a_plug_ins_step_back_is_not_rounded_by_the_wire(small, train, monkeypatch):
-    points, gradients = [], TimedNetwork.gradients
-    monkeypatch.setattr(
-        TimedNetwork, "gradients", lambda net, x: points.append(x) or gradients(net, x)
-    )
+    points, gradients = [], Network.gradients
+    monkeypatch.setattr(Network, "gradients", lambda net, x: points.append(x) or gradients(net, x))
     options = {"data": small[0], "wire": "float32", "clients": 2, "rounds": 2}
     [run] = train(method=Halving, **options).values()
     assert np.any(points[1] != points[1].astype(np.float32))

@@ -29,11 +29,11 @@ def test_bad_input_raises_on_every_rank(mpi_tmp_path):
 
 
 def test_channel_keeps_client_order_and_counts_buffers():
-    from detmpi.comm.channel import Channel
     from detmpi.comm.group import Group
+    from detmpi.comm.transport import Transport
 
     clients = 2 * WORLD.size + 1
-    channel = Channel(Group(), "test", clients)
+    channel = Transport(Group(), "test", clients)
     mine = np.arange(channel.local_clients, dtype=float)[:, None] + channel.first_client + [0, 100]
     gathered, mean = channel.gather(mine), channel.mean_over_clients(mine)
     assert channel.uplink == 2 * mine.nbytes

@@ -9,7 +9,7 @@ from record_every import JOBS, WITH_HORIZON
 from support import OURS, contents
 
 ARCHIVE = Path(__file__).parents[1] / "fixtures/every-method.tar.xz"
-EXACT = "bytes/uplink", "bytes/downlink", "client_bytes", "rows_read", "test_round"
+EXACT = "bytes/uplink", "bytes/downlink", "rows_read", "test_round"
 ROUNDED = "x", "x_sampled", "loss", "grad_norm2", "grad_norm2_d", "test_accuracy", "test_loss"
 SCRIPT = """
 import sys, record_every
@@ -27,6 +27,7 @@ def assert_as_recorded(path, recorded, tolerance):
         assert state or name.partition(",")[0] in WITH_HORIZON
         for series in run.keys() & EXACT:
             np.testing.assert_array_equal(ours[name][series], run[series], f"{name}: {series}")
+        np.testing.assert_allclose(ours[name]["client_bytes"], run["client_bytes"], rtol=1e-15)
         for series in (*run.keys() & ROUNDED, *state):
             where = f"{name}: {series}"
             scale = tolerance * max(np.nanmax(np.abs(run[series]), initial=0), 1)

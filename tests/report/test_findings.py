@@ -12,10 +12,10 @@ from support import OURS, contents
 
 import detmpi
 from detmpi.cli.main import main
+from detmpi.core.phases import PHASES
 from detmpi.report import closing
 from detmpi.report.analysis.comparison import contests
 from detmpi.report.render import convergence
-from detmpi.store.schema import PHASES
 
 
 def entries(found):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import detmpi
+from detmpi.core.phases import PHASES
 from detmpi.report.analysis.comparison import contests
 from detmpi.report.render.scaling import Scaling
-from detmpi.store.schema import PHASES
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 from support import OURS, TESTS, contents
 
 from detmpi.cli.main import main
-from detmpi.exchange.network import TimedNetwork
+from detmpi.core.phases import PHASES
+from detmpi.methods.network import Network
 from detmpi.run.rounds import meter, timeline
-from detmpi.store.schema import PHASES
 
 STALL, ROUNDS = 0.04, 9
 # Rank 1 stalls in every third round, and its clock is a day ahead.
@@ -21,16 +21,16 @@ os.environ["DETMPI_KERNEL"] = "scipy"
 from detmpi.cli.main import main
 from detmpi.comm.mpi import MPI
 from detmpi.run.rounds import meter
-from detmpi.exchange.network import TimedNetwork
+from detmpi.methods.network import Network
 
 if MPI.COMM_WORLD.rank == 1:
-    now, begin = meter.now, TimedNetwork.begin_round
+    now, begin = meter.now, Network.begin_round
     meter.now = lambda: now() + 86400
     def begin_round(self, k):
         begin(self, k)
         gradients = type(self._problem).gradients.__get__(self._problem)
         self._problem.gradients = lambda x: time.sleep({STALL} * (k % 3 == 0)) or gradients(x)
-    TimedNetwork.begin_round = begin_round
+    Network.begin_round = begin_round
 sys.exit(main("run --data synthetic:99 --method gd gd,sync --rounds {ROUNDS} --out r.h5".split()))
 """
 
@@ -87,7 +87,8 @@ def test_with_sync_every_collective_follows_a_wait_and_the_results_are_the_same(
         np.testing.assert_array_equal(plain[path], synced[path])
     order = [event["name"] for event in rounds_of(traced(stalled, capsys)["gd,sync"][0])[2]]
     assert " ".join(order) == (
-        "compress wait uplink server wait downlink compress gradient compress observation"
+        "compress wait uplink server wait downlink compress gradient observation compress "
+        "observation"
     )
 
 
@@ -96,8 +97,8 @@ def test_lanes_hold_the_stored_times_on_aligned_clocks(stalled, capsys):
     stored = contents(stalled)["gd"]
     gradients = [event["dur"] / 1e6 for event in client if event["name"] == "gradient"]
     np.testing.assert_allclose(gradients, stored["seconds/gradient"][1], atol=1e-8)
-    [sent], [received] = (
-        [event for event in rounds_of(lane)[4] if event["name"] == "uplink"]
+    sent, received = (  # a wait at the end of a block would be the server's second
+        next(event for event in rounds_of(lane)[4] if event["name"] == "uplink")
         for lane in (client, server)
     )
     error = 1e6 * stored["trace/clock_error_seconds"][1]
@@ -140,7 +141,7 @@ def test_a_long_run_keeps_the_rounds_around_its_slowest(
     train, small, tmp_path, monkeypatch, capsys, slow, window
 ):
     clock = count()
-    begin_round = TimedNetwork.begin_round
+    begin_round = Network.begin_round
 
     def begin_slowly(self, k):
         begin_round(self, k)
@@ -149,8 +150,8 @@ def test_a_long_run_keeps_the_rounds_around_its_slowest(
 
     monkeypatch.setattr(meter, "now", lambda: float(next(clock)))
     monkeypatch.setattr(meter, "native", SimpleNamespace(kernels=None))
-    monkeypatch.setattr(TimedNetwork, "begin_round", begin_slowly)
-    monkeypatch.setattr(timeline, "MOST_EVENTS_A_RANK", 80)  # gd has 8 a round
+    monkeypatch.setattr(Network, "begin_round", begin_slowly)
+    monkeypatch.setattr(timeline, "MOST_EVENTS_A_RANK", 90)  # gd has 9 a round
     train(data=small[0], method="gd", rounds=300, out=tmp_path / "r.h5")
     [lane] = traced(tmp_path / "r.h5", capsys)["gd"]
     first, last = window or (26, 35)  # warm-up does not count, and then all are alike

@@ -11,7 +11,7 @@ from detmpi.problems.linear.models import Logistic
 
 GROWING = [name for name, method in METHODS.items() if not method.rules["theorem"].needs_horizon]
 SAMPLED = [
-    *(f"{name},participation=0.5,batch=3" for name in GROWING if METHODS[name].declares.samples),
+    *(f"{name},participation=0.5,batch=3" for name in GROWING if METHODS[name].traits.samples),
     *("det-gd,downlink=top", "det-dasha,whiten,downlink=dither:5"),
 ]
 

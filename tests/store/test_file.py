@@ -9,9 +9,9 @@ from support import TESTS, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
+from detmpi.core.phases import PHASES
 from detmpi.store import spool
 from detmpi.store.destination import Destination
-from detmpi.store.schema import PHASES
 
 
 def test_the_file_has_what_the_format_promises(train, small, tmp_path):

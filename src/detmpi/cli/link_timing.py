@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.comm.channel import LARGEST_MESSAGE
 from detmpi.comm.group import Group
 from detmpi.comm.mpi import MPI
+from detmpi.comm.transport import LARGEST_MESSAGE
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import size as in_words

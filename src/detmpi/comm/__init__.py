@@ -1,1 +1,1 @@
-"""The only package that talks to MPI. Importing `group` or `channel` starts it."""
+"""The only package that talks to MPI. Importing `group` starts it."""

@@ -33,7 +33,7 @@ class Group:
 
         launch.refuse_singletons(MPI.COMM_WORLD.size, library())
         self._parent = MPI.COMM_WORLD if comm is None else comm
-        self._owned: list[Any] = []
+        self._owned: dict[str, Any] = {}
         self.rank: int = self._parent.rank
         self.size: int = self._parent.size
         self.is_server = self.rank == 0
@@ -44,10 +44,10 @@ class Group:
 
     def communicator(self, name: str) -> Any:
         """A private communicator of all ranks, named for MPI's profiling tools."""
-        comm = self._parent.Split(0, self.rank)
-        comm.Set_name(f"detmpi-{name}")
-        self._owned.append(comm)
-        return comm
+        if name not in self._owned:  # one for each name, since MPI has only a few thousand
+            self._owned[name] = self._parent.Split(0, self.rank)
+            self._owned[name].Set_name(f"detmpi-{name}")
+        return self._owned[name]
 
     def alarm(self) -> Alarm:
         return Alarm(self._comm)
@@ -57,7 +57,7 @@ class Group:
 
     def close(self) -> None:
         while self._owned:
-            self._owned.pop().Free()
+            self._owned.popitem()[1].Free()
 
     def share(self, value: T | None) -> T:
         """The server's value, on every rank."""

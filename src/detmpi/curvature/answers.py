@@ -19,7 +19,7 @@ from detmpi.problems.base import Problem
 from detmpi.problems.weighted import Weighted
 
 if TYPE_CHECKING:
-    from detmpi.comm.channel import Channel
+    from detmpi.comm.transport import Transport
 
 # Longer searches for a minimum amplify rounding until it decides where they stop.
 REPEATABLE_ITERATIONS = 500
@@ -51,7 +51,7 @@ class Answers:
     """All ranks call the same method together, and the server's call returns the answer."""
 
     def __init__(
-        self, problem: Problem, transport: Channel, estimated: bool, tolerance: float
+        self, problem: Problem, transport: Transport, estimated: bool, tolerance: float
     ) -> None:
         """`tolerance` is that of the clients' eigenvalues: 0 for dense, exact solvers."""
         self.problem, self.transport, self.estimated = problem, transport, estimated

@@ -24,7 +24,7 @@ from detmpi.problems.base import Problem
 from detmpi.problems.weighted import factors_of
 
 if TYPE_CHECKING:
-    from detmpi.comm.channel import Channel
+    from detmpi.comm.transport import Transport
 
 Query = TypeVar("Query", bound=Callable[..., Any])
 
@@ -47,7 +47,7 @@ class Curvature(ABC):
     client_tolerance = 0.0  # of those that each client finds; 0 for a dense, exact solver
     model_is_exact = True
 
-    def __init__(self, problem: Problem, transport: Channel, estimated: bool = False) -> None:
+    def __init__(self, problem: Problem, transport: Transport, estimated: bool = False) -> None:
         """If `estimated`, the clients find their L_i from gradients, when first asked of them."""
         self.problem, self.estimated, self.clients = problem, estimated, transport.clients
         self.dimension, self.layers = problem.dimension, problem.layers

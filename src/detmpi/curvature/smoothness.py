@@ -1,6 +1,6 @@
 """`--smoothness`: which model of L a job uses."""
 
-from detmpi.comm.channel import Channel
+from detmpi.comm.transport import Transport
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import size
 from detmpi.curvature.answers import copies_of
@@ -82,7 +82,7 @@ def _rank(smoothness: str) -> int:
     return int(smoothness.partition(":")[2] or 0)
 
 
-def curvature_for(smoothness: str, problem: Problem, transport: Channel) -> Curvature:
+def curvature_for(smoothness: str, problem: Problem, transport: Transport) -> Curvature:
     estimated = smoothness == "estimate"
     if estimated and len(problem.layers) > 1:
         return LayerCurvature(problem, transport, estimated)

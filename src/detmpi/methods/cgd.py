@@ -6,7 +6,7 @@ from detmpi.core.operators import sandwich
 from detmpi.core.state import State
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
-from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.rules import Case, Guarantee, Rate, rule
 
 
 class Cgd(Method, samples=True, tosses_coin=False):
@@ -63,21 +63,21 @@ def det_cgd2(c: Case) -> Rate:
     return _without_variance_reduction(c, c.curvature.tops(noise).max())
 
 
-class Gd(Cgd, name="gd", rules={"theorem": descent}, compressed=False):
+class Gd(Cgd, rules={"theorem": descent}, compressed=False):
     """Gradient descent."""
 
 
-class DetGd(Gd, name="det-gd"):
-    matrix_step = True
+class DetGd(Gd, rules={"theorem": descent}, matrix_step=True):
+    """With a matrix step."""
 
 
-class Dcgd(Cgd, name="dcgd", rules={"theorem": dcgd}):
+class Dcgd(Cgd, rules={"theorem": dcgd}):
     """Distributed compressed gradient descent. Its noise does not vanish at a minimum."""
 
 
-class DetCgd(Cgd, name="det-cgd", rules={"theorem": det_cgd}):
-    matrix_step = True
+class DetCgd(Cgd, rules={"theorem": det_cgd}, matrix_step=True):
+    """With a matrix step."""
 
 
-class DetCgd2(DetCgd, name="det-cgd2", rules={"theorem": det_cgd2}, clients_apply_step=True):
+class DetCgd2(DetCgd, rules={"theorem": det_cgd2}, clients_apply_step=True):
     """x ← x − mean S_i D∇f_i(x)."""

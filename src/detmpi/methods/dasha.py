@@ -13,7 +13,7 @@ from detmpi.core.state import Parameter, State
 from detmpi.curvature.scale import root
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
-from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.rules import Case, Guarantee, Rate, rule
 
 
 def first_message(net: Network, gradient_i: Floats) -> tuple[Floats, Floats]:
@@ -127,7 +127,6 @@ def whitened(c: Case) -> Rate:
 
 class Dasha(
     DashaRecursion,
-    name="dasha",
     rules={"theorem": scalar, "sharp": sharp, "printed": scalar_printed},
 ):
     """With a scalar step."""
@@ -135,7 +134,7 @@ class Dasha(
 
 class DetDasha(
     DashaRecursion,
-    name="det-dasha",
     rules={"theorem": matrix, "sharp": sharp, "printed": matrix_printed, "whitened": whitened},
+    matrix_step=True,
 ):
-    matrix_step = True
+    """With a matrix step."""

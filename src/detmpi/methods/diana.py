@@ -7,7 +7,7 @@ from detmpi.curvature.scale import root
 from detmpi.methods.base import Method
 from detmpi.methods.dasha import first_message
 from detmpi.methods.network import Network
-from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.rules import Case, Guarantee, Rate, rule
 
 
 @rule(Guarantee.OTHER)
@@ -27,7 +27,6 @@ def sharp(c: Case) -> Rate:
 
 class Diana(
     Method,
-    name="diana",
     rules={"theorem": theorem, "sharp": sharp},
     samples=True,
     tosses_coin=False,

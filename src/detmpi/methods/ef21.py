@@ -6,7 +6,7 @@ from detmpi.core.state import Parameter, State
 from detmpi.methods.base import Method
 from detmpi.methods.dasha import first_message
 from detmpi.methods.network import Network
-from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.rules import Case, Guarantee, Rate, rule
 
 
 @rule(Guarantee.BOUND)
@@ -22,13 +22,14 @@ def theorem(c: Case) -> Rate:
     return Rate(1 / (1 / c.reach + c.ell_hat() * left / (1 - left)), momentum=shrink)
 
 
-class Ef21(Method, name="ef21", rules={"theorem": theorem}, samples=True, tosses_coin=False):
+class Ef21(
+    Method, rules={"theorem": theorem}, samples=True, tosses_coin=False, needs_unbiased=False
+):
     """x ← x − γg; m_i = C_i(∇f_i(x) − g_i); g_i ← g_i + a·m_i; g ← g + a·mean m_i.
 
     On a minibatch this is EF21-SGDM, which follows v_i ← (1 − β)v_i + β∇̂f_i(x) in place of ∇f_i.
     """
 
-    needs_unbiased = False
     momentum: float
     beta = Parameter(0.1, low=0, high=1, needs="batch")
     v_i = State("client")

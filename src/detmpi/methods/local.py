@@ -5,8 +5,9 @@ import numpy as np
 from detmpi.core.arrays import Floats
 from detmpi.core.state import Parameter, State
 from detmpi.methods.base import Method
-from detmpi.methods.network import Network, Sample
-from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.network import Network
+from detmpi.methods.rules import Case, Guarantee, Rate, rule
+from detmpi.methods.sampling import Sample
 
 
 @rule(Guarantee.NONE)
@@ -17,7 +18,6 @@ def local_step(c: Case) -> Rate:
 
 class FedAvg(
     Method,
-    name="fedavg",
     rules={"theorem": local_step},
     defaults={"sketch": "none"},
     samples=True,
@@ -57,7 +57,7 @@ class FedAvg(
         return y_i
 
 
-class Scaffold(FedAvg, name="scaffold"):
+class Scaffold(FedAvg):
     """FedAvg along ∇f_i − c_i + c; then c_i ← c_i − c + (x − y_i)/(Hη), and c stays their mean.
 
     Karimireddy et al., arXiv 1910.06378. c_i learns client i's gradient, so that the correction

@@ -11,7 +11,7 @@ from detmpi.core.state import State
 from detmpi.curvature.scale import root
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
-from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.rules import Case, Guarantee, Rate, rule
 
 
 class MarinaRecursion(Method, samples=True):
@@ -114,7 +114,6 @@ def swapped_sharp(c: Case) -> Rate:
 
 class Marina(
     MarinaRecursion,
-    name="marina",
     rules={"theorem": scalar, "sharp": sharp, "printed": scalar_printed},
 ):
     """With a scalar step."""
@@ -122,15 +121,14 @@ class Marina(
 
 class DetMarina(
     MarinaRecursion,
-    name="det-marina",
     rules={"theorem": matrix, "sharp": sharp, "printed": matrix_printed, "whitened": whitened},
+    matrix_step=True,
 ):
-    matrix_step = True
+    """With a matrix step."""
 
 
 class DetCgd2Vr(
     DetMarina,
-    name="det-cgd2-vr",
     rules={"theorem": swapped, "sharp": swapped_sharp, "printed": swapped},
     clients_apply_step=True,
 ):

@@ -5,7 +5,7 @@ import numpy as np
 from detmpi.core.state import State
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
-from detmpi.methods.rule import Case, Guarantee, Rate, rule
+from detmpi.methods.rules import Case, Guarantee, Rate, rule
 
 
 @rule(Guarantee.NONE)
@@ -14,9 +14,7 @@ def step(c: Case) -> Rate:
     return Rate(c.reach)
 
 
-class Nesterov(
-    Method, name="nesterov", rules={"theorem": step}, compressed=False, tosses_coin=False
-):
+class Nesterov(Method, rules={"theorem": step}, compressed=False, tosses_coin=False):
     """y⁺ = x − D∇f(x); x⁺ = y⁺ + β(y⁺ − y), where β = t/(t + 3), t rounds after a restart."""
 
     ahead = State("server")  # x − y
@@ -37,5 +35,5 @@ class Nesterov(
         self.h_i = net.gradients(self.x)
 
 
-class DetNesterov(Nesterov, name="det-nesterov"):
-    matrix_step = True
+class DetNesterov(Nesterov, matrix_step=True):
+    """With a matrix step."""

@@ -1,119 +1,276 @@
-"""What a method sees of the world: its clients' gradients, and messages up and down."""
+"""What a method sees of the world: its clients' gradients, and messages up and down.
 
-from __future__ import annotations
+Every array that a call returns is the method's own, to keep or to change. A `Message` may share
+memory with the rows that it was made from, so those must stay as they are until it is sent.
+"""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+from typing import Any
 
+import numpy as np
+
+from detmpi.comm.exchanges import EXCHANGES
+from detmpi.comm.message import Message
+from detmpi.comm.transport import Transport
+from detmpi.compress import catalogue
 from detmpi.compress.base import Draw, Sketch
 from detmpi.core.arrays import Array, Floats
+from detmpi.core.errors import PluginError
+from detmpi.core.operators.base import Explicit, Map
+from detmpi.core.phases import COMPRESS, GRADIENT, OBSERVING, SERVER
+from detmpi.core.randomness import Purpose
+from detmpi.core.spec import RunValues
+from detmpi.methods.downlink import Downlink
+from detmpi.methods.sampling import Keys, Sample, Sampler
+from detmpi.methods.traits import Declaration
+from detmpi.problems.base import Problem
+from detmpi.problems.weighted import factors_of
+
+_FLOAT64 = np.dtype(float)
+_NO_DRAW = Draw(0, 0)
 
 
-class Sample(NamedTuple):
-    """The clients that take part in a round, and the batch of each."""
+@dataclass(frozen=True)
+class Transforms:
+    """The step D = γW in factors, each applied where it is named. None is the identity."""
 
-    clients: Array  # their places among this rank's, so an index into the clients' state
-    senders: Any  # how many they are on each rank
-    share: float  # of all clients
-    chance: float  # that each had to take part: q
-    rows: Array | None  # None for all of a client's rows
-    rows_read: int  # on all ranks, for one gradient
-    # `gradients` are those of n·w_i·f_i under --weights rows. Local steps must undo that.
-    factors: Floats  # n·w_i of each, as a column; ones under equal weights
-    mean_factor: float  # of the participants on all ranks
-
-    @property
-    def weight(self) -> float:
-        """Turns the participants' mean into an unbiased estimate of all clients' mean."""
-        return self.share / self.chance
+    gamma: float
+    shape: Explicit | None = None  # W, where a rank has it
+    on_gradients: Map | None = None  # by the clients, before they compress
+    on_server: Map | None = None
+    on_arrival: Map | None = None  # by every rank, to a step that was compressed on its way
 
 
-class Message:
-    """What each of a rank's clients is about to send."""
+class Network:
+    """Every rank runs the same method, and must make the same calls in the same order.
 
-    __slots__ = ("draw", "payload", "sample", "shape", "sketch")
+    A method's own arithmetic is timed as `compress`, or after an average as `server`.
+    """
 
-    def __init__(self, sketch: Sketch, payload: Array, draw: Draw, sample: Sample) -> None:
-        self.sketch, self.payload, self.draw, self.sample = sketch, payload, draw, sample
-        self.shape: tuple[int, ...] | None = None  # of a client's part, if that is no vector
+    def __init__(
+        self,
+        options: RunValues,
+        traits: Declaration,
+        problem: Problem,
+        rows_per_client: Array,
+        transforms: Transforms,
+        transport: Transport,
+    ) -> None:
+        self._problem, self._enter = problem, transport.enter
+        self._on_gradients, self._on_server = transforms.on_gradients, transforms.on_server
+        self._on_arrival = transforms.on_arrival
+        self._point_shape = (problem.dimension,)
+        self._precision, self._wire = np.dtype(options.x_precision), np.dtype(options.wire)
+        self._exchange = EXCHANGES[options.exchange](transport, self._wire)
+        self._sampler = Sampler(options, transport, rows_per_client, factors_of(problem))
+        self._everyone = self._sampler.everyone
+        self._sketches: dict[tuple[str, int], Sketch] = {}
+        purposes = Purpose.SKETCH, Purpose.COIN, Purpose.DOWNLINK
+        self._sketch_keys, self._coin_keys, down_keys = (Keys(options, p) for p in purposes)
+        self._all_keys = self._sketch_keys, self._coin_keys, down_keys, self._sampler.keys
+        self._down_wire = _FLOAT64 if traits.sends_steps_back else self._wire
+        self._values: Floats | None = None
 
-    def add_to(self, rows: Floats, weight: float | Floats = 1.0) -> None:
-        """Add to each client's row `weight` times what the server will decode from its message.
+        # For methods.
+        self.options = options
+        self.round = 0  # 0 during `start`
+        self.gamma = transforms.gamma  # of the step D = γW, with any multiplier
+        self.shape: Any = transforms.shape  # W, on the server
+        self.omega = self._sketch_for(options.sketch, problem.dimension).omega
+        self.clients, self.local_clients = options.clients, problem.clients
+        self.samples = options.participation < 1 or options.batch is not None
+        # Whether the results of `average` and `direction` are true on this rank.
+        self.is_server = transport.is_server or self._exchange.every_rank_serves
 
-        `rows` are those of all this rank's clients, or of the message's senders alone.
-        """
-        if self.shape is None and len(rows) == len(self.payload):
-            self.sketch.add(self.payload, self.draw, rows, float(weight))
-        elif len(self.payload):
-            decoded = self.sketch.decode(self.payload, self.draw).reshape(-1, *rows.shape[1:])
-            rows[slice(None) if len(rows) == len(decoded) else self.sample.clients] += (
-                weight * decoded
-            )
+        # For the loop.
+        self.sends_down = not self._exchange.every_rank_serves
+        # A method that tries points plans from what arrived, so it needs no feedback.
+        self.downlink = Downlink(
+            transport, self._sketch_for, self._down_wire, down_keys, not traits.tries_points
+        )
+        self.rows_read, self.has_evaluated = 0, False
+        # Sees each full evaluation before the method can change it, and so spares a second one.
+        self.watcher: Callable[[Floats, Floats, Floats], None] | None = None
 
+    def begin_round(self, index: int) -> None:
+        self.round, self._values = index, None
+        for keys in self._all_keys:
+            keys.round, keys.used = index, 0
+        self._enter(COMPRESS)
 
-class Network(Protocol):
-    """Every rank runs the same method, and must make the same calls in the same order."""
-
-    gamma: float  # of the step D = γW, with any multiplier
-    omega: float  # of the run's compressor
-    clients: int  # n, on all ranks together
-    local_clients: int  # on this rank
-    samples: bool  # whether --participation or --batch leaves anything out
-    is_server: bool  # whether the results of `average` and `direction` are true here
-    # For built-in methods: the run's options, and W on the server.
-    options: Any
-    shape: Any
+    # Randomness, the same on every rank.
 
     def sample(self, same_clients: Sample | None = None) -> Sample:
         """Draw the participants and their batches; or new batches for the `same_clients`.
 
         Given a sample, the calls below take and give a row for each of its clients alone.
         """
+        return self._sampler.draw(same_clients)
+
+    def coin(self, p: float) -> bool:
+        """True with probability p."""
+        return (self._coin_keys.next() >> 11) * 2.0**-53 < p
+
+    # What clients compute.
 
     def gradients(self, x: Floats, sample: Sample | None = None) -> Floats:
-        """∇f_i(x), a row for each client, times the clients' matrix if the method has one.
-
-        `x` is one point, or a row for each client.
-        """
+        """∇f_i(x), a row for each client. `x` is one point, or a row for each client."""
+        self._enter(GRADIENT)
+        sample = sample or self._everyone
+        if sample is self._everyone and x.shape == self._point_shape:
+            rows = self._problem.gradients(x)
+            values = self._values = self._problem.last_values().copy()
+            if self.watcher:
+                self._enter(OBSERVING)
+                self.watcher(x, values, rows)
+        else:
+            points = self._points(x, len(sample.clients))
+            rows = self._problem.sampled_gradients(points, sample.clients, sample.rows)
+            self._values = None
+        self.rows_read += sample.rows_read
+        self.has_evaluated = True
+        self._enter(COMPRESS)
+        return rows if self._on_gradients is None else self._on_gradients(rows)
 
     def gradients_at_both(self, x: Floats, y: Floats, sample: Sample) -> tuple[Floats, Floats]:
-        """For built-in methods: `gradients` at two points, in one pass over the sample's rows."""
+        """`gradients` at two points, in one pass over the sample's rows."""
+        self._enter(GRADIENT)
+        at_x, at_y = self._problem.sampled_pair(x, y, sample.clients, sample.rows)
+        self.rows_read += 2 * sample.rows_read
+        self._values, self.has_evaluated = None, True
+        self._enter(COMPRESS)
+        transform = self._on_gradients
+        return (at_x, at_y) if transform is None else (transform(at_x), transform(at_y))
 
-    def smoothness_diagonals(self) -> Floats:
-        """For built-in methods: diag L_i, a row for each client, if L_i has a closed form."""
+    def _points(self, x: Floats, clients: int) -> Floats:
+        if x.shape not in (self._point_shape, each := (clients, *self._point_shape)):
+            raise PluginError(
+                f"net.gradients takes a point of shape {self._point_shape} or one for each client, "
+                f"{each}, not the shape {x.shape}"
+            )
+        return np.ascontiguousarray(x, self._precision)
 
     def values(self) -> Floats:
-        """f_i at the point of the last `gradients`, a number for each client."""
+        """f_i at the point of this round's last `gradients`, a number for each client."""
+        if self._values is None:
+            raise PluginError("net.values() must follow this round's net.gradients(x) at one point")
+        return self._values
+
+    def smoothness_diagonals(self) -> Floats:
+        """diag L_i, a row for each client, if L_i has a closed form."""
+        return np.array([self._problem.smoothness(i).diagonal() for i in range(self.local_clients)])
+
+    # Up to the server.
 
     def compress(
         self, rows: Floats, sample: Sample | None = None, *, sketch: str | None = None
     ) -> Message:
         """S_i of each row, with a fresh draw. `sketch` names another compressor than the run's."""
+        sample = sample or self._everyone
+        # Draws go to the senders in their order, so they too are the same on any ranks.
+        draw = Draw(self._sketch_keys.next(), sample.senders.first)
+        return self._message(rows, sample, sketch or self.options.sketch, draw, False)
 
     def whole(self, rows: Floats, sample: Sample | None = None, *, exact: bool = False) -> Message:
-        """Each row uncompressed. An `exact` one is not narrowed by the run's wire."""
+        """Each row uncompressed. An `exact` one travels in float64, whatever the run's wire."""
+        return self._message(np.asarray(rows), sample or self._everyone, "none", _NO_DRAW, exact)
+
+    def _message(self, rows: Array, sample: Sample, name: str, draw: Draw, exact: bool) -> Message:
+        count, shape = len(sample.clients), None
+        if rows.ndim != 2 or len(rows) != count or not rows.shape[1]:
+            rows, shape = _as_matrix(rows, count), rows.shape[1:]
+        wire, precision = (_FLOAT64, _FLOAT64) if exact else (self._wire, self._precision)
+        sketch = self._sketch_for(name, rows.shape[1])
+        if name == "none":
+            payload = np.ascontiguousarray(rows, wire)
+        elif count:
+            payload = sketch.encode(np.ascontiguousarray(rows, float), draw)
+        else:  # a rank without senders still needs the form of a message, to receive the others'
+            payload = sketch.encode(np.zeros((1, sketch.dimension)), draw)[:0]
+        if wire is not _FLOAT64 and payload.dtype == _FLOAT64:
+            payload = payload.astype(wire)
+        return Message(payload, sketch, draw, sample.senders, sample.clients, precision, shape)
+
+    def _sketch_for(self, name: str, length: int) -> Sketch:
+        """A sparsifier keeps the same share of a message of any length."""
+        if (sketch := self._sketches.get((name, length))) is None:
+            options, d = self.options, self._problem.dimension
+            tau = -(-(options.tau or d) * length // d)
+            sketch = catalogue.build(name, length, tau, options.clients, options.wire)
+            self._sketches[name, length] = sketch
+        return sketch
 
     def average(self, message: Message, *more: Message) -> Any:
         """Send the messages, and give their mean, or zeros if nobody sends. Only the server has it.
 
         Several messages of the same senders travel together, and give a tuple.
         """
+        if message.senders.total and not more and message.shape is None:
+            return self._exchange.mean(message)
+        messages = message, *more
+        if not message.senders.total:
+            means = [sent.mean(None) for sent in messages]
+        elif all(sent.senders is message.senders for sent in more):
+            means = self._exchange.means(messages)
+        else:
+            raise PluginError("messages that travel together must have the same senders")
+        shaped = tuple(
+            mean if sent.shape is None else mean.reshape(sent.shape)[()]
+            for sent, mean in zip(messages, means, strict=True)
+        )
+        return shaped if more else shaped[0]
+
+    # Down to every rank. Sending the move, not the iterate, keeps x exact on a narrow wire.
 
     def direction(self, g: Floats) -> Floats:
         """Dg, on the server."""
+        self._enter(SERVER)
+        return g if self._on_server is None else self._on_server(g)
 
     def step(self, x: Floats, g: Floats) -> Floats:
-        """x − Dg from the server's g, made known to every client."""
+        """x − Dg from the server's g, on every rank."""
+        step = self._sent_down(self.direction(g) if self.is_server else g)
+        step = step if self._on_arrival is None else self._on_arrival(step)
+        return np.subtract(x, step, dtype=self._precision)
 
     def move(self, x: Floats, move: Floats) -> Floats:
-        """x + the server's move, made known to every client. --downlink compresses both kinds."""
+        """x + the server's move, on every rank. --downlink compresses steps and moves."""
+        if np.shape(move) != self._point_shape:
+            raise PluginError(f"a move has the shape {self._point_shape}, not {np.shape(move)}")
+        return np.add(x, self._sent_down(move), dtype=self._precision)
 
-    def send(
-        self, vector: Floats, *, sketch: str | None = None, header: Array | None = None
-    ) -> tuple[Floats, Any]:
-        """For built-in methods: a move as it arrives, and a short array that travels with it."""
+    def _sent_down(self, move: Floats) -> Floats:
+        if not self.sends_down:
+            return move
+        into = np.empty(self._point_shape, self._down_wire)
+        return self.downlink.send(move, into, self.options.downlink)
 
-    def broadcast(self, values: Array) -> Array:
-        """The server's array, on every rank. The others pass one of its shape and type."""
+    def broadcast(
+        self, values: Array, *, sketch: str | None = None, header: Array | None = None
+    ) -> Any:
+        """The server's array, on every rank. The others pass one of its shape and type.
 
-    def coin(self, p: float) -> bool:
-        """True with probability p, the same for all clients."""
+        `sketch` compresses it, if it has to travel. A short `header` goes along as it is, in the
+        same collective, and is overwritten with the server's.
+        """
+        values = np.asarray(values)
+        form = self._down_wire if values.dtype in (_FLOAT64, self._precision) else values.dtype
+        if self.sends_down:
+            arrived = self.downlink.send(
+                values, np.empty(values.shape, form), sketch or "none", header
+            )
+        else:
+            arrived = values.copy() if sketch else values.astype(form)
+        return arrived.astype(values.dtype, copy=False)[()]
+
+
+def _as_matrix(rows: Array, count: int) -> Array:
+    """A client's part of a message may be a number, or an array of any shape."""
+    if rows.shape[:1] != (count,) or not (length := prod(rows.shape[1:])):
+        raise PluginError(
+            f"a message needs a row for each of this rank's {count} senders, not the shape "
+            f"{rows.shape}"
+        )
+    return rows.reshape(count, length)

@@ -51,7 +51,7 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
     rejections = State("server", vectors=0)  # in a row
     theta = State("server", vectors=0)
     # The next point is x_a + kept·(x − x_a) + planned. A step back has nothing planned.
-    kept: float = 1.0  # clients pass this one to net.send, and are told the server's
+    kept: float = 1.0  # clients pass this one to net.broadcast, and are told the server's
     planned = State("server")
     origin = State("shared")  # the anchor, as far as the clients have been told
 
@@ -142,7 +142,7 @@ def _best_mix(norms: Floats) -> Floats:
     return mix / sums if len(norms) > 2 and mix.sum() > 0 else np.array([1.0, 0.0])
 
 
-class Lbfgs(Search, name="lbfgs", compressed=False):
+class Lbfgs(Search, compressed=False):
     """Up: f_i(x) and ∇f_i(x). Down: the move. W = I, and the first move has length 1."""
 
     def first_theta(self, f: float, g_wg: float) -> float:
@@ -172,7 +172,8 @@ class Lbfgs(Search, name="lbfgs", compressed=False):
                 move = (self.kept - 1) * (self.x - self.x_a) + move
             self.x = net.move(self.x, move)
             return
-        move, header = net.send(move, header=np.array([self.kept], "<f2"))
+        header = np.array([self.kept], "<f2")
+        move = net.broadcast(move, sketch=net.options.downlink, header=header)
         if (kept := header.item()) == 1:
             self.origin = self.x
         self.x = self.origin + kept * (self.x - self.origin) + move
@@ -184,8 +185,9 @@ class Lbfgs(Search, name="lbfgs", compressed=False):
 
 class DetQn(
     Search,
-    name="det-qn",
     defaults={"sketch": "dither:4", "downlink": "dither:4", "shape": "local-scaled"},
+    matrix_step=True,
+    needs_unbiased=False,
 ):
     """Up: f_i(x) and m_i = C(∇f_i(x) − g_i), so g = g_a + mean m_i. If x is accepted, g_i += m_i.
 
@@ -197,8 +199,6 @@ class DetQn(
     If W is far from that, the search starts again from the anchor with a W that has that diagonal.
     """
 
-    matrix_step = True
-    needs_unbiased = False
     g_i, g_i_at_x = State("client"), State("client")  # over `scale`
     scale, moves = State("shared"), State("shared", vectors=2)
     extra_bits = State("shared", vectors=0)
@@ -258,7 +258,7 @@ class DetQn(
             header[0] = weights, flags | int(self.wanted_bits)
             rest = planned if steps_back else planned - self._predicted(header)
         sketch = _finer(net.options.downlink, self.extra_bits)
-        rest, header = net.send(rest, sketch=sketch, header=header)
+        rest = net.broadcast(rest, sketch=sketch, header=header)
         move, flags = self._predicted(header) + rest, int(header["flags"][0])
         if flags & _ACCEPTED:
             self.origin, self.g_i, self.moves[1] = self.x, self.g_i_at_x, self.moves[0]

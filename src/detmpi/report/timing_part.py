@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from detmpi.core.formatting import counted
+from detmpi.core.phases import PHASES, SERVER
 from detmpi.report import export
 from detmpi.report.analysis.comparison import Contest, Entry
 from detmpi.report.analysis.curves import Track
@@ -14,7 +15,6 @@ from detmpi.report.analysis.timing import middle
 from detmpi.report.part import Facts, Note, Part, View
 from detmpi.report.render import timings as views
 from detmpi.report.render.trace import trace
-from detmpi.store.schema import PHASES, SERVER
 
 
 class Timings(Part):

@@ -89,7 +89,7 @@ def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
         ),
     }
     if (
-        entry.recipe.declares.samples
+        entry.algorithm.traits.samples
         and catalogue.build(config.sketch[0], DIMENSION, TAU, 2).independent
     ):
         few = (run(ranks, f"few-{i}", participation=0.4) for i, ranks in enumerate((group, alone)))

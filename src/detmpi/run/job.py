@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from detmpi import native
-from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
-from detmpi.comm.rounds import Collectives
 from detmpi.config import Config, name_plugins_as
 from detmpi.run import growth, system, tuning
 from detmpi.run.progress import Progress
 from detmpi.run.record import RunRecord
 from detmpi.run.recorder import Recorder
 from detmpi.run.resume.rescue import Rescue
+from detmpi.run.rounds.loop import Loop
 from detmpi.run.rounds.observer import Block
-from detmpi.run.rounds.runner import Ranks, Runner
 from detmpi.run.setup import advice
 from detmpi.run.setup.distribute import Data
 from detmpi.run.setup.runs import Preparation
@@ -65,8 +64,7 @@ class Job:
         self._done = self._ask(lambda recorder: recorder.take_over(prepared))
         pending = {name: spec for name, spec in prepared.specs.items() if name not in self._done}
         prepared.find_steps(list(pending.values()))
-        observation = Channel(group, "observation", group.size)
-        self._ranks = Ranks(group, Collectives(group), observation, stop)
+        self._stop = stop
         self._stopping, self._due = False, monotonic() + agreed.checkpoint_every
         self._due_between_runs = monotonic() + LEAST_PAUSE_SECONDS
         self._label, self._dropped = "", growth.Dropped()
@@ -146,7 +144,10 @@ class Job:
             steps.keep(spec, *earlier)
         transforms, setup = steps.install(spec)
         rows, constants = objective.rows_per_client, steps.of(spec).constants
-        runner = Runner(spec, objective.problem, rows, transforms, constants, self._ranks)
+        score = partial(objective.problem.test_metrics, prepared.data.test)
+        runner = Loop(
+            spec, objective.problem, rows, transforms, constants, score, group, self._stop
+        )
         record = recorder and recorder.begin(
             name, spec, objective, steps, prepared.data.test, marks
         )
@@ -157,7 +158,7 @@ class Job:
 
         ended = False
         while not (ended or self._stopping):
-            runner.advance(lambda block: self._goes_on(cast(RunRecord, record), block))
+            runner.run(lambda block: self._goes_on(cast(RunRecord, record), block))
             here = record and record.history.status, self._stopping, monotonic() >= self._due
             status, self._stopping, due = group.share(here)
             ended = status != "interrupted"

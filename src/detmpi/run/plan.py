@@ -11,7 +11,7 @@ from detmpi.compress import catalogue
 from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.options import Values, flag, shown
-from detmpi.methods.rule import extensions
+from detmpi.methods.rules import extensions
 from detmpi.problems.base import Problem
 from detmpi.problems.catalogue import declaration
 from detmpi.run import usage
@@ -55,10 +55,10 @@ class Plan:
         usual = {"clients": ranks, **problem.defaults}
         values = {name: getattr(config, name) for name in PER_RUN}
         defaults = {name: value for name, value in usual.items() if values[name] is None}
-        for name, value in (defaults | dict(entry.recipe.declares.defaults)).items():
+        for name, value in (defaults | dict(entry.algorithm.traits.defaults)).items():
             if name not in PER_RUN:
                 raise InputError(
-                    f"{entry.recipe.name} has a default for {name!r}, no option of a run"
+                    f"{entry.algorithm.name} has a default for {name!r}, no option of a run"
                 )
             if name not in config.given:
                 values[name] = OPTIONS[name].clean(value)
@@ -67,10 +67,12 @@ class Plan:
         axes |= {name: [value] for name, value in fixed.items()}
         if min(axes["clients"]) < ranks:
             raise InputError(f"--clients {min(axes['clients'])} is fewer than the {ranks} ranks")
-        parameters = Values(entry.recipe.usual_parameters() | entry.parameters)
+        parameters = Values(entry.algorithm.usual_parameters() | entry.parameters)
+        takes_float32 = entry.algorithm.traits.float32 and "precision" in problem.options
         rest = {
-            "method": [entry.recipe.name],
+            "method": [entry.algorithm.name],
             "parameters": [parameters],
+            "x_precision": [config.precision if takes_float32 else "float64"],
             "tuned": [" ".join(entry.tuned)],
         }
         return axes | rest | {"repeat": range(config.repeats)}
@@ -119,7 +121,7 @@ class Plan:
         specs = list(dict.fromkeys(map(self._settled, _applied(entry, axes))))
         if not self._may_go_unused("method"):
             _refuse_unused_keys(entry, specs, len(self._problem.layers))
-        own = entry.recipe.declares.defaults.keys() - entry.options.keys() - self._config.given
+        own = entry.algorithm.traits.defaults.keys() - entry.options.keys() - self._config.given
         chosen = [
             f"{flag(name)} {shown(tuple(dict.fromkeys(spec[name] for spec in specs)))}"
             for name in sorted(own)
@@ -129,7 +131,7 @@ class Plan:
 
     def _settled(self, spec: RunSpec) -> RunSpec:
         """Fill in the defaults that depend on the data, and refuse what cannot work."""
-        method, dimension, layers = spec.recipe, self._problem.dimension, self._problem.layers
+        method, dimension, layers = spec.algorithm, self._problem.dimension, self._problem.layers
         tau = spec.tau or math.ceil(dimension / 10)
         if tau > dimension:
             raise InputError(f"--tau {tau} exceeds the dimension, {dimension}")
@@ -138,13 +140,13 @@ class Plan:
                 f"--layer-multipliers needs a value for each of the {len(layers)} layers"
             )
         up = self._compression(spec.sketch, dimension, tau, spec.clients)
-        if method.needs_unbiased and not up.unbiased:
+        if method.traits.needs_unbiased and not up.unbiased:
             raise InputError(
                 f"{spec.method} needs an unbiased compressor, and {spec.sketch} is biased: its "
                 "error would not average out. Use --method ef21, which feeds the error back"
             )
         self._check_sampling(spec, up)
-        if spec.downlink != "none" and method.declares.sends_steps_back:
+        if spec.downlink != "none" and method.traits.sends_steps_back:
             raise InputError(
                 f"{spec.method} takes moves back, and --downlink {spec.downlink} would spoil a "
                 "step back. Let its moves start from a point that every rank keeps, and declare "
@@ -172,7 +174,7 @@ class Plan:
 
     def _check_sampling(self, spec: RunSpec, up: Compression) -> None:
         asked = sorted(extensions(spec) & {"participation", "batch"})
-        if asked and not spec.recipe.declares.samples:
+        if asked and not spec.algorithm.traits.samples:
             raise InputError(
                 f"{spec.method} needs every client and all rows in each round, so it cannot take "
                 f"{flag(asked[0])}. Give that to other methods alone, as in "
@@ -188,7 +190,7 @@ class Plan:
 
 
 def _applied(entry: Entry, axes: Axes) -> list[RunSpec]:
-    offered = (RunSpec(values, entry.recipe) for values in _combinations(axes))
+    offered = (RunSpec(values, entry.algorithm) for values in _combinations(axes))
     return list(dict.fromkeys(map(usage.applied, offered)))
 
 
@@ -201,7 +203,7 @@ def _refuse_unused_keys(entry: Entry, specs: list[RunSpec], layers: int) -> None
             )
     for name in entry.parameters:
         if not any(name in spec.parameters for spec in specs):
-            needs = flag(entry.recipe.parameters[name].needs)
+            needs = flag(entry.algorithm.parameters[name].needs)
             raise InputError(f"--method {entry.text}: {name} has no use without {needs}")
 
 

@@ -12,9 +12,11 @@ from detmpi.compress.base import Sketch
 from detmpi.config import OPTIONS, Config, RunOptions
 from detmpi.core.errors import InputError, did_you_mean
 from detmpi.core.options import Affects, Option, Values, number
+from detmpi.core.spec import RunValues
 from detmpi.curvature.options import CurvatureOptions
-from detmpi.methods.catalogue import Recipe, recipe
-from detmpi.methods.rule import Rule
+from detmpi.methods.algorithm import Algorithm
+from detmpi.methods.catalogue import algorithm
+from detmpi.methods.rules import Rule
 
 # Run names list options in this order, and later ones after these. Stored names depend on it.
 _NAME_ORDER = (
@@ -37,18 +39,18 @@ def listed(name: str, value: Any) -> list[Any]:
     return list(value) if OPTIONS[name].sweep and isinstance(value, tuple) else [value]
 
 
-class RunSpec(Values):
+class RunSpec(RunValues):
     """The `PER_RUN` options, `repeat`, the method's `parameters` and the names of the `tuned` ones.
 
     Options that the method ignores have one fixed value, so that it is run once.
     """
 
-    def __init__(self, values: Mapping[str, Any], recipe: Recipe) -> None:
+    def __init__(self, values: Mapping[str, Any], algorithm: Algorithm) -> None:
         super().__init__(values)
-        self.recipe = recipe
+        self.algorithm = algorithm
 
     def replace(self, **changes: Any) -> RunSpec:
-        return RunSpec(self._values | changes, self.recipe)
+        return RunSpec(self._values | changes, self.algorithm)
 
     @property
     def setting(self) -> Values:
@@ -57,7 +59,7 @@ class RunSpec(Values):
 
     @property
     def step_rule(self) -> Rule:
-        return self.recipe.rules["whitened" if self.whiten else self.rule]
+        return self.algorithm.rules["whitened" if self.whiten else self.rule]
 
     @property
     def step_options(self) -> Values:
@@ -74,7 +76,7 @@ class Entry:
     """One value of --method: a method, with the options and parameters that it alone has."""
 
     text: str
-    recipe: Recipe
+    algorithm: Algorithm
     options: dict[str, Any]
     parameters: dict[str, Any]
     tuned: list[str]  # the parameters that are given as NAME=tune
@@ -85,7 +87,7 @@ def entries(config: Config) -> list[Entry]:
     found = []
     for text in dict.fromkeys(config.method):
         name, *pairs = text.split(",")
-        method = recipe(name)
+        method = algorithm(name)
         try:
             found.append(_entry(method, pairs))
         except InputError as error:
@@ -93,7 +95,7 @@ def entries(config: Config) -> list[Entry]:
     return found
 
 
-def _entry(method: Recipe, pairs: list[str]) -> Entry:
+def _entry(method: Algorithm, pairs: list[str]) -> Entry:
     known = {name: OPTIONS[name] for name in PER_RUN if name != "method"}
     known |= {name: parameter.option for name, parameter in method.parameters.items()}
     given: dict[str, Any] = {}
@@ -117,7 +119,7 @@ def _entry(method: Recipe, pairs: list[str]) -> Entry:
     return Entry(text, method, given, parameters, tuned)
 
 
-def _unknown(key: str, method: Recipe, known: list[str]) -> str:
+def _unknown(key: str, method: Algorithm, known: list[str]) -> str:
     if key.replace("-", "_") in OPTIONS:
         return f"{key} holds for the whole job; give it as --{key}"
     return (

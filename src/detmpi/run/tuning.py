@@ -107,7 +107,7 @@ def scaled(spec: RunSpec, point: Point) -> RunSpec:
     names = spec.tuned.split()
     point, powers = point[: len(point) - len(names)], point[len(point) - len(names) :]
     moved = {
-        name: _moved(spec.recipe.parameters[name], spec.parameters[name], 2**power)
+        name: _moved(spec.algorithm.parameters[name], spec.parameters[name], 2**power)
         for name, power in zip(names, powers, strict=True)
     }
     spec = spec.replace(parameters=Values({**spec.parameters, **moved}))

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from detmpi.comm.exchanges import EXCHANGES
 from detmpi.compress.catalogue import takes_tau
 from detmpi.config import Config
 from detmpi.core.options import Values, flag, shown
-from detmpi.exchange import EXCHANGES
-from detmpi.methods.catalogue import Recipe
-from detmpi.methods.rule import extensions
+from detmpi.methods.algorithm import Algorithm
+from detmpi.methods.rules import extensions
 from detmpi.run.spec import PER_RUN, RunSpec, listed
 
 Runs = Mapping[str, Sequence[RunSpec]]  # by their entry of --method
@@ -16,13 +16,15 @@ Runs = Mapping[str, Sequence[RunSpec]]  # by their entry of --method
 
 def applied(spec: RunSpec) -> RunSpec:
     """With one fixed value for each option that its method has no use for. Needs no data."""
-    method = spec.recipe
-    sketch = spec.sketch if method.declares.compressed else "none"
-    downlink = "none" if EXCHANGES[spec.exchange].every_rank_serves else spec.downlink
-    spec = spec.replace(sketch=sketch, downlink=downlink)
+    method = spec.algorithm
+    sketch = spec.sketch if method.traits.compressed else "none"
+    sends_moves = method.traits.sends_moves and not EXCHANGES[spec.exchange].every_rank_serves
+    downlink = spec.downlink if sends_moves else "none"
+    wire = "float32" if spec.x_precision == "float32" else spec.wire  # never wider than x
+    spec = spec.replace(sketch=sketch, downlink=downlink, wire=wire)
     whiten = spec.whiten and "whitened" in method.rules
     rule = "sharp" if whiten else _rule(spec)
-    shape = spec.shape if method.matrix_step else "identity"
+    shape = spec.shape if method.traits.matrix_step else "identity"
     needs = {name: parameter.needs for name, parameter in method.parameters.items()}
     return spec.replace(
         parameters=Values(
@@ -38,13 +40,13 @@ def applied(spec: RunSpec) -> RunSpec:
     )
 
 
-def takes_p(method: Recipe) -> bool:
-    return method.declares.tosses_coin and "p" not in method.parameters
+def takes_p(method: Algorithm) -> bool:
+    return method.traits.tosses_coin and "p" not in method.parameters
 
 
 def _rule(spec: RunSpec) -> str:
     """`sharp` takes the place of a `theorem` that does not cover the run's extensions."""
-    rules, used = spec.recipe.rules, extensions(spec)
+    rules, used = spec.algorithm.rules, extensions(spec)
     if spec.rule != "theorem" and spec.rule in rules:
         return spec.rule
     return "sharp" if used and "sharp" in rules and used & {*rules["sharp"].covers} else "theorem"
@@ -55,7 +57,9 @@ def is_used(name: str, value: Any, specs: Sequence[RunSpec], layers: int | None)
     if (name, value, layers) == ("shape", "layerwise", 1):
         return False
     if name == "smoothness":
-        specs = [s for s in specs if s.recipe.declares.smoothness or s.recipe.matrix_step]
+        specs = [
+            s for s in specs if s.algorithm.traits.smoothness or s.algorithm.traits.matrix_step
+        ]
     return any(spec[name] == value for spec in specs)
 
 
@@ -64,8 +68,8 @@ def why_unused(name: str, value: Any, spec: RunSpec) -> str:
     method, exchange = spec.method, f"--exchange {spec.exchange}"
     if name == "downlink" and EXCHANGES[spec.exchange].every_rank_serves:
         return f"under {exchange} no step is sent, since every rank takes it by itself"
-    if name == "rule" and value not in spec.recipe.rules:
-        rules = [rule for rule in spec.recipe.rules if rule != "whitened"]
+    if name == "rule" and value not in spec.algorithm.rules:
+        rules = [rule for rule in spec.algorithm.rules if rule != "whitened"]
         return f"{method} has only {' and '.join(rules)}"
     if name == "rule" and spec.rule == "sharp" and (spec.whiten or extensions(spec)):
         cause = "whiten" if spec.whiten else min(extensions(spec))
@@ -74,7 +78,7 @@ def why_unused(name: str, value: Any, spec: RunSpec) -> str:
         return "the problem has only one layer"
     if name == "layer_multipliers" and spec.shape != "layerwise":
         return "it needs --shape layerwise and a det- method"
-    if name == "tau" and spec.recipe.declares.compressed and not takes_tau(spec.sketch):
+    if name == "tau" and spec.algorithm.traits.compressed and not takes_tau(spec.sketch):
         return f"{method} runs with --sketch {spec.sketch}, which takes none"
     if spec[name] is None or spec[name] == value or name == "whiten":
         return f"{method} takes none"

@@ -5,7 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from detmpi.core.arrays import Floats
 from detmpi.data.stored import reading_options
+from detmpi.store.schema import BYTES_DOWN, BYTES_UP
+from detmpi.store.summary import OverRanks
 
 _EIGHT = ["gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"]
 _ELEVEN = [*_EIGHT, "det-dasha,whiten,sketch=dither:4,downlink=dither:4", "lbfgs", "det-qn"]
@@ -64,3 +69,16 @@ def _fault_of(run: Mapping[str, Any], config: Mapping[str, Any]) -> str | None:
     if method == "lbfgs" and (run.get("downlink"), run.get("wire")) != ("none", "float64"):
         return "its steps back did not arrive exactly"
     return None
+
+
+def messages(run: Mapping[str, Any], costs: OverRanks, dimension: int) -> list[Floats]:
+    """The MESSAGES of a run that did not record them, as far as its bytes tell: one each way."""
+    exchange, of_a_rank = run.get("exchange"), costs.mean[:, BYTES_UP]
+    is_whole = of_a_rank == dimension * np.dtype(run.get("wire", "float64")).itemsize
+    if run.get("sketch") == "none":
+        is_whole[:] = True
+    elif is_whole[1:].all() and run.get("p") != 1:
+        is_whole[1:] = False  # a rank's compressed messages just happen to add up to that
+    went_down = (costs.server[:, BYTES_DOWN] > 0) & (exchange != "peers")
+    summed = np.where(is_whole & (exchange in ("reduce", "peers")), of_a_rank, 0)
+    return [(of_a_rank > 0).astype(float), went_down.astype(float), summed]

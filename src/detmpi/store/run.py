@@ -11,20 +11,12 @@ import numpy as np
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
+from detmpi.core.phases import WAIT
 from detmpi.core.plugins import is_reference
 from detmpi.core.quality import gradient_left
 from detmpi.store import frames, migrate, summary
 from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
-from detmpi.store.schema import (
-    BYTES_DOWN,
-    BYTES_UP,
-    COSTS,
-    OBSERVED,
-    SCALED_NORM,
-    TALLIES,
-    VALUES,
-    WAIT,
-)
+from detmpi.store.schema import BYTES_DOWN, BYTES_UP, COSTS, OBSERVED, SCALED_NORM, TALLIES, VALUES
 from detmpi.store.summary import Clock, OverRanks, Profile
 
 if TYPE_CHECKING:
@@ -158,7 +150,9 @@ class Run:
 
     def values(self) -> Floats:
         """[rounds + 1, VALUES]."""
-        tallies = map(self.__getitem__, TALLIES) if TALLIES[0] in self else self._derived_tallies()
+        tallies = [self[path] for path in TALLIES if path in self] or self._derived_tallies()
+        if len(tallies) < len(TALLIES):
+            tallies += migrate.messages(self.attributes, self.over_ranks(), len(self["x"]))
         scaled = self[SCALED_NORM] if SCALED_NORM in self else np.full(self.rounds + 1, np.nan)
         return np.column_stack([*map(self.__getitem__, OBSERVED), *tallies, scaled])
 

@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from detmpi.core.phases import COMPRESS, GRADIENT, PHASES
+
 if TYPE_CHECKING:
     from detmpi.store.spool import Series
 
 FORMAT_VERSION = 3  # store/migrate.py reads the earlier ones
 OBSERVED = ("loss", "grad_norm2", "grad_norm2_d")
-TALLIES = ("client_bytes", "rows_read")  # of a round, and the same on any number of ranks
+# Of a round, and the same on any number of ranks.
+MESSAGES = ("messages/up", "messages/down", "messages/summed_bytes")
+TALLIES = ("client_bytes", "rows_read", *MESSAGES)
 SCALED_NORM = "grad_norm2_scaled"  # observed, and stored, on badly scaled data alone
 VALUES = (*OBSERVED, *TALLIES, SCALED_NORM)
-PHASES = ("gradient", "compress", "uplink", "server", "downlink", "wait")
 COSTS = (*(f"seconds/{phase}" for phase in PHASES), "bytes/uplink", "bytes/downlink")
-GRADIENT, COMPRESS, UPLINK, SERVER, DOWNLINK, WAIT, BYTES_UP, BYTES_DOWN = range(len(COSTS))
-OBSERVING = len(PHASES)  # what a stopwatch runs for between rounds; no series holds it
+BYTES_UP, BYTES_DOWN = range(len(PHASES), len(COSTS))
 SECONDS = slice(len(PHASES))
 BUSY = slice(GRADIENT, COMPRESS + 1)  # a client's own work, with no waiting in it
 

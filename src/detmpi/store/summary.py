@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.store.schema import BUSY, COSTS, PHASES, SECONDS
+from detmpi.core.phases import PHASES
+from detmpi.store.schema import BUSY, COSTS, SECONDS
 
 _STATISTICS = ("min", "total", "max", "rank0")
 COLUMNS = (

@@ -8,7 +8,7 @@ from typing import Any
 
 from detmpi import config
 from detmpi.core.errors import InputError, did_you_mean
-from detmpi.methods.catalogue import METHODS, recipe
+from detmpi.methods.catalogue import METHODS, algorithm
 from detmpi.report.analysis.comparison import OPTIONS, Entry
 from detmpi.report.analysis.objectives import option_of
 from detmpi.run import spec
@@ -26,7 +26,7 @@ class Vocabulary:
     def option(self, key: Any) -> str:
         name, options = str(key).replace("-", "_"), {*OPTIONS, *spec.PER_RUN}
         if name not in options:  # only now, since it imports the user's code
-            options |= {own for method in self._methods for own in recipe(method).parameters}
+            options |= {own for method in self._methods for own in algorithm(method).parameters}
         return _one_of(options, name, "option")
 
     def value(self, name: str, value: Any) -> Any:

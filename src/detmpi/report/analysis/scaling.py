@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.arrays import Floats
+from detmpi.core.phases import PHASES
 from detmpi.problems import catalogue as problems
 from detmpi.report.analysis.comparison import Contest, Entry
 from detmpi.report.analysis.curves import Track
 from detmpi.report.analysis.objectives import CODE, OBJECTIVE_OPTIONS
 from detmpi.report.analysis.timing import middle
-from detmpi.store.schema import PHASES
 
 NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed
 Timed = tuple[Entry, list[Track]]  # with its repeats on one number of ranks

@@ -5,12 +5,13 @@ from operator import add
 
 import numpy as np
 
-from detmpi.comm.sizes import MOST_GATHERED
+from detmpi.comm.transport import MOST_GATHERED
 from detmpi.core.arrays import Floats
+from detmpi.core.phases import SERVER
 from detmpi.report.analysis.curves import Track
 from detmpi.store.calibration import Link
 from detmpi.store.reader import Run
-from detmpi.store.schema import BYTES_DOWN, BYTES_UP, SERVER
+from detmpi.store.schema import BYTES_DOWN, BYTES_UP, MESSAGES, VALUES
 
 SMALL_ALLREDUCE = 2048  # bytes; above it, MPI libraries scatter the sum and gather it again
 
@@ -62,26 +63,20 @@ class Demands:
         # Each of these has a number for each round. Absent clients sent nothing.
         sent, down = costs.total[until, BYTES_UP], costs.server[until, BYTES_DOWN]
         exchange = track.facts.get("exchange")
-        dense = track.dimension * (4 if track.facts.get("wire") == "float32" else 8)
-        of_a_rank = sent / costs.ranks[until]
-        is_whole = of_a_rank == dense
-        if track.facts["sketch"] == "none":
-            is_whole[:] = True
-        elif is_whole[1:].all() and track.facts.get("p") != 1:
-            is_whole[1:] = False  # a rank's compressed messages just happen to add up to that
-        is_summed = is_whole & (exchange in ("reduce", "peers"))
-        summed = np.where(is_summed, of_a_rank, 0)
-        gathered = np.where(is_summed, 0, self._remote(sent, costs.server[until, BYTES_UP]))
+        trips, _, summed = run.values()[until, [VALUES.index(path) for path in MESSAGES]].T
+        by_rank_zero = costs.server[until, BYTES_UP]
+        gathered = self._remote(sent - summed * costs.ranks[until], by_rank_zero - summed)
 
         if exchange == "peers":  # both directions at once, so only what arrives takes time
             is_large = summed > SMALL_ALLREDUCE
             passes = np.where(is_large, 2 * (ranks - 1) / ranks, depth)
-            hops = depth * int(np.count_nonzero(sent) + np.count_nonzero(is_large))
+            hops = depth * int(trips.sum() + np.count_nonzero(is_large))
             return Demand(compute, hops, np.sum(gathered + passes * summed), 0)
         if exchange == "relay" and not self._is_as_run:
+            dense = track.dimension * np.dtype(track.facts["wire"]).itemsize
             down = np.minimum(sent * self._growth, np.maximum(dense, sent / track.clients))
         # The server waits only in rounds in which a client on another rank has something to say.
-        hops = 2 * depth * int(np.count_nonzero(gathered + summed))
+        hops = 2 * depth * int(trips[gathered + summed > 0].sum())
         return Demand(compute, hops, np.sum(gathered + depth * summed), depth * down.sum())
 
     def _remote(self, sent: Floats, by_rank_zero: Floats) -> Floats:

@@ -23,11 +23,11 @@ def _built_in() -> dict[str, str]:
     hues: dict[tuple[str, bool], tuple[str, str]] = {}
     colours: dict[str, str] = {}
     unused_hues, spares = cycle(_HUES), cycle(_SPARE)
-    for name, recipe in METHODS.items():
-        kind = recipe.family, recipe.declares.compressed
+    for name, algorithm in METHODS.items():
+        kind = algorithm.family, algorithm.traits.compressed
         if kind not in hues:
             hues[kind] = next(unused_hues)
-        shade = hues[kind][recipe.matrix_step]
+        shade = hues[kind][algorithm.traits.matrix_step]
         colours[name] = next(spares) if shade in colours.values() else shade
     return colours
 

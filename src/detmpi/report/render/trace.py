@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.errors import InputError
+from detmpi.core.phases import PHASES
 from detmpi.report.analysis.curves import Track
-from detmpi.store.schema import PHASES
 
 MOST_EVENTS = 400_000  # about 50 MB, which a browser still opens
 _NAMES = (*PHASES, "observation")

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
+from detmpi.comm.transport import clients_per_rank
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError, PluginError
 from detmpi.core.state import assign, attributes_of

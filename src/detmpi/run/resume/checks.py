@@ -105,7 +105,7 @@ def check_same_runs(specs: Mapping[str, RunSpec], earlier: Result) -> None:
             free = {"rounds", *(_SEARCHED if "tuning" in run.attributes else ())}
             changes += [
                 f"{name} ran with {flag(option)} {was} and would now run with {spec[option]}"
-                for option in sorted(spec.recipe.declares.defaults.keys() - free)
+                for option in sorted(spec.algorithm.traits.defaults.keys() - free)
                 if (was := run.attributes.get(option)) not in (None, spec[option])
                 if spec[option] is not None
             ]

@@ -1,18 +1,20 @@
 """Checks that a method passes information through counted messages alone."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 
 from detmpi.comm.group import AgreedError, Group
-from detmpi.comm.rounds import Collectives
+from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Floats
-from detmpi.core.operators import lanczos
-from detmpi.exchange.network import TimedNetwork
+from detmpi.core.state import attributes_of
+from detmpi.methods.algorithm import Algorithm
 from detmpi.methods.base import Method
-from detmpi.methods.catalogue import Recipe
+from detmpi.methods.network import Network
 
 _TOLERANCE = 1e-6  # ranks on different CPUs may round a step differently
+_WEIGHTS = np.sin(np.arange(1.0, 4100) ** 2) / 2  # without a pattern that errors could follow
 
 
 class UnsentError(AgreedError):
@@ -23,33 +25,36 @@ class Audit:
     def __init__(
         self,
         method: Method,
-        recipe: Recipe,
-        network: TimedNetwork,
-        collectives: Collectives,
+        algorithm: Algorithm,
+        network: Network,
+        transport: Transport,
         group: Group,
     ) -> None:
-        self._method, self._name, self._network, self._group = method, recipe.name, network, group
-        self._shared = ["x", *(name for name, owner in recipe.owners.items() if owner == "shared")]
-        self._collectives, self._bytes = collectives, (collectives.uplink, collectives.downlink)
-        self._first_x: Any = None
+        self._method, self._name, self._group = method, algorithm.name, group
+        self._network, self._transport = network, transport
+        owners = algorithm.owners.items()
+        self._shared = ["x", *(name for name, owner in owners if owner == "shared")]
+        self._first_x: int | None = None  # its checksum; None in a resumed run
+        self._due = 2
 
-    def __call__(self) -> None:
-        """After each block, on all ranks."""
-        if self._first_x is None:  # `start` may set x as it likes
-            self._first_x = np.array(self._method.x)
-        collectives = self._collectives
-        sent = collectives.uplink > self._bytes[0], collectives.downlink > self._bytes[1]
-        probes = [_probe(getattr(self._method, name, None)) for name in self._shared]
-        ranks = self._group.collect((sent, probes))
+    def after_block(self, index: int, is_last: bool) -> None:
+        """On all ranks. A check costs a pass over the state, so checks get ever rarer."""
+        if index == 1:  # `start` may set x as it likes
+            self._first_x = _checksum(self._method.x)
+        if index < self._due and not is_last:
+            return
+        self._due, state = 4 * index, attributes_of(self._method)
+        compared = self._shared if self._group.size > 1 else []
+        probes = self._group.collect([_probe(state.get(name)) for name in compared])
         fault = None
-        if ranks:
-            fault = self._disagreement(np.array([probes for _, probes in ranks]))
-            fault = fault or self._missing_message(*np.any([sent for sent, _ in ranks], axis=0))
-        if fault := self._group.share(fault):
+        if self._group.is_server:
+            fault = self._disagreement(np.reshape(probes, (len(probes), len(compared), 2)))
+        if fault := self._group.share(fault or self._missing_message()):
             raise UnsentError(f"{self._name}: {fault}")
 
     def _disagreement(self, probes: Floats) -> str | None:
-        apart = np.abs(probes[:, :, 0] - probes[0, :, 0]) > _TOLERANCE * probes[0, :, 1]
+        projections, sizes = probes[:, :, 0], probes[:, :, 1]
+        apart = np.abs(projections - projections[0]) > _TOLERANCE * sizes[0]
         if not apart.any():
             return None
         rank, index = np.argwhere(apart)[0]
@@ -60,22 +65,30 @@ class Audit:
             "unlike CPUs may be the cause"
         )
 
-    def _missing_message(self, up: bool, down: bool) -> str | None:
-        learned = self._network.evaluated and not np.array_equal(self._method.x, self._first_x)
-        down = down or not self._network.sends_steps  # every rank has the mean, and steps by itself
-        if (up and down) or not (learned and self._network.from_start):
+    def _missing_message(self) -> str | None:
+        went_up = self._transport.messages_up
+        went_down = self._transport.messages_down or not self._network.sends_down
+        if (went_up and went_down) or not self._network.has_evaluated:
+            return None
+        if self._first_x in (None, _checksum(self._method.x)):
             return None
         way = (
             "down to the clients by net.step, net.move or net.broadcast"
-            if up
+            if went_up
             else "up by net.average"
         )
         return f"information moved without a message: x has changed, but nothing went {way}"
 
 
+def _checksum(x: Floats) -> int:
+    return zlib.crc32((x + 0.0).data)  # adding zero makes it contiguous, and −0 into 0
+
+
 def _probe(value: Any) -> tuple[float, float]:
-    """A random projection of an array, and a bound on its size. Other state is not compared."""
+    """A fixed projection of an array, and a bound on its size. Other state is not compared."""
     if not isinstance(value, np.ndarray | float | int):
         return 0.0, 0.0
-    flat = np.ravel(value).astype(float)
-    return float(flat @ lanczos.start(len(flat))), float(np.abs(flat).sum())
+    flat = np.ravel(value)
+    pieces = [flat[start : start + len(_WEIGHTS)] for start in range(0, len(flat), len(_WEIGHTS))]
+    projection = sum(piece @ _WEIGHTS[: len(piece)] for piece in pieces)
+    return float(np.real(projection)), float(np.abs(flat).sum())

@@ -9,7 +9,7 @@ from detmpi.core.arrays import Floats
 from detmpi.core.operators import Explicit
 from detmpi.core.quality import gradient_left
 from detmpi.core.randomness import Purpose, stream, uniforms
-from detmpi.run.rounds.observer import Block
+from detmpi.run.rounds.observer import Block, is_scored
 from detmpi.run.spec import RunSpec
 from detmpi.store.schema import OBSERVED, SCALED_NORM, TALLIES, VALUES
 from detmpi.store.spool import Series
@@ -17,11 +17,6 @@ from detmpi.store.spool import Series
 # Of the loss, in units of max(|f(x⁰)|, 1). A trial that rises that far will not win.
 DIVERGED_RISE, DROPPED_TRIAL_RISE = 1e3, 10
 _NORM, _SCALED, *_TALLIES = map(VALUES.index, ("grad_norm2", SCALED_NORM, *TALLIES))
-
-
-def _is_scored(index: int) -> bool:
-    """Eight times for each doubling."""
-    return index % (1 << max(0, index.bit_length() - 4)) == 0
 
 
 class History:
@@ -67,9 +62,7 @@ class History:
         self.series.append(values[:kept], block.costs[:kept])
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
-        for k in range(start, start + kept) if start == 0 or self._scores else ():
-            if _is_scored(k) and (metrics := self._score(block.iterates[k - start])):
-                self._scores[k] = metrics
+        self._scores |= {k: found for k, found in block.scores.items() if k < start + kept}
 
     @property
     def ended(self) -> bool:
@@ -93,7 +86,7 @@ class History:
         self._scores = {
             int(k): {path.removeprefix("test_"): arrays[path][index] for path in paths}
             for index, k in enumerate(arrays.get("test_round", ()))
-            if _is_scored(int(k))
+            if is_scored(int(k))
         }
 
     def _judge(self, values: Floats, block: Block, start: int) -> int:

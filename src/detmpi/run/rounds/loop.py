@@ -1,89 +1,151 @@
-"""The round loop."""
+"""One run on one rank: its method, its network, and the loop over its rounds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from detmpi.comm.group import Group
+from detmpi.comm.transport import Transport
+from detmpi.core.arrays import Array
 from detmpi.core.errors import PluginError
-from detmpi.exchange.network import TimedNetwork
-from detmpi.methods.base import Method
+from detmpi.methods.network import Network, Transforms
+from detmpi.problems.base import Problem
 from detmpi.run.resume.checkpoint import MethodState
 from detmpi.run.rounds.audit import Audit
 from detmpi.run.rounds.meter import Meter
-from detmpi.run.rounds.observer import Block, Observer
+from detmpi.run.rounds.observer import BestPointObserver, Block, Observer, Score, is_scored
 from detmpi.run.signals import StopRequest
+from detmpi.run.spec import RunSpec
 
 BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
+_UNSENT = "_downlink_unsent"  # kept among the method's attributes, to be checkpointed with them
 
 
-@dataclass
+def renew(problem: Problem, group: Group) -> None:
+    """Undo what earlier calls did to the state of a user's objective. Call it on all ranks."""
+    if problem.may_hold_state:
+        with group.agreeing():
+            problem.renew()
+
+
 class Loop:
-    method: Method
-    state: MethodState
-    network: TimedNetwork
-    meter: Meter
-    observer: Observer
-    audit: Audit | None
-    group: Group
-    stop: StopRequest
-    rounds: int
-    observe_every: int
-    index: int = 0  # of the next iterate
-    seconds: float = 0.0
-    # Gradients taken only to observe cost some ranks more than others, and the next round would
-    # be charged with the wait. So if any rank last took such, all meet after each observation.
-    _evaluated_anew: bool = False
-    _meets: bool = False
+    """Every rank makes one, and calls its methods together with the others."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        problem: Problem,
+        rows_per_client: Array,
+        transforms: Transforms,
+        constants: Mapping[str, float],
+        score: Score,
+        group: Group,
+        stop: StopRequest,
+    ) -> None:
+        """`constants` are those that the step's rule gives the method. The server calls `score`."""
+        algorithm, self._spec, self._group, self._stop = spec.algorithm, spec, group, stop
+        renew(problem, group)
+        self._transport = transport = Transport(group, "rounds", spec.clients)
+        self._meter = Meter(transport, group, spec.sync, spec.rounds)
+        self._network = Network(
+            spec, algorithm.traits, problem, rows_per_client, transforms, transport
+        )
+        self._method = method = algorithm.for_run(spec, self._network.omega, constants)
+        self.state = MethodState(
+            method, algorithm.owners | {_UNSENT: "server"}, spec.clients, group
+        )
+        if spec.downlink != "none":
+            vars(method)[_UNSENT] = self._network.downlink.unsent
+        method.x = problem.start().astype(spec.x_precision, copy=False)
+        observer = BestPointObserver if algorithm.traits.tries_points else Observer
+        self._observer = observer(problem, score, group, spec.clients)
+        self._audit = Audit(method, algorithm, self._network, transport, group)
+
+        self._index = 0  # of the next iterate
+        self._seconds = 0.0
+        self._has_scores = True  # until the server finds none
+        # Gradients that are taken only to observe cost some ranks more than others, and the next
+        # round would be charged with the wait. So if any rank took such in the last block, all
+        # wait for each other after each observation.
+        self._evaluated_anew = self._meets = False
+
+    def resume(self, index: int, arrays: Mapping[str, Any]) -> None:
+        """Go on at that iterate, from the checkpoint among the server's `arrays`."""
+        self._index = index
+        self.state.restore(arrays)
+        self._observer.resume(arrays.get("x"))
+        self._network.downlink.unsent = vars(self._method).get(_UNSENT, {})
 
     def run(self, goes_on: Callable[[Block], bool]) -> None:
         """Run blocks of rounds until the server's `goes_on` says no, so all ranks stop together."""
-        count = 1
-        self.group.barrier()
-        loop_started = perf_counter()
-        # A diverging run is a result, so overflow is no cause for warnings.
-        with np.errstate(all="ignore"):
+        self._group.barrier()
+        count, started = 1, perf_counter()
+        with np.errstate(all="ignore"):  # a diverging run is a result, and no cause for warnings
             while count:
                 block_started = perf_counter()
-                self._block(count)
-                costs, self._meets = self.meter.take(self.index, self._evaluated_anew)
-                affordable = int(count * BLOCK_SECONDS / (perf_counter() - block_started))
-                # Blocks grow with the run, so a short one is not much overrun.
-                count = min(affordable, self.observer.capacity, 8 * count, self.index // 2 + 8)
-                count = max(1, min(count, self.rounds + 1 - self.index))
-                block = self.observer.reduce(costs, self.stop.made)
-                if self.audit:
-                    self.audit()
-                count = self.group.share(count if block and goes_on(block) else 0)
-        self.seconds += perf_counter() - loop_started
+                self._run_block(count)
+                costs, self._meets = self._meter.take(self._index, self._evaluated_anew)
+                count = self._next_count(count, perf_counter() - block_started)
+                block = self._observer.reduce(costs, self._stop.made)
+                count = self._group.share(count if block and goes_on(block) else 0)
+                self._audit.after_block(self._index, is_last=not count)
+        self._seconds += perf_counter() - started
 
-    def _block(self, count: int) -> None:
-        method, network = self.method, self.network
-        end_round = self.meter.end_round
-        record, observe = self.observer.record, self.observer.observe
-        # A user's method may have changed its gradients in place, so they are taken anew.
-        reuses = network.options.recipe.built_in
-        self.meter.begin_block()
+    def _next_count(self, count: int, seconds: float) -> int:
+        """Blocks grow with the run, so that an early target is not much overrun."""
+        affordable, left = int(count * BLOCK_SECONDS / seconds), self._spec.rounds + 1 - self._index
+        grown = min(8 * count, self._index // 2 + 8)
+        return max(1, min(affordable, grown, self._observer.capacity, left))
+
+    def _run_block(self, count: int) -> None:
+        method, network, meter, observer = self._method, self._network, self._meter, self._observer
+        transport, every, last = self._transport, self._spec.observe_every, self._spec.rounds
+        meter.begin_block()
         try:
-            for k in range(self.index, self.index + count):
+            for k in range(self._index, self._index + count):
+                is_due = k % every == 0 or k == last
+                is_observed = is_due or observer.sees_every_round
+                network.watcher = observer.watch if is_observed else None
+
                 network.begin_round(k)
                 if k:
                     method.round(network)
                 else:
                     method.start(network)
-                end_round()
+                meter.end_round()
+
                 if k < 2:  # refuse now what would fail at the first checkpoint
                     self.state.here()
-                is_due = k % self.observe_every == 0 or k == self.rounds
-                record(method.x, network.tallies(), is_due)
-                if is_due or self.observer.sees_every_round:
-                    known = reuses and method.x is network.last_point
-                    observe(method.x, network.last_gradients if known else None)
-                    self._evaluated_anew = not known
-                    if self._meets:
-                        self.meter.meet(k)
+                tallies = (
+                    transport.billed,
+                    network.rows_read,
+                    transport.messages_up,
+                    transport.messages_down,
+                    transport.summed_bytes,
+                )
+                observer.record(method.x, tallies, is_due)
+                if is_observed:
+                    self._evaluated_anew = observer.observe(method.x)
+                if self._has_scores and is_scored(k):
+                    [self._has_scores] = map(bool, meter.meet(k, observer.score(k)))
+                elif is_observed and self._meets:
+                    meter.meet(k)
         except PluginError as error:
             raise PluginError(f"round {k}: {error}") from None
-        self.index += count
+        self._index += count
+
+    def spent(self) -> tuple[float, int]:
+        """This rank's wall time in the loop, and the bytes that it sent to be observed."""
+        return self._seconds, self._observer.bytes_sent
+
+    def timeline(self, length: int | None) -> dict[str, Array]:
+        """The server gives the series' length, and gets the datasets."""
+        return self._meter.timeline.collect(length)
+
+    def checkpoint(self, most_bytes: float = np.inf) -> dict[str, Array]:
+        """The server gets the datasets, unless they would be larger."""
+        if most_bytes < np.inf and self._group.share(self.state.size() > most_bytes):
+            return {}
+        return self.state.collect()

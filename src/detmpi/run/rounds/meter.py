@@ -8,10 +8,11 @@ import numpy as np
 
 from detmpi import native
 from detmpi.comm.group import Group
-from detmpi.comm.rounds import Collectives
+from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Floats
+from detmpi.core.phases import DOWNLINK, OBSERVING, UPLINK, WAIT
 from detmpi.run.rounds.timeline import Stretch, Timeline
-from detmpi.store.schema import BYTES_UP, COSTS, DOWNLINK, OBSERVING, SECONDS, UPLINK, WAIT
+from detmpi.store.schema import BYTES_UP, COSTS, SECONDS
 
 now = partial(clock_gettime, CLOCK_MONOTONIC)  # the clock of stopwatch.c
 
@@ -42,15 +43,16 @@ class Stopwatch:
 
 
 class Meter:
-    """`enter` starts a phase. Every rank enters uplink or downlink just before each collective."""
+    """It lets the transport, and through that the network, tell it when each phase begins."""
 
-    def __init__(self, channel: Collectives, group: Group, sync: bool, rounds: int) -> None:
-        self._channel, self._group, self._barrier = channel, group, group.bare_barrier
-        self._bytes_before = channel.uplink, channel.downlink
+    def __init__(self, transport: Transport, group: Group, sync: bool, rounds: int) -> None:
+        self._transport, self._group, self._barrier = transport, group, group.bare_barrier
+        self._bytes_before = transport.uplink, transport.downlink
         self._stopwatch = native.kernels.Stopwatch() if native.kernels else Stopwatch()
-        self.enter = self._enter_together if sync else self._stopwatch.enter
+        transport.enter = self._enter_together if sync else self._stopwatch.enter
         self._waits_in = WAIT if sync else UPLINK if group.is_server else DOWNLINK
-        self._met = self._round_ended = 0.0
+        self._met = 0.0  # when all ranks last went on together
+        self._round_ends: list[float] = []
         self._meetings: list[tuple[int, float, float, float]] = []
         self.timeline = Timeline(group, rounds, self._waits_in)
 
@@ -65,7 +67,8 @@ class Meter:
 
     def end_round(self) -> None:
         """Close the round's row. The clock then runs for observation until the next phase."""
-        self._round_ended = self._stopwatch.lap(self._channel.uplink, self._channel.downlink)
+        transport = self._transport
+        self._round_ends.append(self._stopwatch.lap(transport.uplink, transport.downlink))
 
     def meet(self, index: int, *more: float) -> list[float]:
         """After that round, let all ranks go on together. Gives the largest of each of `more`.
@@ -73,7 +76,7 @@ class Meter:
         The wait for a rank that ended the round late is booked to the round, and not lost to
         observation. The wait for one that took long to observe is not.
         """
-        elapsed, arrived = max(self._round_ended - self._met, 0), now()
+        elapsed, arrived = max(self._round_ends[-1] - self._met, 0), now()
         longest, *largest = self._group.largest([elapsed, *more])
         self._met = now()
         self._meetings.append((index, longest - elapsed, arrived, self._met))
@@ -90,5 +93,6 @@ class Meter:
         meetings, self._meetings, first = np.array(self._meetings), [], stop - len(rows)
         np.add.at(rows[:, self._waits_in], meetings[:, 0].astype(int) - first, meetings[:, 1])
         seconds, switches = rows[:, SECONDS].sum(axis=1), np.frombuffer(events).reshape(-1, 2)
-        self.timeline.add(Stretch(first, stop, seconds, switches, meetings), window)
+        ends, self._round_ends = np.array(self._round_ends), []
+        self.timeline.add(Stretch(first, stop, seconds, ends, switches, meetings), window)
         return rows, bool(flagged)

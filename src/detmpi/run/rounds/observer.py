@@ -1,19 +1,27 @@
-"""Observation, off the clock: true gradients and losses, reduced once for a block of rounds."""
+"""Observation, off the clock: true losses, gradients and test scores, reduced once for a block."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import isfinite, isnan
 from typing import Any
 
 import numpy as np
 
-from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
+from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.quality import has_risen
 from detmpi.problems.base import Problem
+from detmpi.store.schema import TALLIES
 
 BLOCK_BYTES = 2**21
 MOST_ROUNDS_A_BLOCK = 1024
+Score = Callable[[Floats], dict[str, float]]  # an iterate's test metrics, if there are any
+
+
+def is_scored(index: int) -> bool:
+    """Rounds 0 to 16, then every second up to 32, every fourth up to 64, and so on."""
+    return index % (1 << max(0, index.bit_length() - 4)) == 0
 
 
 @dataclass(frozen=True)
@@ -24,63 +32,99 @@ class Block:
     observed: Array  # the places of those iterates that have a loss and a gradient
     losses: Floats
     gradients: Floats
-    tallies: Floats  # [rounds, 2]: a client's bytes, and the rows read
+    scores: dict[int, dict[str, float]]  # by round
+    tallies: Floats  # [rounds, TALLIES]
     costs: Floats  # [rounds, ranks, COSTS]
     stop_requested: bool
 
 
 class Observer:
+    """Each rank adds up its own clients' losses and gradients, a row for each observed round."""
+
     sees_every_round = False  # or only those that are due
 
-    def __init__(self, problem: Problem, channel: Channel, group: Group, clients: int) -> None:
-        """`channel` has one client for each rank."""
-        self._problem, self._channel, self._group, self._clients = problem, channel, group, clients
+    def __init__(self, problem: Problem, score: Score, group: Group, clients: int) -> None:
+        self._problem, self._score, self._group, self._clients = problem, score, group, clients
+        self._transport = Transport(group, "observation", group.size)
+        self._is_server = group.is_server
         round_bytes = 8 * max(problem.dimension + 1, group.size)
         self.capacity = max(1, min(MOST_ROUNDS_A_BLOCK, BLOCK_BYTES // round_bytes))
         self._sums = np.empty((self.capacity + self.sees_every_round, problem.dimension))
         self._ones = np.ones(problem.clients)
-        self._tallies: list[tuple[float, int]] = []
-        self._due: list[int] = []
+        self._watched_x, self._watched_loss = b"", 0.0
         self._losses: list[float] = []
+        self._due: list[int] = []
         self._iterates: list[Floats] = []
+        self._scores: dict[int, dict[str, float]] = {}
+        self._counters: list[tuple[int, ...]] = [(0,) * len(TALLIES)]
+
+    @property
+    def bytes_sent(self) -> int:
+        return self._transport.uplink
 
     def resume(self, stored_x: Floats | None) -> None:
         """The server has the x that the run had come to."""
 
-    def record(self, x: Floats, tallies: tuple[float, int], is_due: bool) -> None:
-        if is_due:
-            self._due.append(len(self._iterates))
-        self._tallies.append(tallies)
-        self._iterates.append(x.copy())  # a method may change it in place
-
-    def observe(self, x: Floats, gradients: Floats | None) -> None:
-        """Of the iterate just recorded. `gradients` are the problem's last, if those were at x."""
-        if gradients is None:
-            gradients = self._problem.gradients(x)
+    def watch(self, x: Floats, values: Floats, gradients: Floats) -> None:
+        """Add up an evaluation. A method may change x, the values and the gradients afterwards."""
+        self._watched_x, self._watched_loss = x.tobytes(), self._ones.dot(values)
         if len(gradients) == 1:
             self._sums[len(self._losses)] = gradients[0]
         else:
             self._ones.dot(gradients, self._sums[len(self._losses)])
-        self._losses.append(self._problem.last_loss())
+
+    def record(self, x: Floats, counters: tuple[int, ...], is_due: bool) -> None:
+        """After every round. `counters` are the running totals of the TALLIES."""
+        if is_due:
+            self._due.append(len(self._counters) - 1)
+        self._counters.append(counters)
+        if self._is_server:
+            self._iterates.append(x.copy())
+
+    def observe(self, x: Floats) -> bool:
+        """Take the loss and gradient at x. Tells whether that needed an evaluation of its own."""
+        if is_new := x.tobytes() != self._watched_x:
+            gradients = self._problem.gradients(x)
+            self.watch(x, self._problem.last_values(), gradients)
+        self._losses.append(self._watched_loss)
+        self._watched_x = b""
+        return is_new
+
+    def score(self, index: int) -> bool:
+        """Score the iterate just recorded, on the server. Tells whether there are any metrics."""
+        if self._is_server and (metrics := self._score(self._iterates[-1])):
+            self._scores[index] = metrics
+        return index in self._scores
 
     def reduce(self, costs: Floats, stop_requested: bool) -> Block | None:
-        totals = self._channel.reduce(np.array([*self._losses, stop_requested], dtype=float))
-        iterates, due, tallies = self._iterates, np.array(self._due, int), np.array(self._tallies)
-        self._iterates, self._due, self._tallies = [], [], []
-        iterates, losses, gradients = self._reported(iterates, due, totals)
-        all_costs = self._channel.gather(costs.reshape(1, -1))
-        if not self._channel.is_server:
+        """End a block. The server gets it."""
+        totals = self._transport.sum(np.array([*self._losses, stop_requested], float))
+        due = np.array(self._due, int)
+        iterates, losses, gradients = self._reported(due, totals)
+        all_costs = self._transport.gather(costs.reshape(1, -1))
+        counters, scores = self._counters, self._scores
+        self._due, self._iterates, self._scores, self._counters = [], [], {}, counters[-1:]
+        if not self._is_server:
             return None
-        by_round = all_costs.reshape(-1, *costs.shape).transpose(1, 0, 2)
+        tallies = np.diff(counters, axis=0).astype(float)
+        tallies[:, 0] /= self._clients  # from the bill of all clients to that of one
         gradients /= self._clients
-        losses = losses / self._clients
-        return Block(iterates, due, losses, gradients, tallies, by_round, totals[-1] > 0)
+        return Block(
+            iterates=iterates,
+            observed=due,
+            losses=losses / self._clients,
+            gradients=gradients,
+            scores=scores,
+            tallies=tallies,
+            costs=all_costs.reshape(-1, *costs.shape).transpose(1, 0, 2),
+            stop_requested=totals[-1] > 0,
+        )
 
-    def _reported(self, iterates: list[Floats], due: Array, totals: Any) -> tuple[Any, Any, Any]:
+    def _reported(self, due: Array, totals: Any) -> tuple[list[Floats], Any, Any]:
         """On the server: the run's iterates, and the due ones' summed losses and gradients."""
         self._losses = []
-        gradients = self._channel.reduce(self._sums[: len(due)])
-        return iterates, totals[:-1] if self._channel.is_server else None, gradients
+        gradients = self._transport.sum(self._sums[: len(due)])
+        return self._iterates, totals[:-1] if self._is_server else None, gradients
 
 
 class BestPointObserver(Observer):
@@ -92,21 +136,37 @@ class BestPointObserver(Observer):
 
     sees_every_round = True
 
-    def __init__(self, problem: Problem, channel: Channel, group: Group, clients: int) -> None:
-        super().__init__(problem, channel, group, clients)
+    def __init__(self, problem: Problem, score: Score, group: Group, clients: int) -> None:
+        super().__init__(problem, score, group, clients)
         self._best_x, self._losses = np.empty(0), [np.nan]
+        self._to_score: dict[int, int] = {}  # rounds, and their places in the block
 
     def resume(self, stored_x: Floats | None) -> None:
         self._best_x, self._losses = self._group.share(stored_x), []
-        self.observe(self._best_x, None)
+        self.observe(self._best_x)
 
-    def _reported(self, iterates: list[Floats], due: Array, totals: Any) -> tuple[Any, Any, Any]:
-        points, is_server = [self._best_x, *iterates], self._channel.is_server
-        best = self._group.share(_best_so_far(totals[:-1].tolist(), points) if is_server else None)
-        gradients = self._channel.reduce(self._sums[best[due]])
-        self._best_x, self._losses = points[best[-1]], [self._losses[best[-1]]]
-        self._sums[0] = self._sums[best[-1]]
-        return [points[k] for k in best], totals[best[due]] if is_server else None, gradients
+    def score(self, index: int) -> bool:
+        """Which point is best shows only when the block ends, so it is scored then."""
+        if not index:
+            return super().score(index)
+        self._to_score[index] = len(self._iterates) - 1
+        return self._is_server
+
+    def _reported(self, due: Array, totals: Any) -> tuple[list[Floats], Any, Any]:
+        points = [self._best_x, *self._iterates]
+        best = self._group.share(
+            _best_so_far(totals[:-1].tolist(), points) if self._is_server else None
+        )
+        gradients = self._transport.sum(self._sums[best[due]])
+        self._losses, self._sums[0] = [self._losses[best[-1]]], self._sums[best[-1]]
+        to_score, self._to_score = self._to_score, {}
+        if not self._is_server:
+            return [], None, None
+        iterates = [points[place] for place in best]
+        self._best_x = iterates[-1]
+        scores = {index: self._score(iterates[place]) for index, place in to_score.items()}
+        self._scores |= {index: metrics for index, metrics in scores.items() if metrics}
+        return iterates, totals[best[due]], gradients
 
 
 def _best_so_far(losses: list[float], points: list[Floats]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from detmpi.comm.group import Group
 from detmpi.core.arrays import Array, Floats
-from detmpi.store.schema import OBSERVING
+from detmpi.core.phases import OBSERVING
 from detmpi.store.summary import warm_up
 
 MOST_EVENTS, MOST_EVENTS_A_RANK = 2**17, 2**12  # of a window, which has at least one round
@@ -22,13 +22,14 @@ class Stretch:
     first: int
     stop: int
     round_seconds: Floats
+    round_ends: Floats  # on this rank's clock
     events: Floats  # [events, 2]: a phase's start, and that phase
     meetings: Floats  # [meetings, 4]: after which round, the wait booked, when it arrived and left
 
     def rows(self, waits_in: int) -> Floats:
         """[events, 3]: start, phase and round, with the waits at meetings."""
-        ends = self.events[:, 1] == OBSERVING
-        parts = [np.column_stack([self.events, self.first + np.cumsum(ends) - ends])]
+        in_round = self.first + np.searchsorted(self.round_ends, self.events[:, 0])
+        parts = [np.column_stack([self.events, in_round])]
         rounds, waited, arrived, left = self.meetings[self.meetings[:, 1] > 0].T
         for times, phase in (arrived, waits_in), (np.minimum(arrived + waited, left), OBSERVING):
             parts.append(np.column_stack([times, np.full(len(times), phase), rounds]))

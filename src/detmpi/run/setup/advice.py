@@ -8,7 +8,7 @@ from detmpi import native
 from detmpi.core.formatting import counted, duration
 from detmpi.core.options import flag
 from detmpi.core.quality import has_risen
-from detmpi.methods.rule import Guarantee
+from detmpi.methods.rules import Guarantee
 from detmpi.problems.catalogue import declaration, options_of
 from detmpi.run.progress import Progress
 from detmpi.run.setup.runs import Preparation
@@ -25,7 +25,7 @@ def introduce(
 ) -> None:
     done = len(job.specs) - len(pending)
     specs = job.specs.values()
-    models = dict.fromkeys(s.smoothness for s in specs if s.recipe.declares.smoothness)
+    models = dict.fromkeys(s.smoothness for s in specs if s.algorithm.traits.smoothness)
     progress.say(
         f"{job.headline}; {counted(len(job.specs), 'run')}{f' ({done} done)' if done else ''} on "
         f"{counted(ranks, 'rank')}; smoothness: {', '.join(models) or 'none needed'}; "
@@ -91,7 +91,7 @@ def _on_kernel() -> Iterator[str]:
 
 
 def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
-    method, step = spec.recipe, job.steps(spec).of(spec)
+    method, step = spec.algorithm, job.steps(spec).of(spec)
     if step.over_proven > 1 + 1e-9:
         digits = max(2, 1 - floor(log10(step.over_proven - 1)))
         yield (
@@ -107,7 +107,7 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
         )
     if method.own("omega") is not None:
         yield f"{method.name} keeps its own `omega`; the compressor's is net.omega"
-    if job.config.tune is not None or not method.declares.smoothness:
+    if job.config.tune is not None or not method.traits.smoothness:
         return
     if spec.smoothness == "estimate":
         yield f"L is estimated from gradients at the start, so no step has a guarantee{_TUNE}"

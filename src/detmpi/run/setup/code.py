@@ -74,8 +74,8 @@ class Code:
 def _references(config: Config) -> list[str]:
     named: list[Any] = [name for names in plugin_names(config).values() for name in names]
     for entry in entries(config):
-        own = {**entry.recipe.declares.defaults, **entry.options}
-        named += [entry.recipe.name, *(own.get(option) for option in OF_RUN)]
+        own = {**entry.algorithm.traits.defaults, **entry.options}
+        named += [entry.algorithm.name, *(own.get(option) for option in OF_RUN)]
     return [name for name in dict.fromkeys(map(_as_reference, named)) if name]
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from detmpi.comm.channel import clients_per_rank
 from detmpi.comm.group import Group
+from detmpi.comm.transport import clients_per_rank
 from detmpi.config import Config
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from detmpi.comm.channel import LARGEST_MESSAGE
+from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
+from detmpi.comm.transport import LARGEST_MESSAGE
 from detmpi.compress.catalogue import message_bytes
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import counted, size
 from detmpi.curvature.answers import copies_of
 from detmpi.curvature.smoothness import low_rank_vectors
-from detmpi.exchange import EXCHANGES
 from detmpi.problems.base import Problem
 from detmpi.run.spec import RunSpec
 
@@ -102,14 +102,14 @@ def check_runs(specs: Iterable[RunSpec], problem: Problem, in_use: int, group: G
 
 def _run_bytes(spec: RunSpec, problem: Problem, is_server: bool) -> int:
     """The peak of one rank, in set-up or in the rounds."""
-    exchange, recipe = EXCHANGES[spec.exchange], spec.recipe
-    state = recipe.vectors(spec.parameters)
-    a_client = _VECTORS_A_CLIENT + (state["client"] if recipe.owners else _UNDECLARED_A_CLIENT)
+    exchange, algorithm = EXCHANGES[spec.exchange], spec.algorithm
+    state = algorithm.vectors(spec.parameters)
+    a_client = _VECTORS_A_CLIENT + (state["client"] if algorithm.owners else _UNDECLARED_A_CLIENT)
     vectors = _VECTORS_A_RANK + state["shared"] + a_client * problem.clients
     if is_server or exchange.every_rank_serves:
         vectors += _VECTORS_OF_SERVER + state["server"]
         # Most methods with a rule begin with whole gradients, which the server gathers.
-        if not exchange.adds_on_the_way and (spec.sketch == "none" or recipe.declares.smoothness):
+        if not exchange.adds_on_the_way and (spec.sketch == "none" or algorithm.traits.smoothness):
             vectors += spec.clients
     peak, kept = low_rank_vectors(spec.smoothness)
     if peak and is_server and spec.shape in ("inverse", "optimal"):

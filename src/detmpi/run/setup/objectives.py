@@ -9,8 +9,8 @@ import numpy as np
 
 from detmpi import native
 from detmpi.comm import launch
-from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
+from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import counted, size
@@ -40,7 +40,7 @@ class Objective:
 
 
 def objectives(
-    config: Any, data: Data, settings: list[Values], channels: dict[int, Channel], group: Group
+    config: Any, data: Data, settings: list[Values], channels: dict[int, Transport], group: Group
 ) -> dict[Values, Objective]:
     """A setting holds one value of each swept option that affects the objective."""
     kind, memory = catalogue.declaration(config.problem), limits.memory_per_rank(group)

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from typing import Any
 
-from detmpi.comm.channel import Channel
 from detmpi.comm.group import Group
+from detmpi.comm.transport import Transport
 from detmpi.config import Config
 from detmpi.core.options import Values
 from detmpi.curvature import smoothness
 from detmpi.curvature.answers import copies_of
 from detmpi.run import splices
 from detmpi.run.plan import Plan
-from detmpi.run.rounds.runner import renew
+from detmpi.run.rounds.loop import renew
 from detmpi.run.setup import limits
 from detmpi.run.setup.code import OF_OBJECTIVE, Code, names_plugin
 from detmpi.run.setup.distribute import Data
@@ -40,7 +40,7 @@ class Preparation:
             )
         settings = self.plan.settings
         counts = sorted({setting.clients for setting in settings})
-        self._channels = {count: Channel(group, "setup", count) for count in counts}
+        self._channels = {count: Transport(group, "setup", count) for count in counts}
         self._objectives = objectives(config, data, settings, self._channels, group)
         self.first = self._objectives[settings[0]]
         self.facts, self.headline = data.facts, data.headline
@@ -115,4 +115,4 @@ class Preparation:
 
 def _is_frugal(spec: RunSpec) -> bool:
     """With a compressed downlink, exact matrices would be most of a run's bytes."""
-    return spec.downlink != "none" and spec.recipe.declares.smoothness
+    return spec.downlink != "none" and spec.algorithm.traits.smoothness

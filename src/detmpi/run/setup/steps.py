@@ -9,9 +9,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from detmpi.comm.channel import Channel
+from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
 from detmpi.comm.imports import import_together
+from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError, PluginError
 from detmpi.core.operators import Diagonal, Explicit, identity
@@ -22,9 +23,8 @@ from detmpi.curvature.errors import refusing_overflow
 from detmpi.curvature.models import LowRankCurvature
 from detmpi.curvature.shapes import Shape
 from detmpi.curvature.smoothness import curvature_for
-from detmpi.exchange import EXCHANGES
-from detmpi.exchange.network import Transforms
-from detmpi.methods.rule import Case, Guarantee, Rate, extensions
+from detmpi.methods.network import Transforms
+from detmpi.methods.rules import Case, Guarantee, Rate, extensions
 from detmpi.problems.base import Problem
 from detmpi.run.setup import limits
 from detmpi.run.spec import RunSpec
@@ -54,19 +54,19 @@ class _Key(NamedTuple):
 
 
 def _key(spec: RunSpec) -> _Key:
-    on_clients = spec.whiten or spec.recipe.declares.clients_apply_step
+    on_clients = spec.whiten or spec.algorithm.traits.clients_apply_step
     return _Key(spec.step_options, on_clients or EXCHANGES[spec.exchange].every_rank_serves)
 
 
 def needs_setup(spec: RunSpec) -> bool:
     """Whether γ or W depends on L. If neither does, γ = 1 and W = I."""
-    return spec.recipe.declares.smoothness or spec.shape != "identity"
+    return spec.algorithm.traits.smoothness or spec.shape != "identity"
 
 
 class Steps:
     """The steps of all runs on one objective, with one model of L. On all ranks."""
 
-    def __init__(self, model: str, problem: Problem, transport: Channel, group: Group) -> None:
+    def __init__(self, model: str, problem: Problem, transport: Transport, group: Group) -> None:
         """`model` is a value of --smoothness."""
         self._model, self._problem, self._transport, self._group = model, problem, transport, group
         self._steps: dict[_Key, Step] = {}
@@ -130,7 +130,8 @@ class Steps:
             if any(spec.shape == "optimal" for spec in specs):
                 importlib.import_module("scipy.optimize")
             if isinstance(self._curvature, LowRankCurvature) and any(
-                spec.recipe.matrix_step and spec.recipe.declares.smoothness for spec in specs
+                spec.algorithm.traits.matrix_step and spec.algorithm.traits.smoothness
+                for spec in specs
             ):
                 importlib.import_module("scipy.sparse.linalg")
         self._group.barrier()
@@ -144,7 +145,7 @@ class Steps:
             curvature.shape("identity"),
             spec.build_sketch(spec.sketch, curvature.dimension),
             key.options,
-            spec.recipe.create(spec.parameters),
+            spec.algorithm.create(spec.parameters),
             down if down.unbiased and down.omega else None,
         )
         try:
@@ -160,7 +161,7 @@ class Steps:
         if uncovered or curvature.estimated or not (case.sketch.proven and down.proven):
             proven, guarantee = nan, Guarantee.NONE
         # A biased downlink delivers a step late, so the step shrinks to the share that arrives.
-        arriving = 1 if down.unbiased or not spec.recipe.declares.smoothness else 1 - down.omega
+        arriving = 1 if down.unbiased or not spec.algorithm.traits.smoothness else 1 - down.omega
         quantities = curvature.cache.needs(key)
         cost = curvature.cache.total(quantities)
         return Step(
@@ -247,7 +248,7 @@ def _proven(spec: RunSpec, case: Case, gamma: float) -> tuple[float, Guarantee]:
     """The largest γ that a theorem allows the run, and what it then promises."""
     guarantee = spec.step_rule.guarantee
     if guarantee is Guarantee.UP_TO_THEOREM:
-        theorem = spec.recipe.rules["theorem"]
+        theorem = spec.algorithm.rules["theorem"]
         return theorem.find(case).gamma, theorem.guarantee
     return nan if guarantee is Guarantee.NONE else gamma, guarantee
 
@@ -260,6 +261,6 @@ def _transforms(spec: RunSpec, gamma: float, w: Explicit) -> Transforms:
             return Transforms(gamma, w, whiten, on_server=lambda g: unwhiten(gamma * g))
         # The step is compressed in the whitened coordinates too.
         return Transforms(gamma, w, whiten, on_server=lambda g: gamma * g, on_arrival=unwhiten)
-    if spec.recipe.declares.clients_apply_step:
+    if spec.algorithm.traits.clients_apply_step:
         return Transforms(gamma, w, on_gradients=w.scaled(gamma).apply)
     return Transforms(gamma, w, on_server=w.scaled(gamma).apply)

@@ -1,0 +1,97 @@
+"""`--exchange`: which collectives turn the clients' messages into their mean, and who gets it."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from detmpi.comm.message import Message
+from detmpi.comm.transport import Transport
+from detmpi.core.arrays import Array
+from detmpi.core.phases import SERVER
+
+
+class Exchange:
+    """By default the server gathers every message, so the mean has the same bits on any ranks."""
+
+    every_rank_serves: ClassVar[bool] = False  # all learn the mean, so no step is sent down
+    adds_on_the_way: ClassVar[bool] = False  # uncompressed messages are summed, never gathered
+
+    def __init__(self, transport: Transport, wire: np.dtype) -> None:
+        self._transport, self._wire = transport, wire
+
+    def mean(self, message: Message) -> Array:
+        """Of the senders' decoded messages; zeros on a rank that does not get it."""
+        transport, senders, to_all = self._transport, message.senders, self.every_rank_serves
+        if not (self.adds_on_the_way and message.is_whole):
+            return message.mean(transport.gather(message.payload, senders, to_all))
+        total = transport.sum(np.add.reduce(message.payload), senders, to_all)
+        if total is None:
+            return message.mean(None)
+        return np.divide(total, senders.total, dtype=message.precision)
+
+    def means(self, messages: Sequence[Message]) -> list[Array]:
+        """Of several messages from the same senders."""
+        return [self.mean(message) for message in messages]
+
+
+class Gather(Exchange):
+    def means(self, messages: Sequence[Message]) -> list[Array]:
+        """In one collective, to spare a round trip."""
+        parts = [message.payload.view(np.uint8) for message in messages]
+        received = self._transport.gather(np.concatenate(parts, axis=1), messages[0].senders)
+        if received is None:
+            return [message.mean(None) for message in messages]
+        means, start = [], 0
+        for message, part in zip(messages, parts, strict=True):
+            own = received[:, start : start + part.shape[1]]
+            if not message.is_whole:  # a compressor may need contiguous rows
+                own = own.copy()
+            means.append(message.mean(own.view(message.payload.dtype)))
+            start += part.shape[1]
+        return means
+
+
+class Reduce(Exchange):
+    """Uncompressed messages are added up on their way, so the server receives one vector."""
+
+    adds_on_the_way = True
+
+
+class Relay(Exchange):
+    """The server passes on the messages, or their mean if that is smaller."""
+
+    every_rank_serves = True
+
+    def mean(self, message: Message) -> Array:
+        transport, payload = self._transport, message.payload
+        # An exact message keeps its precision on the way back too.
+        form = payload.dtype if message.is_whole else self._wire
+        received = transport.gather(payload, message.senders)
+        of_all_senders = message.senders.total * payload.shape[1] * payload.itemsize
+        if of_all_senders >= message.sketch.dimension * form.itemsize:
+            mean = message.mean(received).astype(form, copy=False)
+            transport.broadcast(mean)
+            transport.enter(SERVER)
+            return mean.astype(message.precision, copy=False)
+        received = transport.inbox(payload, message.senders)
+        transport.broadcast(received)
+        transport.enter(SERVER)
+        return message.mean(received)
+
+
+class Peers(Exchange):
+    """As in data-parallel training: Allreduce for whole vectors, Allgather for compressed ones.
+
+    One collective carries both directions, and its time counts as uplink.
+    """
+
+    every_rank_serves = adds_on_the_way = True
+
+
+EXCHANGES: dict[str, type[Exchange]] = {
+    "gather": Gather,
+    "reduce": Reduce,
+    "relay": Relay,
+    "peers": Peers,
+}

@@ -1,0 +1,183 @@
+"""The collectives between clients and server. Every message is timed, counted and billed here."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detmpi.core.arrays import Array, Floats
+from detmpi.core.phases import COMPRESS, DOWNLINK, SERVER, UPLINK
+
+if TYPE_CHECKING:  # importing it starts MPI, which plans and reports do without
+    from detmpi.comm.group import Group
+
+LARGEST_MESSAGE = 2**31 - 1  # bytes; libraries before MPI 4 count in 32 bits
+MOST_GATHERED = 2**26  # bytes that the server takes in at once during set-up
+
+
+def clients_per_rank(clients: int, ranks: int) -> Array:
+    """Ranks host consecutive clients, so gathering by rank is gathering in client order."""
+    return clients // ranks + (np.arange(ranks) < clients % ranks)
+
+
+class Senders:
+    """The clients that send a message: how many each rank has, and where this rank's begin."""
+
+    __slots__ = ("counts", "even", "first", "own", "total")
+
+    def __init__(self, counts: Array, rank: int) -> None:
+        self.counts, self.total = counts, int(counts.sum())
+        self.own, self.first = int(counts[rank]), int(counts[:rank].sum())
+        self.even = int(counts.max()) * len(counts) == self.total
+
+
+class Transport:
+    """All bytes are read from the buffers that MPI is given.
+
+    The server's own clients count like any other, though their bytes cross no wire.
+    """
+
+    def __init__(self, group: Group, name: str, clients: int) -> None:
+        self._comm = group.communicator(name)
+        self.rank, self.is_server, self.clients = group.rank, group.is_server, clients
+        self.everyone = Senders(clients_per_rank(clients, group.size), group.rank)
+        self.local_clients, self.first_client = self.everyone.own, self.everyone.first
+        self.enter: Callable[[int], None] = lambda phase: None  # a run's meter takes its place
+
+        self.uplink = self.downlink = 0  # bytes that this rank has handed over and received
+        # The rest is the same on every rank.
+        self.billed = 0  # bytes of all clients in both directions, each on a link of its own
+        self.messages_up = self.messages_down = 0  # collectives
+        self.summed_bytes = 0  # of each rank's uplink, those that were added up on their way
+
+        self._space = np.empty(0, np.uint8)
+        self._inbox: Array = np.empty((0, 0))
+
+    @property
+    def client_bytes(self) -> Fraction:
+        """The mean client's bill."""
+        return Fraction(self.billed, self.clients)
+
+    def broadcast(self, buffer: Array) -> None:
+        """Fill the buffer with the server's."""
+        self.enter(DOWNLINK)
+        self._comm.Bcast([buffer, "B"])  # as bytes, since MPI knows neither float16 nor records
+        self.enter(COMPRESS)
+        self.downlink += buffer.nbytes
+        self.billed += buffer.nbytes * self.clients
+        self.messages_down += 1
+
+    def gather(self, rows: Array, senders: Senders | None = None, to_all: bool = False) -> Any:
+        """Every sender's row, on the server or on all ranks; else None. Valid until the next."""
+        comm, senders = self._comm, senders or self.everyone
+        inbox = self.inbox(rows, senders) if to_all or self.is_server else None
+        self.enter(UPLINK)
+        if senders.even:
+            (comm.Allgather if to_all else comm.Gather)(rows, inbox)
+        else:
+            parts = None if inbox is None else [inbox, senders.counts * rows.shape[1]]
+            (comm.Allgatherv if to_all else comm.Gatherv)(rows, parts)
+        self.enter(SERVER)
+        of_all_senders = rows.shape[1] * rows.itemsize * senders.total
+        self.uplink += rows.nbytes
+        self.billed += of_all_senders
+        self.messages_up += 1
+        if to_all:  # nobody receives a row of their own
+            self.downlink += of_all_senders - rows.nbytes
+            self.billed += of_all_senders * (self.clients - 1)
+        return inbox
+
+    def inbox(self, rows: Array, senders: Senders) -> Array:
+        """Room for such a row from every sender. It is reused, since fresh memory is slow."""
+        inbox, shape = self._inbox, (senders.total, rows.shape[1])
+        if inbox.shape != shape or inbox.dtype != rows.dtype:
+            if (size := shape[0] * shape[1] * rows.itemsize) > len(self._space):
+                self._space = np.empty(size, np.uint8)
+            inbox = self._inbox = np.ndarray(shape, rows.dtype, self._space)
+        return inbox
+
+    def sum(self, own: Array, senders: Senders | None = None, to_all: bool = False) -> Any:
+        """The senders' sum, from each rank's `own` sum: on the server or on all ranks."""
+        total = np.empty_like(own) if to_all or self.is_server else None
+        self.enter(UPLINK)
+        (self._comm.Allreduce if to_all else self._comm.Reduce)(own, total)
+        self.enter(SERVER)
+        self.uplink += own.nbytes
+        self.summed_bytes += own.nbytes
+        self.billed += own.nbytes * (senders or self.everyone).total
+        self.messages_up += 1
+        if to_all:
+            self.downlink += own.nbytes
+            self.billed += own.nbytes * self.clients
+        return total
+
+    # Set-up alone uses the rest. It times whole questions, so these enter no phase.
+
+    def scatter(self, values: Floats | None) -> Floats:
+        """Give each client its number."""
+        mine = np.empty(self.local_clients)
+        self._comm.Scatterv([values, self.everyone.counts] if self.is_server else None, mine)
+        self.downlink += mine.nbytes
+        self.billed += mine.itemsize * self.clients
+        return mine
+
+    def consult(
+        self, clients: Array, vectors: Floats, answer: Callable[[int, Floats], Floats]
+    ) -> Floats:
+        """Give each of these ascending clients its row of the server's `vectors`.
+
+        The server gets back `answer(the client's place on its rank, row)`, of the same length.
+        """
+        counts = self.everyone.counts
+        ranks = np.searchsorted(np.cumsum(counts), clients, side="right")
+        lengths = np.bincount(ranks, minlength=len(counts)) * vectors.shape[1]
+        places = clients[ranks == self.rank] - self.first_client
+        mine, answers = np.empty((len(places), vectors.shape[1])), np.empty_like(vectors)
+        self._comm.Scatterv([vectors, lengths] if self.is_server else None, mine)
+        for place, row in zip(places, mine, strict=True):
+            row[:] = answer(place, row)
+        self._comm.Gatherv(mine, [answers, lengths] if self.is_server else None)
+        self.downlink += mine.nbytes
+        self.uplink += mine.nbytes
+        self.billed += 2 * vectors.nbytes
+        return answers
+
+    def mean_of_rows(self, rows: Floats) -> Any:
+        """The mean of one row from each client, on the server, with the same bits on any ranks.
+
+        Searches amplify rounding, so the order of this sum decides how many questions they ask.
+        """
+        total, step = np.zeros(rows.shape[1]), max(1, MOST_GATHERED // (8 * self.clients))
+        for start in range(0, len(total), step):
+            piece = self.gather(np.ascontiguousarray(rows[:, start : start + step]))
+            if self.is_server:
+                np.add.reduce(piece, out=total[start : start + step])
+        return total / self.clients
+
+    def mean_over_clients(self, contributions: Iterable[Floats]) -> Any:
+        """As `mean_of_rows`, but large arrays are made one at a time and added along MPI's tree.
+
+        Each client sends its own array: adding them on the rank first would make the count
+        depend on how many clients happen to share it.
+        """
+        others = iter(contributions)
+        first = next(others)
+        if self.clients * first.nbytes <= MOST_GATHERED:
+            return self.mean_of_rows(np.array([first, *others]))
+        fewest = self.everyone.counts[-1]
+        # The ranks that have one client more add those clients' arrays among themselves.
+        as_full = self._comm.Split(self.local_clients)
+        total, part = np.zeros(first.shape), np.empty(first.shape) if self.is_server else None
+        for place, contribution in enumerate(itertools.chain([first], others)):
+            comm = self._comm if place < fewest else as_full
+            comm.Reduce(np.ascontiguousarray(contribution), part)
+            self.uplink += contribution.nbytes
+            if part is not None:
+                total += part
+        as_full.Free()
+        self.billed += first.nbytes * self.clients
+        return total / self.clients

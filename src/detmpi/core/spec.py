@@ -1,0 +1,38 @@
+"""One run's options."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from detmpi.core.options import Values
+
+
+class RunValues(Values):
+    """One value for each option that may differ between runs. config.py says what each means."""
+
+    method: str
+    parameters: Values  # the method's own
+    clients: int
+    seed: int
+    repeat: int
+    rounds: int
+    observe_every: int
+    target: float | None
+    shape: str
+    smoothness: str
+    rule: str
+    whiten: bool
+    sketch: str
+    downlink: str
+    tau: int | None
+    p: float | None
+    participation: float
+    batch: int | None
+    step_multiplier: float
+    exchange: str
+    wire: str
+    sync: bool
+    x_precision: str  # no option: the type of x, and of the gradients
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        vars(self).update(values)  # rounds read these, and __getattr__ is ten times slower

@@ -1,0 +1,117 @@
+"""A method under its name, with all that it declares. Built-ins and plug-ins are alike here."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from inspect import isfunction
+from math import isnan, nan
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from detmpi.core import state
+from detmpi.core.errors import InputError
+from detmpi.core.spec import RunValues
+from detmpi.methods.base import Method, traits_of
+from detmpi.methods.rules import Case, Guarantee, Rate, Rule, rule
+
+
+class Algorithm:
+    def __init__(self, name: str, source: Any) -> None:
+        """`source` is a `Method` class, a partial of one, or an instance that each run copies."""
+        self.name, self._source = name, source() if isinstance(source, partial) else source
+        self._example = example = self.create({})
+        self.traits = traits_of(example)
+        self.parameters, self.owners = state.parameters_of(example), state.owners_of(example)
+        self.rules = _rules(example)
+
+    def create(self, parameters: Mapping[str, Any]) -> Method:
+        source = self._source
+        method: Method = source() if isinstance(source, type) else copy.deepcopy(source)
+        state.assign(method, parameters)
+        return method
+
+    def for_run(self, options: RunValues, omega: float, constants: Mapping[str, float]) -> Method:
+        """With the run's p, its compressor's ω and its rule's `constants` as attributes."""
+        method = self.create(options.parameters)
+        if options.p or self.own("p") is None:
+            vars(method)["p"] = options.p or nan
+        if self.own("omega") is None:
+            method.omega = omega
+        # NumPy multiplies by an array of no dimensions twice as fast as by a float.
+        vars(method).update({n: np.array(c, options.x_precision) for n, c in constants.items()})
+        return method
+
+    def own(self, attribute: str) -> Any:
+        """The value that the method itself gives to an attribute which is otherwise set for it."""
+        value = getattr(self._example, attribute, None)
+        return None if isinstance(value, float) and isnan(value) else value
+
+    @property
+    def family(self) -> str:
+        """The name of its file."""
+        return self._example.__module__.rpartition(".")[2]
+
+    @property
+    def states_no_step(self) -> bool:
+        return self.rules["theorem"] is _cautious
+
+    def usual_parameters(self) -> dict[str, Any]:
+        return state.parameter_values(self._example)
+
+    def vectors(self, parameters: Mapping[str, Any]) -> dict[str, float]:
+        """How many vectors like x its declared state holds, for each kind of owner."""
+        return state.vectors_of(self.create(parameters))
+
+
+def _rules(method: Method) -> dict[str, Rule]:
+    traits = traits_of(method)
+    if not traits.smoothness:
+        return {"theorem": _unit}
+    if method.step_size is not None:
+        return {"theorem": _step_size}
+    if not traits.rules:
+        return {"theorem": _cautious}
+    if "theorem" not in traits.rules:
+        raise InputError(f"the rules of {type(method).__name__} need one named 'theorem'")
+    if _has_changed_since_its_rules(method):
+        return {name: replace(own, guarantee=Guarantee.NONE) for name, own in traits.rules.items()}
+    return dict(traits.rules)
+
+
+def _has_changed_since_its_rules(method: Method) -> bool:
+    """A subclass inherits the steps, but their proofs only while it is the same method."""
+    traits, cls = traits_of(method), type(method)
+    bases = [base for base in cls.__mro__ if issubclass(base, Method)]
+    author = [base for base in bases if traits_of(base).rules is traits.rules][-1]
+    functions = [name for name in dir(author) if isfunction(getattr(author, name, None))]
+    return replace(traits_of(author), defaults=traits.defaults) != traits or any(
+        getattr(cls, name) is not getattr(author, name) for name in functions if name != "__init__"
+    )
+
+
+@rule(Guarantee.NONE)
+def _unit(c: Case) -> Rate:
+    """γ = 1, for a method that finds its own scale."""
+    return Rate(1.0)
+
+
+@rule(Guarantee.NONE)
+def _cautious(c: Case) -> Rate:
+    """γ = reach/(1 + ω), for a method that states no step."""
+    return Rate(c.reach / (1 + c.omega))
+
+
+@rule(Guarantee.NONE)
+def _step_size(c: Case) -> Rate:
+    """The method's `step_size`, of top(WL) and the root mean square of the top(WL_i)."""
+    ell_hat = float(np.sqrt(np.mean(c.curvature.shape_tops(c.shape) ** 2)))
+    p = c.options.p or getattr(c.method, "p", nan)
+    gamma = c.method.step_size(1 / c.reach, ell_hat, c.omega, c.n, p)
+    if not (isinstance(gamma, Real) and 0 < float(gamma) < np.inf):
+        raise InputError(f"step_size returned {gamma!r}, not a number above 0")
+    # A subclass of DASHA, say, still needs the momentum that its parent's rule sets.
+    inherited = traits_of(c.method).rules.get("theorem")
+    return Rate(float(gamma), **inherited.find(c).constants if inherited else {})

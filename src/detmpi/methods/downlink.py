@@ -1,0 +1,73 @@
+"""The one way from the server down to every rank, compressed or not."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from detmpi.comm.transport import Transport
+from detmpi.compress.base import Draw, Sketch
+from detmpi.core.arrays import Array, Floats
+from detmpi.methods.sampling import Keys
+
+
+class Downlink:
+    """Everyone, the server too, goes on with what arrived. So all ranks stay in step.
+
+    If it `feeds_back`, what a biased compressor leaves out is added to the next round's message,
+    as in EF21-P.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        sketch_for: Callable[[str, int], Sketch],
+        wire: np.dtype,
+        keys: Keys,
+        feeds_back: bool,
+    ) -> None:
+        self._transport, self._is_server = transport, transport.is_server
+        self._sketch_for, self._wire, self._keys = sketch_for, wire, keys
+        self._feeds_back = feeds_back
+        self._buffers: dict[Sketch, Array] = {}
+        self.unsent: dict[int, Floats] = {}  # by the place of a message in its round
+
+    def send(self, values: Array, into: Array, sketch: str, header: Array | None = None) -> Array:
+        """What arrives of the server's `values`. Uncompressed, they travel in the buffer `into`.
+
+        A `header` travels along as it is, and is filled in place.
+        """
+        if sketch == "none":
+            if self._is_server:
+                into[...] = values
+            return self._carry(into, header)
+
+        compressor, place = self._sketch_for(sketch, into.size), self._keys.used
+        buffer, draw = self._buffer_for(compressor), Draw(self._keys.next(), 0)
+        keeps_error = self._is_server and self._feeds_back and not compressor.unbiased
+        if self._is_server:
+            vector = np.broadcast_to(np.asarray(values, float), into.shape).ravel()
+            if keeps_error:
+                vector = vector + self.unsent.get(place, 0.0)
+            buffer[:] = compressor.encode(vector[None], draw)
+        arrived = compressor.mean(self._carry(buffer, header), draw)
+        if keeps_error:
+            self.unsent[place] = vector - arrived
+        return arrived.reshape(into.shape)
+
+    def _buffer_for(self, compressor: Sketch) -> Array:
+        """Receivers learn the size and type of its messages by encoding zeros."""
+        if compressor not in self._buffers:
+            message = compressor.encode(np.zeros((1, compressor.dimension)), Draw(0, 0))
+            form = self._wire if message.dtype == float else message.dtype
+            self._buffers[compressor] = message.astype(form)
+        return self._buffers[compressor]
+
+    def _carry(self, buffer: Array, header: Array | None) -> Array:
+        if header is None:
+            self._transport.broadcast(buffer)
+            return buffer
+        front, back = header.reshape(-1).view(np.uint8), buffer.reshape(-1).view(np.uint8)
+        joined = np.concatenate([front, back])
+        self._transport.broadcast(joined)
+        front[:], back[:] = joined[: len(front)], joined[len(front) :]
+        return buffer
