@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.operators.gram import Gram
+from detmpi.core.tensors import Layout
 from detmpi.problems.base import Problem
 
 N = 3
@@ -15,7 +16,8 @@ class Bounds(Problem):
     gradients = last_values = last_loss = of = None
 
     def __init__(self, matrices):
-        self.matrices, self.clients, self.dimension = matrices, len(matrices), matrices[0].dimension
+        self.matrices, self.clients = matrices, len(matrices)
+        self.layout = Layout.of_vectors(matrices[0].dimension)
 
     def smoothness(self, client):
         return self.matrices[client]

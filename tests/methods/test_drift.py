@@ -7,6 +7,7 @@ import pytest
 from detmpi.compress.rand import Rand
 from detmpi.core.operators import Dense
 from detmpi.core.options import Values
+from detmpi.core.tensors import Layout
 from detmpi.methods.catalogue import METHODS
 from detmpi.methods.rules import Case
 from detmpi.problems.base import Problem
@@ -23,7 +24,7 @@ CASES = [
 
 
 class Quadratics(Problem):
-    dimension, clients = D, N
+    layout, clients = Layout.of_vectors(D), N
     gradients = last_loss = of = None
 
     def __init__(self, seed):

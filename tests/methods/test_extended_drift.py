@@ -7,6 +7,7 @@ import pytest
 from detmpi.compress.rand import Rand
 from detmpi.core.operators import Dense
 from detmpi.core.options import Values
+from detmpi.core.tensors import Layout
 from detmpi.curvature.smoothness import curvature_for
 from detmpi.methods.catalogue import METHODS
 from detmpi.methods.rules import Case
@@ -18,7 +19,7 @@ D, N, ROWS, P = 3, 2, 4, 0.3
 class Ridges(Problem):
     """f_i = mean ±½⟨a, x⟩² over its rows, so the loss's second derivative has the size 1."""
 
-    dimension, clients, bounds_rows = D, N, True
+    layout, clients, bounds_rows = Layout.of_vectors(D), N, True
     gradients = of = None
 
     def __init__(self, seed):

@@ -82,6 +82,7 @@ def test_a_network_takes_the_penalty_and_the_weights(train, table):
 def test_weights_leave_no_member_of_a_problem_unconsidered():
     unscaled = {
         "build",
+        "dimension",
         "dimension_of",
         "generated_facts",
         "known_arrays",

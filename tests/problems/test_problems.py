@@ -20,9 +20,9 @@ from detmpi.run.setup.distribute import Data
 RNG = np.random.default_rng(1)
 
 
-def shards(density):
-    rows = RNG.normal(size=(21, 30)) * (RNG.random((21, 30)) < density)
-    return Shards(csr_array(rows), RNG.integers(0, 3, 21).astype(float), np.array([0, 9, 21]))
+def shards(density, rng=RNG):
+    rows = rng.normal(size=(21, 30)) * (rng.random((21, 30)) < density)
+    return Shards(csr_array(rows), rng.integers(0, 3, 21).astype(float), np.array([0, 9, 21]))
 
 
 def mlp(shards, **options):
@@ -77,6 +77,18 @@ def test_float32_rounds_the_gradients_of_the_network_and_no_more(density):
     error = narrow.gradients(exact.start()) - exact.gradients(exact.start())
     assert 1e-10 < abs(error).max() < 1e-6
     np.testing.assert_allclose(narrow.last_values(), exact.last_values(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", ["nonconvex", "l2"])
+def test_a_float32_x_gets_float32_gradients(penalty):
+    rows = shards(1, np.random.default_rng(5))
+    problem = mlp(rows, reg=0.01, penalty=penalty, precision="float32")
+    x = problem.start().astype(np.float32)
+    narrow, wide = problem.gradients(x), problem.gradients(x.astype(float))
+    assert (narrow.dtype, wide.dtype, problem.layout.precision) == ("float32", "float64", "float32")
+    np.testing.assert_allclose(narrow, wide, atol=1e-7)
+    assert [m.shape for m in problem.layout.matrices(x)[::2]] == [(4, 30), (5, 4), (3, 5)]
+    assert problem.layers == (124, 25, 18)
 
 
 def test_the_estimate_may_use_fewer_rows():

@@ -239,9 +239,49 @@ def test_sound_modules_pass_and_keep_their_start(small, precision):
 
 
 def gradient_of(model, rows, labels):
-    model.load(model.start / 2)
+    model.weights.load(model.start / 2)
     model.misfit(rows, labels, gradient := np.empty(len(model.start)))
     return gradient
+
+
+class Awkward(nn.Module):
+    """Tied, unused, transposed and recurrent weights, and one that a buffer looks into."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Parameter(torch.randn(2, 4).T)
+        self.unused, self.scalar = nn.Parameter(torch.ones(7)), nn.Parameter(torch.ones(()))
+        self.first, self.tied, self.norm = nn.Linear(9, 4), nn.Linear(9, 4), nn.LayerNorm(4)
+        self.tied.weight, self.rnn = self.first.weight, nn.GRU(1, 4, batch_first=True)
+        self.register_buffer("same_bias", self.norm.bias.data)
+
+    def forward(self, rows):
+        self.rnn.flatten_parameters()
+        hidden = self.norm(self.first(rows) * self.tied(rows)) + recurrent(self.rnn, rows)
+        shift = self.same_bias - self.norm.bias.detach()  # zero while they share their memory
+        return (hidden + shift) @ self.head * self.scalar
+
+
+def test_flat_weights_give_the_gradient_that_the_module_itself_has(small):
+    model, rows, labels = tried(Awkward, small, "float32")
+    x, module = np.random.default_rng(0).normal(size=len(model.start)).astype("float32"), Awkward()
+    for parameter, view in zip(module.parameters(), model.weights.layout.views(x), strict=True):
+        parameter.data.copy_(torch.tensor(view))
+    loss = functional.cross_entropy(module(torch.tensor(rows)), torch.tensor(labels))
+    expected = torch.autograd.grad(loss, [*module.parameters()], materialize_grads=True)
+    for point in model.start, x:
+        model.weights.load(point)
+        model.misfit(rows, labels, gradient := np.empty_like(x))
+    np.testing.assert_allclose(gradient, torch.cat([g.flatten() for g in expected]), atol=1e-5)
+    assert [(t.layer, t.shape, t.kind) for t in model.weights.layout.tensors[:7]] == [
+        ("head", (4, 2), "other"),
+        ("unused", (7,), "other"),
+        ("scalar", (), "other"),
+        ("first", (4, 9), "linear"),
+        ("first", (4,), "linear"),
+        ("tied", (4,), "linear"),
+        ("norm", (4,), "norm"),
+    ]
 
 
 def test_no_float64_reaches_a_float32_device(small):

@@ -49,7 +49,7 @@ class Layout:
         """Each tensor of x, without a copy. If x has a row for each client, so has each view."""
         stops = accumulate(tensor.size for tensor in self.tensors)
         return [
-            x[..., stop - tensor.size : stop].reshape(*x.shape[:-1], *tensor.shape)
+            x[..., stop - tensor.size : stop].reshape(x.shape[:-1] + tensor.shape)
             for tensor, stop in zip(self.tensors, stops, strict=True)
         ]
 

@@ -6,6 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
 from detmpi.core.options import Values
+from detmpi.core.tensors import Layout
 from detmpi.data.labels import Targets
 from detmpi.data.shards import Shards
 from detmpi.problems.catalogue import DEFAULT_REG
@@ -61,9 +63,10 @@ class Problem(ABC):
     defaults: ClassVar[Mapping[str, Any]] = {"reg": DEFAULT_REG}  # for those that are not given
     least_loss: ClassVar[float | None] = None  # f*, if it is known
     fixed: ClassVar[Mapping[str, Any]] = {}  # swept options that have no meaning for it
+    may_have_layers: ClassVar[bool] = False  # more than one
     targets: ClassVar[Targets | None] = "signs or numbers"  # None if it reads no data
 
-    dimension: int
+    layout: Layout  # the tensors of x
     clients: int
     lower_bound = -np.inf
     has_smoothness = True
@@ -106,10 +109,14 @@ class Problem(ABC):
         """What else the result's /data should hold."""
         return {}
 
+    @cached_property
+    def dimension(self) -> int:
+        return self.layout.size
+
     @property
     def layers(self) -> tuple[int, ...]:
         """The sizes of consecutive blocks of x."""
-        return (self.dimension,)
+        return self.layout.layers
 
     def input_sizes(self, peaks: Floats) -> Floats | None:
         """For each weight, the size of the column that it multiplies; None if that is unknown."""

@@ -9,7 +9,10 @@ import numpy as np
 from detmpi.core.arrays import Floats
 from detmpi.core.options import Values
 
-_SATURATED = 1e150  # its square is finite
+
+def _squares(x: Floats) -> Floats:
+    """Capped, so that they stay finite where the penalty has long been flat."""
+    return np.minimum(np.abs(x), 1e18 if x.itemsize == 4 else 1e150) ** 2
 
 
 class Penalty(NamedTuple):
@@ -24,12 +27,12 @@ class Penalty(NamedTuple):
 
     def value(self, x: Floats) -> float:
         if self.is_l2:
-            return float(np.sum(self.weight * x * x))
-        squares = np.minimum(np.abs(x), _SATURATED) ** 2
-        return self.weight * float(np.sum(squares / (1 + squares)))
+            return float(np.sum(self.weight * x * x, dtype=float))
+        squares = _squares(x)
+        return self.weight * float(np.sum(squares / (1 + squares), dtype=float))
 
     def gradient(self, x: Floats) -> Floats:
         if self.is_l2:
             return 2 * self.weight * x
-        spread = 1 + np.minimum(np.abs(x), _SATURATED) ** 2
+        spread = 1 + _squares(x)
         return x / spread / spread * (2 * self.weight)

@@ -15,6 +15,7 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
 from detmpi.core.randomness import Purpose, child, stream, uniforms
+from detmpi.core.tensors import Layout
 from detmpi.problems.base import Problem, Task
 
 
@@ -50,7 +51,7 @@ class Quadratic(Problem):
     def __init__(
         self, dimension: int, condition: float, heterogeneity: float, own: range, clients: int
     ) -> None:
-        self.dimension, self.clients = dimension, len(own)
+        self.layout, self.clients = Layout.of_vectors(dimension), len(own)
         self._minimiser = minimiser(dimension)
         order, *phases = uniforms(child(stream(0, Purpose.DATA), 101), 3 * dimension).reshape(3, -1)
         values = np.geomspace(1, 1 / condition, dimension)[order.argsort()]

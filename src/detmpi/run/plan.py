@@ -80,7 +80,7 @@ class Plan:
     def unused(self) -> dict[str, str]:
         """As `usage.unused`, as far as that shows without the data."""
         runs = {entry.text: _applied(entry, axes) for entry, axes in self._entries}
-        has_layers = declaration(str(self._config.problem)).layers is not Problem.layers
+        has_layers = declaration(str(self._config.problem)).may_have_layers
         return usage.unused(self._config, runs, None if has_layers else 1)
 
     def refuse_unused(self) -> None:

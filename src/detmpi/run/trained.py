@@ -47,5 +47,5 @@ def trained_module(run: Run, model: Any = None) -> torch.nn.Module:
             "its frozen weights or buffers are others. A result keeps only small ones, so give it "
             "the files that it loaded then"
         )
-    modules.load(parameters, x)
+    modules.load(module, x)
     return module

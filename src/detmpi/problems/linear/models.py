@@ -10,6 +10,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
 from detmpi.core.operators.gram import Gram
 from detmpi.core.operators.repeated import block_of, repeat
+from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Problem, Task
 from detmpi.problems.linear import kernels, links
@@ -41,7 +42,8 @@ class Linear(Problem):
     ) -> None:
         self.shards, self.penalty, self.outputs = shards, Penalty(reg, is_l2), outputs
         self.has_intercept, width = has_intercept, shards.matrix.shape[1]
-        self.dimension, self.clients = outputs * width, shards.clients
+        weights = Tensor((width,)) if outputs == 1 else Tensor((outputs, width), kind="linear")
+        self.layout, self.clients = Layout((weights,)), shards.clients
         self._plain_kernel = kernel = kernel or kernels.fastest(shards, self.link, outputs)
         self._kernel = FreeIntercepts(kernel, width) if has_intercept else kernel
         self._values = np.empty(self.clients)

@@ -20,11 +20,12 @@ DENSE_SHARE = 0.15  # products with matrices favour BLAS sooner than products wi
 class NeuralNetwork(Problem):
     """f_i is the mean loss of client i's rows, its misfit, plus the regulariser.
 
-    Only the misfit is computed in `precision`; x and the gradients stay in float64.
+    The misfit is computed in `precision`. x is in that or in float64, and its gradients are as x.
     """
 
     options: ClassVar[tuple[str, ...]] = ("reg", "penalty", "precision", "estimate_rows")
     defaults: ClassVar = {"reg": 0.0}
+    may_have_layers = True
     has_smoothness = False
     takes_batches = True
 
@@ -63,7 +64,9 @@ class NeuralNetwork(Problem):
 
     def _evaluate(self, x: Floats, shards: list[tuple[Any, Array]]) -> tuple[Floats, Floats]:
         """Misfits and gradients, at one point or at a point for each shard."""
-        misfits, gradients = np.empty(len(shards)), np.empty((len(shards), self.dimension))
+        misfits = np.empty(len(shards))
+        precision = self.precision if x.dtype == self.precision else float
+        gradients = np.empty((len(shards), self.dimension), precision)
         for i, shard in enumerate(shards):
             if i == 0 or x.ndim == 2:
                 self._load(x[i] if x.ndim == 2 else x)

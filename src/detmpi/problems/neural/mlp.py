@@ -9,6 +9,7 @@ import numpy as np
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.randomness import Purpose, stream, uniforms
+from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Task
 from detmpi.problems.neural.base import NeuralNetwork
@@ -23,47 +24,34 @@ class Mlp(NeuralNetwork):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.seed, self._shapes = task.options.seed, _shapes(task)
-        self.dimension = sum(self.layers)
+        self.seed, self.layout = task.options.seed, _layout(task)
 
     @classmethod
     def dimension_of(cls, task: Task) -> int:
-        return sum((inputs + 1) * outputs for inputs, outputs in _shapes(task))
+        return _layout(task).size
 
     @classmethod
     def working_bytes(cls, task: Task) -> int:
         """Each unit's value and slope, and a temporary, for the rows of the largest client."""
-        units = sum(outputs for _, outputs in _shapes(task))
-        return (
-            3
-            * np.dtype(task.options.precision).itemsize
-            * units
-            * int(np.diff(task.shards.offsets).max())
-        )
+        units, rows = sum(task.options.widths) + task.classes, np.diff(task.shards.offsets).max()
+        return 3 * np.dtype(task.options.precision).itemsize * units * int(rows)
 
-    @property
-    def layers(self) -> tuple[int, ...]:
-        return tuple((inputs + 1) * outputs for inputs, outputs in self._shapes)
-
-    def _split(self, x: Array) -> list[Array]:
-        """Views of each layer, with the biases as the last row."""
-        parts = np.split(x, np.cumsum(self.layers[:-1]))
-        return [
-            part.reshape(-1, outputs)
-            for part, (_, outputs) in zip(parts, self._shapes, strict=True)
-        ]
+    def _split(self, x: Array) -> list[tuple[Array, Array]]:
+        """Views of each layer's weights and biases."""
+        views = self.layout.views(x)
+        return list(zip(views[::2], views[1::2], strict=True))
 
     def input_sizes(self, peaks: Floats) -> Floats:
         sizes = np.ones(self.dimension)
-        self._split(sizes)[0][:-1] = peaks[:, None]
+        self.layout.views(sizes)[0][:] = peaks[:, None]
         return sizes
 
     def start(self) -> Floats:
         """Uniform weights of variance 1/inputs, and no bias."""
         x = 2 * uniforms(stream(self.seed, Purpose.START), self.dimension) - 1
-        for layer in self._split(x):
-            layer *= np.sqrt(3 / (len(layer) - 1))
-            layer[-1] = 0
+        for weights, biases in self._split(x):
+            weights *= np.sqrt(3 / len(weights))
+            biases[:] = 0
         return x
 
     def _load(self, x: Floats) -> None:
@@ -72,9 +60,9 @@ class Mlp(NeuralNetwork):
     def _forward(self, inputs: Any) -> list[Any]:
         """The input of each layer, and then the logits."""
         values = [inputs]
-        for layer in self._weights:
-            output = values[-1] @ layer[:-1] + layer[-1]
-            values.append(output if layer is self._weights[-1] else np.maximum(output, 0))
+        for depth, (weights, biases) in enumerate(self._weights, 1):
+            output = values[-1] @ weights + biases
+            values.append(output if depth == len(self._weights) else np.maximum(output, 0))
         return values
 
     def _misfit(self, inputs: Any, labels: Array, gradient: Floats) -> float:
@@ -86,10 +74,10 @@ class Mlp(NeuralNetwork):
         slopes /= totals[:, None]
         slopes[right] -= 1
         slopes /= len(labels)
-        for depth, part in reversed(list(enumerate(self._split(gradient)))):
-            part[:-1], part[-1] = (slopes.T @ values[depth]).T, slopes.sum(axis=0)
+        for depth, (of_weights, of_biases) in reversed(list(enumerate(self._split(gradient)))):
+            of_weights[:], of_biases[:] = (slopes.T @ values[depth]).T, slopes.sum(axis=0)
             if depth:
-                slopes = slopes @ self._weights[depth][:-1].T * (values[depth] > 0)
+                slopes = slopes @ self._weights[depth][0].T * (values[depth] > 0)
         return float(misfit)
 
     def accuracy(self, test: Shards, x: Floats) -> float:
@@ -98,6 +86,10 @@ class Mlp(NeuralNetwork):
         return float(np.mean(self._forward(inputs)[-1].argmax(axis=1) == classes))
 
 
-def _shapes(task: Task) -> list[tuple[int, int]]:
-    """The inputs and outputs of each layer."""
-    return list(pairwise([task.shards.matrix.shape[1], *task.options.widths, task.classes]))
+def _layout(task: Task) -> Layout:
+    sizes = task.shards.matrix.shape[1], *task.options.widths, task.classes
+    tensors = []
+    for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
+        tensors.append(Tensor((inputs, outputs), str(depth), "linear", outputs_last=True))
+        tensors.append(Tensor((outputs,), str(depth), "linear"))
+    return Layout(tuple(tensors), task.options.precision)

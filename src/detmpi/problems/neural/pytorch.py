@@ -28,26 +28,22 @@ class TorchNetwork(NeuralNetwork):
         classes = task.classes if self.targets == "classes" else None
         self._model = Model(task.options, classes, self._shards)
         self.run_attributes, self.run_arrays = self._model.attributes, self._model.frozen
-        self.dimension = sum(self.layers)
+        self.layout = self._model.weights.layout
         self.lower_bound = -np.inf if task.options.loss else 0.0
-
-    @property
-    def layers(self) -> tuple[int, ...]:
-        return self._model.layers
 
     def input_sizes(self, peaks: Floats) -> Floats | None:
         """Known if the first parameter has a column for each input, as `nn.Linear`'s weight has."""
-        first = self._model.first_shape
+        first = self.layout.tensors[0].shape
         if first[-1:] != (len(peaks),):
             return None
         sizes = np.tile(peaks, prod(first[:-1]))
         return np.append(sizes, np.ones(self.dimension - len(sizes)))
 
     def start(self) -> Floats:
-        return self._model.start.copy()
+        return self._model.start.astype(float)
 
     def _load(self, x: Floats) -> None:
-        self._model.load(x)
+        self._model.weights.load(x)
 
     def _misfit(self, inputs: Array, labels: Array, gradient: Floats) -> float:
         return self._model.misfit(inputs, labels, gradient)

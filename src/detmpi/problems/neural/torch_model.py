@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -55,13 +54,8 @@ class Model:
         self._overwrites_rows = rows._version > 0  # as a first ReLU(inplace=True) would
         self._classify = _threshold(self._loss, module(rows[:2])[:1]) if is_single else _largest
         self._move_to(given.device, loss, rows)
-        named = modules.trained(module)
-        self._parameters = list(named.values())
-        self.first_shape = tuple(self._parameters[0].shape)
-        # A layer is the parameters of one submodule, such as a weight and its bias.
-        by_owner = groupby(named.items(), lambda pair: pair[0].rpartition(".")[0] or pair[0])
-        self.layers = tuple(sum(p.numel() for _, p in layer) for _, layer in by_owner)
-        self.start: Floats = _flat(self._parameters).astype(float)
+        self.weights = modules.FlatWeights(module)
+        self.start = self.weights.copy()
 
     def _some_rows(self, shards: list[tuple[Any, Array]]) -> tuple[Any, Any]:
         """Evenly spaced over all the shards, since one may have a single row or class."""
@@ -100,19 +94,15 @@ class Model:
             rows = self._tensor(inputs[first : first + size], copy=self._overwrites_rows)
             yield self._module(rows), targets, len(targets) / len(labels)
 
-    def load(self, x: Floats) -> None:
-        modules.load(self._parameters, x)
-
     @torch.enable_grad()
     def misfit(self, inputs: Any, labels: Array, gradient: Floats) -> float:
-        for parameter in self._parameters:
-            parameter.grad = torch.zeros_like(parameter)  # an unused one keeps its zeros
+        self.weights.zero_gradient()
         total = 0.0
         for outputs, targets, share in self._chunks(inputs, labels):
             loss = share * self._loss(outputs, targets)
             loss.backward()
             total += loss.item()
-        gradient[:] = _flat([parameter.grad for parameter in self._parameters])
+        gradient[:] = self.weights.gradient()
         return total
 
     @torch.no_grad()
@@ -173,7 +163,3 @@ def _threshold(loss: Any, output: Any) -> Any:
     is_logit = at(-1, 1 - high) < at(0, 1 - high) and np.isfinite(at(-1, high))
     middle = 0 if is_logit else 0.5
     return lambda outputs: torch.where(outputs.reshape(-1) > middle, high, 1 - high)
-
-
-def _flat(tensors: list[Any]) -> Array:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).cpu().numpy()

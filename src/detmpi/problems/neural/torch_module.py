@@ -17,11 +17,19 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.fingerprint import arrays, sha256_of
 from detmpi.core.randomness import Purpose, stream
+from detmpi.core.tensors import Kind, Layout, Tensor
 from detmpi.problems import generators
 
 FROZEN, FROZEN_SHA256, INPUTS = "frozen/", "frozen_sha256", "model_inputs"  # in a stored run
 # A run keeps frozen weights up to this size, or that of x. Larger ones come from the user's files.
 FROZEN_BYTES_KEPT = 2**18
+ALIGNMENT = 64  # bytes, of PyTorch's own tensors. BLAS rounds differently on unaligned weights
+KINDS: dict[Kind, tuple[type, ...]] = {
+    "linear": (nn.Linear, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase),
+    "convolution": (nn.modules.conv._ConvNd,),
+    "embedding": (nn.Embedding, nn.EmbeddingBag),
+    "norm": (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase),
+}
 
 
 @contextmanager
@@ -57,16 +65,20 @@ def trained(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: own for name, own in module.named_parameters() if own.requires_grad}
 
 
-def frozen(module: nn.Module) -> dict[str, Any]:
-    """All its other tensors, and the tensors and arrays that are plain attributes."""
+def _tensors(module: nn.Module) -> dict[str, Any]:
+    """Its parameters and buffers, and the tensors and arrays that are plain attributes."""
     plain = {
         f"{path}.{name}".lstrip("."): value
         for path, part in module.named_modules()
         for name, value in vars(part).items()
         if isinstance(value, torch.Tensor | np.ndarray)
     }
-    found = dict(module.named_parameters()) | dict(module.named_buffers()) | plain
-    return {name: own for name, own in found.items() if not getattr(own, "requires_grad", False)}
+    return dict(module.named_parameters()) | dict(module.named_buffers()) | plain
+
+
+def frozen(module: nn.Module) -> dict[str, Any]:
+    found = _tensors(module).items()
+    return {name: own for name, own in found if not getattr(own, "requires_grad", False)}
 
 
 def digests(weights: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -106,11 +118,84 @@ def _is_storable(weights: Any) -> bool:
         return False
 
 
+def layout_of(module: nn.Module) -> Layout:
+    """A layer is the parameters of one submodule. A tied weight counts for its first owner."""
+    tensors, parameters = [], trained(module)
+    for name, parameter in parameters.items():
+        path = name.rpartition(".")[0]
+        owner = module.get_submodule(path)
+        kinds = [kind for kind, classes in KINDS.items() if isinstance(owner, classes)]
+        tensors.append(Tensor(tuple(parameter.shape), path or name, kinds[0] if kinds else "other"))
+    return Layout(tuple(tensors), str(parameter.dtype).removeprefix("torch."))
+
+
 @torch.no_grad()
-def load(parameters: list[nn.Parameter], x: Floats) -> None:
-    # Narrowed first, since some devices have no float64.
-    narrow = x.astype(np.float32 if parameters[0].dtype == torch.float32 else float)
-    flat = torch.from_numpy(narrow).to(parameters[0].device)
-    pieces = torch.split(flat, [own.numel() for own in parameters])
-    for own, piece in zip(parameters, pieces, strict=True):
-        own.copy_(piece.view(own.shape))
+def load(module: nn.Module, x: Floats) -> None:
+    """Copy x into the parameters, each of which keeps its own memory."""
+    for parameter, view in zip(trained(module).values(), layout_of(module).views(x), strict=True):
+        parameter.copy_(torch.tensor(view))
+
+
+class FlatWeights:
+    """Makes the trained parameters views of one buffer, and their gradients views of another.
+
+    Then x goes in, and a gradient comes out, in one copy. A parameter that has to keep its own
+    memory is copied by itself: `copy_` does nothing where both sides are the same memory.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self.layout, self._parameters = layout_of(module), list(trained(module).values())
+        first = self._parameters[0]
+        # x is narrowed on the host, since some devices have no float64.
+        self._on_host = torch.empty(self.layout.size, dtype=first.dtype)
+        self._weights = self._on_host.to(first.device)  # the same buffer on the CPU
+        self._gradient = torch.empty_like(self._weights)
+        self._weight_views = self._views(self._weights)
+        self._gradient_views = self._views(self._gradient)
+        pinned = _pinned_memory(module)
+        for parameter, view in zip(self._parameters, self._weight_views, strict=True):
+            view.copy_(parameter.detach())
+            is_aligned = view.data_ptr() % ALIGNMENT == 0
+            if is_aligned and parameter.is_contiguous() and _memory(parameter) not in pinned:
+                parameter.data = view
+
+    def _views(self, flat: torch.Tensor) -> list[torch.Tensor]:
+        pieces = torch.split(flat, [tensor.size for tensor in self.layout.tensors])
+        return [piece.view_as(own) for piece, own in zip(pieces, self._parameters, strict=True)]
+
+    def copy(self) -> Array:
+        return self._weights.cpu().numpy().copy()
+
+    @torch.no_grad()
+    def load(self, x: Floats) -> None:
+        self._on_host.numpy()[:] = x
+        self._weights.copy_(self._on_host)
+        for parameter, view in zip(self._parameters, self._weight_views, strict=True):
+            parameter.copy_(view)
+
+    def zero_gradient(self) -> None:
+        """Backward passes then add to it. An unused parameter keeps its zeros."""
+        self._gradient.zero_()
+        for parameter, view in zip(self._parameters, self._gradient_views, strict=True):
+            parameter.grad = view if parameter.is_contiguous() else None
+
+    def gradient(self) -> Array:
+        """Valid until the next `zero_gradient`."""
+        for parameter, view in zip(self._parameters, self._gradient_views, strict=True):
+            if parameter.grad is not None and parameter.grad is not view:
+                view.copy_(parameter.grad.to_dense())
+        return self._gradient.cpu().numpy()
+
+
+def _pinned_memory(module: nn.Module) -> set[int]:
+    """What must not move: cuDNN's packed weights, and all that a buffer or attribute looks into."""
+    parameters = {id(parameter) for parameter in module.parameters()}
+    pinned = [own for own in _tensors(module).values() if id(own) not in parameters]
+    for part in module.modules():
+        if isinstance(part, nn.RNNBase):
+            pinned += [parameter for parameter in part.parameters() if parameter.is_cuda]
+    return {_memory(own) for own in pinned if getattr(own, "layout", None) == torch.strided}
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -15,6 +15,7 @@ from detmpi.core import plugins
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.operators import Operator
+from detmpi.core.tensors import Layout
 from detmpi.data.shards import Shards
 from detmpi.problems import generators
 from detmpi.problems.base import DISAGREEMENT, Problem, Task
@@ -48,6 +49,7 @@ class WatchedClient(Client):
 
 
 class UserProblem(Problem):
+    may_have_layers = True
     may_hold_state = True
 
     def __init__(self, own: range, make: Callable[[], list[Any]], shards: Shards) -> None:
@@ -57,7 +59,7 @@ class UserProblem(Problem):
         self._as_made = Snapshot(made)
         objectives = [Objective(index, given) for index, given in zip(own, made, strict=True)]
         self._objectives, first = objectives, objectives[0]
-        self.clients, self.dimension = len(objectives), len(first.start)
+        self.clients, self.layout = len(objectives), Layout.of_vectors(*first.layers)
         self.has_smoothness, self.lower_bound = first.smoothness is not None, first.lower_bound
         for other in objectives:
             if not other.agrees_with(first):
@@ -124,10 +126,6 @@ class UserProblem(Problem):
     def remembers(self) -> bool:
         """Whether its answers depend on earlier calls. No checkpoint holds such state."""
         return any(own.remembers(self._shards.of(i)) for i, own in enumerate(self._objectives))
-
-    @property
-    def layers(self) -> tuple[int, ...]:
-        return self._objectives[0].layers
 
     def start(self) -> Floats:
         self._ceiling, self._values = np.inf, np.zeros(self.clients)
