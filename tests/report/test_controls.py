@@ -113,7 +113,7 @@ class Reader:
                 last, rel=0.05 if "grad" in heading else 1e-3
             )
         if np.isfinite(cheapest := min(self.cost(label, "client_bytes") for label in self.runs)):
-            winner = self.page.texts(".contest .answers b")[0].split(", ")[0]
+            winner = self.page.texts(".comparison .answers b")[0].split(", ")[0]
             assert self.cost(winner, "client_bytes") == cheapest
 
     def check_convergence(self, y, x):
@@ -251,7 +251,7 @@ class Reader:
             assert lines == {row["method"] for row in self.table("Time of a round")}
             return lines
 
-        for row in page.find("#contest-0 .ranking tbody tr"):
+        for row in page.find("#comparison-0 .ranking tbody tr"):
             box, only = row.find_elements("css selector", "input, .only")
             label = row.find_element("css selector", "label").text
             page.click(only)

@@ -5,12 +5,13 @@ import pytest
 from support import OURS, TESTS, contents
 
 import detmpi
-from detmpi.cli.main import main
-from detmpi.report.analysis import prediction as model
 from detmpi.report.analysis import traffic
-from detmpi.report.analysis.comparison import contests
-from detmpi.report.analysis.prediction import break_even
-from detmpi.report.analysis.traffic import Demand
+from detmpi.report.analysis.comparison import comparisons
+from detmpi.report.analysis.prediction import Scenario, paying_bandwidths
+from detmpi.report.analysis.report import analyse
+from detmpi.report.analysis.traffic import Traffic
+from detmpi.report.render import prediction
+from detmpi.store.calibration import Link
 
 FREE = "--latency", "0s", "--bandwidth", "1e12TB"
 LINK = "--latency", "1ms", "--bandwidth", "8Mbit"  # a byte takes 1 µs
@@ -41,9 +42,9 @@ def modelled(file, report):
     """{key of METHODS: (the model's row, the run)}"""
 
     def rows_and_runs(*options):
-        [contest] = report(file, *options)["contests"]
-        rows = {row["label"]: row for row in contest["modelled"]}
-        label_of = {run["name"]: e["label"] for e in contest["entries"] for run in e["runs"]}
+        [comparison] = report(file, *options)["contests"]
+        rows = {row["label"]: row for row in comparison["modelled"]}
+        label_of = {run["name"]: e["label"] for e in comparison["entries"] for run in e["runs"]}
         with detmpi.read(file) as result:
             names = list(result.runs)
         runs = contents(file)
@@ -145,8 +146,8 @@ def test_there_is_no_verdict_without_a_link_or_across_ranks(file, small, train, 
     train(data=small[0], clients=6, tau=3, target=1e-3, method=["gd", "marina"], out=alone)
 
     def verdicts(*arguments):
-        [contest] = report(*arguments, *LINK)["contests"]
-        return {row["label"]: row["compression_pays"] for row in contest["modelled"]}
+        [comparison] = report(*arguments, *LINK)["contests"]
+        return {row["label"]: row["compression_pays"] for row in comparison["modelled"]}
 
     assert verdicts(alone) == {"gd": "", "marina": ""}
     assert verdicts(alone, "--clients", 50)["marina"].endswith("against gd")
@@ -157,14 +158,19 @@ def test_there_is_no_verdict_without_a_link_or_across_ranks(file, small, train, 
     assert all("ranks=2" in verdict for verdict in given)
 
 
-def test_the_chart_passes_through_the_tables_times(file, report, monkeypatch):
-    charts, chart = [], model.chart
-    monkeypatch.setattr(model, "chart", lambda *given: charts.append(chart(*given)))
+def chart_of(path, latency, bits_a_second, clients=None):
+    [comparison] = comparisons([detmpi.read(path)])
+    scenario = Scenario(Link(latency, bits_a_second / 8, bits_a_second / 8), clients)
+    _, chart = prediction.views(analyse([], [comparison], scenario), comparison)
+    return chart
+
+
+def test_the_chart_passes_through_the_tables_times(file, report):
     link = "--latency", "1ms", "--bandwidth", "10Mbit"
-    assert main(["report", str(file), *link]) == 0
+    chart = chart_of(file, 1e-3, 1e7)
     rows = {row["label"]: row for row in report(file, *link)["contests"][0]["modelled"]}
-    assert len(charts[0].lines) == len(METHODS)
-    for line in charts[0].lines:
+    assert len(chart.lines) == len(METHODS)
+    for line in chart.lines:
         [at] = np.flatnonzero(np.isclose(line.values["bandwidth"], 1e7))
         for name in "seconds", "seconds_with_setup":
             assert line.values[name][at] == pytest.approx(rows[line.label][name])
@@ -182,8 +188,7 @@ def test_a_verdict_agrees_with_the_chart(file, report, edited):
     link = "--latency", "0s", "--bandwidth", "1Gbit", "--clients", 6
     found = report(slow_start, *link)
     rows = found["contests"][0]["modelled"]
-    [contest] = contests([detmpi.read(slow_start)])
-    lines = {line.label: line.values for line in model.chart(contest, rows, found["network"]).lines}
+    lines = {line.label: line.values for line in chart_of(slow_start, 0, 1e9, 6).lines}
     verdicts = set()
     for row in (row for row in rows if row["compression_pays"]):
         in_all, twin = row["compression_pays"].split(", against ")
@@ -204,7 +209,11 @@ def test_a_verdict_agrees_with_the_chart(file, report, edited):
 
 
 def test_break_even_is_where_both_take_the_same_time():
-    whole = Demand(1, 0, 5e6, 1e6)
-    assert break_even(Demand(2, 1000, 1e6, 2.5e6), whole, 1e-3) == "below 10 Mbit/s"
-    assert break_even(Demand(3, 0, 5e6, 2e6), whole, 1e-3) == "never"
-    assert break_even(Demand(1, 0, 1e6, 1e6), whole, 1e-3) == "always"
+    def verdict(*compressed):
+        whole = Traffic(1, 0, 5e6, 1e6)
+        return prediction.in_words(paying_bandwidths(Traffic(*compressed), whole, 1e-3))
+
+    assert verdict(2, 1000, 1e6, 2.5e6) == "below 10 Mbit/s"
+    assert verdict(0.5, 0, 6e6, 1e6) == "above 16 Mbit/s"
+    assert verdict(3, 0, 5e6, 2e6) == "never"
+    assert verdict(1, 0, 1e6, 1e6) == "always"

@@ -33,7 +33,7 @@ def test_a_sweep_opens_on_the_best_of_each_method_with_its_caveat(page, sweep, r
     assert sorted(page.lines()) == sorted(best.values())
     assert page.texts(".convergence .key button") == page.lines()
     assert page.texts(".ranking td:first-child") == ranked
-    assert "stopped after 17 runs" in page.texts(".contest > .caveat")[0]
+    assert "stopped after 17 runs" in page.texts(".comparison > .caveat")[0]
     assert page.texts(".convergence .shape-label-text") == ["target"]
     assert page.plot("convergence", "plot.layout.yaxis.range[0]") > -15
 
@@ -105,7 +105,7 @@ def test_every_view_follows_a_choice_of_one_or_none_or_says_so(page):
     page.click(".ranking tr:nth-child(3) .only")
     assert page.lines() == page.plot("phases", "plot.data[0].y") == [label]
     assert page.plot("sweep", "plot.data.map((line) => line.x.length)") == [1]
-    assert set(page.texts(".contest > .wide td:first-child")) == {label}
+    assert set(page.texts(".comparison > .wide td:first-child")) == {label}
     assert "hidden ones too" in page.texts(".unfollowed")[0]
     page.click(".ranking :checked")
     assert len(page.texts(".plot .annotation-text")) == len(page.find("figure")) == 4
@@ -143,7 +143,7 @@ def test_terms_are_explained_and_labels_are_plain(page):
     headings = page.texts(".ranking th")
     assert len(set(headings)) == len(headings)
     assert "Diverged: " in page.texts(".ranking .note")[0]
-    assert "--bandwidth" in page.texts(".contest")[0]
+    assert "--bandwidth" in page.texts(".comparison")[0]
     page.choose("g")
     page.choose("seconds")
     assert re.search("G: the mean of .* Dotted: proven bound", page.texts("figcaption")[0])

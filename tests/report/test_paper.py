@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from support import OURS, contents
 
 import detmpi
-from detmpi.report.analysis.comparison import contests
-from detmpi.report.analysis.report import findings
+from detmpi.report.analysis.comparison import comparisons
+from detmpi.report.analysis.report import analyse
 from detmpi.report.render import drawing, figures, latex, sweeps
-from detmpi.report.render.chart import Axis, Line, Lines
+from detmpi.report.render.chart import Axis, ChartLine, LineChart
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
@@ -77,9 +77,9 @@ def test_every_test_score_is_drawn_and_none_is_made_up(train, small, report, tmp
 
 def test_ticks_have_units_that_people_use():
     for unit, end, expected in ("s", 4e4, "10,000 s"), ("s", 4e-3, "1 ms"), ("B", 0.4, "0.1 B"):
-        axes, line = Figure().add_subplot(), Line("a", "#000000", {"x": [0, end], "y": [0, 1]})
+        axes, line = Figure().add_subplot(), ChartLine("a", "#000000", {"x": [0, end], "y": [0, 1]})
         drawing.lines(
-            axes, Lines("", "", {"x": Axis("", unit=unit)}, {"y": Axis("")}, [line]), "y", "x"
+            axes, LineChart("", "", {"x": Axis("", unit=unit)}, {"y": Axis("")}, [line]), "y", "x"
         )
         assert expected in [tick.get_text() for tick in axes.get_xticklabels()]
 
@@ -139,7 +139,7 @@ def test_a_sweep_is_charted_against_its_options(sweep, report):
         for entry in report(sweep)["contests"][0]["entries"]
         for cost in [entry["to_target"]["client_bytes"] or np.nan]
     }
-    [chart] = sweeps.within(*contests([detmpi.read(sweep)]))
+    [chart] = sweeps.within(*comparisons([detmpi.read(sweep)]))
     assert [axis.title for axis in chart.x.values()] == ["tau", "multiplier"]
     [line] = [line for line in chart.lines if line.label == "marina multiplier=1"]
     assert line.values["swept-tau"] == [2, 4, 9]
@@ -149,16 +149,16 @@ def test_a_sweep_is_charted_against_its_options(sweep, report):
 def test_a_sweep_of_the_objective_is_charted_too(train, small, tmp_path):
     path = tmp_path / "r.h5"
     runs = train(data=small[0], method="gd", reg=[0.1, 1], target=1e-4, out=path).values()
-    [chart] = sweeps.across(contests([detmpi.read(path)]))
+    [chart] = sweeps.across(comparisons([detmpi.read(path)]))
     [line] = chart.lines
     assert line.values["swept-reg"] == [0.1, 1]
     assert line.values["rounds"].tolist() == [run["rounds"] for run in runs]
 
 
 def test_a_figure_is_a_column_wide_and_nothing_in_it_collides(sweep):
-    ranked = contests([detmpi.read(sweep)])
+    ranked = comparisons([detmpi.read(sweep)])
     views = [("loss", axis) for axis in ("uplink_bytes", "seconds", "client_bytes")]
-    drawn = figures.every_figure(findings([], ranked), ranked, figures.Wishes(views=views))
+    drawn = figures.every_figure(analyse([], ranked), figures.FigureOptions(views=views))
     for _, figure in drawn:
         figure.draw_without_rendering()
         [axes], [key] = figure.axes, figure.legends

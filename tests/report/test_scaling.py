@@ -5,56 +5,60 @@ import pytest
 
 import detmpi
 from detmpi.core.phases import PHASES
-from detmpi.report.analysis.comparison import contests
-from detmpi.report.render.scaling import Scaling
+from detmpi.report.analysis.comparison import comparisons
+from detmpi.report.analysis.report import analyse
+from detmpi.report.render import records, scaling
 
 
 @pytest.fixture
-def findings(train, tmp_path):
+def report_of(train, tmp_path):
     def of(*jobs):
         """A job is (rows, clients, ranks, milliseconds of the gradient, and of the uplink)."""
         ranked = []
         for number, (rows, clients, ranks, gradient, uplink) in enumerate(jobs):
             out = tmp_path / f"{number}.h5"
             train(data=f"synthetic:{rows}", clients=clients, method="gd", rounds=2, out=out)
-            [contest] = contests([detmpi.read(out)], None)
-            [entry] = contest.entries
-            [track] = entry.tracks
-            track.ranks = entry.options["ranks"] = ranks
-            timing = track.timing
+            [comparison] = comparisons([detmpi.read(out)], None)
+            [entry] = comparison.variants
+            [run] = entry.runs
+            run.ranks = entry.options["ranks"] = ranks
+            timing = run.timing
             timing.hosts = [f"node{rank // 4}" for rank in range(ranks)]
-            timing.mean_round = 1e-3 * (gradient + uplink)
-            timing.round_seconds = timing.mean_round * np.array([0.5, 1, 2])
+            timing.round_seconds |= dict.fromkeys(["mean", "median"], 1e-3 * (gradient + uplink))
             timing.phases = np.zeros((ranks, len(PHASES)))
             timing.phases[0, PHASES.index("gradient")] = 1e-3 * gradient
             timing.phases[0, PHASES.index("uplink")] = 1e-3 * uplink
-            ranked.append(contest)
-        return Scaling().of_report(ranked + ranked[:1])  # two experiments may share a job
+            ranked.append(comparison)
+        return analyse([], ranked + ranked[:1])  # two experiments may share a job
 
     return of
 
 
-def test_strong_scaling_is_measured_against_the_fewest_ranks(findings):
+def curves(report):
+    return records.as_json(report)["scaling"]
+
+
+def test_strong_scaling_is_measured_against_the_fewest_ranks(report_of):
     repeats = [(64, 8, 8, 3, uplink) for uplink in (1, 2, 5)]
-    found = findings((64, 8, 2, 8, 0), (64, 8, 4, 4, 0), *repeats)
-    [curve] = found["scaling"]
+    found = report_of((64, 8, 2, 8, 0), (64, 8, 4, 4, 0), *repeats)
+    [curve] = curves(found)
     assert (curve["kind"], curve["nodes"], curve["repeats"]) == ("strong", [1, 1, 2], [1, 1, 3])
     np.testing.assert_allclose(curve["ideal"], [8e-3, 4e-3, 2e-3])
     np.testing.assert_allclose(curve["speed_up"], [1, 2, 1.6])
     np.testing.assert_allclose(curve["efficiency"], [1, 1, 0.4])
-    table, chart, _ = Scaling.report_views(found)
+    table, chart, _ = scaling.views(found)
     assert table.rows[-1][3:] == ["uplink (67%)", "8", "2", "5 ms", "3", "80%", "1.60", "40%"]
     np.testing.assert_allclose(np.array(chart.lines[0].bands["speed_up"])[:, -1], [1, 2])
-    assert "from 2 to 8 ranks a round goes from 8 ms to 5 ms" in Scaling.headline(found)
+    assert "from 2 to 8 ranks a round goes from 8 ms to 5 ms" in scaling.sentence(found.scaling[0])
 
 
-def test_the_ideal_of_weak_scaling_is_a_round_that_stays_as_long(findings):
-    [curve] = findings((16, 1, 1, 4, 0), (48, 3, 3, 5, 0), (144, 9, 9, 4, 4))["scaling"]
+def test_the_ideal_of_weak_scaling_is_a_round_that_stays_as_long(report_of):
+    [curve] = curves(report_of((16, 1, 1, 4, 0), (48, 3, 3, 5, 0), (144, 9, 9, 4, 4)))
     assert (curve["kind"], curve["limiting_phase"]) == ("weak", [None, "gradient", "uplink"])
     np.testing.assert_allclose(curve["ideal"], 4e-3)
     np.testing.assert_allclose(curve["efficiency"], [1, 0.8, 0.5])
     np.testing.assert_allclose(curve["speed_up"], [1, 2.4, 4.5])
 
 
-def test_jobs_that_differ_in_more_than_their_size_make_no_curve(findings):
-    assert findings((16, 2, 1, 1, 0), (40, 2, 2, 1, 0))["scaling"] == []
+def test_jobs_that_differ_in_more_than_their_size_make_no_curve(report_of):
+    assert report_of((16, 2, 1, 1, 0), (40, 2, 2, 1, 0)).scaling == []

@@ -8,8 +8,9 @@ import pytest
 import detmpi
 from detmpi.config import OPTIONS
 from detmpi.methods.catalogue import METHODS
-from detmpi.report.analysis.comparison import contests
-from detmpi.report.analysis.report import findings
+from detmpi.report.analysis.comparison import comparisons
+from detmpi.report.analysis.report import analyse
+from detmpi.report.render.records import as_json
 from detmpi.run.spec import PER_RUN
 
 CHOICES = {
@@ -67,8 +68,8 @@ def check(options, data, out):
             for name, run in result.runs.items()
             if not run["loss"][-1] <= run["loss"][0] * (1 + 1e-6)
         }
-        for contest in findings([result], contests([result]))["contests"]:
-            for entry in contest["entries"]:
+        for comparison in as_json(analyse([result], comparisons([result])))["contests"]:
+            for entry in comparison["entries"]:
                 if rose & {run["name"] for run in entry["runs"]}:
                     assert {"loss rose", "diverged"} & {*entry["marks"]}, entry["label"]
     return True, len(rose)

@@ -3,42 +3,43 @@ import pytest
 from scipy.stats import ttest_ind
 
 import detmpi
-from detmpi.report.analysis.comparison import AXES, MEASURES, contests
+from detmpi.report.analysis.comparison import comparisons
+from detmpi.report.analysis.curves import AXES, MEASURES
 from detmpi.study.claims import Claim
 from detmpi.study.selectors import Selector, Vocabulary
 
 
 @pytest.fixture
-def contest(train, tmp_path):
+def comparison(train, tmp_path):
     out = tmp_path / "r.h5"
     train(data="synthetic:60", clients=2, method=["gd", "dasha"], rounds=20, repeats=3, out=out)
-    return contests([detmpi.read(out)], None)[0]
+    return comparisons([detmpi.read(out)], None)[0]
 
 
-def judge(contest, **claim):
-    return Claim.of({"text": "", **claim}, Vocabulary([])).judge(contest)
+def judge(comparison, **claim):
+    return Claim.of({"text": "", **claim}, Vocabulary([])).judge(comparison)
 
 
-def test_g_falls_from_its_first_value(contest):
-    g = contest.entries[0].tracks[0].curves["g"]
-    assert judge(contest, falls=["gd"])[:2] == ("holds", f"gd, end / start = {g[-1] / g[1]:.3g}")
+def test_g_falls_from_its_first_value(comparison):
+    g = comparison.variants[0].runs[0].observed["g"]
+    assert judge(comparison, falls=["gd"])[:2] == ("holds", f"gd, end / start = {g[-1] / g[1]:.3g}")
 
 
-def test_every_measure_and_axis_of_the_report_gives_a_verdict(contest):
+def test_every_measure_and_axis_of_the_report_gives_a_verdict(comparison):
     words = {
-        (measure, judge(contest, orders=[["gd", "dasha"]], measure=measure, at="round").word)
+        (measure, judge(comparison, orders=[["gd", "dasha"]], measure=measure, at="round").word)
         for measure in MEASURES
     }
     assert words == {(m, "not measured" if m == "test_accuracy" else "holds") for m in MEASURES}
     for axis in AXES:
-        assert "nan" not in judge(contest, orders=[["gd", "dasha"]], at=axis).evidence
+        assert "nan" not in judge(comparison, orders=[["gd", "dasha"]], at=axis).evidence
 
 
 def test_a_selector_may_be_written_as_a_value_of_method(train, tmp_path):
     methods = ["gd", "gd,step_multiplier=0.1", "fedavg,local=2", "fedavg,local=3"]
     train(data="synthetic:60", method=methods, rounds=2, out=tmp_path / "r.h5")
-    [contest] = contests([detmpi.read(tmp_path / "r.h5")])
-    whole, short, two, three = entries = contest.entries
+    [comparison] = comparisons([detmpi.read(tmp_path / "r.h5")])
+    whole, short, two, three = entries = comparison.variants
 
     def picked(given):
         return Selector.of(given, Vocabulary(methods)).pick(entries)
@@ -46,7 +47,7 @@ def test_a_selector_may_be_written_as_a_value_of_method(train, tmp_path):
     assert picked("gd") == [whole, short]
     assert picked(["gd,step-multiplier=0.1", "fedavg,local=3"]) == [short, three]
     assert picked({"local": 2, "rounds": 2}) == [two]
-    evidence = judge(contest, orders=[["gd", methods[1]]], measure="loss").evidence
+    evidence = judge(comparison, orders=[["gd", methods[1]]], measure="loss").evidence
     assert evidence.startswith(f"{whole.label} / {short.label} = 0.")
 
 
@@ -59,11 +60,11 @@ def test_a_selector_may_be_written_as_a_value_of_method(train, tmp_path):
         ([-1, -1.1, -1.2], [1.3, 1.4, 1.5], "holds"),
     ],
 )
-def test_a_verdict_follows_welchs_test_for_losses_of_either_sign(contest, ours, theirs, word):
-    for entry, losses in zip(contest.entries, (ours, theirs), strict=True):
-        for track, loss in zip(entry.tracks, losses, strict=True):
-            track.curves["loss"][-1] = loss
-    assert judge(contest, orders=[["gd", "dasha"]], measure="loss").word == word
+def test_a_verdict_follows_welchs_test_for_losses_of_either_sign(comparison, ours, theirs, word):
+    for entry, losses in zip(comparison.variants, (ours, theirs), strict=True):
+        for run, loss in zip(entry.runs, losses, strict=True):
+            run.observed["loss"][-1] = loss
+    assert judge(comparison, orders=[["gd", "dasha"]], measure="loss").word == word
     scale = np.log if ours[0] > 0 else np.array
     noise = ttest_ind(scale(ours), scale(theirs), equal_var=False).pvalue > 0.05
     assert noise == (word == "within noise")
@@ -72,7 +73,7 @@ def test_a_verdict_follows_welchs_test_for_losses_of_either_sign(contest, ours, 
 def test_a_selector_finds_a_tuned_parameter_wherever_it_ended(train, tmp_path):
     methods = ["fedavg,local=tune", "fedavg"]
     train(data="synthetic:60", method=methods, tune=12, rounds=3, out=tmp_path / "r.h5")
-    [contest] = contests([detmpi.read(tmp_path / "r.h5")])
-    tuned, usual = contest.entries
+    [comparison] = comparisons([detmpi.read(tmp_path / "r.h5")])
+    tuned, usual = comparison.variants
     assert tuned.options["local"] != usual.options["local"]
-    assert Selector.of(methods[0], Vocabulary(methods)).pick(contest.entries) == [tuned]
+    assert Selector.of(methods[0], Vocabulary(methods)).pick(comparison.variants) == [tuned]

@@ -1,8 +1,8 @@
 """`detmpi compare`."""
 
 from detmpi.cli.parser import Parser
-from detmpi.core.formatting import printable
-from detmpi.report.analysis.regression import compare
+from detmpi.report.analysis.regression import changes
+from detmpi.report.render import terminal
 from detmpi.store.reader import read
 
 
@@ -26,6 +26,7 @@ def main(arguments: list[str]) -> int:
     chosen = parser.parse_args(arguments)
     if not (chosen.slower > 0 and chosen.tolerance >= 0):
         parser.error("--slower must be above 0, and --tolerance at least 0")
-    table, regressed = compare(read(chosen.old), read(chosen.new), chosen.slower, chosen.tolerance)
-    print(printable(table.text()))
-    return int(regressed)
+    old, new = read(chosen.old), read(chosen.new)
+    found = changes(old, new, chosen.slower, chosen.tolerance)
+    print(terminal.of_changes(f"{old.path} -> {new.path}", found))
+    return int(any(change.faults for change in found))

@@ -2,17 +2,19 @@
 
 import json
 import os
-from argparse import Namespace
+import re
+from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
 from detmpi.cli.parser import Parser
 from detmpi.core.errors import InputError
 from detmpi.report import export
-from detmpi.report.analysis.comparison import AXES, MEASURES, check_view, contests, renamed
-from detmpi.report.analysis.report import findings, plain
-from detmpi.report.parts import PARTS
-from detmpi.report.render import latex, terminal
-from detmpi.report.render import records as spreadsheet
+from detmpi.report.analysis.comparison import comparisons, renamed
+from detmpi.report.analysis.curves import AXES, MEASURES, check_view
+from detmpi.report.analysis.prediction import Scenario
+from detmpi.report.analysis.report import analyse
+from detmpi.report.render import latex, records, terminal, trace
+from detmpi.store.calibration import Link, read_link
 from detmpi.store.destination import Destination
 from detmpi.store.reader import read
 
@@ -24,6 +26,14 @@ examples:
   detmpi report a9a.h5 --bandwidth 100Mbit --latency 5ms --clients 10000
 """
 _OUTPUTS = "html", "csv", "latex", "trace"
+MOST_CLIENTS = 100_000
+_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+_BYTES = {
+    f"{prefix}{unit}{per}": factor * share
+    for prefix, factor in {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}.items()
+    for unit, share in {"B": 1, "bit": 1 / 8}.items()
+    for per in ("", "/s")
+}
 
 
 def _parser() -> Parser:
@@ -38,6 +48,7 @@ def _parser() -> Parser:
     add("--html", metavar="FILE", help="a page that works offline")
     add("--csv", metavar="FILE", help="a row for each run")
     add("--json", action="store_true", help="print JSON instead of tables")
+    add("--trace", metavar="FILE.json", help="a timeline of the ranks, for Perfetto")
 
     add = parser.add_mutually_exclusive_group().add_argument
     add("--target", type=float, metavar="T",
@@ -54,10 +65,25 @@ def _parser() -> Parser:
     add("--width", type=float, metavar="INCHES", help="of the figures (default: 3.25, a column)")
     add("--label", nargs=2, action="append", default=[], metavar=("PATTERN", "TEXT"),
         help="what figures and the table call these runs")
+
+    add = parser.add_argument_group("what if").add_argument
+    add("--calibration", type=Path, metavar="FILE",
+        help="a network that `detmpi calibrate` measured")
+    add("--latency", type=lambda text: _quantity(text, _SECONDS, "50us or 2ms"), metavar="TIME",
+        help="of one hop, as in 50us")
+    add("--bandwidth", type=lambda text: _quantity(text, _BYTES, "100Mbit or 12MB"), metavar="RATE",
+        help="of the server's link, as in 100Mbit or 12MB")
+    add("--clients", type=float, metavar="N",
+        help=f"each on a rank of its own; up to {MOST_CLIENTS:,}")
     # fmt: on
-    for part in PARTS:
-        part.add_options(parser)
     return parser
+
+
+def _quantity(text: str, units: dict[str, float], example: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*(?:e[+-]?\d\d?)?) ?(\D+)", text)
+    if not found or found[2] not in units:
+        raise ArgumentTypeError(f"{text!r} is no number with a unit, as in {example}")
+    return float(found[1]) * units[found[2]]
 
 
 def _check(chosen: Namespace) -> None:
@@ -75,6 +101,26 @@ def _view(text: str) -> tuple[str, str]:
     return measure, axis
 
 
+def _scenario(chosen: Namespace) -> Scenario | None:
+    """The network to model, if any. Given values win over calibrated ones."""
+    latency, bandwidth, clients = chosen.latency, chosen.bandwidth, chosen.clients
+    if clients is not None and not (1 <= clients <= MOST_CLIENTS and clients.is_integer()):
+        raise InputError(f"--clients must be a whole number between 1 and {MOST_CLIENTS:,}")
+    if chosen.calibration:
+        link = read_link(chosen.calibration)
+    elif latency is not None and bandwidth is not None:
+        link = Link(latency, bandwidth, bandwidth)
+    elif (latency, bandwidth, clients) == (None, None, None):
+        return None
+    else:
+        raise InputError("a prediction needs --latency and --bandwidth, or --calibration")
+    if bandwidth == 0:
+        raise InputError("--bandwidth must be above 0")
+    latency = link.latency if latency is None else latency
+    link = Link(latency, bandwidth or link.uplink, bandwidth or link.downlink)
+    return Scenario(link, None if clients is None else int(clients))
+
+
 def _destinations(chosen: Namespace, inputs: list[str]) -> dict[str, Destination]:
     paths = {name: path for name in _OUTPUTS if (path := getattr(chosen, name))}
     found = {name: export.destination(path, inputs) for name, path in paths.items()}
@@ -87,28 +133,34 @@ def main(arguments: list[str]) -> int:
     chosen = _parser().parse_args(arguments)
     _check(chosen)
     views = [_view(text) for text in chosen.plot]
-    parts = [part(chosen) for part in PARTS]
+    scenario = _scenario(chosen)
     paths = {os.path.realpath(path): path for path in chosen.files}
     results = [read(path) for path in paths.values()]
     inputs = export.inputs_of(results)
     outputs = _destinations(chosen, inputs)
 
-    ranked = contests(results, chosen.target, chosen.target_gap, chosen.only)
-    names = renamed(ranked, dict(chosen.label))
-    found = findings(results, ranked, parts)
+    compared = comparisons(results, chosen.target, chosen.target_gap, chosen.only)
+    names = renamed(compared, dict(chosen.label))
+    report = analyse(results, compared, scenario, chosen.trace)
+
+    if report.trace:
+        export.write_text(outputs["trace"], trace.text(report.trace))
     if chosen.csv:
-        export.write_text(outputs["csv"], spreadsheet.text(found))
+        export.write_text(outputs["csv"], records.as_csv(report))
     if chosen.latex:
-        export.write_text(outputs["latex"], latex.text(found, names))
+        export.write_text(outputs["latex"], latex.text(report, names))
+    # Jinja2 and matplotlib are slow to import, so these two are imported only when needed.
     if chosen.html:
         from detmpi.report.render.page import page
 
-        export.write_text(outputs["html"], page(found, ranked))
+        export.write_text(outputs["html"], page(report))
     if chosen.figures:
-        from detmpi.report.render.figures import COLUMN_INCHES, Wishes, every_figure
+        from detmpi.report.render.figures import COLUMN_INCHES, FigureOptions, every_figure
 
-        wishes = Wishes(chosen.width or COLUMN_INCHES, views, names, all_runs=bool(chosen.only))
-        figures = every_figure(found, ranked, wishes)
-        export.write_figures(chosen.figures, figures, chosen.format, inputs)
-    print(json.dumps(plain(found), indent=1) if chosen.json else terminal.text(found, ranked))
+        options = FigureOptions(chosen.width or COLUMN_INCHES, views, names, bool(chosen.only))
+        export.write_figures(chosen.figures, every_figure(report, options), chosen.format, inputs)
+    if chosen.json:
+        print(json.dumps(records.as_json(report), indent=1))
+    else:
+        print(terminal.of_report(report))
     return 0

@@ -19,17 +19,11 @@ if TYPE_CHECKING:
 
 def inputs_of(results: Iterable[Result]) -> list[str]:
     """The data that these were trained and tested on."""
-    named = {
-        str(facts[key])
-        for result in results
-        for facts, keys in [
-            (result.data, ("source", "test_source")),
-            (result.config, ("data", "test_data")),
-        ]
-        for key in keys
-        if facts.get(key)
-    }
-    return sorted(named)
+    named = []
+    for result in results:
+        named += [result.data.get(key) for key in ("source", "test_source")]
+        named += [result.config.get(key) for key in ("data", "test_data")]
+    return sorted({str(name) for name in named if name})
 
 
 def destination(path: Path | str, inputs: Sequence[str] = ()) -> Destination:

@@ -10,7 +10,8 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from detmpi.core.errors import InputError
-from detmpi.report.analysis.comparison import DEFAULT_VIEW, check_view, contests, renamed
+from detmpi.report.analysis.comparison import comparisons, renamed
+from detmpi.report.analysis.curves import DEFAULT_VIEW, check_view
 from detmpi.report.render import convergence, drawing
 from detmpi.store.reader import read
 
@@ -36,21 +37,21 @@ def plot(
     paths = dict.fromkeys(map(_path, results if several else [results]))
     with ExitStack() as files:
         opened = [files.enter_context(read(path)) for path in paths]
-        found = contests(opened, target, only=[only] if isinstance(only, str) else only)
+        found = comparisons(opened, target, only=[only] if isinstance(only, str) else only)
     if len(found) != 1:
         raise InputError(
             f"a plot shows one objective, and these runs have {len(found)}; choose with only=. "
-            + "; ".join(f"{c.entries[0].tracks[0].name} is on {c.title}" for c in found[:4])
+            + "; ".join(f"{c.runs[0].name} is on {c.title}" for c in found[:4])
         )
-    [contest] = found
-    own = [entry.label for entry in contest.entries]
+    [comparison] = found
+    own = [variant.label for variant in comparison.variants]
     if labels is None or isinstance(labels, Mapping):
         names = renamed(found, labels or {})
     elif isinstance(labels, str) or len(labels) != len(own):
         raise InputError(f"labels must be a mapping, or a list with one for each of {own}")
     else:
         names = dict(zip(own, labels, strict=True))
-    chart = convergence.chart(contest, entries=contest.entries)
+    chart = convergence.chart(comparison, comparison.variants)
     if not chart.having(y, x):
         raise InputError(f"these runs hold no {y} by {x}")
     if ax is None:

@@ -1,4 +1,4 @@
-"""Judge a claim on one contest: it holds, fails, or is within noise."""
+"""Judge a claim on one comparison: it holds, fails, or is within noise."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
-from detmpi.report.analysis.comparison import AXES, MEASURES, Contest, Entry
-from detmpi.report.analysis.curves import Track
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import AXES, MEASURES, Curves
+from detmpi.report.analysis.variants import Variant
 from detmpi.study.selectors import Selector, Vocabulary, value_of
 
 SIGNIFICANCE = 0.05
@@ -71,18 +72,18 @@ class Claim:
             given["at"],
         )
 
-    def judge(self, contest: Contest) -> Verdict:
-        entries = contest.entries
-        picked = [selector.pick(entries) for selector in chain(self.falls, *self.orders)]
+    def judge(self, comparison: Comparison) -> Verdict:
+        variants = comparison.variants
+        picked = [selector.pick(variants) for selector in chain(self.falls, *self.orders)]
         if not all(picked):
             return Verdict(NO_RUNS)
-        for entry in chain(*picked):
-            if any(not self._is_lost(t) and not len(self._curve(t)[0]) for t in entry.tracks):
-                return Verdict(NOT_MEASURED, f"{entry.label} has no {self.measure}")
+        for variant in chain(*picked):
+            if any(not self._is_lost(t) and not len(self._curve(t)[0]) for t in variant.runs):
+                return Verdict(NOT_MEASURED, f"{variant.label} has no {self.measure}")
         verdicts = [
             self._compare(*pair)
             for first, second in chain(*map(pairwise, self.orders))
-            for pair in self._pairs(first.pick(entries), second.pick(entries))
+            for pair in self._pairs(first.pick(variants), second.pick(variants))
         ]
         verdicts += map(self._fall, chain(*picked[: len(self.falls)]))
         return max(
@@ -91,7 +92,7 @@ class Claim:
             default=Verdict(NO_RUNS),
         )
 
-    def _pairs(self, better: list[Entry], worse: list[Entry]) -> list[tuple[Entry, Entry]]:
+    def _pairs(self, better: list[Variant], worse: list[Variant]) -> list[tuple[Variant, Variant]]:
         pairs = [
             (first, second)
             for first, second in product(better, worse)
@@ -104,37 +105,37 @@ class Claim:
     def _more_is_better(self) -> bool:
         return self.measure == "test_accuracy"
 
-    def _is_lost(self, track: Track) -> bool:
+    def _is_lost(self, run: Curves) -> bool:
         """A small gradient at a bad loss wins nothing."""
         is_of_gradient = self.measure in ("grad_norm2", "gradient_left", "g")
-        is_unsound = track.has_failed or track.has_worse_loss
-        return track.status == "diverged" or (is_of_gradient and is_unsound)
+        is_unsound = run.has_failed or run.has_worse_loss
+        return run.status == "diverged" or (is_of_gradient and is_unsound)
 
-    def _compare(self, better: Entry, worse: Entry) -> Verdict:
+    def _compare(self, better: Variant, worse: Variant) -> Verdict:
         """Compare at the largest cost that all repeats of both reached, lost ones aside."""
-        tracks = [track for track in better.tracks + worse.tracks if not self._is_lost(track)]
-        budget = min((track.curves[self.at][-1] for track in tracks), default=0)
+        runs = [run for run in better.runs + worse.runs if not self._is_lost(run)]
+        budget = min((run.observed[self.at][-1] for run in runs), default=0)
         values = self._values(better, budget), self._values(worse, budget)
         return self._test(*values, (better.label, worse.label), SMALLEST_WIN)
 
-    def _fall(self, entry: Entry) -> Verdict:
-        starts = [values[0] if len(values) else 1 for _, values in map(self._curve, entry.tracks)]
-        ends = self._values(entry, np.inf)
-        return self._test(ends, np.array(starts), (f"{entry.label}, end", "start"), 0)
+    def _fall(self, variant: Variant) -> Verdict:
+        starts = [values[0] if len(values) else 1 for _, values in map(self._curve, variant.runs)]
+        ends = self._values(variant, np.inf)
+        return self._test(ends, np.array(starts), (f"{variant.label}, end", "start"), 0)
 
-    def _curve(self, track: Track) -> tuple[Floats, Floats]:
+    def _curve(self, run: Curves) -> tuple[Floats, Floats]:
         """Costs and values at the points where the measure exists. G has none at round 0."""
-        points = track.points(self.measure)
+        points = run.points(self.measure)
         spent, values = (points.get(name, np.empty(0)) for name in (self.at, self.measure))
         spent = spent[: len(values)]
         return spent[np.isfinite(values)], values[np.isfinite(values)]
 
-    def _values(self, entry: Entry, budget: float) -> Floats:
+    def _values(self, variant: Variant, budget: float) -> Floats:
         lost = 1e-3 if self._more_is_better else 1e30
         return np.array(
             [
-                lost if self._is_lost(track) else np.interp(budget, *self._curve(track))
-                for track in entry.tracks
+                lost if self._is_lost(run) else np.interp(budget, *self._curve(run))
+                for run in variant.runs
             ]
         )
 

@@ -5,14 +5,12 @@ import json
 from collections.abc import Iterator
 
 from detmpi.core.errors import InputError
-from detmpi.report import export, parts
-from detmpi.report.analysis.comparison import Contest, contests
-from detmpi.report.analysis.report import findings, plain
-from detmpi.report.part import Note, View
-from detmpi.report.render import figures, ranking, terminal
-from detmpi.report.render import sections as tables
+from detmpi.report import export
+from detmpi.report.analysis.comparison import Comparison, comparisons
+from detmpi.report.analysis.report import analyse
+from detmpi.report.render import figures, ranking, records, sections, terminal
 from detmpi.report.render.page import page
-from detmpi.report.render.table import Table
+from detmpi.report.render.table import Note, TextTable
 from detmpi.store.reader import read
 from detmpi.study.file import Experiment, Study, file_stem
 from detmpi.study.state import progress_of
@@ -46,46 +44,46 @@ def conclude(study: Study, kind: str) -> tuple[str, bool]:
         raise InputError(f"{study.folder} holds no result of this study yet")
     names = figure_names(study)
     verdicts: list[dict[str, str]] = []
-    everything: list[Contest] = []
+    everything: list[Comparison] = []
     unjudged = set()
     for experiment in study.experiments:
-        if ranked := contests(
+        if ranked := comparisons(
             [results[job.name] for job in experiment.jobs if job.name in results]
         ):
-            drawn = figures.convergence(ranked, experiment.views, experiment.log_x)
+            drawn = figures.panels(ranked, experiment.views, experiment.log_x)
             export.write_figures(study.folder / "figures", [(names[experiment.name], drawn)], kind)
         verdicts += _verdicts(experiment, ranked)
-        for contest in ranked:
-            contest.title = f"{experiment.name}: {contest.title}"
+        for comparison in ranked:
+            comparison.title = f"{experiment.name}: {comparison.title}"
         # Verdicts, or a scaling table, say more than a ranking would.
         if not experiment.claims and len({job.ranks for job in experiment.jobs}) == 1:
-            unjudged |= {contest.title for contest in ranked}
+            unjudged |= {comparison.title for comparison in ranked}
         everything += ranked
 
-    found = findings(list(results.values()), everything)
+    report = analyse(list(results.values()), everything)
     open_jobs = [[name, state] for name, state in states.items() if state != "done"]
     header = ["experiment", "claim", "on", "verdict", "its weakest comparison"]
     own = [
-        Table("Not done", ["job", "state"], open_jobs, text_columns=2),
-        Table("Verdicts", header, [list(row.values()) for row in verdicts], text_columns=5),
+        TextTable("Not done", ["job", "state"], open_jobs, text_columns=2),
+        TextTable("Verdicts", header, [list(row.values()) for row in verdicts], text_columns=5),
     ]
-    export.write_figures(study.folder / "figures", figures.scaling_figures(found), kind)
-    export.write_text(study.folder / "report.html", page(found, everything, own))
+    export.write_figures(study.folder / "figures", figures.scaling_figures(report), kind)
+    export.write_text(study.folder / "report.html", page(report, own))
     export.write_text(
-        study.folder / "report.json", json.dumps(plain(found | {"verdicts": verdicts}))
+        study.folder / "report.json", json.dumps(records.as_json(report) | {"verdicts": verdicts})
     )
 
-    first, last = parts.report_views(found, everything)
-    views: list[View] = [*first]
-    for facts in found["contests"]:
-        if facts["title"] in unjudged:
-            views += [Note(f"== {facts['title']} =="), ranking.table(facts)]
-    views += [*last, tables.tuning(found), *reversed(own), Note(str(study.folder / "report.html"))]
+    views = sections.before_rankings(report)
+    for comparison in everything:
+        if comparison.title in unjudged:
+            views += [Note(f"== {comparison.title} =="), ranking.table(comparison)]
+    views += [*sections.after_rankings(report), sections.tuning(report), *reversed(own)]
+    views.append(Note(str(study.folder / "report.html")))
     return terminal.of_views(views), not open_jobs
 
 
-def _verdicts(experiment: Experiment, ranked: list[Contest]) -> Iterator[dict[str, str]]:
-    for claim, contest in itertools.product(experiment.claims, ranked):
-        word, evidence, _ = claim.judge(contest)
-        about = {"experiment": experiment.name, "claim": claim.text, "on": contest.title}
+def _verdicts(experiment: Experiment, ranked: list[Comparison]) -> Iterator[dict[str, str]]:
+    for claim, comparison in itertools.product(experiment.claims, ranked):
+        word, evidence, _ = claim.judge(comparison)
+        about = {"experiment": experiment.name, "claim": claim.text, "on": comparison.title}
         yield about | {"verdict": word, "evidence": evidence}

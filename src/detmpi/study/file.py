@@ -14,7 +14,7 @@ from detmpi.config import OPTIONS, Config, by_name, option_name, read_toml
 from detmpi.core.errors import InputError
 from detmpi.core.paths import with_variables, without_variables
 from detmpi.methods.catalogue import METHODS
-from detmpi.report.analysis.comparison import DEFAULT_VIEW, check_view
+from detmpi.report.analysis.curves import DEFAULT_VIEW, check_view
 from detmpi.run.plan import Plan
 from detmpi.study.claims import Claim
 from detmpi.study.names import Wanted, names_in

@@ -9,8 +9,8 @@ from typing import Any
 from detmpi import config
 from detmpi.core.errors import InputError, did_you_mean
 from detmpi.methods.catalogue import METHODS, algorithm
-from detmpi.report.analysis.comparison import OPTIONS, Entry
 from detmpi.report.analysis.objectives import option_of
+from detmpi.report.analysis.variants import OPTIONS, Variant
 from detmpi.run import spec
 
 Wanted = dict[str, list[Any]]  # for each of some options, the values that it may have
@@ -59,15 +59,15 @@ def _one_of(names: Collection[str], name: str, kind: str) -> str:
     raise InputError(f"no {kind} is called {name!r}{advice}")
 
 
-def value_of(entry: Entry, name: str) -> Any:
+def value_of(variant: Variant, name: str) -> Any:
     """None where the option does not apply."""
     if name == _TUNED:
-        return set(entry.tracks[0].facts.get("tuned", "").split())
+        return set(variant.runs[0].attributes.get("tuned", "").split())
     name = "max_rounds" if name == "rounds" else name  # a run's own `rounds` are those it took
-    if name in entry.options or name not in config.OPTIONS:
-        return entry.options.get(name)
-    track = entry.tracks[0]
-    return option_of(track.result, track.result.runs[track.name], name)
+    if name in variant.options or name not in config.OPTIONS:
+        return variant.options.get(name)
+    run = variant.runs[0]
+    return option_of(run.result, run.stored, name)
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class Selector:
                 wanted[name] = [vocabulary.value(name, value) for value in listed]
         return cls([wanted | method for method in methods])
 
-    def pick(self, entries: Iterable[Entry]) -> list[Entry]:
-        def fits(entry: Entry, wanted: Wanted) -> bool:
-            return all(value_of(entry, name) in values for name, values in wanted.items())
+    def pick(self, variants: Iterable[Variant]) -> list[Variant]:
+        def fits(variant: Variant, wanted: Wanted) -> bool:
+            return all(value_of(variant, name) in values for name, values in wanted.items())
 
-        return [entry for entry in entries if any(fits(entry, one) for one in self.choices)]
+        return [variant for variant in variants if any(fits(variant, one) for one in self.choices)]

@@ -1,6 +1,4 @@
-"""One run, reduced to what a report shows, in memory that does not grow with ranks × rounds."""
-
-from __future__ import annotations
+"""One run, reduced to its curves and to what it spent until the target."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,35 +6,48 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.arrays import Array
+from detmpi.core.errors import InputError
 from detmpi.core.quality import gradient_left, has_risen, is_clearly_worse
 from detmpi.report.analysis.timing import Timing
+from detmpi.store.frames import parameters_of
 from detmpi.store.reader import Result, Run
 
-KEPT_POINTS = 4000
-DEFAULT_TARGET = 1e-6
+# A curve is a measure of progress against an axis of cost. Both are given with their titles.
+MEASURES = {
+    "grad_norm2": "squared gradient norm",
+    "gradient_left": "share left of the gradient",
+    "loss_gap": "loss gap",
+    "g": "G",
+    "loss": "training loss",
+    "test_accuracy": "test accuracy",
+}
+AXES = {
+    "client_bytes": "a client's bytes",
+    "round": "rounds",
+    "uplink_bytes": "uplink bytes, all clients",
+    "rows_read": "rows read, all clients",
+    "seconds": "time in rounds",
+}
+DEFAULT_VIEW = "grad_norm2", "client_bytes"
 SCORE = "test_accuracy"
-COSTS = (
-    "rounds",
-    "uplink_bytes",
-    "uplink_bytes_with_setup",
-    "bytes_both_ways",
-    "bytes_both_ways_with_setup",
-    "seconds",
-    "seconds_with_setup",
-    "client_bytes",
-    "rows_read",
-)
+DEFAULT_TARGET = 1e-6
+KEPT_POINTS = 4000
+
+
+def check_view(measure: str, axis: str) -> None:
+    if measure not in MEASURES or axis not in AXES:
+        raise InputError(
+            f"a plot shows one of {', '.join(MEASURES)} by one of {', '.join(AXES)}; "
+            f"not {measure!r} by {axis!r}"
+        )
 
 
 @dataclass(frozen=True)
-class Goal:
-    """A run meets it once its `measure` is `share` of its first value, at a loss that is sound."""
+class Target:
+    """A run meets it once `measure` is `share` of its first value, at a loss near the least."""
 
     share: float = DEFAULT_TARGET
-    measure: str = "grad_norm2"  # or loss_gap
-
-    def is_met(self, left: Array) -> bool:
-        return bool(np.any(left <= self.share))
+    measure: str = "grad_norm2"  # or "loss_gap"
 
 
 def thinned(length: int, points: int) -> Array:
@@ -47,86 +58,108 @@ def thinned(length: int, points: int) -> Array:
     return np.unique(np.rint(np.concatenate(spaced)).astype(int)) - 1
 
 
-class Track:
+class Curves:
+    """All that a report knows of one run. Its size does not grow with the rounds."""
+
     def __init__(
         self,
         result: Result,
         run: Run,
-        goal: Goal,
+        target: Target,
         least_seen: float = np.nan,
         minimum: float | None = None,
     ) -> None:
         """`least_seen` is the least loss of any run of this seed, and `minimum` is f* if known."""
-        self.result, self.name, self.status = result, run.name, run.status
-        self.facts: dict[str, Any] = run.attributes
-        self.clients: int = self.facts["clients"]
+        self.result, self.stored = result, run  # for analyses that read more of the file
+        self.path, self.name, self.status = result.path, run.name, run.status
+        self.attributes: dict[str, Any] = run.attributes
+        self.parameters = parameters_of(self.attributes, ())  # of its method
+        self.clients: int = self.attributes["clients"]
         self.rounds, self.spans = run.rounds, run.spans()
         self.dimension = len(run["x"])
-        self.setup = {way: run[f"setup/{way}"] for way in ("seconds", "uplink", "downlink")}
+        self.is_proven = bool(self.attributes.get("step_over_proven", 1) <= 1 + 1e-9)
         self.oversubscribed = any(
-            result.machine(span[0]).get("oversubscribed") for span in self.spans
+            result.machine(allocation).get("oversubscribed") for allocation, *_ in self.spans
         )
+        self.setup_uplink, self.setup_downlink = (
+            run[f"setup/{way}"].sum() for way in ("uplink", "downlink")
+        )
+        self.setup_seconds = run["setup/seconds"].max()
 
         table = run.table()
         loss = table["loss"]
         self.minimum = least_seen if minimum is None else minimum
         with np.errstate(all="ignore"):  # a diverged run's losses overflow
             table["loss_gap"] = (loss - self.minimum) / (loss[0] - self.minimum)
-        left = table["gradient_left"] = run.gradient_left()
-        norms = table["grad_norm2"][:, None]
-        unscaled = gradient_left(norms, norms[0])
-        self.is_badly_scaled = bool(np.any(left > unscaled))
-        self.is_small_only_unscaled = False
-        if goal.measure == "loss_gap":
-            left = table["loss_gap"]
-        else:
-            self.is_small_only_unscaled = goal.is_met(unscaled) and not goal.is_met(left)
+        table["gradient_left"] = run.gradient_left()
 
         observed = np.flatnonzero(~np.isnan(loss))
         if run.status != "interrupted":  # its last round was observed, even if that gave NaN
             observed = np.union1d(observed, run.rounds)
         self.is_always_observed = len(observed) == len(loss)
         self.has_failed = run.status == "diverged" or has_risen(loss[observed[-1]], loss[0])
-
-        hits = np.flatnonzero((left <= goal.share) & (not self.has_failed))
-        bounds = least_seen, loss[0], goal.share
-        self.reached = next((int(k) for k in hits if not is_clearly_worse(loss[k], *bounds)), None)
-        self.has_worse_loss = len(hits) > 0 and self.reached is None
-        self.left_a_plateau = self.reached is not None and self.reached > hits[0]
-        self.loss_at_target = float(loss[self.reached or hits[0]]) if len(hits) else np.nan
-        self.met_between_looks = bool(self.reached and np.isnan(loss[self.reached - 1]))
-        self.to_target = self._costs(table)
+        self._find_target(table, target, least_seen)
+        self.in_all = self._costs(table, run.rounds)
+        self.to_target = dict.fromkeys(self.in_all, np.inf)
+        if self.reached is not None:
+            self.to_target = self._costs(table, self.reached)
 
         kept = observed[thinned(len(observed), KEPT_POINTS)]
-        self.curves = {name: column[kept] for name, column in table.items()}
+        self.observed = {name: column[kept] for name, column in table.items()}
         # The test set is scored in rounds of its own, whether or not they are observed.
-        self.scores: dict[str, Array] = {}
+        self.scored: dict[str, Array] = {}
         if SCORE in run:
-            scored = run["test_round"]
-            self.scores = {name: column[scored] for name, column in table.items()}
-            self.scores[SCORE] = run[SCORE]
+            rounds = run["test_round"]
+            self.scored = {name: column[rounds] for name, column in table.items()}
+            self.scored[SCORE] = run[SCORE]
         self.timing = Timing(result, run)
         self.ranks = self.timing.ranks
 
+    def _find_target(self, table: dict[str, Array], target: Target, least_seen: float) -> None:
+        """Set `reached`, the first round that met the target, and note what stood in its way."""
+        loss, norms = table["loss"], table["grad_norm2"][:, None]
+        by_gap = target.measure == "loss_gap"
+        is_small = table["loss_gap" if by_gap else "gradient_left"] <= target.share
+
+        # `gradient_left` also counts the gradient in scaled columns, and the plain share does not.
+        plain_share = gradient_left(norms, norms[0])
+        self.is_badly_scaled = bool(np.any(table["gradient_left"] > plain_share))
+        self.is_small_only_unscaled = bool(
+            not by_gap and np.any(plain_share <= target.share) and not is_small.any()
+        )
+
+        small = [] if self.has_failed else np.flatnonzero(is_small).tolist()
+        good = (
+            k for k in small if not is_clearly_worse(loss[k], least_seen, loss[0], target.share)
+        )
+        self.reached: int | None = next(good, None)
+        self.has_worse_loss = bool(small) and self.reached is None
+        self.left_a_plateau = self.reached is not None and self.reached > small[0]
+        self.loss_at_target = float(loss[self.reached or small[0]]) if small else np.nan
+        self.is_rounded_up = bool(self.reached and np.isnan(loss[self.reached - 1]))
+
+    def _costs(self, table: dict[str, Array], rounds: int) -> dict[str, float]:
+        """What the run had spent after so many rounds."""
+        spent = {name: float(column[rounds]) for name, column in table.items()}
+        up, down = spent["uplink_bytes"], spent["downlink_bytes"]
+        return {
+            "rounds": float(rounds),
+            "uplink_bytes": up,
+            "uplink_bytes_with_setup": float(up + self.setup_uplink),
+            "bytes_both_ways": up + down,
+            "bytes_both_ways_with_setup": float(
+                up + down + self.setup_uplink + self.setup_downlink
+            ),
+            "seconds": spent["seconds"],
+            "seconds_with_setup": float(spent["seconds"] + self.setup_seconds),
+            "client_bytes": spent["client_bytes"],
+            "rows_read": spent["rows_read"],
+        }
+
     def points(self, measure: str) -> dict[str, Array]:
-        """The columns of the rounds in which this measure was taken."""
-        return self.scores if measure == SCORE else self.curves
+        """Every column, at the rounds in which this measure was taken."""
+        return self.scored if measure == SCORE else self.observed
 
     def last(self, measure: str) -> float:
         """NaN if the run does not have it."""
         return float(self.points(measure).get(measure, [np.nan])[-1])
-
-    def _costs(self, table: dict[str, Array]) -> dict[str, float]:
-        if self.reached is None:
-            return dict.fromkeys(COSTS, np.inf)
-        spent = {name: float(column[self.reached]) for name, column in table.items()}
-        up, down = spent["uplink_bytes"], spent["downlink_bytes"]
-        setup_up, setup_down = self.setup["uplink"].sum(), self.setup["downlink"].sum()
-        spent |= {
-            "rounds": self.reached,
-            "uplink_bytes_with_setup": up + setup_up,
-            "bytes_both_ways": up + down,
-            "bytes_both_ways_with_setup": up + down + setup_up + setup_down,
-            "seconds_with_setup": spent["seconds"] + self.setup["seconds"].max(),
-        }
-        return {cost: float(spent[cost]) for cost in COSTS}

@@ -1,4 +1,4 @@
-"""Which runs minimise the same function."""
+"""Group the runs that minimise the same function."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from detmpi.store.reader import Result, Run
 
 DEFAULTS = {entry.name: entry.default for entry in fields(Config)}
 _OF_PROBLEMS = {entry.name for entry in fields(problems.ProblemOptions)}
-# Seeds are pooled, and a problem says itself which of the job's options are its own.
+# The options that change the objective, except for the seed, whose values are pooled, and for
+# those that apply to some problems only, which `problems.identity` gives.
 OBJECTIVE_OPTIONS = [
     name
     for name, option in OPTIONS.items()
@@ -27,14 +28,16 @@ OBJECTIVE_OPTIONS = [
     if option.sweep or name not in _OF_PROBLEMS
 ]
 CODE = "its code"
-_SAME_START = 1e-5  # relative; gradients in single precision differ by less
+_SAME_START = 1e-5  # a relative tolerance, wide enough for gradients in single precision
 
 
 def option_of(result: Result, run: Run, name: str) -> Any:
     """None where it does not apply. A file from before the option counts as its default."""
     of_job = DEFAULTS[name] if OPTIONS[name].sweep else result.config.get(name, DEFAULTS[name])
     value = run.attributes.get(name, of_job)
-    return tuple(value) if isinstance(value, list) else None if value != value else value
+    if isinstance(value, list):
+        return tuple(value)
+    return None if value != value else value  # files hold NaN for None
 
 
 def objective_of(result: Result, run: Run) -> dict[str, Any]:
@@ -58,27 +61,27 @@ def conflicts(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
 
 
 @dataclass
-class Objective:
+class ObjectiveGroup:
     """The runs on one objective. Each seed partitions the rows anew, so f differs a little."""
 
-    facts: dict[str, Any]
+    facts: dict[str, Any]  # the data, the problem and the options that define the objective
     runs: list[tuple[Result, Run]] = field(default_factory=list)
     starts: dict[int, tuple[float, float]] = field(default_factory=dict)  # f and ‖∇f‖², by seed
     least_losses: dict[int, float] = field(default_factory=dict)  # by seed
-    versions: dict[str, Any] = field(default_factory=dict)  # of what made it, where they are known
-    tested_on: str = ""  # only if other runs on it have another test set
+    versions: dict[str, Any] = field(default_factory=dict)  # of its code, where files have them
+    tested_on: str = ""  # named only if other runs on this objective have another test set
 
     @classmethod
-    def of(cls, result: Result, run: Run) -> Objective:
+    def of(cls, result: Result, run: Run) -> ObjectiveGroup:
         loss, seed = run["loss"], run.attributes["seed"]
         least = np.min(loss, initial=np.inf, where=np.isfinite(loss))
-        # A loss may fall without end, and that is no minimum.
+        # A diverged run's loss may have fallen without end, so only its first one counts.
         seen = {seed: loss[0] if run.status == "diverged" else least}
         start = {seed: (loss[0], run["grad_norm2"][0])}
         facts = objective_of(result, run)
         return cls(facts, [(result, run)], start, seen, _versions_of(result, facts))
 
-    def differences(self, other: Objective) -> list[str]:
+    def differences(self, other: ObjectiveGroup) -> list[str]:
         """The facts that differ. Two functions may share all, so first values are compared too."""
         names = self.facts | other.facts
         if differing := [n for n in names if self.facts.get(n) != other.facts.get(n)]:
@@ -91,16 +94,16 @@ class Objective:
         differing = conflicts(self.versions, other.versions)
         return differing if same else [*differing, "its first loss or gradient"]
 
-    def join(self, other: Objective) -> None:
+    def join(self, other: ObjectiveGroup) -> None:
         self.runs += other.runs
         self.starts |= other.starts
         self.versions |= other.versions
         for seed, loss in other.least_losses.items():
             self.least_losses[seed] = min(loss, self.least_losses.get(seed, np.inf))
 
-    def by_test_set(self) -> list[Objective]:
+    def by_test_set(self) -> list[ObjectiveGroup]:
         """Scores on different test sets cannot be compared, so each gets a ranking of its own."""
-        tests: list[tuple[dict[str, Any], Objective]] = []
+        tests: list[tuple[dict[str, Any], ObjectiveGroup]] = []
         untested = replace(self, runs=[], tested_on="nothing")
         for result, run in self.runs:
             data = result.data
@@ -116,7 +119,9 @@ class Objective:
                 tests.append((test, part))
             part.runs.append((result, run))
         parts = [part for _, part in tests]
-        return [self] if len(parts) < 2 else parts + [untested] * bool(untested.runs)
+        if len(parts) < 2:
+            return [self]
+        return [*parts, untested] if untested.runs else parts
 
     @property
     def minimum(self) -> float | None:
@@ -138,18 +143,18 @@ class Objective:
         return ", ".join(filter(None, parts))
 
 
-def objectives(results: Sequence[Result]) -> list[Objective]:
+def objectives(results: Sequence[Result]) -> list[ObjectiveGroup]:
     """A file's seeds are joined first, so that they stay together."""
     whole = _joined(
         objective
         for result in results
-        for objective in _joined(Objective.of(result, run) for run in result.runs.values())
+        for objective in _joined(ObjectiveGroup.of(result, run) for run in result.runs.values())
     )
     return [part for objective in whole for part in objective.by_test_set()]
 
 
-def _joined(some: Iterable[Objective]) -> list[Objective]:
-    by_facts: dict[tuple[Any, ...], list[Objective]] = defaultdict(list)
+def _joined(some: Iterable[ObjectiveGroup]) -> list[ObjectiveGroup]:
+    by_facts: dict[tuple[Any, ...], list[ObjectiveGroup]] = defaultdict(list)
     for objective in some:
         alike = by_facts[tuple(objective.facts.items())]
         if same := next((other for other in alike if not other.differences(objective)), None):
@@ -159,9 +164,9 @@ def _joined(some: Iterable[Objective]) -> list[Objective]:
     return [objective for alike in by_facts.values() for objective in alike]
 
 
-def titles(found: Sequence[Objective]) -> list[str]:
+def titles(found: Sequence[ObjectiveGroup]) -> list[str]:
     """A different title for each objective."""
-    first: dict[str, Objective] = {}
+    first: dict[str, ObjectiveGroup] = {}
     for objective in found:
         title = objective.title()
         if title in first:

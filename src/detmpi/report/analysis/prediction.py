@@ -1,130 +1,108 @@
-"""What if: measured compute on a modelled link, as rows, a table and a chart."""
+"""What if the network were another: measured computing, and traffic on a modelled link."""
 
+from dataclasses import dataclass
+from math import inf
 from typing import Any
 
-import numpy as np
-
-from detmpi.core.formatting import bit_rate, duration
-from detmpi.report.analysis.comparison import Contest, Entry
-from detmpi.report.analysis.traffic import Demand, Demands
-from detmpi.report.render.chart import Axis, Line, Lines
-from detmpi.report.render.table import Column, Table
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import Curves
+from detmpi.report.analysis.traffic import Traffic, TrafficModel
+from detmpi.report.analysis.variants import Variant
 from detmpi.store.calibration import Link
 
-MOST_CLIENTS = 100_000
-Row = dict[str, Any]
+NEVER, ALWAYS = (0.0, 0.0), (0.0, inf)  # as ranges of bandwidths
 
 
-def _median(entry: Entry, clients: int | None) -> Demands | None:
-    """The demands of the repeat with the median number of rounds, if it reached the target."""
-    track = sorted(entry.timed, key=lambda t: t.to_target["rounds"])[len(entry.timed) // 2]
-    return Demands(track, clients) if entry.to_target()["seconds"] < np.inf else None
+@dataclass(frozen=True)
+class Scenario:
+    link: Link
+    clients: int | None = None  # each on a rank of its own; None keeps the measured ranks
 
 
-def what_if(contest: Contest, link: Link, clients: int | None) -> list[Row]:
-    needs = [(entry, _median(entry, clients)) for entry in contest.ranked()]
-    reached = [(entry, need) for entry, need in needs if need]
-    rows = []
-    for entry, need in needs:
-        row: Row = {"label": entry.label, "compression_pays": "", "compression_pays_in_rounds": ""}
-        rounds = need.rounds if need else Demand(np.inf, 0, 0, 0)
-        in_all = rounds + need.setup if need else rounds
-        for suffix, demand in ("", rounds), ("_with_setup", in_all):
-            row[f"seconds{suffix}"] = float(demand.seconds(link))
-            row[f"fixed_seconds{suffix}"] = float(demand.fixed(link.latency))
-            row[f"link_bytes{suffix}"] = float(demand.up + demand.down)
-        row["has_link"] = (clients or entry.timed[0].ranks) > 1
-        if need and need.ranks > 1 and _is_compressed(entry):
-            rivals = [(e, n) for e, n in reached if n.ranks == need.ranks and not _is_compressed(e)]
-            if rivals:
-                twin, theirs = min(rivals, key=lambda rival: _differences(entry, rival[0]))
-                verdict = break_even(in_all, theirs.rounds + theirs.setup, link.latency)
-                row["compression_pays"] = f"{verdict}, against {twin.label}"
-                row["compression_pays_in_rounds"] = break_even(rounds, theirs.rounds, link.latency)
-        rows.append(row)
-    return sorted(rows, key=lambda row: row["seconds_with_setup"])
+@dataclass(frozen=True)
+class ModelledTime:
+    seconds: float  # on the scenario's link
+    fixed_seconds: float  # the part of those that no bandwidth saves
+    link_bytes: float
+
+    @classmethod
+    def of(cls, traffic: Traffic, link: Link) -> "ModelledTime":
+        return cls(
+            float(traffic.seconds(link)),
+            float(traffic.fixed(link.latency)),
+            float(traffic.up + traffic.down),
+        )
 
 
-def _is_compressed(entry: Entry) -> bool:
-    return any(entry.tracks[0].facts.get(way, "none") != "none" for way in ("sketch", "downlink"))
+@dataclass(frozen=True)
+class Prediction:
+    """A variant's time to the target, which is infinite if it missed the target."""
+
+    variant: Variant
+    rounds: ModelledTime
+    with_setup: ModelledTime
+    has_link: bool  # one rank has none
+    # If it compresses: the most similar variant that does not, and the range of bandwidths in
+    # which it beats that twin, with and without set-up.
+    twin: Variant | None = None
+    pays: tuple[float, float] = NEVER
+    pays_in_rounds: tuple[float, float] = NEVER
 
 
-def _differences(entry: Entry, rival: Entry) -> list[bool]:
+def predictions(comparison: Comparison, scenario: Scenario) -> list[Prediction]:
+    """The fastest first."""
+    link, ranked = scenario.link, comparison.ranked()
+    models = {v: _model(v, scenario.clients) for v in ranked if v.to_target["seconds"] < inf}
+
+    def predicted(variant: Variant) -> Prediction:
+        has_link = (scenario.clients or variant.timed[0].ranks) > 1
+        if variant not in models:
+            never = ModelledTime(inf, inf, 0.0)
+            return Prediction(variant, never, never, has_link)
+        ours = models[variant]
+        in_all = ours.rounds + ours.setup
+        times = ModelledTime.of(ours.rounds, link), ModelledTime.of(in_all, link)
+        rivals = [v for v in models if models[v].ranks == ours.ranks and not _is_compressed(v)]
+        if not (has_link and _is_compressed(variant) and rivals):
+            return Prediction(variant, *times, has_link)
+        twin = min(rivals, key=lambda rival: _differences(variant, rival))
+        theirs = models[twin]
+        pays = paying_bandwidths(in_all, theirs.rounds + theirs.setup, link.latency)
+        pays_in_rounds = paying_bandwidths(ours.rounds, theirs.rounds, link.latency)
+        return Prediction(variant, *times, has_link, twin, pays, pays_in_rounds)
+
+    return sorted(map(predicted, ranked), key=lambda prediction: prediction.with_setup.seconds)
+
+
+def _model(variant: Variant, clients: int | None) -> TrafficModel:
+    """Of the repeat with the median number of rounds."""
+    runs = sorted(variant.timed, key=lambda run: run.to_target["rounds"])
+    return TrafficModel(runs[len(runs) // 2], clients)
+
+
+def _is_compressed(variant: Variant) -> bool:
+    stored = variant.runs[0].attributes
+    return any(stored.get(way, "none") != "none" for way in ("sketch", "downlink"))
+
+
+def _differences(variant: Variant, rival: Variant) -> list[bool]:
     """A sort key, most important trait first, for finding the most similar uncompressed run."""
 
-    def traits(of: Entry) -> list[Any]:
-        track = of.tracks[0]
-        has_rule = bool(track.result.runs[track.name]["setup/uplink"].any())
+    def traits(run: Curves) -> list[Any]:
         names = "exchange", "wire", "method", "shape", "participation", "batch", "step_multiplier"
-        scalar = track.facts["shape"] == "identity"
-        return [has_rule, scalar, *(str(track.facts.get(name)) for name in names)]
+        has_setup, is_scalar = run.setup_uplink > 0, run.attributes["shape"] == "identity"
+        return [has_setup, is_scalar, *(str(run.attributes.get(name)) for name in names)]
 
-    pairs = zip(traits(entry), traits(rival), strict=True)
+    pairs = zip(traits(variant.runs[0]), traits(rival.runs[0]), strict=True)
     # Among equals, plain descent: a method with momentum has no proven step.
-    is_proven = rival.tracks[0].facts.get("step_over_proven", 1) <= 1
-    return [*(ours != theirs for ours, theirs in pairs), not is_proven]
+    return [*(ours != theirs for ours, theirs in pairs), not rival.runs[0].is_proven]
 
 
-def break_even(compressed: Demand, whole: Demand, latency: float) -> str:
-    """The bandwidths at which the compressed method is the faster."""
-    saved = whole.up + whole.down - compressed.up - compressed.down
-    lost = compressed.fixed(latency) - whole.fixed(latency)
-    if saved * lost <= 0:
-        return "always" if saved > 0 or lost < 0 else "never"
-    return f"{'below' if saved > 0 else 'above'} {bit_rate(saved / lost)}"
-
-
-def _conditions(network: dict[str, Any]) -> str:
-    clients = f", with {network['clients']:,} clients" if network["clients"] else ""
-    return f"{duration(network['latency'])} a hop{clients}"
-
-
-def table(rows: list[Row], network: dict[str, Any]) -> Table:
-    def time(seconds: float) -> str:
-        return duration(seconds) if seconds < np.inf else "not reached"
-
-    rates = dict.fromkeys(bit_rate(network[way]) for way in ("uplink", "downlink"))
-    title = f"Modelled, not measured: time to the target at {' up and '.join(rates)} and "
-    pays = "the bandwidths at which it beats its uncompressed twin, set-up included"
-    columns = [
-        Column("method", lambda row: row["label"]),
-        Column("compression pays", lambda row: row["compression_pays"], meaning=pays),
-        Column("without set-up", lambda row: row["compression_pays_in_rounds"]),
-        Column("time with set-up", lambda row: row["seconds_with_setup"], time, best=min),
-        Column("time of the rounds", lambda row: row["seconds"], time, best=min),
-    ]
-    note = "The rounds to the target are taken as measured."
-    if not all(row["has_link"] for row in rows):
-        note += (
-            " A run on one rank has no link, so its time is computing alone; --clients N gives "
-            "each of N clients a rank."
-        )
-    return Table.of(title + _conditions(network), columns, rows, note)
-
-
-def chart(contest: Contest, rows: list[Row], network: dict[str, Any]) -> Lines | None:
-    """Time against bandwidth, from 100 kbit/s to 100 Gbit/s and beyond to the one asked about."""
-    asked = np.log10(8 * network["uplink"])
-    low, high = min(5, int(np.floor(asked))), max(11, int(np.ceil(asked)))
-    bits = np.logspace(low, high, 8 * (high - low) + 1)
-    entries, lines = {entry.label: entry for entry in contest.entries}, []
-    for row in rows:
-        if row["has_link"] and row["seconds"] < np.inf:
-            entry, values = entries[row["label"]], {"bandwidth": bits}
-            for suffix in "_with_setup", "":
-                transfer = 8 * row[f"link_bytes{suffix}"] / bits
-                values[f"seconds{suffix}"] = row[f"fixed_seconds{suffix}"] + transfer
-            label = entry.label
-            lines.append(Line(label, entry.colour, values, variant=entry.variant, entries=[label]))
-    if not lines:
-        return None
-    return Lines(
-        "what-if",
-        f"Modelled: time to the target against bandwidth, at {_conditions(network)}",
-        {"bandwidth": Axis("bandwidth of rank 0's link", log=True, unit="bit/s")},
-        {
-            "seconds_with_setup": Axis("time with set-up", log=True, unit="s"),
-            "seconds": Axis("time of the rounds", log=True, unit="s"),
-        },
-        lines,
-    )
+def paying_bandwidths(compressed: Traffic, whole: Traffic, latency: float) -> tuple[float, float]:
+    """The lowest and the highest bandwidth, in bytes a second, at which `compressed` is faster."""
+    saved_bytes = whole.up + whole.down - compressed.up - compressed.down
+    lost_seconds = compressed.fixed(latency) - whole.fixed(latency)
+    if saved_bytes * lost_seconds <= 0:
+        return ALWAYS if saved_bytes > 0 or lost_seconds < 0 else NEVER
+    break_even = saved_bytes / lost_seconds
+    return (0.0, break_even) if saved_bytes > 0 else (break_even, inf)

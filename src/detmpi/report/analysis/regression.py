@@ -1,62 +1,81 @@
 """A regression check of one result file against another."""
 
+from dataclasses import dataclass, field
 from math import isclose, nan
 
 from detmpi.core.errors import InputError
-from detmpi.core.formatting import duration, size
-from detmpi.report.analysis.curves import Goal, Track
-from detmpi.report.analysis.objectives import CODE, Objective
-from detmpi.report.render.table import Table
+from detmpi.report.analysis.curves import Curves, Target
+from detmpi.report.analysis.objectives import CODE, ObjectiveGroup
 from detmpi.store.reader import Result
 
-_WORSE = ["converged", "finished", "interrupted", "diverged"]
+_BEST_TO_WORST = ["converged", "finished", "interrupted", "diverged"]
 
 
-def compare(old: Result, new: Result, slower: float, tolerance: float) -> tuple[Table, bool]:
-    """The table, and whether anything got worse."""
-    rows, notes = [], []
-    for name, run in old.runs.items():
-        if run.attributes.get("tuning") == "trial":
-            continue
-        if name not in new.runs:
-            rows.append([name, "missing", "", "", "", ""])
-            continue
-        differing = Objective.of(old, run).differences(Objective.of(new, new.runs[name]))
-        if CODE in differing:  # checking an edit is what a comparison is for
-            differing.remove(CODE)
-            notes.append("The objective's code differs.")
-        if differing:
-            raise InputError(
-                f"{name} solves another problem in {new.path}: it differs in {', '.join(differing)}"
-            )
-        tracks = Track(old, run, Goal()), Track(new, new.runs[name], Goal())
-        rows.append([name, *_judge(*tracks, slower, tolerance)])
-        caveats = {t.facts.get(n, "") for t in tracks for n in ("step_caveat", "outdated")} - {""}
-        notes += [f"{name}: {caveat}" for caveat in sorted(caveats)]
-    header = ["run", "verdict", "last loss", "a client's bytes", "bytes", "median round"]
-    table = Table(f"{old.path} -> {new.path}", header, rows, "\n".join(dict.fromkeys(notes)), 2)
-    return table, any(row[1] != "ok" for row in rows)
+@dataclass(frozen=True)
+class RunFigures:
+    """What is compared of a run."""
+
+    status: str
+    loss: float
+    client_bytes: float
+    bytes: float  # all of the uplink, and one rank's downlink, so that the ranks may differ
+    round_seconds: float
+
+    @classmethod
+    def of(cls, run: Curves) -> "RunFigures":
+        sent = run.last("uplink_bytes") + run.last("downlink_bytes") / run.ranks
+        median = run.timing.round_seconds["median"]
+        return cls(run.status, run.last("loss"), run.last("client_bytes"), sent, median)
 
 
-def _judge(old: Track, new: Track, slower: float, tolerance: float) -> list[str]:
-    losses = [track.last("loss") for track in (old, new)]
-    # Downlink is received once a rank, so it is compared for one.
-    sent = [
-        t.curves["uplink_bytes"][-1] + t.curves["downlink_bytes"][-1] / t.ranks for t in (old, new)
-    ]
-    of_client = [track.curves["client_bytes"][-1] for track in (old, new)]
-    times = [track.timing.round_seconds[1] for track in (old, new)]
-    close = isclose(losses[0], losses[1], rel_tol=tolerance, abs_tol=1e-15)
-    faults = {
-        f"now {new.status}": _WORSE.index(new.status) > _WORSE.index(old.status),
-        "higher loss": old.status != "diverged" and not (losses[1] <= losses[0] or close),
-        "more bytes": any(after > before * (1 + tolerance) for before, after in (sent, of_client)),
-        f"{times[1] / (times[0] or nan):.2f} times slower": times[1] > slower * times[0],
-    }
+@dataclass(frozen=True)
+class RunChange:
+    name: str
+    faults: list[str]  # the ways in which it got worse
+    figures: tuple[RunFigures, ...] = ()  # old and new, unless it is missing
+    caveats: list[str] = field(default_factory=list)
+
+
+def changes(old: Result, new: Result, slower: float, tolerance: float) -> list[RunChange]:
+    """One for each run of `old`, but for tuning trials."""
     return [
-        ", ".join(fault for fault, found in faults.items() if found) or "ok",
-        " -> ".join(f"{loss:.9g}" for loss in losses),
-        " -> ".join(map(size, of_client)),
-        " -> ".join(map(size, sent)),
-        " -> ".join(map(duration, times)),
+        _change(old, new, name, slower, tolerance)
+        for name, run in old.runs.items()
+        if run.attributes.get("tuning") != "trial"
     ]
+
+
+def _change(old: Result, new: Result, name: str, slower: float, tolerance: float) -> RunChange:
+    if name not in new.runs:
+        return RunChange(name, ["missing"])
+    ours, theirs = (ObjectiveGroup.of(result, result.runs[name]) for result in (old, new))
+    differing, caveats = ours.differences(theirs), []
+    if CODE in differing:  # checking an edit of the code is what this is for
+        differing.remove(CODE)
+        caveats.append("The objective's code differs.")
+    if differing:
+        raise InputError(
+            f"{name} solves another problem in {new.path}: it differs in {', '.join(differing)}"
+        )
+    runs = [Curves(result, result.runs[name], Target()) for result in (old, new)]
+    doubts = {run.attributes.get(kind, "") for run in runs for kind in ("step_caveat", "outdated")}
+    caveats += [f"{name}: {doubt}" for doubt in sorted(doubts) if doubt]
+    before, after = map(RunFigures.of, runs)
+    return RunChange(name, _faults(before, after, slower, tolerance), (before, after), caveats)
+
+
+def _faults(old: RunFigures, new: RunFigures, slower: float, tolerance: float) -> list[str]:
+    is_as_low = new.loss <= old.loss or isclose(
+        old.loss, new.loss, rel_tol=tolerance, abs_tol=1e-15
+    )
+    allowed = 1 + tolerance
+    slowdown = new.round_seconds / (old.round_seconds or nan)
+    faults = {
+        f"now {new.status}": _BEST_TO_WORST.index(new.status) > _BEST_TO_WORST.index(old.status),
+        "higher loss": old.status != "diverged" and not is_as_low,
+        "more bytes": (
+            new.bytes > old.bytes * allowed or new.client_bytes > old.client_bytes * allowed
+        ),
+        f"{slowdown:.2f} times slower": new.round_seconds > slower * old.round_seconds,
+    }
+    return [fault for fault, is_found in faults.items() if is_found]

@@ -1,103 +1,133 @@
 """Find strong and weak scaling among files that differ in ranks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from detmpi.core.arrays import Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.core.phases import PHASES
 from detmpi.problems import catalogue as problems
-from detmpi.report.analysis.comparison import Contest, Entry
-from detmpi.report.analysis.curves import Track
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import Curves
 from detmpi.report.analysis.objectives import CODE, OBJECTIVE_OPTIONS
 from detmpi.report.analysis.timing import middle
+from detmpi.report.analysis.variants import Variant
 
 NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed
-Timed = tuple[Entry, list[Track]]  # with its repeats on one number of ranks
 
 
-def scaling(contests: list[Contest]) -> list[dict[str, Any]]:
-    """Strong: the same rows on more ranks. Weak: the same rows for each rank."""
-    families: dict[tuple[Any, ...], dict[int, list[Timed]]] = defaultdict(dict)
-    for contest in contests:
-        for entry in contest.entries:
-            for ranks, tracks in entry.by_ranks().items():
-                for family in _families(contest, entry, tracks[0]):
-                    families[family].setdefault(ranks, []).append((entry, tracks))
+@dataclass(frozen=True)
+class ScalingPoint:
+    """One number of ranks. Seconds are those of a round."""
+
+    labels: list[str]  # of the variants whose runs these are
+    ranks: int
+    nodes: int
+    repeats: int
+    seconds: float  # the median round of the median repeat
+    fastest_seconds: float
+    slowest_seconds: float
+    ideal: float  # the seconds, if it scaled perfectly from the curve's first point
+    speed_up: float
+    efficiency: float
+    phase_seconds: Floats  # the server's, which add up to its mean round
+    limiting_phase: str | None  # the one that exceeds its own ideal by the most seconds,
+    limiting_share: float | None  # and its share of all excess
+    oversubscribed: bool
+
+
+@dataclass(frozen=True)
+class ScalingCurve:
+    kind: str  # "strong": the same rows on more ranks. "weak": the same rows for each rank
+    label: str
+    variant: Variant  # that of its first point
+    points: list[ScalingPoint]  # from the fewest ranks to the most
+
+    @property
+    def labels(self) -> list[str]:
+        return sorted({label for point in self.points for label in point.labels})
+
+    def column(self, name: str) -> Array:
+        return np.array([getattr(point, name) for point in self.points])
+
+
+def scaling_curves(comparisons: Sequence[Comparison]) -> list[ScalingCurve]:
+    families: dict[tuple[Any, ...], dict[int, list[Variant]]] = defaultdict(dict)
+    for comparison in comparisons:
+        for variant in comparison.variants:
+            for ranks, runs in variant.by_ranks().items():
+                for family in _families(comparison, variant, runs[0]):
+                    families[family].setdefault(ranks, []).append(variant)
     return [
-        _curve(kind, detail, dict(sorted(by_ranks.items())))
+        _curve(kind, detail, by_ranks)
         for (kind, detail, *_), by_ranks in families.items()
         if len(by_ranks) > 1
     ]
 
 
-def _families(contest: Contest, entry: Entry, track: Track) -> Iterator[tuple[Any, ...]]:
-    """For each kind of curve: its name, and what is constant along it."""
-    data = track.result.data
+def _families(comparison: Comparison, variant: Variant, run: Curves) -> Iterator[tuple[Any, ...]]:
+    """The curves on which this run may lie: their kind, a description, and what stays constant."""
+    data = run.result.data
     same = (
-        # The model of smoothness is chosen by the memory that a rank has.
-        *(entry.options | {"ranks": None, "smoothness": None}).items(),
-        *problems.identity(track.result.config).items(),
-        *(contest.objective.facts[name] for name in OBJECTIVE_OPTIONS if name != "clients"),
-        track.dimension,
-        track.facts.get("outdated"),
-        contest.objective.versions.get(CODE),
+        # The model of smoothness may change along a curve: it is chosen by a rank's memory.
+        *(variant.options | {"ranks": None, "smoothness": None}).items(),
+        *problems.identity(run.result.config).items(),
+        *(comparison.objective.facts[name] for name in OBJECTIVE_OPTIONS if name != "clients"),
+        run.dimension,
+        run.attributes.get("outdated"),
+        comparison.objective.versions.get(CODE),
     )
-    rows = data["shape"][0] or track.clients  # a generated problem grows with its clients
-    content, spread = data.get("sha256"), track.clients / track.ranks
-    yield "strong", "fixed clients", same, content, rows, track.clients
-    yield "strong", "clients grow with the ranks", same, content, rows, spread
-    yield "weak", "rows and clients grow with the ranks", same, rows / track.ranks, spread
+    rows = data["shape"][0] or run.clients  # a generated problem grows with its clients
+    content, clients_a_rank = data.get("sha256"), run.clients / run.ranks
+    yield "strong", "fixed clients", same, content, rows, run.clients
+    yield "strong", "clients grow with the ranks", same, content, rows, clients_a_rank
+    yield "weak", "rows and clients grow with the ranks", same, rows / run.ranks, clients_a_rank
 
 
-def _curve(kind: str, detail: str, by_ranks: dict[int, list[Timed]]) -> dict[str, Any]:
-    ranks, (first, _) = np.array(list(by_ranks)), next(iter(by_ranks.values()))[0]
-    sizes = [_repeats(entries) for entries in by_ranks.values()]
-    rounds = [[track.timing.round_seconds[1] for track in repeats] for repeats in sizes]
-    seconds = np.array([np.median(times) for times in rounds])
-    # The server takes part in every phase, so its own add up to the round.
-    typical = [middle([track.timing for track in repeats]) for repeats in sizes]
-    phases = np.array([np.mean([timing.phases[0] for timing in some], axis=0) for some in typical])
-    shrinking = ranks[0] / ranks if kind == "strong" else np.ones(len(ranks))
-    efficiency = seconds[0] * shrinking / seconds
-    limits = list(map(_limit, phases - np.outer(shrinking, phases[0]), efficiency))
-    path = str(first.tracks[0].result.path)
-    words = first.label.removesuffix(f" {path}").split()
+def _curve(kind: str, detail: str, by_ranks: dict[int, list[Variant]]) -> ScalingCurve:
+    points: list[ScalingPoint] = []
+    for ranks in sorted(by_ranks):
+        points.append(_point(kind, ranks, by_ranks[ranks], points[0] if points else None))
+    variant = by_ranks[min(by_ranks)][0]
+    words = variant.label.removesuffix(f" {variant.runs[0].path}").split()
     method = " ".join(word for word in words if not word.startswith("ranks="))
-    labels = [sorted({entry.label for entry, _ in entries}) for entries in by_ranks.values()]
-    return {
-        "kind": kind,
-        "label": f"{method} ({first.tracks[0].result.data.get('name', '')}; {detail})",
-        "colour": first.colour,
-        "entries": sorted({label for some in labels for label in some}),
-        "entries_by_ranks": labels,
-        "ranks": ranks,
-        "nodes": [max(len(set(track.timing.hosts)) for track in repeats) for repeats in sizes],
-        "repeats": list(map(len, sizes)),
-        "seconds": seconds,
-        "fastest_seconds": np.array(list(map(min, rounds))),
-        "slowest_seconds": np.array(list(map(max, rounds))),
-        "ideal": seconds[0] * shrinking,
-        "speed_up": efficiency * ranks / ranks[0],
-        "efficiency": efficiency,
-        "phase_seconds": dict(zip(PHASES, phases.T, strict=True)),
-        "limiting_phase": [phase for phase, _ in limits],
-        "limiting_share": [share for _, share in limits],
-        "oversubscribed": [any(track.oversubscribed for track in repeats) for repeats in sizes],
-    }
+    data = variant.runs[0].result.data.get("name", "")
+    return ScalingCurve(kind, f"{method} ({data}; {detail})", variant, points)
 
 
-def _repeats(entries: list[Timed]) -> list[Track]:
-    """The same job in two files counts twice; the same file in two experiments, once."""
-    tracks = (track for _, some in entries for track in some)
-    return list({(track.result.path, track.name): track for track in tracks}.values())
+def _point(
+    kind: str, ranks: int, variants: list[Variant], first: ScalingPoint | None
+) -> ScalingPoint:
+    """`first` is the point to measure against; None if this is the first itself."""
+    # Two experiments of a study may share a file, whose runs still count once.
+    runs = {(r.path, r.name): r for v in variants for r in v.by_ranks()[ranks]}.values()
+    rounds = [run.timing.round_seconds["median"] for run in runs]
+    seconds = np.median(rounds)
+    phases = np.mean([one.phases[0] for one in middle([run.timing for run in runs])], axis=0)
 
-
-def _limit(beyond_ideal: Floats, efficiency: float) -> tuple[str | None, float | None]:
-    """The phase that exceeds its own ideal by the most seconds, and its share of all excess."""
-    excess = beyond_ideal.clip(0)
-    if efficiency >= NEAR_IDEAL or not excess.any():
-        return None, None
-    return PHASES[excess.argmax()], excess.max() / excess.sum()
+    first_ranks, first_seconds, first_phases = (
+        (first.ranks, first.seconds, first.phase_seconds) if first else (ranks, seconds, phases)
+    )
+    shrinking = first_ranks / ranks if kind == "strong" else 1
+    efficiency = first_seconds * shrinking / seconds
+    excess = (phases - shrinking * first_phases).clip(0)
+    is_limited = efficiency < NEAR_IDEAL and excess.any()
+    return ScalingPoint(
+        labels=sorted({variant.label for variant in variants}),
+        ranks=ranks,
+        nodes=max(len(set(run.timing.hosts)) for run in runs),
+        repeats=len(runs),
+        seconds=seconds,
+        fastest_seconds=min(rounds),
+        slowest_seconds=max(rounds),
+        ideal=first_seconds * shrinking,
+        speed_up=efficiency * ranks / first_ranks,
+        efficiency=efficiency,
+        phase_seconds=phases,
+        limiting_phase=PHASES[excess.argmax()] if is_limited else None,
+        limiting_share=excess.max() / excess.sum() if is_limited else None,
+        oversubscribed=any(run.oversubscribed for run in runs),
+    )

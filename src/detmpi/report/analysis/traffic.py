@@ -8,7 +8,7 @@ import numpy as np
 from detmpi.comm.transport import MOST_GATHERED
 from detmpi.core.arrays import Floats
 from detmpi.core.phases import SERVER
-from detmpi.report.analysis.curves import Track
+from detmpi.report.analysis.curves import Curves
 from detmpi.store.calibration import Link
 from detmpi.store.reader import Run
 from detmpi.store.schema import BYTES_DOWN, BYTES_UP, MESSAGES, VALUES
@@ -17,7 +17,7 @@ SMALL_ALLREDUCE = 2048  # bytes; above it, MPI libraries scatter the sum and gat
 
 
 @dataclass(frozen=True)
-class Demand:
+class Traffic:
     """Seconds of computing, hops that follow one another, and bytes in each direction."""
 
     compute: float
@@ -25,8 +25,8 @@ class Demand:
     up: float
     down: float
 
-    def __add__(self, other: "Demand") -> "Demand":
-        return Demand(*map(add, astuple(self), astuple(other)))
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(*map(add, astuple(self), astuple(other)))
 
     def fixed(self, latency: float) -> float:
         """The seconds that no bandwidth saves."""
@@ -36,33 +36,33 @@ class Demand:
         return self.fixed(link.latency) + self.up / link.uplink + self.down / link.downlink
 
 
-class Demands:
-    """The demands of a run's `rounds` until its target, and of its `setup`.
+class TrafficModel:
+    """The traffic of a run's `rounds` until its target, and of its `setup`.
 
-    With `clients`, they are scaled to that many, each with a rank and a shard of the measured size.
+    With `clients`, it is scaled to that many, each with a rank and a shard of the measured size.
     """
 
-    def __init__(self, track: Track, clients: int | None) -> None:
-        self._track, self._is_as_run = track, clients is None
-        self._clients, self.ranks = clients or track.clients, clients or track.ranks
+    def __init__(self, curves: Curves, clients: int | None) -> None:
+        self._curves, self._is_as_run = curves, clients is None
+        self._clients, self.ranks = clients or curves.clients, clients or curves.ranks
         self._depth = (self.ranks - 1).bit_length()  # of a tree over the ranks
-        self._growth = self._clients / track.clients
+        self._growth = self._clients / curves.clients
         # How many clients a measured rank served in turn, if the model gives each its own rank.
-        self._unshared = -(-track.clients // track.ranks) if clients else 1
-        run = track.result.runs[track.name]
+        self._unshared = -(-curves.clients // curves.ranks) if clients else 1
+        run = curves.stored
         self.rounds, self.setup = self._of_rounds(run), self._of_setup(run)
 
-    def _of_rounds(self, run: Run) -> Demand:
-        track, depth, ranks = self._track, self._depth, self.ranks
-        costs, until = run.over_ranks(), slice(int(track.to_target["rounds"]) + 1)
+    def _of_rounds(self, run: Run) -> Traffic:
+        curves, depth, ranks = self._curves, self._depth, self.ranks
+        costs, until = run.over_ranks(), slice(int(curves.to_target["rounds"]) + 1)
         compute = costs.busiest_seconds[until].sum() / self._unshared
         compute += costs.server[until, SERVER].sum() * self._growth
         if ranks == 1:
-            return Demand(compute, 0, 0, 0)
+            return Traffic(compute, 0, 0, 0)
 
         # Each of these has a number for each round. Absent clients sent nothing.
         sent, down = costs.total[until, BYTES_UP], costs.server[until, BYTES_DOWN]
-        exchange = track.facts.get("exchange")
+        exchange = curves.attributes.get("exchange")
         trips, _, summed = run.values()[until, [VALUES.index(path) for path in MESSAGES]].T
         by_rank_zero = costs.server[until, BYTES_UP]
         gathered = self._remote(sent - summed * costs.ranks[until], by_rank_zero - summed)
@@ -71,32 +71,32 @@ class Demands:
             is_large = summed > SMALL_ALLREDUCE
             passes = np.where(is_large, 2 * (ranks - 1) / ranks, depth)
             hops = depth * int(trips.sum() + np.count_nonzero(is_large))
-            return Demand(compute, hops, np.sum(gathered + passes * summed), 0)
+            return Traffic(compute, hops, np.sum(gathered + passes * summed), 0)
         if exchange == "relay" and not self._is_as_run:
-            dense = track.dimension * np.dtype(track.facts["wire"]).itemsize
-            down = np.minimum(sent * self._growth, np.maximum(dense, sent / track.clients))
+            dense = curves.dimension * np.dtype(curves.attributes["wire"]).itemsize
+            down = np.minimum(sent * self._growth, np.maximum(dense, sent / curves.clients))
         # The server waits only in rounds in which a client on another rank has something to say.
         hops = 2 * depth * int(trips[gathered + summed > 0].sum())
-        return Demand(compute, hops, np.sum(gathered + depth * summed), depth * down.sum())
+        return Traffic(compute, hops, np.sum(gathered + depth * summed), depth * down.sum())
 
     def _remote(self, sent: Floats, by_rank_zero: Floats) -> Floats:
         """What clients on other ranks send, if all clients together sent so much."""
-        if self._is_as_run and len(self._track.spans) == 1:
+        if self._is_as_run and len(self._curves.spans) == 1:
             return sent - by_rank_zero
-        return sent / self._track.clients * (self._clients - -(-self._clients // self.ranks))
+        return sent / self._curves.clients * (self._clients - -(-self._clients // self.ranks))
 
-    def _of_setup(self, run: Run) -> Demand:
-        track, depth = self._track, self._depth
-        each = run["setup/uplink"].sum() / track.clients
+    def _of_setup(self, run: Run) -> Traffic:
+        curves, depth = self._curves, self._depth
+        each = run["setup/uplink"].sum() / curves.clients
         down = max(run.setup_client_bytes() - each, 0)
         if "setup/round_trips" in run:
             trips = float(run["setup/round_trips"])
         else:  # the first release did not count them; most are passes of d floats each way
-            trips = 1 + min(each, down) // (8 * track.dimension)
+            trips = 1 + min(each, down) // (8 * curves.dimension)
         # Rounded matrices cannot be added on their way, and the server works on each of them.
-        is_narrow = track.facts.get("smoothness") == "narrow"
+        is_narrow = curves.attributes.get("smoothness") == "narrow"
         compute = run["setup/seconds"].max() * (self._growth if is_narrow else 1 / self._unshared)
         batch = -(-self._clients // self.ranks)
         is_large = self._clients * each > MOST_GATHERED * trips  # and so added along a tree
         up = each * (depth * batch if is_large and not is_narrow else self._clients - batch)
-        return Demand(compute, 2 * depth * trips, up, depth * down)
+        return Traffic(compute, 2 * depth * trips, up, depth * down)

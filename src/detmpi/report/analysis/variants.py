@@ -1,90 +1,265 @@
-"""Name entries by what tells them apart."""
+"""Pool the repeats of each variant of a method, and label the variants by what tells them apart."""
 
-from __future__ import annotations
-
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-from detmpi.report.analysis.objectives import DEFAULTS
-from detmpi.store.schema import layer_multipliers
+import numpy as np
 
-if TYPE_CHECKING:
-    from detmpi.report.analysis.comparison import Entry
+from detmpi import config
+from detmpi.core.options import Affects
+from detmpi.report.analysis import remarks, timing
+from detmpi.report.analysis.curves import MEASURES, Curves
+from detmpi.report.analysis.objectives import DEFAULTS, option_of
+from detmpi.store.frames import parameters_of
+from detmpi.store.schema import layer_multipliers, multipliers
 
-# An option that merely follows from others, as the default p does from τ, is not named.
-_CAUSES = {
+TUNED = "tuned"  # in place of a value that each seed searches for anew
+
+# {a variant's name for an option: the name in Config}
+_RENAMED = {"step_multiplier": "multiplier", "rounds": "max_rounds"}
+_DECLARED = {
+    _RENAMED.get(name, name): name
+    for name, option in config.OPTIONS.items()
+    if option.affects in (Affects.STEP, Affects.RUN)
+    if name not in ("method", "layer_multipliers", "tune", "repeats")
+}
+OPTIONS = (*_DECLARED, "ranks")
+
+# A label leaves out an option that merely follows from others, as the default p does from τ.
+_FOLLOWS_FROM = {
     "tau": ["sketch"],
     "p": ["sketch", "tau", "batch"],
     "rule": ["whiten", "downlink", "participation", "batch"],
     "smoothness": ["downlink"],
     "code": ["sketch", "downlink"],
 }
-_AS_OPTION = {"max_rounds": "rounds", "multiplier": "step_multiplier"}
 
 
-def written(value: Any) -> str:
+@dataclass(eq=False)
+class Variant:
+    """A method with its options: one row of a ranking, and one line of a chart.
+
+    Its runs differ only in seed or repeat, and its numbers are their medians.
+    """
+
+    options: dict[str, Any]  # the method, OPTIONS and its parameters; None where one does not apply
+    runs: list[Curves]
+    label: str = ""
+    number: int = 0  # its place among the variants of its method
+    varying: list[str] = field(default_factory=list)  # the options that differ among those
+
+    @property
+    def method(self) -> str:
+        return self.options["method"]
+
+    def by_ranks(self) -> dict[int, list[Curves]]:
+        """Its runs on each number of ranks, the commonest first. Times pool only within these."""
+        groups = defaultdict(list)
+        for run in self.runs:
+            groups[run.ranks].append(run)
+        return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), -item[0])))
+
+    @property
+    def timed(self) -> list[Curves]:
+        """The runs on the commonest number of ranks, whose times a ranking shows."""
+        return next(iter(self.by_ranks().values()))
+
+    @cached_property
+    def timings(self) -> list[timing.PooledTiming]:
+        """In the order of `by_ranks`."""
+        return [timing.pooled([run.timing for run in runs]) for runs in self.by_ranks().values()]
+
+    @cached_property
+    def to_target(self) -> dict[str, float]:
+        """Each cost, which is infinite if half of the runs missed the target."""
+        of_all, of_timed = _median_costs(self.runs), _median_costs(self.timed)
+        changes_with_ranks = "seconds", "bytes_both_ways"
+        return {
+            name: of_timed[name] if name.startswith(changes_with_ranks) and cost < np.inf else cost
+            for name, cost in of_all.items()
+        }
+
+    @cached_property
+    def last(self) -> dict[str, float]:
+        """The last value of each measure that all its runs have."""
+        return {
+            name: _median(run.last(name) for run in self.runs)
+            for name in MEASURES
+            if all(name in run.points(name) for run in self.runs)
+        }
+
+    @property
+    def loss_at_target(self) -> float:
+        """If no run reached the target: the worse loss at which the gradient became small."""
+        runs = [run for run in self.runs if run.reached is not None]
+        runs = runs or [run for run in self.runs if run.has_worse_loss]
+        return _median(run.loss_at_target for run in runs) if runs else np.nan
+
+    def attribute(self, name: str) -> float:
+        return _median(run.attributes.get(name, np.nan) for run in self.runs)
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        return remarks.of(self.runs)
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.mostly(lambda run: run.has_failed or run.has_worse_loss)
+
+    def mostly(self, holds: Callable[[Curves], bool]) -> bool:
+        """Whether that holds for at least half of its runs."""
+        return 2 * sum(map(holds, self.runs)) >= len(self.runs)
+
+
+def _median(values: Iterable[float]) -> float:
+    return float(np.median(list(values)))
+
+
+def _median_costs(runs: Sequence[Curves]) -> dict[str, float]:
+    medians = np.median([list(run.to_target.values()) for run in runs], axis=0)
+    return dict(zip(runs[0].to_target, medians.tolist(), strict=True))
+
+
+def variants(runs: Iterable[Curves]) -> list[Variant]:
+    """Of runs on one objective."""
+    alike: dict[tuple[Any, ...], list[Curves]] = defaultdict(list)
+    for run in runs:
+        stored = run.attributes
+        # The option `multiplier` is rounded, so its exact value is part of the key too.
+        exact = stored.get("step_multiplier"), layer_multipliers(stored)
+        options = tuple(_options(run).items())
+        alike[options, None if stored.get("tuning") else exact, stored.get("outdated")].append(run)
+    found = [one for (options, *_), same in alike.items() for one in _pooled(dict(options), same)]
+    by_method = defaultdict(list)
+    for variant in found:
+        by_method[variant.method].append(variant)
+    for of_method in by_method.values():
+        _tell_apart(of_method)
+    return found
+
+
+def _options(run: Curves) -> dict[str, Any]:
+    stored = run.attributes
+    options = {
+        "method": stored["method"],
+        **{key: option_of(run.result, run.stored, name) for key, name in _DECLARED.items()},
+        "multiplier": TUNED if stored.get("tuning") else multipliers(stored),
+        "max_rounds": stored.get("max_rounds"),
+        # `_pooled` fills in these two.
+        "ranks": None,
+        "code": None,
+    }
+    searched = dict.fromkeys(stored.get("tuned", "").split(), TUNED)
+    parameters = json.loads(stored.get("parameters", "{}")) | searched
+    return options | parameters_of({"parameters": json.dumps(parameters)}, options)
+
+
+def _pooled(options: dict[str, Any], runs: list[Curves]) -> Iterator[Variant]:
+    """Runs with the same options make one variant, unless they are not all repeats.
+
+    They are not if a plug-in's code changed in between, or if one seed and repeat ran twice: in
+    a copy of a file, or on other ranks to measure scaling.
+    """
+    codes = [run.attributes.get("code_sha256", "") for run in runs]
+    usual = next(filter(None, codes), "")  # stands in where a file did not record one
+    draws = {
+        run: (code or usual, run.attributes["seed"], run.attributes["repeat"])
+        for code, run in zip(codes, runs, strict=True)
+    }
+    is_scaling = len({(draw, run.ranks) for run, draw in draws.items()}) > len(set(draws.values()))
+
+    # A file's runs stay together. It holds a draw twice if two values of --method mean the same.
+    by_file: dict[tuple[Any, ...], dict[Any, Curves]] = defaultdict(dict)
+    copies: Counter[tuple[Any, ...]] = Counter()
+    for run, draw in draws.items():
+        kind = draw[0], run.ranks if is_scaling else None
+        by_file[kind, run.result, copies[kind, run.result, draw]][draw] = run
+        copies[kind, run.result, draw] += 1
+
+    # They join the first pool of their kind that has none of their draws, or else start one.
+    pools: list[tuple[Any, dict[Any, Curves]]] = []
+    for (kind, *_), own in by_file.items():
+        fitting = (pool for its, pool in pools if its == kind and pool.keys().isdisjoint(own))
+        if pool := next(fitting, None):
+            pool |= own
+        else:
+            pools.append((kind, own))
+    for (code, _), pool in pools:
+        variant = Variant(options | {"code": code[:8] or None}, list(pool.values()))
+        variant.options["ranks"] = variant.timed[0].ranks
+        yield variant
+
+
+def short(value: Any) -> str:
+    """An option's value, as a label has it."""
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def name(kin: Sequence[Entry]) -> None:
-    """Label the entries of one method, and note which options vary among them."""
+def _tell_apart(of_method: Sequence[Variant]) -> None:
+    """Give the variants of one method their `number`, `varying` and `label`."""
     values = defaultdict(set)
-    for entry in kin:
-        for key, value in _settings(entry):
+    for variant in of_method:
+        for key, value in _settings(variant):
             values[key].add(value)
-    one_file = len({entry.tracks[0].result.path for entry in kin}) == 1
-    for variant, entry in enumerate(kin):
-        entry.variant = variant
-        entry.varying = [key[0] for key, _ in _settings(entry) if len(values[key]) > 1]
-        entry.label = _label(entry, one_file, {n: written(v) for n, v in entry.options.items()})
-    # Rarely more is needed: all digits, then the run's file, then its name.
-    for entry in _namesakes(kin):
-        entry.label = _label(entry, one_file, _exact(entry))
-    for entry in _namesakes(kin) * (not one_file):
-        entry.label += f" {entry.tracks[0].result.path}"
-    for entry in _namesakes(kin):
-        entry.label += f" {entry.tracks[0].name}"
+    one_file = len({variant.runs[0].path for variant in of_method}) == 1
+    for number, variant in enumerate(of_method):
+        variant.number = number
+        variant.varying = [key[0] for key, _ in _settings(variant) if len(values[key]) > 1]
+        rounded = {name: short(value) for name, value in variant.options.items()}
+        variant.label = _label(variant, one_file, rounded)
+    # Labels that are still equal get all digits, then their file, then their run's name.
+    for variant in _namesakes(of_method):
+        variant.label = _label(variant, one_file, _exact_options(variant))
+    if not one_file:
+        for variant in _namesakes(of_method):
+            variant.label += f" {variant.runs[0].path}"
+    for variant in _namesakes(of_method):
+        variant.label += f" {variant.runs[0].name}"
 
 
-def _exact(entry: Entry) -> dict[str, Any]:
-    """Its options, with the multiplier unrounded."""
-    facts = entry.tracks[0].facts
-    if facts.get("tuning"):
-        return entry.options
-    factors = [facts.get("step_multiplier", 1) * own for own in layer_multipliers(facts) or [1]]
-    return entry.options | {"multiplier": " ".join(f"{factor:.12g}" for factor in factors)}
+def _exact_options(variant: Variant) -> dict[str, Any]:
+    """With the multiplier unrounded."""
+    stored = variant.runs[0].attributes
+    if stored.get("tuning"):
+        return variant.options
+    factors = [stored.get("step_multiplier", 1) * own for own in layer_multipliers(stored) or [1]]
+    return variant.options | {"multiplier": " ".join(f"{factor:.12g}" for factor in factors)}
 
 
-def _settings(entry: Entry) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """((an option, the values of its causes), its value), for those that apply."""
-    for option, value in _exact(entry).items():
+def _settings(variant: Variant) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """For each option that applies: (its name, the values that it follows from), and its value."""
+    for option, value in _exact_options(variant).items():
         if value is not None:
-            yield (option, *map(entry.options.get, _CAUSES.get(option, ()))), value
+            yield (option, *map(variant.options.get, _FOLLOWS_FROM.get(option, ()))), value
 
 
-def _label(entry: Entry, one_file: bool, shown: Mapping[str, Any]) -> str:
-    """The method, with the options that its run's name holds or that set it apart from its kin."""
-    track = entry.tracks[0]
-    in_name = {part.partition("=")[0].replace("-", "_") for part in track.name.split(",")[1:]}
+def _label(variant: Variant, one_file: bool, shown: Mapping[str, Any]) -> str:
+    """The method, with the options that its run's name holds or that set the variant apart."""
+    run = variant.runs[0]
+    in_name = {part.partition("=")[0].replace("-", "_") for part in run.name.split(",")[1:]}
 
     def is_named(key: str) -> bool:
-        option = _AS_OPTION.get(key, key)
-        of_job = track.result.config.get(option)
-        if isinstance(of_job, list) and len(of_job) > 1:
-            return key in entry.varying
-        is_usual = one_file and option in DEFAULTS and option not in in_name
-        return option in in_name or (key in entry.varying and not is_usual)
+        option = _DECLARED.get(key, key)
+        of_job = run.result.config.get(option)
+        if isinstance(of_job, list) and len(of_job) > 1:  # the job swept it
+            return key in variant.varying
+        # Within one file, a variant that did not name the option has the job's own value.
+        is_the_jobs = one_file and option in DEFAULTS
+        return option in in_name or (key in variant.varying and not is_the_jobs)
 
-    words = [entry.options["method"], *["whitened"] * bool(entry.options["whiten"])]
+    words = [variant.method, "whitened"] if variant.options["whiten"] else [variant.method]
     words += [
         f"{key}={shown[key]}"
-        for key, value in entry.options.items()
+        for key, value in variant.options.items()
         if key not in ("method", "whiten") and value is not None and is_named(key)
     ]
     return " ".join(words)
 
 
-def _namesakes(entries: Sequence[Entry]) -> list[Entry]:
-    counts = Counter(entry.label for entry in entries)
-    return [entry for entry in entries if counts[entry.label] > 1]
+def _namesakes(some: Sequence[Variant]) -> list[Variant]:
+    counts = Counter(variant.label for variant in some)
+    return [variant for variant in some if counts[variant.label] > 1]

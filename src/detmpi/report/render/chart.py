@@ -1,4 +1,4 @@
-"""A chart as data. drawing.py draws it with matplotlib, and charts.js with plotly."""
+"""A chart as data. drawing.py draws it with matplotlib, and web/charts.js with plotly."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from detmpi.core.arrays import Array
+from detmpi.report.render.table import Note, TextTable
 
 Numbers = Sequence[float] | Array
+MOST_LINES = 12  # of more variants, a chart first shows only the best of each method
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Line:
+class ChartLine:
     """`values`, `bands` and `guides` are by the name of an axis. NaN leaves a gap."""
 
     label: str
@@ -34,25 +36,25 @@ class Line:
     values: Mapping[str, Numbers]
     bands: Mapping[str, tuple[Numbers, Numbers]] = field(default_factory=dict)  # lowest, highest
     guides: Mapping[str, Numbers] = field(default_factory=dict)  # a thin dotted companion
-    variant: int = 0  # chooses dash and marker, to tell lines of one colour apart
+    style: int = 0  # chooses dash and marker, to tell lines of one colour apart
     hollow: Sequence[bool] = ()  # if given, every point has a marker, which is hollow or filled
     off_scale: bool = False  # the axes do not follow it
-    entries: Sequence[str] = ()  # labels of entries: the page shows it while one is selected
-    entries_by_point: Sequence[Sequence[str]] = ()  # if its points belong to different ones
+    variants: Sequence[str] = ()  # labels: the page shows it while one of them is selected
+    variants_by_point: Sequence[Sequence[str]] = ()  # if its points belong to different variants
 
 
 @dataclass(frozen=True)
-class Lines:
+class LineChart:
     """The page offers a choice among several axes, and each pair of them is a figure."""
 
     name: str  # of its figure's file
     title: str
     x: Mapping[str, Axis]
     y: Mapping[str, Axis]
-    lines: Sequence[Line]
+    lines: Sequence[ChartLine]
     note: str = ""
 
-    def having(self, y: str, x: str) -> list[Line]:
+    def having(self, y: str, x: str) -> list[ChartLine]:
         return [line for line in self.lines if y in line.values and x in line.values]
 
     def in_view(self, y: str, x: str) -> Array:
@@ -64,8 +66,10 @@ class Lines:
         for line in self.having(y, x):
             if not line.off_scale:
                 values, spots = (np.asarray(line.values[name], float) for name in (y, x))
-                above = np.flatnonzero(values >= floor)
-                end = len(values) if len(line.hollow) else above[-1] + 2 if len(above) else 0
+                end = len(values)
+                if not len(line.hollow):  # a curve ends one point after it has sunk below the floor
+                    above = np.flatnonzero(values >= floor)
+                    end = above[-1] + 2 if len(above) else 0
                 for heights in values, line.guides.get(y, []):
                     points += zip(spots[:end], np.clip(heights[:end], floor, ceiling), strict=False)
         if points and up.target:
@@ -75,31 +79,30 @@ class Lines:
 
 
 @dataclass(frozen=True)
-class Layer:
+class BarLayer:
     label: str
     colour: str
     values: Numbers  # one for each row
 
 
 @dataclass(frozen=True)
-class Bars:
-    """Stacked, lying bars."""
+class BarChart:
+    """Stacked horizontal bars."""
 
     name: str
     title: str
     x: Axis
     rows: Sequence[str]
-    layers: Sequence[Layer]
-    entries: Sequence[Sequence[str]]  # for each row, labels: it follows the page's selection
+    layers: Sequence[BarLayer]
+    variants: Sequence[Sequence[str]]  # for each row, the labels of the variants that it is about
     note: str = ""
 
 
 @dataclass(frozen=True)
-class Heat:
-    """Heat maps of one name are alternatives, best first.
+class HeatMap:
+    """A comparison has several, the most telling first.
 
-    The figure is the first. The page shows the first whose entry is selected, and merges columns
-    to stay small.
+    --figures draws the first, and the page shows the first whose variant is selected.
     """
 
     name: str
@@ -111,8 +114,10 @@ class Heat:
     scale: str  # what a cell holds, with its unit
     highest: float  # the value of the darkest colour
     labelled: Mapping[int, str]  # the few rows that are named on the axis
-    entry: str = ""
+    variant: str = ""
     note: str = ""
 
 
-Chart = Lines | Bars | Heat
+Chart = LineChart | BarChart | HeatMap
+# The page shows all of them, the terminal tables and notes, and --figures the charts.
+View = TextTable | Note | Chart

@@ -1,11 +1,21 @@
-"""A hue for each family of methods, in which a matrix step is the darker shade."""
+"""The colours of phases and methods. A family has one hue, and its matrix step is the darker."""
 
 import zlib
 from collections.abc import Iterable
 from itertools import cycle
 
 from detmpi.methods.catalogue import METHODS
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.variants import Variant
 
+OF_PHASES = {
+    "gradient": "#2f6f4f",
+    "compress": "#8fc7a3",
+    "uplink": "#d8b365",
+    "server": "#5e4fa2",
+    "downlink": "#c9c9c9",
+    "wait": "#c0504d",
+}
 _HUES = [
     *[("#9a9a9a", "#222222"), ("#e6a33c", "#b35900"), ("#6db3e8", "#0b5aa6")],
     *[("#f08a9b", "#c2182f"), ("#1b9e77", "#0a5c44"), ("#9aad1f", "#5c6a08")],
@@ -19,7 +29,7 @@ _SPARE = [
 
 
 def _built_in() -> dict[str, str]:
-    """Uncompressed methods have a hue of their own. A third method of one hue takes a spare."""
+    """Uncompressed methods have a hue of their own. A third of one hue takes a spare colour."""
     hues: dict[tuple[str, bool], tuple[str, str]] = {}
     colours: dict[str, str] = {}
     unused_hues, spares = cycle(_HUES), cycle(_SPARE)
@@ -35,8 +45,16 @@ def _built_in() -> dict[str, str]:
 _BUILT_IN = _built_in()
 
 
-def of(methods: Iterable[str]) -> dict[str, str]:
-    """A user's method takes a spare by its name, or the next one that is free among these."""
+def of(comparisons: Iterable[Comparison]) -> dict[Variant, str]:
+    found: dict[Variant, str] = {}
+    for comparison in comparisons:
+        by_method = of_methods(comparison.methods)
+        found |= {variant: by_method[variant.method] for variant in comparison.variants}
+    return found
+
+
+def of_methods(methods: Iterable[str]) -> dict[str, str]:
+    """A user's method takes the spare colour that its name hashes to, or the next free one."""
     colours = {method: _BUILT_IN.get(method, "") for method in methods}
     for method in (method for method, colour in colours.items() if not colour):
         first = zlib.crc32(method.encode()) % len(_SPARE)

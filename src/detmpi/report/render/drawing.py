@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis as Ruler
+from matplotlib.axis import Axis as PlotAxis
 from matplotlib.axis import XAxis
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from detmpi.report.render.chart import Axis, Bars, Heat, Line, Lines
+from detmpi.report.render.chart import Axis, BarChart, ChartLine, HeatMap, LineChart
 
 _DASHES = "-", (0, (4, 1.5)), "-.", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1))
 _MARKERS = None, "o", "s", "^", "v", "D", "P", "X", "*", "<", ">", "p", "h"
@@ -21,8 +21,10 @@ def text(name: str) -> str:
     return re.sub("^_", " _", name.replace("$", r"\$"))
 
 
-def lines(axes: Axes, chart: Lines, y: str, x: str, names: Mapping[str, str] | None = None) -> None:
-    """`names` replace the labels of entries, and may hold matplotlib's mathematics."""
+def lines(
+    axes: Axes, chart: LineChart, y: str, x: str, names: Mapping[str, str] | None = None
+) -> None:
+    """`names` replace the labels of variants, and may hold matplotlib's mathematics."""
     before = axes.dataLim.frozen()  # the user's own lines stay in sight
     shown, up, across = chart.having(y, x), chart.y[y], chart.x[x]
     for line in shown:
@@ -39,23 +41,23 @@ def lines(axes: Axes, chart: Lines, y: str, x: str, names: Mapping[str, str] | N
         if axis.log and any(np.any(np.asarray(line.values[name]) > 0) for line in shown):
             set_scale("log")
     axes.autoscale_view()
-    _rule(axes.xaxis, across)
-    _rule(axes.yaxis, up)
+    _label_axis(axes.xaxis, across)
+    _label_axis(axes.yaxis, up)
     axes.grid(alpha=0.25, lw=0.5)
 
 
-def _label(line: Line, names: Mapping[str, str]) -> str:
-    """A new name keeps the marks that follow the label."""
-    old = line.entries[0] if line.entries else line.label
+def _label(line: ChartLine, names: Mapping[str, str]) -> str:
+    """A new name keeps the remarks that follow the label."""
+    old = line.variants[0] if line.variants else line.label
     if old in names and line.label.startswith(old):
         return names[old] + text(line.label.removeprefix(old))
     return text(line.label)
 
 
-def _line(axes: Axes, line: Line, y: str, x: str, label: str) -> None:
+def _line(axes: Axes, line: ChartLine, y: str, x: str, label: str) -> None:
     # Matplotlib overflows near the largest float, where a diverged run may end.
     across, up = line.values[x], np.clip(line.values[y], -1e100, 1e100)
-    marker, dash = divmod(line.variant, len(_DASHES))
+    marker, dash = divmod(line.style, len(_DASHES))
     shape = _MARKERS[marker % len(_MARKERS)]
     style: dict[str, Any] = {"linestyle": _DASHES[dash], "label": label}
     if len(line.hollow):
@@ -71,7 +73,8 @@ def _line(axes: Axes, line: Line, y: str, x: str, label: str) -> None:
         axes.plot(across, line.guides[y], color=line.colour, lw=0.8, linestyle=":")
 
 
-def _rule(ruler: Ruler, axis: Axis, steps: int = 5) -> None:
+def _label_axis(ruler: PlotAxis, axis: Axis, steps: int = 5) -> None:
+    """Give it its title and ticks. A linear x axis gets at most `steps` intervals."""
     ruler.set_label_text(text(axis.title))
     is_across, (low, high) = isinstance(ruler, XAxis), ruler.get_view_interval()
     if axis.ticks:
@@ -98,20 +101,20 @@ def _quantity(value: float, unit: str) -> str:
     return f"{value:,.10g} {unit}" if is_plain else EngFormatter(unit)(value)
 
 
-def bars(axes: Axes, chart: Bars) -> None:
+def bars(axes: Axes, chart: BarChart) -> None:
     places, left = range(len(chart.rows)), np.zeros(len(chart.rows))
     for layer in chart.layers:
         axes.barh(places, layer.values, left=left, color=layer.colour, label=text(layer.label))
         left = left + layer.values
     axes.set_yticks(places, [text(row) for row in chart.rows])
     axes.set_ylim(len(chart.rows) - 0.5, -0.5)
-    _rule(axes.xaxis, chart.x, steps=3)  # the rows' names take half the width
+    _label_axis(axes.xaxis, chart.x, steps=3)  # the rows' names take half the width
 
 
-def heat(axes: Axes, chart: Heat) -> None:
+def heat(axes: Axes, chart: HeatMap) -> None:
     extent = chart.columns[0], chart.columns[-1] + 1, len(chart.rows) - 0.5, -0.5
     image = axes.imshow(chart.cells, "OrRd", aspect="auto", extent=extent, interpolation="nearest")
     image.set_clim(0, chart.highest)
     axes.set_yticks(list(chart.labelled), [text(name) for name in chart.labelled.values()])
-    _rule(axes.xaxis, chart.x)
+    _label_axis(axes.xaxis, chart.x)
     axes.figure.colorbar(image, label=text(chart.scale))

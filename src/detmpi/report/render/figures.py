@@ -14,13 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from detmpi.core.errors import InputError
-from detmpi.report import parts
-from detmpi.report.analysis.comparison import MOST_LINES, Contest
-from detmpi.report.analysis.report import Findings
-from detmpi.report.part import View
-from detmpi.report.render import convergence as race
-from detmpi.report.render import drawing, sweeps
-from detmpi.report.render.chart import Bars, Chart, Heat, Lines
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.report import Report
+from detmpi.report.render import convergence, drawing, scaling, sections, sweeps
+from detmpi.report.render.chart import MOST_LINES, BarChart, Chart, HeatMap, LineChart, View
 
 COLUMN_INCHES = 3.25
 _STYLE: Any = {
@@ -39,11 +36,11 @@ _LETTERS_AN_INCH = 16
 
 
 @dataclass(frozen=True)
-class Wishes:
+class FigureOptions:
     width: float = COLUMN_INCHES
-    views: Sequence[tuple[str, str]] = ()  # (measure, axis), in place of every figure
-    names: Mapping[str, str] = field(default_factory=dict)  # in place of labels
-    all_runs: bool = False  # even of a large sweep
+    views: Sequence[tuple[str, str]] = ()  # draw only these (measure, axis)
+    names: Mapping[str, str] = field(default_factory=dict)  # {label: the text to show}
+    all_runs: bool = False  # even of more than MOST_LINES
 
 
 def slug(name: str) -> str:
@@ -56,7 +53,7 @@ def save(figure: Figure, kind: str, file: BinaryIO) -> None:
         figure.savefig(file, format=kind, dpi=250)
 
 
-def _panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+def _empty(rows: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     figure = Figure((width * columns, height * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
@@ -84,39 +81,39 @@ def _with_legend(figure: Figure) -> Figure:
 
 
 @rc_context(_STYLE)
-def convergence(
-    contests: Sequence[Contest], views: Sequence[tuple[str, str]], log_x: bool
+def panels(
+    comparisons: Sequence[Comparison], views: Sequence[tuple[str, str]], log_x: bool
 ) -> Figure:
-    """A panel for each contest and each (measure, axis), with one legend for all."""
-    count = len(contests) * len(views)
+    """Convergence in a panel for each comparison and (measure, axis), with one legend for all."""
+    count = len(comparisons) * len(views)
     columns = min(count, 3 if len(views) in (1, 3) else 2)
-    figure, panels = _panels(-(-count // columns), columns, COLUMN_INCHES, 2.4)
-    for contest in contests:
-        chart = race.chart(contest, entries=contest.entries)
+    figure, places = _empty(-(-count // columns), columns, COLUMN_INCHES, 2.4)
+    for comparison in comparisons:
+        chart = convergence.chart(comparison, comparison.variants)
         if log_x:
             chart = replace(chart, x={n: replace(axis, log=True) for n, axis in chart.x.items()})
         for measure, axis in views:
-            axes = panels.pop(0)
+            axes = places.pop(0)
             if chart.having(measure, axis):
                 drawing.lines(axes, chart, measure, axis)
-            axes.set_title(drawing.text(_wrapped(contest.title, COLUMN_INCHES - 0.5)))
-    for unused in panels:
+            axes.set_title(drawing.text(_wrapped(comparison.title, COLUMN_INCHES - 0.5)))
+    for unused in places:
         unused.remove()
     return _with_legend(figure)
 
 
 @rc_context(_STYLE)
-def _single(chart: Chart, wishes: Wishes, *pair: str) -> Figure:
-    title, height = _wrapped(chart.title, wishes.width), 0.68 * wishes.width
-    if isinstance(chart, Bars):
-        rows = [_wrapped(wishes.names.get(row, row), wishes.width / 2) for row in chart.rows]
+def _single(chart: Chart, options: FigureOptions, *pair: str) -> Figure:
+    title, height = _wrapped(chart.title, options.width), 0.68 * options.width
+    if isinstance(chart, BarChart):
+        rows = [_wrapped(options.names.get(row, row), options.width / 2) for row in chart.rows]
         height = 0.7 + 0.15 * len(rows) * max(row.count("\n") + 1 for row in rows)
         chart = replace(chart, rows=rows)
-    figure, [axes] = _panels(1, 1, wishes.width, height + 0.12 * title.count("\n"))
-    if isinstance(chart, Lines):
+    figure, [axes] = _empty(1, 1, options.width, height + 0.12 * title.count("\n"))
+    if isinstance(chart, LineChart):
         y, x = pair
-        drawing.lines(axes, chart, y, x, {n: drawing.text(t) for n, t in wishes.names.items()})
-    elif isinstance(chart, Bars):
+        drawing.lines(axes, chart, y, x, {n: drawing.text(t) for n, t in options.names.items()})
+    elif isinstance(chart, BarChart):
         drawing.bars(axes, chart)
     else:
         drawing.heat(axes, chart)
@@ -124,67 +121,67 @@ def _single(chart: Chart, wishes: Wishes, *pair: str) -> Figure:
     return _with_legend(figure)
 
 
-def _of_views(views: Iterable[View], wishes: Wishes) -> Iterator[tuple[str, Figure]]:
-    """The first pair of a chart's axes has the chart's own name, if it has one."""
+def _of_views(views: Iterable[View], options: FigureOptions) -> Iterator[tuple[str, Figure]]:
+    """(file name, figure) for each pair of a chart's axes, and for the first heat map.
+
+    The first pair gets the chart's own name, if it has one.
+    """
     done = set()
     for view in views:
-        if isinstance(view, Lines):
+        if isinstance(view, LineChart):
             for y, x in ((y, x) for y in view.y for x in view.x if view.having(y, x)):
                 first = view.name and view.name not in done
                 done.add(view.name)
                 name = view.name if first else f"{view.name}-{y}-by-{x}".lstrip("-")
-                yield name, _single(view, wishes, y, x)
-        elif isinstance(view, Bars | Heat) and view.name not in done:
+                yield name, _single(view, options, y, x)
+        elif isinstance(view, BarChart | HeatMap) and view.name not in done:
             done.add(view.name)
-            yield view.name, _single(view, wishes)
+            yield view.name, _single(view, options)
 
 
-def scaling_figures(
-    found: Findings, contests: Sequence[Contest] = (), wishes: Wishes | None = None
-) -> Iterator[tuple[str, Figure]]:
-    """The charts that span contests."""
-    first, last = parts.report_views(found, list(contests))
-    return _of_views(
-        [*first, *last, *map(_headline_cost, sweeps.across(contests))], wishes or Wishes()
-    )
-
-
-def _headline_cost(sweep: Lines) -> Lines:
-    return replace(sweep, y=dict([next(iter(sweep.y.items()))]))
+def _first_cost_only(sweep: LineChart) -> LineChart:
+    cost = next(iter(sweep.y))
+    return replace(sweep, y={cost: sweep.y[cost]})
 
 
 def _narrowed(view: View, labels: set[str]) -> View:
-    """The part of a view that the page shows while these entries are selected."""
-    if isinstance(view, Lines):
-        kept = [line for line in view.lines if not line.entries or labels & set(line.entries)]
+    """The part of a view that the page shows while these variants are selected."""
+    if isinstance(view, LineChart):
+        kept = [line for line in view.lines if not line.variants or labels & set(line.variants)]
         return replace(view, lines=kept)
-    if isinstance(view, Bars):
-        rows = [n for n, about in enumerate(view.entries) if labels & set(about)]
+    if isinstance(view, BarChart):
+        rows = [n for n, about in enumerate(view.variants) if labels & set(about)]
         layers = [replace(layer, values=[layer.values[n] for n in rows]) for layer in view.layers]
-        about = [view.entries[n] for n in rows]
-        return replace(view, rows=[view.rows[n] for n in rows], layers=layers, entries=about)
+        about = [view.variants[n] for n in rows]
+        return replace(view, rows=[view.rows[n] for n in rows], layers=layers, variants=about)
     return view
 
 
-def every_figure(
-    found: Findings, contests: list[Contest], wishes: Wishes
-) -> Iterator[tuple[str, Figure]]:
-    for number, (contest, facts) in enumerate(zip(contests, found["contests"], strict=True), 1):
-        stem = f"{number}-{slug(contest.title)}-" * (len(contests) > 1)
-        entries, title = contest.entries, contest.title
-        if len(entries) > MOST_LINES and not wishes.all_runs:
-            entries, title = contest.best_of_each_method(), f"{title}: the best run of each method"
-        chart = replace(race.chart(contest, entries=entries), title=title)
-        if missing := [f"{y} by {x}" for y, x in wishes.views if not chart.having(y, x)]:
-            raise InputError(f"the runs on {contest.title} hold no {missing[0]}")
-        views: list[View] = [
-            replace(chart, y={y: chart.y[y]}, x={x: chart.x[x]}) for y, x in wishes.views
-        ]
-        if not views:
-            views = [chart, *map(_headline_cost, sweeps.within(contest))]
-            views += parts.contest_views(contest, facts, found)
-        labels = {entry.label for entry in entries}
-        for name, figure in _of_views([_narrowed(view, labels) for view in views], wishes):
+def scaling_figures(report: Report) -> Iterator[tuple[str, Figure]]:
+    return _of_views(scaling.views(report), FigureOptions())
+
+
+def every_figure(report: Report, options: FigureOptions) -> Iterator[tuple[str, Figure]]:
+    """Each with a name for its file."""
+    for number, comparison in enumerate(report.comparisons, 1):
+        stem = f"{number}-{slug(comparison.title)}-" if len(report.comparisons) > 1 else ""
+        for name, figure in _of_views(_charts(report, comparison, options), options):
             yield stem + name, figure
-    if not wishes.views:
-        yield from scaling_figures(found, contests, wishes)
+    if not options.views:
+        swept = map(_first_cost_only, sweeps.across(report.comparisons))
+        yield from _of_views([*scaling.views(report), *swept], options)
+
+
+def _charts(report: Report, comparison: Comparison, options: FigureOptions) -> list[View]:
+    variants, title = comparison.variants, comparison.title
+    if len(variants) > MOST_LINES and not options.all_runs:
+        variants, title = comparison.best_of_each_method(), f"{title}: the best run of each method"
+    chart = replace(convergence.chart(comparison, variants), title=title)
+    if missing := [f"{y} by {x}" for y, x in options.views if not chart.having(y, x)]:
+        raise InputError(f"the runs on {comparison.title} hold no {missing[0]}")
+    if options.views:
+        return [replace(chart, y={y: chart.y[y]}, x={x: chart.x[x]}) for y, x in options.views]
+    swept = map(_first_cost_only, sweeps.within(comparison))
+    labels = {variant.label for variant in variants}
+    views = chart, *swept, *sections.below_ranking(report, comparison)
+    return [_narrowed(view, labels) for view in views]

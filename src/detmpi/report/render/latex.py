@@ -5,12 +5,13 @@ import unicodedata
 from collections.abc import Mapping
 from string import ascii_lowercase
 
-from detmpi.report.analysis import remarks as marks
-from detmpi.report.analysis.report import Findings
-from detmpi.report.part import Facts
+from detmpi.report.analysis import remarks
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.report import Report
 from detmpi.report.render import ranking
 
-_COLUMNS = "label", "client_bytes", "rounds", "loss", "test_accuracy"  # to fit one of two columns
+_COLUMNS = "label", "client_bytes", "rounds", "loss", "test_accuracy"  # few, for a narrow page
+_FOOTNOTES = [first + second for first in ("", *ascii_lowercase) for second in ascii_lowercase]
 _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}
 _LOWER = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
 _LOWER += " pi rho sigma tau upsilon phi chi psi omega"
@@ -28,12 +29,13 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 
 def escape(text: str) -> str:
     written = "".join(map(_character, unicodedata.normalize("NFC", text)))
-    written = re.sub("-(?=-)", "-{}", written)  # or two would be a dash
-    return re.sub(r"^\s*(?=[*\[])", "{}", written)  # or the end of the row before would take it
+    written = re.sub("-(?=-)", "-{}", written)  # LaTeX joins two hyphens into a dash
+    # A leading * or [ would be read as an argument of the \\ that ends the row before.
+    return re.sub(r"^\s*(?=[*\[])", "{}", written)
 
 
 def _character(sign: str) -> str:
-    """One that pdfLaTeX's own fonts lack is given by its number."""
+    """A character that pdfLaTeX's own fonts lack is given by its number."""
     if sign in _WRITTEN or " " <= sign <= "~":
         return _WRITTEN.get(sign, sign)
     base, *accents = list(unicodedata.normalize("NFD", sign))
@@ -42,28 +44,33 @@ def _character(sign: str) -> str:
     return f"{{[U+{ord(sign):04X}]}}"
 
 
-def text(found: Findings, names: Mapping[str, str]) -> str:
-    """A table for each contest. `names` replace labels."""
-    return "\n".join(_table(contest, names) for contest in found["contests"])
+def text(report: Report, names: Mapping[str, str]) -> str:
+    """A table for each comparison. `names` replace labels."""
+    return "\n".join(_table(comparison, names) for comparison in report.comparisons)
 
 
-def _table(contest: Facts, names: Mapping[str, str]) -> str:
-    table, entries = ranking.table(contest, _COLUMNS), contest["entries"]
-    timeless = [m for e in entries for m in e["marks"] if not m.startswith(marks.ABOUT_TIMES)]
-    letters = dict(zip(dict.fromkeys(timeless), _letters(), strict=False))
+def _table(comparison: Comparison, names: Mapping[str, str]) -> str:
+    table, ranked = ranking.table(comparison, _COLUMNS), comparison.ranked()
+    # Remarks become footnotes, except those about times, which this table does not show.
+    shown = [
+        r for variant in ranked for r in variant.remarks if not r.startswith(remarks.ABOUT_TIMES)
+    ]
+    letters = dict(zip(dict.fromkeys(shown), _FOOTNOTES, strict=False))
     rows = []
-    for number, (entry, (label, *cells)) in enumerate(zip(entries, table.rows, strict=True)):
-        own = ",".join(sign for mark, sign in letters.items() if mark in entry["marks"])
-        row = [escape(names.get(label, label)) + f"\\textsuperscript{{{own}}}" * bool(own)]
+    for number, (variant, (label, *cells)) in enumerate(zip(ranked, table.rows, strict=True)):
+        row = [escape(names.get(label, label))]
+        if own := [sign for remark, sign in letters.items() if remark in variant.remarks]:
+            row[0] += f"\\textsuperscript{{{','.join(own)}}}"
         for column, cell in enumerate(map(escape, cells), 1):
             row.append(f"\\textbf{{{cell}}}" if table.is_best(number, column) else cell)
         rows.append(" & ".join(row) + r" \\")
-    caption = [f"{contest['title']}.", f"{table.title}.", ranking.CLIENT, *ranking.repeats(contest)]
-    legend = [f"\\textsuperscript{{{sign}}}{escape(mark)}." for mark, sign in letters.items()]
+    caption = [f"{comparison.title}.", f"{table.title}.", ranking.CLIENT]
+    caption += ranking.pooling(comparison) + ranking.caveats(comparison)
+    legend = [f"\\textsuperscript{{{sign}}}{escape(remark)}." for remark, sign in letters.items()]
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\small\setlength{\tabcolsep}{4pt}",
-        f"\\caption{{{' '.join([*map(escape, caption + contest['caveats']), *legend])}}}",
+        f"\\caption{{{' '.join([*map(escape, caption), *legend])}}}",
         r"\smallskip",
         f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         r"\hline",
@@ -73,7 +80,3 @@ def _table(contest: Facts, names: Mapping[str, str]) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _letters() -> list[str]:
-    return [first + second for first in ("", *ascii_lowercase) for second in ascii_lowercase]

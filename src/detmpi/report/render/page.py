@@ -1,77 +1,96 @@
-"""One HTML page that needs nothing else. page.html lays it out."""
+"""A report as one HTML page that needs nothing else. web/ has its templates, style and scripts."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from plotly.offline import get_plotlyjs
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from detmpi.report import parts
-from detmpi.report.analysis.comparison import MOST_LINES, Contest, Entry
-from detmpi.report.analysis.report import Findings
-from detmpi.report.analysis.variants import written
-from detmpi.report.part import View
-from detmpi.report.render import convergence, ranking, sweeps
-from detmpi.report.render import sections as tables
-from detmpi.report.render.chart import Heat
-from detmpi.report.render.table import Table
-from detmpi.report.templates import render
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.report import Report
+from detmpi.report.analysis.variants import Variant, short
+from detmpi.report.render import colours, convergence, ranking, sections, sweeps
+from detmpi.report.render.chart import MOST_LINES, Chart, HeatMap, View
+from detmpi.report.render.records import plain
+from detmpi.report.render.table import TextTable
 
 # For the whole page, which then stays under 10 MB.
 CURVE_POINTS, HEAT_CELLS = 12_000, 200_000
 
 
-def page(found: Findings, contests: list[Contest], opening: list[Table] | None = None) -> str:
-    entries = sum(len(contest.entries) for contest in contests)
-    points = int(np.clip(CURVE_POINTS / max(entries, 1), 12, 240))
-    cells = min(HEAT_CELLS // max(len(contests), 1), HEAT_CELLS // 3)
-    first, last = parts.report_views(found, contests)
-    sections = [
-        {
-            "facts": facts,
-            "answers": ranking.answers(facts),
-            "no_winner": ranking.no_winner(facts),
-            "ranking": ranking.table(facts, list(ranking.COLUMNS)),
-            "views": _fitted(
-                [
-                    convergence.chart(contest, points),
-                    *sweeps.within(contest),
-                    *parts.contest_views(contest, facts, found),
-                    tables.steps(facts),
-                ],
-                cells,
-            ),
+def page(report: Report, opening: Sequence[TextTable] = ()) -> str:
+    """`opening` are tables of the caller's own, which precede the comparisons."""
+    from plotly.offline import get_plotlyjs  # a notebook's table needs this module, but not plotly
+
+    variants = sum(len(comparison.variants) for comparison in report.comparisons)
+    points = int(np.clip(CURVE_POINTS / max(variants, 1), 12, 240))
+    cells = min(HEAT_CELLS // max(len(report.comparisons), 1), HEAT_CELLS // 3)
+
+    def section(comparison: Comparison) -> dict[str, Any]:
+        views = [
+            convergence.chart(comparison, comparison.ranked(), points),
+            *sweeps.within(comparison),
+            *sections.below_ranking(report, comparison),
+        ]
+        return {
+            "title": comparison.title,
+            "answers": ranking.answers(comparison),
+            "no_winner": ranking.no_winner(comparison),
+            "caveats": ranking.caveats(comparison),
+            "ranking": ranking.table(comparison, list(ranking.COLUMNS)),
+            "views": _with_heat_maps_joined(views, cells),
         }
-        for contest, facts in zip(contests, found["contests"], strict=True)
-    ]
-    return render(
+
+    return filled(
         "page.html",
-        opening=opening or [],
-        first=first,
-        sections=sections,
-        across=[*sweeps.across(contests), *last],
-        closing=[tables.tuning(found), tables.files(found)],
-        files=found["files"],
-        choices=_choices(contests),
+        opening=opening,
+        first=sections.before_rankings(report),
+        sections=list(map(section, report.comparisons)),
+        across=[*sweeps.across(report.comparisons), *sections.after_rankings(report)],
+        closing=[sections.tuning(report), sections.files(report)],
+        files=report.files,
+        choices=_choices(report.comparisons),
         plotly=get_plotlyjs(),
     )
 
 
-def _choices(contests: list[Contest]) -> dict[str, Any]:
-    """What the selection works on: each contest's entries, best first, and the filters."""
-    entries = [entry for contest in contests for entry in contest.entries]
+def filled(template: str, **values: Any) -> str:
+    """A template of web/, with these values. Text in them is escaped."""
+    templates = Environment(
+        loader=PackageLoader("detmpi.report.render", "web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests["chart"] = lambda view: isinstance(view, Chart | list)
+    templates.tests["table"] = lambda view: isinstance(view, TextTable)
+    templates.filters["embedded"] = _embedded
+    return templates.get_template(template).render(values)
+
+
+def _embedded(value: Any, digits: int = 6) -> str:
+    """JSON in which no name can close the script element."""
+    return json.dumps(plain(value, digits), separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _choices(comparisons: list[Comparison]) -> dict[str, Any]:
+    """What selection.js works on: each comparison's variants, best first, and the filters."""
+    colour = colours.of(comparisons)
+    variants = [variant for comparison in comparisons for variant in comparison.variants]
     filters = {}
-    for name in dict.fromkeys(["method", *(name for entry in entries for name in entry.varying)]):
-        values = {entry.options.get(name) for entry in entries} - {None}
-        filters[name] = list(dict.fromkeys(map(written, sorted(values, key=_numbers_first))))
+    for name in dict.fromkeys(["method", *(name for one in variants for name in one.varying)]):
+        values = {variant.options.get(name) for variant in variants} - {None}
+        filters[name] = list(dict.fromkeys(map(short, sorted(values, key=_numbers_first))))
 
-    def described(entry: Entry) -> dict[str, Any]:
-        own = {name: written(entry.options[name]) for name in ("method", *entry.varying)}
-        return {"label": entry.label, "colour": entry.colour, "options": own}
+    def described(variant: Variant) -> dict[str, Any]:
+        own = {name: short(variant.options[name]) for name in ("method", *variant.varying)}
+        return {"label": variant.label, "colour": colour[variant], "options": own}
 
-    ranked = [[described(entry) for entry in contest.ranked()] for contest in contests]
-    return {"contests": ranked, "filters": filters, "most": MOST_LINES}
+    ranked = [list(map(described, comparison.ranked())) for comparison in comparisons]
+    return {"comparisons": ranked, "filters": filters, "most": MOST_LINES}
 
 
 def _numbers_first(value: Any) -> tuple[float, str]:
@@ -81,26 +100,21 @@ def _numbers_first(value: Any) -> tuple[float, str]:
         return np.inf, str(value)
 
 
-def _fitted(views: Iterable[View], cells: int) -> list[View | list[Heat]]:
-    """Heat maps of one name become one list of alternatives, of at most so many cells."""
-    fitted: list[View | list[Heat]] = []
-    maps: dict[str, list[Heat]] = {}
-    for view in views:
-        if not isinstance(view, Heat):
-            fitted.append(view)
-        elif view.name in maps:
-            maps[view.name].append(view)
-        else:
-            fitted.append(maps.setdefault(view.name, [view]))
-    for alternatives in maps.values():
-        share = cells // len(maps)
-        # The best stays as sharp as it can; the others take what room is left.
-        spare = np.cumsum([heat.cells.size for heat in alternatives]) <= share
-        alternatives[:] = [_merged(alternatives[0], share), *alternatives[1 : spare.sum()]]
-    return fitted
+def _with_heat_maps_joined(views: Sequence[View], cells: int) -> list[View | list[HeatMap]]:
+    """The heat maps become one list of alternatives, of at most so many cells in all."""
+    maps = [view for view in views if isinstance(view, HeatMap)]
+    # The first stays as sharp as it can; the others take what room is left.
+    fitting = np.count_nonzero(np.cumsum([heat.cells.size for heat in maps]) <= cells)
+    alternatives = [_coarser(maps[0], cells), *maps[1:fitting]]
+    return [
+        alternatives if view is maps[0] else view
+        for view in views
+        if view is maps[0] or not isinstance(view, HeatMap)
+    ]
 
 
-def _merged(heat: Heat, cells: int) -> Heat:
+def _coarser(heat: HeatMap, cells: int) -> HeatMap:
+    """With neighbouring columns averaged, until it has about so many cells or fewer."""
     count = len(heat.columns)
     cuts = np.arange(0, count, -(-heat.cells.size // max(cells, len(heat.rows))))
     means = np.add.reduceat(heat.cells, cuts, axis=1) / np.diff(cuts, append=count)

@@ -1,96 +1,97 @@
-"""What the network model adds to a report, and its options."""
+"""Times on a modelled network, as a table and a chart."""
 
-import argparse
-import re
 from collections.abc import Iterator
-from pathlib import Path
+from math import inf
 
-from detmpi.core.errors import InputError
-from detmpi.report.analysis import prediction as model
-from detmpi.report.analysis.comparison import Contest
-from detmpi.report.analysis.prediction import MOST_CLIENTS
-from detmpi.report.part import Facts, Note, Part, View
-from detmpi.store.calibration import Link, read_link
+import numpy as np
 
-_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
-_BYTES = {
-    f"{prefix}{unit}{per}": factor * share
-    for prefix, factor in {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}.items()
-    for unit, share in {"B": 1, "bit": 1 / 8}.items()
-    for per in ("", "/s")
-}
+from detmpi.core.formatting import bit_rate, duration
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.prediction import ALWAYS, NEVER, Prediction, Scenario
+from detmpi.report.analysis.report import Report
+from detmpi.report.analysis.variants import Variant
+from detmpi.report.render import colours
+from detmpi.report.render.chart import Axis, ChartLine, LineChart, View
+from detmpi.report.render.table import Note, TableColumn, TextTable
+
+_HINT = "What if the network were another? Add --bandwidth 100Mbit --latency 5ms."
 
 
-def _quantity(text: str, units: dict[str, float], example: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*(?:e[+-]?\d\d?)?) ?(\D+)", text)
-    if not found or found[2] not in units:
-        raise argparse.ArgumentTypeError(f"{text!r} is no number with a unit, as in {example}")
-    return float(found[1]) * units[found[2]]
+def views(report: Report, comparison: Comparison) -> Iterator[View]:
+    if report.scenario is None:
+        yield Note(_HINT, page_only=True)
+        return
+    rows = report.predictions[comparison]
+    yield _table(rows, report.scenario)
+    if drawn := [row for row in rows if row.has_link and row.rounds.seconds < inf]:
+        yield _chart(drawn, report.scenario, colours.of([comparison]))
 
 
-class WhatIf(Part):
-    @staticmethod
-    def add_options(parser: argparse.ArgumentParser) -> None:
-        add = parser.add_argument_group("what if").add_argument
-        add(
-            "--calibration",
-            type=Path,
-            metavar="FILE",
-            help="a network that `detmpi calibrate` measured",
+def pays(row: Prediction) -> str:
+    """When its compression pays, set-up included. Empty if it has no twin."""
+    return f"{in_words(row.pays)}, against {row.twin.label}" if row.twin else ""
+
+
+def pays_in_rounds(row: Prediction) -> str:
+    return in_words(row.pays_in_rounds) if row.twin else ""
+
+
+def in_words(bandwidths: tuple[float, float]) -> str:
+    if bandwidths in (ALWAYS, NEVER):
+        return "always" if bandwidths == ALWAYS else "never"
+    lowest, highest = bandwidths
+    return f"above {bit_rate(lowest)}" if lowest else f"below {bit_rate(highest)}"
+
+
+def _conditions(scenario: Scenario) -> str:
+    clients = f", with {scenario.clients:,} clients" if scenario.clients else ""
+    return f"{duration(scenario.link.latency)} a hop{clients}"
+
+
+def _table(rows: list[Prediction], scenario: Scenario) -> TextTable:
+    def time(seconds: float) -> str:
+        return duration(seconds) if seconds < inf else "not reached"
+
+    up, down = bit_rate(scenario.link.uplink), bit_rate(scenario.link.downlink)
+    rates = up if up == down else f"{up} up and {down}"
+    title = f"Modelled, not measured: time to the target at {rates} and {_conditions(scenario)}"
+    meaning = "the bandwidths at which it beats its uncompressed twin, set-up included"
+    columns: list[TableColumn[Prediction]] = [
+        TableColumn("method", lambda row: row.variant.label),
+        TableColumn("compression pays", pays, meaning=meaning),
+        TableColumn("without set-up", pays_in_rounds),
+        TableColumn("time with set-up", lambda row: row.with_setup.seconds, time, best=min),
+        TableColumn("time of the rounds", lambda row: row.rounds.seconds, time, best=min),
+    ]
+    note = "The rounds to the target are taken as measured."
+    if not all(row.has_link for row in rows):
+        note += (
+            " A run on one rank has no link, so its time is computing alone; --clients N gives "
+            "each of N clients a rank."
         )
-        add(
-            "--latency",
-            type=lambda text: _quantity(text, _SECONDS, "50us or 2ms"),
-            metavar="TIME",
-            help="of one hop, as in 50us",
-        )
-        add(
-            "--bandwidth",
-            type=lambda text: _quantity(text, _BYTES, "100Mbit or 12MB"),
-            metavar="RATE",
-            help="of the server's link, as in 100Mbit or 12MB",
-        )
-        add(
-            "--clients",
-            type=float,
-            metavar="N",
-            help=f"each on a rank of its own; up to {MOST_CLIENTS:,}",
-        )
-
-    def __init__(self, chosen: argparse.Namespace | None = None) -> None:
-        clients = chosen.clients if chosen else None
-        if clients is not None and not (1 <= clients <= MOST_CLIENTS and clients.is_integer()):
-            raise InputError(f"--clients must be a whole number between 1 and {MOST_CLIENTS:,}")
-        self.clients = None if clients is None else int(clients)
-        self.link = _link(chosen) if chosen else None
-
-    def of_contest(self, contest: Contest) -> Facts:
-        return {"modelled": model.what_if(contest, self.link, self.clients) if self.link else []}
-
-    def of_report(self, contests: list[Contest]) -> Facts:
-        return {"network": self.link and vars(self.link) | {"clients": self.clients}}
-
-    @staticmethod
-    def contest_views(contest: Contest, facts: Facts, found: Facts) -> Iterator[View]:
-        if found["network"]:
-            yield model.table(facts["modelled"], found["network"])
-            if chart := model.chart(contest, facts["modelled"], found["network"]):
-                yield chart
-        else:
-            hint = "What if the network were another? Add --bandwidth 100Mbit --latency 5ms."
-            yield Note(hint, page_only=True)
+    return TextTable.of(title, columns, rows, note, about=lambda row: [row.variant.label])
 
 
-def _link(chosen: argparse.Namespace) -> Link | None:
-    """Given values win over calibrated ones."""
-    known = read_link(chosen.calibration) if chosen.calibration else None
-    latency = known.latency if known and chosen.latency is None else chosen.latency
-    if chosen.bandwidth is not None and latency is not None:
-        if chosen.bandwidth == 0:
-            raise InputError("--bandwidth must be above 0")
-        return Link(latency, chosen.bandwidth, chosen.bandwidth)
-    if known:
-        return Link(latency, known.uplink, known.downlink)
-    if (latency, chosen.bandwidth, chosen.clients) != (None, None, None):
-        raise InputError("a prediction needs --latency and --bandwidth, or --calibration")
-    return None
+def _chart(rows: list[Prediction], scenario: Scenario, colour: dict[Variant, str]) -> LineChart:
+    """Time against bandwidth, from 100 kbit/s to 100 Gbit/s and beyond to the one asked about."""
+    asked = np.log10(8 * scenario.link.uplink)
+    low, high = min(5, int(np.floor(asked))), max(11, int(np.ceil(asked)))
+    bits = np.logspace(low, high, 8 * (high - low) + 1)
+
+    def line(row: Prediction) -> ChartLine:
+        values = {"bandwidth": bits}
+        for name, time in ("seconds_with_setup", row.with_setup), ("seconds", row.rounds):
+            values[name] = time.fixed_seconds + 8 * time.link_bytes / bits
+        variant, label = row.variant, row.variant.label
+        return ChartLine(label, colour[variant], values, style=variant.number, variants=[label])
+
+    return LineChart(
+        "what-if",
+        f"Modelled: time to the target against bandwidth, at {_conditions(scenario)}",
+        {"bandwidth": Axis("bandwidth of rank 0's link", log=True, unit="bit/s")},
+        {
+            "seconds_with_setup": Axis("time with set-up", log=True, unit="s"),
+            "seconds": Axis("time of the rounds", log=True, unit="s"),
+        },
+        list(map(line, rows)),
+    )

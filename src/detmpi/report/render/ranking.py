@@ -1,25 +1,28 @@
-"""Who won a contest, and the table that shows it."""
-
-from __future__ import annotations
+"""Who won a comparison, and the table that shows it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import inf, isfinite
+from math import isfinite
 
 from detmpi.core.formatting import counted, duration, size
-from detmpi.report.analysis import remarks as marks
-from detmpi.report.part import Facts
-from detmpi.report.render.table import Column, Table
+from detmpi.report.analysis import remarks
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import MEASURES
+from detmpi.report.analysis.variants import Variant
+from detmpi.report.render.table import TableColumn, TextTable
 
 CLIENT = "A client's bytes count both directions and set-up."
+MOST_TIED = 3  # further winners are counted and not named
 _count = "{:,.0f}".format
 
 
-def _cost(name: str, heading: str, show: Callable[[float], str], meaning: str) -> Column:
+def _cost(
+    name: str, heading: str, show: Callable[[float], str], meaning: str
+) -> TableColumn[Variant]:
     never = "not reached" if name == "client_bytes" else "-"
-    return Column(
+    return TableColumn(
         heading,
-        lambda entry: entry["to_target"][name],
+        lambda variant: variant.to_target[name],
         lambda cost: show(cost) if isfinite(cost) else never,
         meaning,
         best=min,
@@ -42,32 +45,28 @@ COSTS = {name: _cost(name, *column) for name, column in {
     "seconds": ("time", duration, "of the rounds, with the clock stopped while observing"),
     "seconds_with_setup": ("time + set-up", duration, ""),
 }.items()}
-COLUMNS = {
-    "label": Column("method", lambda entry: entry["label"]),
-    "marks": Column("marks", lambda entry: ", ".join(entry["marks"])),
+COLUMNS: dict[str, TableColumn[Variant]] = {
+    "label": TableColumn("method", lambda v: v.label),
+    "marks": TableColumn("marks", lambda v: ", ".join(v.remarks)),
     **COSTS,
-    "ranks": Column("ranks", lambda entry: entry["ranks"], str, "on which it was timed"),
-    "wall_seconds": Column(
-        "wall, all rounds", lambda entry: entry["wall_seconds"], duration,
+    "ranks": TableColumn("ranks", lambda v: v.timed[0].ranks, str, "on which it was timed"),
+    "wall_seconds": TableColumn(
+        "wall, all rounds", lambda v: v.timings[0].wall_seconds, duration,
         "wall time of the whole run, past the target too, with observation and without set-up"),
-    "grad_norm2": Column(
-        "last |grad|^2", lambda entry: entry["last"]["grad_norm2"], "{:.1e}".format,
+    "grad_norm2": TableColumn(
+        "last |grad|^2", lambda v: v.last["grad_norm2"], "{:.1e}".format,
         "the squared norm of the true gradient when the run ended"),
-    "gradient_left": Column(
-        "share left", lambda entry: entry["last"]["gradient_left"], "{:.1e}".format,
+    "gradient_left": TableColumn(
+        "share left", lambda v: v.last["gradient_left"], "{:.1e}".format,
         "of the first squared gradient norm, plain or in scaled columns, whichever is more"),
-    "loss": Column("last loss", lambda entry: entry["last"]["loss"], "{:.6g}".format),
-    "test_accuracy": Column(
-        "test accuracy", lambda entry: entry["last"].get("test_accuracy"), "{:.1%}".format,
-        best=max, contends=lambda entry: entry["is_sound"]),
+    "loss": TableColumn("last loss", lambda v: v.last["loss"], "{:.6g}".format),
+    "test_accuracy": TableColumn(
+        "test accuracy", lambda v: v.last.get("test_accuracy"), "{:.1%}".format,
+        best=max, may_be_best=lambda v: v.is_sound),
 }
 # fmt: on
-_ENDS = "ranks", "wall_seconds", "grad_norm2", "gradient_left", "loss", "test_accuracy"
-IN_TERMINAL = (
-    *("label", "marks", "client_bytes", "rounds", "uplink_bytes", "bytes_both_ways_with_setup"),
-    *("seconds", "seconds_with_setup", *_ENDS),
-)
-MOST_TIED = 3  # that are named
+_PAGE_ONLY = "rows_read", "uplink_bytes_with_setup", "bytes_both_ways"
+IN_TERMINAL = [name for name in COLUMNS if name not in _PAGE_ONLY]
 _QUESTIONS = {
     "client_bytes": "Cheapest for a client",
     "rounds": "Fewest rounds",
@@ -77,8 +76,41 @@ _QUESTIONS = {
 }
 
 
+def table(comparison: Comparison, names: Sequence[str] = IN_TERMINAL) -> TextTable:
+    """With these of COLUMNS, but for those that would say nothing."""
+    ranked = comparison.ranked()
+    needed = {"ranks": _ranks_differ(comparison), "gradient_left": comparison.is_badly_scaled}
+    columns = [COLUMNS[name] for name in names if needed.get(name, True)]
+    columns = [c for c in columns if any(c.value(variant) not in (None, "") for variant in ranked)]
+    notes = [CLIENT]
+    if "uplink_bytes" in names:
+        notes.append("Other bytes are totals over all ranks.")
+    shown = [remark for variant in ranked for remark in variant.remarks]
+    explained = [explanation(name) for name in remarks.MEANINGS if remarks.among(shown, name)]
+    note = "\n".join([" ".join([*notes, *pooling(comparison)]), *explained])
+    return TextTable.of(title(comparison), columns, ranked, note, about=lambda v: [v.label])
+
+
+def title(comparison: Comparison) -> str:
+    target = comparison.target
+    text = f"Cost until the {MEASURES[target.measure]} is {target.share:g} of its first value"
+    return f"{text}, in scaled columns too" if comparison.is_badly_scaled else text
+
+
+def pooling(comparison: Comparison) -> list[str]:
+    """A sentence, if any figure is a median."""
+    counts = sorted({len(variant.runs) for variant in comparison.variants})
+    return [] if counts == [1] else [f"Medians of {' or '.join(map(str, counts))} repeats."]
+
+
+def explanation(remark: str) -> str:
+    return f"{remark.capitalize()}: {remarks.MEANINGS[remark]}."
+
+
 @dataclass(frozen=True)
 class Answer:
+    """Who was best by one cost."""
+
     question: str
     winner: str
     cost: str
@@ -90,84 +122,74 @@ class Answer:
         return f"{self.question}: {self.winner} ({details})"
 
 
-def answers(contest: Facts) -> list[Answer]:
-    """Empty if nothing reached the target."""
+def answers(comparison: Comparison) -> list[Answer]:
+    """The first is about a client's bytes. Empty if nothing reached the target."""
     return [
-        _answer(cost, reached, _ranks_differ(contest))
+        _answer(cost, winners, _ranks_differ(comparison))
         for cost in _QUESTIONS
-        if (reached := [e for e in contest["entries"] if isfinite(e["to_target"][cost])])
+        if (winners := comparison.winners(cost))
     ]
 
 
-def _ranks_differ(contest: Facts) -> bool:
-    return len({entry["ranks"] for entry in contest["entries"]}) > 1
+def _ranks_differ(comparison: Comparison) -> bool:
+    return len({variant.timed[0].ranks for variant in comparison.variants}) > 1
 
 
-def _answer(cost: str, entries: list[Facts], ranks_differ: bool) -> Answer:
-    column, is_time = COSTS[cost], cost.startswith("seconds")
-    least = min(map(column.value, entries))
-    tied = [entry for entry in entries if column.value(entry) == least]
-    named, best = tied[:MOST_TIED], tied[0]
-    winner = ", ".join(entry["label"] for entry in named)
-    winner += f" and {counted(len(tied) - MOST_TIED, 'other')}" * (len(tied) > MOST_TIED)
-    caveats = [
-        f"{entry['label']}: " * (len(tied) > 1) + mark
-        for entry in named
-        for mark in entry["marks"]
-        if is_time or not mark.startswith(marks.ABOUT_TIMES)
+def _answer(cost: str, winners: list[Variant], ranks_differ: bool) -> Answer:
+    is_time, is_tie, named = cost.startswith("seconds"), len(winners) > 1, winners[:MOST_TIED]
+    names = ", ".join(variant.label for variant in named)
+    if len(winners) > MOST_TIED:
+        names += f" and {counted(len(winners) - MOST_TIED, 'other')}"
+    doubts = [
+        f"{variant.label}: {remark}" if is_tie else remark
+        for variant in named
+        for remark in variant.remarks
+        if is_time or not remark.startswith(remarks.ABOUT_TIMES)
     ]
-    aside = "a tie" * (len(tied) > 1)
-    if is_time and not aside:
-        timed, wall = duration(best["timed_seconds"]), duration(best["wall_seconds"])
+    aside = "a tie" if is_tie else ""
+    if is_time and not is_tie:
+        times = winners[0].timings[0]
+        timed, wall = duration(times.timed_seconds), duration(times.wall_seconds)
         aside = f"whole run: {timed} timed, {wall} wall"
-        aside += f", on {counted(best['ranks'], 'rank')}" * ranks_differ
-    return Answer(_QUESTIONS[cost], winner, column.cell(best), aside, caveats)
+        if ranks_differ:
+            aside += f", on {counted(times.ranks, 'rank')}"
+    return Answer(_QUESTIONS[cost], names, COSTS[cost].cell(winners[0]), aside, doubts)
 
 
-def no_winner(contest: Facts) -> str:
+def no_winner(comparison: Comparison) -> str:
     """Say that nothing reached the target, and what to try."""
-    statuses = {run["status"] for entry in contest["entries"] for run in entry["runs"]}
+    statuses = {run.status for run in comparison.runs}
     if "interrupted" in statuses:
         return "No method has reached the target yet; continue the job with --resume."
-    entries = contest["entries"]
-    if any(marks.among(entry["marks"], "worse loss") for entry in entries):
+    if any(run.has_worse_loss for run in comparison.runs):
         return (
             "No method reached the target at a loss near the least that was seen, "
-            f"{contest['least_loss']:.4g}; --target-gap ranks by the loss."
+            f"{comparison.least_loss:.4g}; --target-gap ranks by the loss."
         )
-    if not any(entry["is_sound"] for entry in entries):
-        ending = (
-            "diverged" if statuses == {"diverged"} else "diverged or ended above its first loss"
-        )
-        return f"Every method {ending}; try a smaller --step-multiplier."
-    flag = "--target-gap" if contest["measure"] == "loss_gap" else "--target"
+    if not any(variant.is_sound for variant in comparison.variants):
+        rose = "" if statuses == {"diverged"} else " or ended above its first loss"
+        return f"Every method diverged{rose}; try a smaller --step-multiplier."
+    flag = "--target-gap" if comparison.target.measure == "loss_gap" else "--target"
     return f"No method reached the target; run more rounds, or try a looser {flag}."
 
 
-def goal(contest: Facts) -> str:
-    measure = "loss gap" if contest["measure"] == "loss_gap" else "squared gradient norm"
-    text = f"the {measure} is {contest['target']:g} of its first value"
-    return text + ", in scaled columns too" * contest["is_badly_scaled"]
-
-
-def repeats(contest: Facts) -> list[str]:
-    counts = sorted({len(entry["runs"]) for entry in contest["entries"]})
-    return [f"Medians of {' or '.join(map(str, counts))} repeats."] * (counts != [1])
-
-
-def table(contest: Facts, names: Sequence[str] = IN_TERMINAL, most: float = inf) -> Table:
-    """The first `most` entries. A column that holds nothing is left out."""
-    entries = [entry for place, entry in enumerate(contest["entries"]) if place < most]
-    needed = {"ranks": _ranks_differ(contest), "gradient_left": contest["is_badly_scaled"]}
-    columns = [COLUMNS[name] for name in names if needed.get(name, True)]
-    columns = [c for c in columns if any(c.value(entry) not in (None, "") for entry in entries)]
-    more = len(contest["entries"]) - len(entries)
-    notes = [
-        *[f"{more:,} more follow in the report."] * (more > 0),
-        CLIENT,
-        *["Other bytes are totals over all ranks."] * ("uplink_bytes" in names),
-        *repeats(contest),
+def caveats(comparison: Comparison) -> list[str]:
+    """Reasons why the ranking may mislead."""
+    found = [
+        f"{path} was stopped after {counted(runs, 'run')}, "
+        "and any that had not started are missing. Repeat its command with --resume."
+        for path, runs in comparison.stopped_jobs.items()
     ]
-    explained = marks.explained([mark for entry in entries for mark in entry["marks"]])
-    note = "\n".join([" ".join(notes), *explained])
-    return Table.of(f"Cost until {goal(contest)}", columns, entries, note)
+    if len(found) > 3:
+        found[2:] = [f"{len(found) - 2:,} more files were stopped too."]
+    found += dict.fromkeys(
+        f"{variant.label} is outdated: {why.rstrip('.')}."
+        for variant in comparison.variants
+        if (why := variant.runs[0].attributes.get("outdated"))
+    )
+    if comparison.target.measure == "loss_gap" and comparison.objective.minimum is None:
+        found.append(
+            f"The minimum is taken to be the least loss seen ({comparison.least_loss:.6g}), "
+            "which favours the run that saw it."
+        )
+    return found

@@ -1,23 +1,148 @@
-"""A report as CSV."""
+"""A report for programs: JSON and CSV. Users' scripts rely on these keys and columns."""
 
 import csv
 import io
+from dataclasses import is_dataclass
+from math import isfinite
 from typing import Any
 
-from detmpi.report.analysis.report import Findings, plain
-from detmpi.report.part import Facts
+import numpy as np
 
-_OF_RUN = "file", "name", "seed", "repeat", "status", "rounds"
+from detmpi.core.phases import PHASES
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import Curves
+from detmpi.report.analysis.prediction import Prediction
+from detmpi.report.analysis.report import Report
+from detmpi.report.analysis.scaling import ScalingCurve
+from detmpi.report.analysis.variants import Variant
+from detmpi.report.render import colours, prediction, ranking, trace
+
+Record = dict[str, Any]
+_OF_SCALING_POINTS = (
+    *("ranks", "nodes", "repeats", "seconds", "fastest_seconds", "slowest_seconds", "ideal"),
+    *("speed_up", "efficiency", "phase_seconds", "limiting_phase", "limiting_share"),
+    "oversubscribed",
+)
 
 
-def text(found: Findings) -> str:
+def plain(value: Any, digits: int = 17) -> Any:
+    """For JSON, which has no infinity: what was not reached, or does not apply, is null."""
+    if is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {plain(name): plain(item, digits) for name, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item, digits) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.{digits}g}") if isfinite(value) else None
+    return value
+
+
+def as_json(report: Report) -> Record:
+    """What `json.dumps` takes. Comparisons are under `contests`, and variants under `entries`."""
+    colour, scenario = colours.of(report.comparisons), report.scenario
+    record: Record = {"contests": [_comparison(one, report, colour) for one in report.comparisons]}
+    if report.trace:
+        record["trace"] = {"path": report.trace.path, **trace.contents(report.trace)}
+    record |= {
+        "network": scenario and vars(scenario.link) | {"clients": scenario.clients},
+        "scaling": [_scaling(curve, colour[curve.variant]) for curve in report.scaling],
+        "tuning": report.tuning,
+        "files": report.files,
+    }
+    return plain(record)
+
+
+def _comparison(comparison: Comparison, report: Report, colour: dict[Variant, str]) -> Record:
+    return {
+        "title": comparison.title,
+        "target": comparison.target.share,
+        "measure": comparison.target.measure,
+        "is_badly_scaled": comparison.is_badly_scaled,
+        "least_loss": comparison.least_loss,
+        "caveats": ranking.caveats(comparison),
+        "entries": [_variant(variant, colour[variant]) for variant in comparison.ranked()],
+        "modelled": list(map(_prediction, report.predictions[comparison])),
+    }
+
+
+def _variant(variant: Variant, colour: str) -> Record:
+    commonest, *others = variant.timings
+    return {
+        "label": variant.label,
+        "colour": colour,
+        "options": variant.options,
+        "marks": variant.remarks,
+        "is_sound": variant.is_sound,
+        "to_target": variant.to_target,
+        "last": variant.last,
+        "loss_at_target": variant.loss_at_target,
+        "step_geomean": variant.attribute("step_geomean"),
+        "step_over_proven": variant.attribute("step_over_proven"),
+        **vars(commonest),
+        "times_on_other_ranks": others,
+        "runs": list(map(_run, variant.runs)),
+    }
+
+
+def _identity(run: Curves) -> Record:
+    return {
+        "file": str(run.path),
+        "name": run.name,
+        "seed": run.attributes["seed"],
+        "repeat": run.attributes["repeat"],
+        "status": run.status,
+        "rounds": run.rounds,
+    }
+
+
+def _run(run: Curves) -> Record:
+    return {
+        **_identity(run),
+        "ranks": run.ranks,
+        "parameters": run.parameters,
+        "to_target": run.to_target,
+        "loss_at_target": run.loss_at_target,
+        "timed_seconds": run.timing.timed_seconds,
+        "wall_seconds": run.timing.wall_seconds,
+        "slow_ranks": run.timing.slow_ranks,
+        "imbalance": run.timing.imbalance,
+    }
+
+
+def _prediction(row: Prediction) -> Record:
+    return {
+        "label": row.variant.label,
+        "compression_pays": prediction.pays(row),
+        "compression_pays_in_rounds": prediction.pays_in_rounds(row),
+        **vars(row.rounds),
+        **{f"{name}_with_setup": value for name, value in vars(row.with_setup).items()},
+        "has_link": row.has_link,
+    }
+
+
+def _scaling(curve: ScalingCurve, colour: str) -> Record:
+    return {
+        "kind": curve.kind,
+        "label": curve.label,
+        "colour": colour,
+        "entries": curve.labels,
+        "entries_by_ranks": [point.labels for point in curve.points],
+        **{name: curve.column(name) for name in _OF_SCALING_POINTS},
+        "phase_seconds": dict(zip(PHASES, curve.column("phase_seconds").T, strict=True)),
+    }
+
+
+def as_csv(report: Report) -> str:
     """A row for each run. Costs to the target are empty where it was not reached."""
-    hosts = {file["path"]: " ".join(file["hosts"]) for file in found["files"]}
+    hosts = {file.path: " ".join(file.hosts) for file in report.files}
     rows = [
-        _row(contest, entry, run, hosts[run["file"]])
-        for contest in found["contests"]
-        for entry in contest["entries"]
-        for run in entry["runs"]
+        _row(comparison, variant, run, hosts[str(run.path)])
+        for comparison in report.comparisons
+        for variant in comparison.ranked()
+        for run in variant.runs
     ]
     header = list(dict.fromkeys(name for row in rows for name in row))
     out = io.StringIO()
@@ -26,25 +151,26 @@ def text(found: Findings) -> str:
     return out.getvalue()
 
 
-def _row(contest: Facts, entry: Facts, run: Facts, hosts: str) -> Facts:
+def _row(comparison: Comparison, variant: Variant, run: Curves, hosts: str) -> Record:
     row = {
-        "problem": contest["title"],
-        "label": entry["label"],
-        **{name: run[name] for name in _OF_RUN},
-        **{f"{name}_to_target": cost for name, cost in run["to_target"].items()},
-        "marks": ", ".join(entry["marks"]),
+        "problem": comparison.title,
+        "label": variant.label,
+        **_identity(run),
+        **{f"{name}_to_target": cost for name, cost in run.to_target.items()},
+        "marks": ", ".join(variant.remarks),
         "hosts": hosts,
-        "ranked_by": contest["measure"],
-        "ranked_at": contest["target"],
-        **{name: run[name] for name in ("loss_at_target", "wall_seconds")},
+        "ranked_by": comparison.target.measure,
+        "ranked_at": comparison.target.share,
+        "loss_at_target": run.loss_at_target,
+        "wall_seconds": run.timing.wall_seconds,
     }
-    options = entry["options"] | {"ranks": run["ranks"]}
-    for name, value in run["parameters"].items():  # the run's own, where they were tuned
+    options = variant.options | {"ranks": run.ranks}
+    for name, value in run.parameters.items():  # the run's own, where they were tuned
         options[f"parameter_{name}" if f"parameter_{name}" in options else name] = value
     return row | {f"parameter_{n}" if n in row else n: v for n, v in options.items()}
 
 
 def _as_text(cell: Any) -> Any:
     """A spreadsheet would run a cell that starts like a formula."""
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

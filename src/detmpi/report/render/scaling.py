@@ -1,40 +1,47 @@
-"""What scaling adds to a report."""
+"""Scaling curves as a sentence, a table and charts."""
 
 from collections.abc import Iterator
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from detmpi.core.formatting import duration
-from detmpi.report.analysis import scaling
-from detmpi.report.analysis.comparison import Contest
-from detmpi.report.part import Facts, Part, View
-from detmpi.report.render.chart import Axis, Bars, Layer, Line, Lines
-from detmpi.report.render.table import Column, Table
-from detmpi.report.render.timings import PHASE_LOOKS
+from detmpi.core.arrays import Array
+from detmpi.core.formatting import counted, duration
+from detmpi.core.phases import PHASES
+from detmpi.report.analysis.report import Report
+from detmpi.report.analysis.scaling import ScalingCurve, ScalingPoint
+from detmpi.report.render import colours
+from detmpi.report.render.chart import Axis, BarChart, BarLayer, ChartLine, LineChart, View
+from detmpi.report.render.table import TableColumn, TextTable
 
-_COLUMNS = (
-    Column("kind", itemgetter("kind")),
-    Column("method", itemgetter("label")),
-    Column("marks", lambda point: "oversubscribed" * point["oversubscribed"]),
-    Column(
-        "limited by",
-        lambda point: _limit(point) or "-",
-        meaning="the server's phase that most exceeds its ideal, and its share of the time lost",
-    ),
-    Column("ranks", itemgetter("ranks"), "{:,}".format),
-    Column("nodes", itemgetter("nodes"), "{:,}".format),
-    Column("round", itemgetter("seconds"), duration, "the median round of the median repeat"),
-    Column("repeats", itemgetter("repeats"), "{:,}".format),
-    Column(
-        "spread",
-        lambda point: _spread(point),
-        "{:.0%}".format,
-        "the slowest repeat less the fastest, over the median one",
-    ),
-    Column("speed-up", itemgetter("speed_up"), "{:.2f}".format, "in rows a second"),
-    Column("efficiency", itemgetter("efficiency"), "{:.0%}".format, "speed-up over the ideal one"),
-)
+
+class _PointRow(NamedTuple):
+    curve: ScalingCurve
+    point: ScalingPoint
+
+
+# fmt: off
+_COLUMNS: list[TableColumn[_PointRow]] = [
+    TableColumn("kind", lambda row: row.curve.kind),
+    TableColumn("method", lambda row: row.curve.label),
+    TableColumn("marks", lambda row: "oversubscribed" if row.point.oversubscribed else ""),
+    TableColumn(
+        "limited by", lambda row: _limit(row.point) or "-",
+        meaning="the server's phase that most exceeds its ideal, and its share of the time lost"),
+    TableColumn("ranks", lambda row: row.point.ranks, "{:,}".format),
+    TableColumn("nodes", lambda row: row.point.nodes, "{:,}".format),
+    TableColumn(
+        "round", lambda row: row.point.seconds, duration, "the median round of the median repeat"),
+    TableColumn("repeats", lambda row: row.point.repeats, "{:,}".format),
+    TableColumn(
+        "spread", lambda row: _spread(row.point), "{:.0%}".format,
+        "the slowest repeat less the fastest, over the median one"),
+    TableColumn("speed-up", lambda row: row.point.speed_up, "{:.2f}".format, "in rows a second"),
+    TableColumn(
+        "efficiency", lambda row: row.point.efficiency, "{:.0%}".format,
+        "speed-up over the ideal one"),
+]
+# fmt: on
 _NOTE = (
     "Speed-up and efficiency are against a curve's first row. Under weak scaling the ideal round "
     "stays as long, and the speed-up counts the added rows. Without --sync, uplink and downlink "
@@ -42,62 +49,44 @@ _NOTE = (
 )
 
 
-class Scaling(Part):
-    def of_report(self, contests: list[Contest]) -> Facts:
-        return {"scaling": scaling.scaling(contests)}
-
-    @staticmethod
-    def headline(found: Facts) -> str | None:
-        return _sentence(found["scaling"][0]) if found["scaling"] else None
-
-    @staticmethod
-    def report_views(found: Facts) -> Iterator[View]:
-        points = [point for curve in found["scaling"] for point in _points(curve)]
-        yield Table.of("Scaling", _COLUMNS, points, _NOTE)
-        for kind in "strong", "weak":
-            if curves := [curve for curve in found["scaling"] if curve["kind"] == kind]:
-                yield _chart(kind, curves)
-                yield _phases(kind, curves)
+def views(report: Report) -> Iterator[View]:
+    if rows := [_PointRow(curve, point) for curve in report.scaling for point in curve.points]:
+        yield TextTable.of("Scaling", _COLUMNS, rows, _NOTE, about=lambda row: row.point.labels)
+    colour = colours.of(report.comparisons)
+    for kind in "strong", "weak":
+        if curves := [curve for curve in report.scaling if curve.kind == kind]:
+            lines = [_line(curve, colour[curve.variant], n) for n, curve in enumerate(curves)]
+            yield _chart(kind, lines)
+            yield _phases(kind, curves)
 
 
-def _points(curve: Facts) -> list[Facts]:
-    """A row for each number of ranks."""
-    lists = {name: v for name, v in curve.items() if isinstance(v, list | np.ndarray)}
-    lists["entries"] = lists.pop("entries_by_ranks")
-    return [
-        curve | {name: values[size] for name, values in lists.items()}
-        for size in range(len(curve["ranks"]))
-    ]
+def _limit(point: ScalingPoint) -> str | None:
+    return point.limiting_phase and f"{point.limiting_phase} ({point.limiting_share:.0%})"
 
 
-def _limit(point: Facts) -> str | None:
-    phase = point["limiting_phase"]
-    return phase and f"{phase} ({point['limiting_share']:.0%})"
+def _spread(point: ScalingPoint) -> float | None:
+    width = point.slowest_seconds - point.fastest_seconds
+    return width / point.seconds if point.repeats > 1 else None
 
 
-def _spread(point: Facts) -> float | None:
-    width = point["slowest_seconds"] - point["fastest_seconds"]
-    return width / point["seconds"] if point["repeats"] > 1 else None
-
-
-def _sentence(curve: Facts) -> str:
+def sentence(curve: ScalingCurve) -> str:
     """A summary of the curve, up to the most ranks that had a core each."""
-    first, *others = _points(curve)
-    last = max(others, key=lambda point: (not point["oversubscribed"], point["ranks"]))
+    first, *others = curve.points
+    last = max(others, key=lambda point: (not point.oversubscribed, point.ranks))
     text = (
-        f"{curve['kind'].capitalize()} scaling of {curve['label']}: from {first['ranks']:,} to "
-        f"{last['ranks']:,} ranks a round goes from {duration(first['seconds'])} to "
-        f"{duration(last['seconds'])}, a speed-up of {last['speed_up']:.2f} and an efficiency of "
-        f"{last['efficiency']:.0%}."
+        f"{curve.kind.capitalize()} scaling of {curve.label}: from {first.ranks:,} to "
+        f"{last.ranks:,} ranks a round goes from {duration(first.seconds)} to "
+        f"{duration(last.seconds)}, a speed-up of {last.speed_up:.2f} and an efficiency of "
+        f"{last.efficiency:.0%}."
     )
-    if last["oversubscribed"]:
+    if last.oversubscribed:
         return f"{text} There were more ranks than cores, so this shows the scheduler."
     return f"{text} The phase that loses most is {_limit(last)}." if _limit(last) else text
 
 
-def _chart(kind: str, curves: list[Facts]) -> Lines:
-    ticks = {float(count): str(count) for curve in curves for count in curve["ranks"]}
-    return Lines(
+def _chart(kind: str, lines: list[ChartLine]) -> LineChart:
+    ticks = {float(count): str(count) for line in lines for count in line.values["ranks"]}
+    return LineChart(
         f"{kind}-scaling",
         f"{kind.capitalize()} scaling",
         {"ranks": Axis("ranks", log=True, ticks=ticks)},
@@ -106,46 +95,50 @@ def _chart(kind: str, curves: list[Facts]) -> Lines:
             "speed_up": Axis("speed-up", log=True, guide="ideal"),
             "efficiency": Axis("efficiency, %", guide="ideal"),
         },
-        [_line(curve, variant) for variant, curve in enumerate(curves)],
+        lines,
         "Bands span the repeats. A hollow marker had more ranks than cores.",
     )
 
 
-def _line(curve: Facts, variant: int) -> Line:
-    def measures(seconds: str) -> Facts:
-        share = curve["ideal"] / curve[seconds]
-        growth = curve["ranks"] / curve["ranks"][0]
-        return {"seconds": curve[seconds], "speed_up": share * growth, "efficiency": 100 * share}
+def _line(curve: ScalingCurve, colour: str, style: int) -> ChartLine:
+    ranks = curve.column("ranks")
 
-    ends = measures("fastest_seconds"), measures("slowest_seconds")
-    return Line(
-        curve["label"],
-        curve["colour"],
-        {"ranks": curve["ranks"], **measures("seconds")},
-        bands={name: tuple(np.sort([end[name] for end in ends], axis=0)) for name in ends[0]},
-        guides=measures("ideal"),
-        variant=variant,
-        hollow=curve["oversubscribed"],
-        entries=curve["entries"],
-        entries_by_point=curve["entries_by_ranks"],
+    def heights(name: str) -> dict[str, Array]:
+        """On each axis, of a round that takes the seconds in this column."""
+        seconds = curve.column(name)
+        share, growth = curve.column("ideal") / seconds, ranks / ranks[0]
+        return {"seconds": seconds, "speed_up": share * growth, "efficiency": 100 * share}
+
+    fastest, slowest = heights("fastest_seconds"), heights("slowest_seconds")
+    return ChartLine(
+        curve.label,
+        colour,
+        {"ranks": ranks, **heights("seconds")},
+        bands={name: tuple(np.sort([fastest[name], slowest[name]], axis=0)) for name in fastest},
+        guides=heights("ideal"),
+        style=style,
+        hollow=[point.oversubscribed for point in curve.points],
+        variants=curve.labels,
+        variants_by_point=[point.labels for point in curve.points],
     )
 
 
-def _phases(kind: str, curves: list[Facts]) -> Bars:
-    rows = [
-        f"{curve['label']}: " * (len(curves) > 1) + f"{count:,} {'ranks' if count > 1 else 'rank'}"
-        for curve in curves
-        for count in curve["ranks"]
+def _phases(kind: str, curves: list[ScalingCurve]) -> BarChart:
+    rows = [_PointRow(curve, point) for curve in curves for point in curve.points]
+    names = [
+        (f"{curve.label}: " if len(curves) > 1 else "") + counted(point.ranks, "rank")
+        for curve, point in rows
     ]
-    layers = [
-        Layer(phase, colour, np.concatenate([curve["phase_seconds"][phase] for curve in curves]))
-        for phase, (colour, _) in PHASE_LOOKS.items()
-    ]
-    return Bars(
+    seconds = np.transpose([point.phase_seconds for _, point in rows])
+    return BarChart(
         f"{kind}-scaling-phases",
         f"{kind.capitalize()} scaling: the server's mean round, by phase",
         Axis("time of a round", unit="s"),
-        rows,
-        [layer for layer in layers if np.any(layer.values)],
-        [labels for curve in curves for labels in curve["entries_by_ranks"]],
+        names,
+        [
+            BarLayer(phase, colours.OF_PHASES[phase], values)
+            for phase, values in zip(PHASES, seconds, strict=True)
+            if values.any()
+        ],
+        [point.labels for _, point in rows],
     )

@@ -1,70 +1,118 @@
-"""Tables of what was run: steps, tuning and files."""
+"""What a report shows besides its rankings, and in which order."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from detmpi.core.formatting import size
-from detmpi.report.part import Facts
-from detmpi.report.render.table import Column, Table
+from detmpi.core.formatting import duration, size
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.report import FileSummary, Report, TuningSummary
+from detmpi.report.analysis.timelines import Trace, TracedRun
+from detmpi.report.analysis.variants import Variant
+from detmpi.report.render import prediction, scaling, timings
+from detmpi.report.render.chart import View
+from detmpi.report.render.table import Note, TableColumn, TextTable
 
 
-def steps(contest: Facts) -> Table:
-    def option(name: str, meaning: str, show: Callable[[Any], str] | None = None) -> Column:
-        return Column(name, lambda entry: entry["options"][name], show, meaning)
+def is_about_scaling(report: Report) -> bool:
+    """If nobody set a target, scaling comes first, and no comparison needs a winner."""
+    return bool(report.scaling) and not any(one.has_own_target for one in report.comparisons)
 
-    columns = [
-        Column("method", lambda entry: entry["label"]),
+
+def before_rankings(report: Report) -> list[View]:
+    if is_about_scaling(report):
+        return [Note(scaling.sentence(report.scaling[0])), *scaling.views(report)]
+    return []
+
+
+def below_ranking(report: Report, comparison: Comparison) -> list[View]:
+    return [*timings.views(comparison), *prediction.views(report, comparison), _steps(comparison)]
+
+
+def after_rankings(report: Report) -> list[View]:
+    views: list[View] = [_traced(report.trace)] if report.trace else []
+    if not is_about_scaling(report):
+        views += scaling.views(report)
+    return views
+
+
+def _steps(comparison: Comparison) -> TextTable:
+    def option(
+        name: str, meaning: str, show: Callable[[Any], str] | None = None
+    ) -> TableColumn[Variant]:
+        return TableColumn(name, lambda variant: variant.options[name], show, meaning)
+
+    columns: list[TableColumn[Variant]] = [
+        TableColumn("method", lambda variant: variant.label),
         option("shape", "the matrix W of the step D = γW"),
         option("rule", "how γ was found"),
         option("sketch", "the clients' compressor"),
         option("multiplier", "the factor on the rule's step"),
         option("tau", "values in a compressed message", "{:,}".format),
         option("p", "the chance of an uncompressed round", "{:.4g}".format),
-        Column(
+        TableColumn(
             "gm(D)",
-            lambda entry: entry["step_geomean"],
+            lambda variant: variant.attribute("step_geomean"),
             "{:.4g}".format,
             "the geometric mean of the step's eigenvalues; the larger, the better its guarantee",
         ),
-        Column(
+        TableColumn(
             "over proven",
-            lambda entry: entry["step_over_proven"],
+            lambda variant: variant.attribute("step_over_proven"),
             "{:.3g}".format,
             "the step over the largest that has a proof; a dash if none has",
         ),
     ]
-    return Table.of("Step sizes", columns, contest["entries"], page_only=True)
+    rows = comparison.ranked()
+    return TextTable.of("Step sizes", columns, rows, about=lambda v: [v.label], page_only=True)
 
 
-def tuning(found: Facts) -> Table:
-    def parameters(row: Facts) -> str:
-        return " ".join(f"{name}={value:.4g}" for name, value in row["parameters"].items())
-
-    columns = [
-        Column("file", lambda row: row["file"]),
-        Column("run", lambda row: row["run"]),
-        Column("winning multipliers", lambda row: row["multipliers"] or "unfinished"),
-        *[Column("parameters", parameters)] * any(map(parameters, found["tuning"])),
-        Column("warning", lambda row: "at the edge of the grid: raise --tune" * row["at_edge"]),
-        Column("trials", lambda row: row["trials"], str),
-        Column("diverged", lambda row: row["diverged"], str),
+def _traced(trace: Trace) -> TextTable:
+    columns: list[TableColumn[TracedRun]] = [
+        TableColumn("run", lambda row: row.run.name),
+        TableColumn("file", lambda row: row.run.path),
+        TableColumn("rounds", lambda row: "{:,} to {:,}".format(*row.rounds)),
+        TableColumn("clocks agree within", lambda row: row.clock_error_seconds, duration),
     ]
-    return Table.of("Tuning", columns, found["tuning"])
+    note = "ui.perfetto.dev opens it."
+    for why, count in Counter(trace.left_out.values()).items():
+        note += f" {count} left out: {why}."
+    return TextTable.of(f"Timeline in {trace.path}", columns, trace.runs, note)
 
 
-def files(found: Facts) -> Table:
-    def hosts(file: Facts) -> str:
-        more = len(file["hosts"]) - 4
-        return ", ".join(file["hosts"][:4]) + f" and {more} more" * (more > 0)
+def tuning(report: Report) -> TextTable:
+    def parameters(row: TuningSummary) -> str:
+        return " ".join(f"{name}={value:.4g}" for name, value in row.parameters.items())
 
-    columns = [
-        Column("file", lambda file: file["path"]),
-        Column("status", lambda file: file["status"]),
-        Column("hosts", hosts),
-        Column("MPI", lambda file: file["system"].get("mpi_library", "")),
-        Column("kernel", lambda file: file["system"].get("kernel", "")),
-        Column("ranks", lambda file: file["system"].get("ranks"), str),
-        Column("allocations", lambda file: file["allocations"], str, "times that it was started"),
-        Column("peak memory", lambda file: file["peak_memory"], size, "of the largest rank"),
+    columns: list[TableColumn[TuningSummary]] = [
+        TableColumn("file", lambda row: row.file),
+        TableColumn("run", lambda row: row.run),
+        TableColumn("winning multipliers", lambda row: row.multipliers or "unfinished"),
     ]
-    return Table.of("Files", columns, found["files"])
+    if any(row.parameters for row in report.tuning):
+        columns.append(TableColumn("parameters", parameters))
+    warning = "at the edge of the grid: raise --tune"
+    columns += [
+        TableColumn("warning", lambda row: warning if row.at_edge else ""),
+        TableColumn("trials", lambda row: row.trials, str),
+        TableColumn("diverged", lambda row: row.diverged, str),
+    ]
+    return TextTable.of("Tuning", columns, report.tuning)
+
+
+def files(report: Report) -> TextTable:
+    def hosts(file: FileSummary) -> str:
+        named, more = ", ".join(file.hosts[:4]), len(file.hosts) - 4
+        return f"{named} and {more} more" if more > 0 else named
+
+    columns: list[TableColumn[FileSummary]] = [
+        TableColumn("file", lambda file: file.path),
+        TableColumn("status", lambda file: file.status),
+        TableColumn("hosts", hosts),
+        TableColumn("MPI", lambda file: file.system.get("mpi_library", "")),
+        TableColumn("kernel", lambda file: file.system.get("kernel", "")),
+        TableColumn("ranks", lambda file: file.system.get("ranks"), str),
+        TableColumn("allocations", lambda file: file.allocations, str, "times that it was started"),
+        TableColumn("peak memory", lambda file: file.peak_memory, size, "of the largest rank"),
+    ]
+    return TextTable.of("Files", columns, report.files)

@@ -1,91 +1,103 @@
 """The cost to the target against a swept option."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmpi.report.analysis.comparison import Contest, Entry
-from detmpi.report.analysis.objectives import OBJECTIVE_OPTIONS, conflicts
-from detmpi.report.analysis.variants import written
-from detmpi.report.render import ranking
-from detmpi.report.render.chart import Axis, Line, Lines
+from detmpi.core.arrays import Floats
+from detmpi.report.analysis.comparison import Comparison, swept_objective_options
+from detmpi.report.analysis.variants import Variant, short
+from detmpi.report.render import colours, ranking
+from detmpi.report.render.chart import Axis, ChartLine, LineChart
 
-_COSTS = {"client_bytes": "B", "rounds": "", "uplink_bytes": "B", "rows_read": "", "seconds": "s"}
-Point = tuple[Entry, dict[str, Any]]  # with the options in which it differs from its kin
+_UNITS = {"client_bytes": "B", "rounds": "", "uplink_bytes": "B", "rows_read": "", "seconds": "s"}
 
 
-def within(contest: Contest) -> list[Lines]:
+class _SweepPoint(NamedTuple):
+    variant: Variant
+    name: str  # points of different names are never joined
+    swept: dict[str, Any]  # its value of each swept option
+
+
+def within(comparison: Comparison) -> list[LineChart]:
+    """For the options of methods."""
+    points = []
+    for variant in comparison.variants:
+        swept, name = {key: variant.options[key] for key in variant.varying}, variant.method
+        if "ranks" in swept:  # they get no axis, since scaling has charts of its own
+            name += f" ranks={swept.pop('ranks')}"
+        points.append(_SweepPoint(variant, name, swept))
+    return _chart("sweep", "Cost to the target across the sweep", points, colours.of([comparison]))
+
+
+def across(comparisons: Sequence[Comparison]) -> list[LineChart]:
+    """For options that change the objective, such as the clients."""
+    swept = swept_objective_options(comparisons)
     points = [
-        (entry, {name: entry.options[name] for name in entry.varying if name != "ranks"})
-        for entry in contest.entries
-    ]
-    names = [[entry.options["method"], *_ranks(entry)] for entry, _ in points]
-    return _chart("sweep", "Cost to the target across the sweep", points, names)
-
-
-def _ranks(entry: Entry) -> list[str]:
-    """Ranks go into a line's label and not on an axis, since scaling has charts of its own."""
-    return [f"ranks={entry.options['ranks']}"] * ("ranks" in entry.varying)
-
-
-def across(contests: Sequence[Contest]) -> list[Lines]:
-    """For options that change the objective, such as the clients, if nothing else does."""
-    others = {
-        (
-            contest.goal,
-            *(v for n, v in contest.objective.facts.items() if n not in OBJECTIVE_OPTIONS),
-        )
-        for contest in contests
-    }
-    swept = [n for n in OBJECTIVE_OPTIONS if len({c.objective.facts[n] for c in contests}) > 1]
-    versions = [contest.objective.versions for contest in contests]
-    known = {name: value for some in versions for name, value in some.items()}
-    if len(others) != 1 or any(conflicts(some, known) for some in versions):
-        return []
-    points = [
-        (entry, {name: contest.objective.facts[name] for name in swept})
-        for contest in contests
-        for entry in contest.entries
+        _SweepPoint(variant, variant.label, {key: one.objective.facts[key] for key in swept})
+        for one in comparisons
+        for variant in one.variants
     ]
     title = "Cost to the target across objectives"
-    return _chart("objectives", title, points, [[entry.label] for entry, _ in points])
+    return _chart("objectives", title, points, colours.of(comparisons))
 
 
-def _chart(name: str, title: str, points: list[Point], names: list[list[str]]) -> list[Lines]:
-    """A line joins the points that differ in one option alone. No chart if no line has two."""
+def _chart(
+    name: str, title: str, points: list[_SweepPoint], colour: dict[Variant, str]
+) -> list[LineChart]:
+    """One chart, with an x axis for each swept option; none if there is no line to draw."""
     x, lines = {}, []
-    for option in dict.fromkeys(option for _, own in points for option in own):
-        groups = defaultdict(list)
-        for (entry, own), words in zip(points, names, strict=True):
-            if option in own:
-                rest = [f"{n}={written(value)}" for n, value in own.items() if n != option]
-                groups[" ".join([*words, *rest])].append((own[option], entry))
-        joined = {
-            label: group
-            for label, group in groups.items()
-            if len({value for value, _ in group}) == len(group) > 1
-            if any(np.isfinite(entry.to_target()["rounds"]) for _, entry in group)
-        }
-        if not joined:
+    for option in dict.fromkeys(option for point in points for option in point.swept):
+        if not (joined := _joined(points, option)):
             continue
-        x[f"swept-{option}"], places = _axis(option, [v for g in joined.values() for v, _ in g])
-        variants: Counter[str] = Counter()
-        for label, group in joined.items():
-            at = sorted(
-                ((places[value], entry) for value, entry in group), key=lambda pair: pair[0]
+        key = f"swept-{option}"
+        x[key], places = _axis(option, [value for line in joined.values() for value in line])
+        styles: Counter[str] = Counter()  # the lines of each colour so far
+        for label, by_value in joined.items():
+            values = sorted(by_value, key=places.__getitem__)
+            variants = [by_value[value] for value in values]
+            shade = colour[variants[0]]
+            lines.append(
+                ChartLine(
+                    label,
+                    shade,
+                    {key: [places[value] for value in values], **_costs(variants)},
+                    style=styles[shade],
+                    hollow=[False] * len(variants),
+                    variants=[variant.label for variant in variants],
+                    variants_by_point=[[variant.label] for variant in variants],
+                )
             )
-            lines.append(_line(label, f"swept-{option}", at, variants[at[0][1].colour]))
-            variants[at[0][1].colour] += 1
+            styles[shade] += 1
     y = {
         cost: Axis(f"{ranking.COSTS[cost].heading} to the target", log=True, unit=unit)
-        for cost, unit in _COSTS.items()
+        for cost, unit in _UNITS.items()
     }
     note = "A run has no point if it missed the target, or is unticked or filtered out."
-    return [Lines(name, title, x, y, lines, note)] if lines else []
+    return [LineChart(name, title, x, y, lines, note)] if lines else []
+
+
+def _joined(points: list[_SweepPoint], option: str) -> dict[str, dict[Any, Variant]]:
+    """{a line's label: {value: variant}}, of the points that differ in this option alone."""
+    groups = defaultdict(list)
+    for variant, name, swept in points:
+        if option in swept:
+            rest = [f"{key}={short(value)}" for key, value in swept.items() if key != option]
+            groups[" ".join([name, *rest])].append((swept[option], variant))
+    return {
+        label: dict(group)
+        for label, group in groups.items()
+        if len(dict(group)) == len(group) > 1  # several points, and no value twice
+        if any(np.isfinite(variant.to_target["rounds"]) for _, variant in group)
+    }
+
+
+def _costs(variants: list[Variant]) -> dict[str, Floats]:
+    """With NaN, which leaves a gap, where the target was missed."""
+    spent = {cost: np.array([variant.to_target[cost] for variant in variants]) for cost in _UNITS}
+    return {cost: np.where(values < np.inf, values, np.nan) for cost, values in spent.items()}
 
 
 def _axis(option: str, given: list[Any]) -> tuple[Axis, dict[Any, float]]:
@@ -96,25 +108,8 @@ def _axis(option: str, given: list[Any]) -> tuple[Axis, dict[Any, float]]:
     except (TypeError, ValueError):
         places = {}
     if len(places) < len(values):
-        ticks = {float(place): written(value) for place, value in enumerate(values)}
+        ticks = {float(place): short(value) for place, value in enumerate(values)}
         return Axis(option, ticks=ticks), dict(zip(values, ticks, strict=True))
     low, high = min(places.values()), max(places.values())
     ticks = {place: f"{place:g}" for place in places.values()} if len(values) <= 8 else {}
     return Axis(option, log=0 < 8 * low <= high, ticks=ticks), places
-
-
-def _line(label: str, x: str, points: list[tuple[float, Entry]], variant: int) -> Line:
-    entries = [entry for _, entry in points]
-    spent = [entry.to_target() for entry in entries]
-    values = {
-        cost: np.nan_to_num([s[cost] for s in spent], nan=np.nan, posinf=np.nan) for cost in _COSTS
-    }
-    return Line(
-        label,
-        entries[0].colour,
-        {x: [place for place, _ in points], **values},
-        variant=variant,
-        hollow=[False] * len(entries),
-        entries=[entry.label for entry in entries],
-        entries_by_point=[[entry.label] for entry in entries],
-    )

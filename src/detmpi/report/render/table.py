@@ -1,72 +1,81 @@
-"""A table of text, which the terminal and the page both show, and how its columns are declared."""
+"""Tables and notes, which the terminal and the page both show."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from detmpi.core.formatting import table
 
+Row = TypeVar("Row")
+
 
 @dataclass(frozen=True)
-class Column:
+class Note:
+    text: str
+    page_only: bool = False
+
+
+@dataclass(frozen=True)
+class TableColumn(Generic[Row]):
     """Its values are text, or numbers if it has `show`. None and NaN are shown as a dash."""
 
     heading: str
-    value: Callable[[Any], Any]
+    value: Callable[[Row], Any]
     show: Callable[[Any], str] | None = None
     meaning: str = ""  # the page explains the heading with it
-    best: Callable[..., float] | None = None  # min or max: the page marks that cell
-    contends: Callable[[Any], bool] = lambda row: True  # for being the best
+    best: Callable[..., float] | None = None  # min or max: that cell is set in bold
+    may_be_best: Callable[[Row], bool] = lambda row: True
 
-    def cell(self, row: Any) -> str:
+    def cell(self, row: Row) -> str:
         value = self.value(row)
         if self.show is None:
             return str(value)
         return "-" if value is None or value != value else self.show(value)
 
-    def keys(self, rows: Sequence[Any]) -> list[float]:
+    def keys(self, rows: Sequence[Row]) -> list[float]:
         """For sorting, best first."""
         sign = -1 if self.best is max else 1
         values = map(self.value, rows)
         return [sign * float(v) if v is not None and isfinite(v) else inf for v in values]
 
-    def best_rows(self, rows: Sequence[Any]) -> set[int]:
+    def best_rows(self, rows: Sequence[Row]) -> set[int]:
         if self.best is None:
             return set()
-        keys = {n: key for n, key in enumerate(self.keys(rows)) if self.contends(rows[n])}
+        keys = {n: key for n, key in enumerate(self.keys(rows)) if self.may_be_best(rows[n])}
         least = min(keys.values(), default=inf)
         return {number for number, key in keys.items() if key == least < inf}
 
 
 @dataclass(frozen=True)
-class Table:
-    """A row that has `entries`, which are labels, follows the page's selection."""
+class TextTable:
+    """A table whose cells are text already. One without rows is not shown."""
 
     title: str
     header: list[str]
     rows: list[list[str]]
     note: str = ""
-    text_columns: int = 1
+    text_columns: int = 1  # so many are aligned to the left
     page_only: bool = False
-    columns: Sequence[Column] = ()
+    # With these, the page can explain, sort and filter it:
+    columns: Sequence[TableColumn[Any]] = ()
     keys: Sequence[list[float] | None] = ()  # by column
     best_rows: Sequence[set[int]] = ()  # by column
-    entries: Sequence[Sequence[str]] = ()  # by row
+    variants: Sequence[Sequence[str]] = ()  # by row: labels, of which one must be selected
 
     @classmethod
     def of(
         cls,
         title: str,
-        columns: Sequence[Column],
-        rows: Iterable[Mapping[str, Any]],
+        columns: Sequence[TableColumn[Row]],
+        rows: Sequence[Row],
         note: str = "",
+        about: Callable[[Row], list[str]] = lambda row: [],
         page_only: bool = False,
-    ) -> Table:
-        """The columns of text come first. A row is about its `entries`, or else its `label`."""
-        rows = list(rows)
+    ) -> TextTable:
+        """The columns of text come first. `about` gives the labels of a row's variants."""
         return cls(
             title,
             [column.heading for column in columns],
@@ -77,7 +86,7 @@ class Table:
             columns,
             [column.keys(rows) if column.show else None for column in columns],
             [column.best_rows(rows) for column in columns],
-            [row.get("entries", [row["label"]] if "label" in row else []) for row in rows],
+            list(map(about, rows)),
         )
 
     def is_best(self, row: int, column: int) -> bool:

@@ -1,29 +1,50 @@
-"""A report as text."""
+"""A report, or a regression check, as text."""
 
 from collections.abc import Iterable
 
-from detmpi.core.formatting import printable
-from detmpi.report import parts
-from detmpi.report.analysis.comparison import Contest
-from detmpi.report.analysis.report import Findings
-from detmpi.report.part import Note, View
-from detmpi.report.render import ranking
-from detmpi.report.render import sections as tables
-from detmpi.report.render.table import Table
+from detmpi.core.formatting import duration, printable, size
+from detmpi.report.analysis.regression import RunChange
+from detmpi.report.analysis.report import Report
+from detmpi.report.render import ranking, sections
+from detmpi.report.render.chart import View
+from detmpi.report.render.table import Note, TextTable
 
 
-def text(found: Findings, contests: list[Contest]) -> str:
-    first, last = parts.report_views(found, contests)
-    views: list[View] = [*first]
-    for contest, facts in zip(contests, found["contests"], strict=True):
-        verdict = [answer.text() for answer in ranking.answers(facts)]
-        verdict = [*(verdict or [ranking.no_winner(facts)] * (not first)), *facts["caveats"]]
-        views += [Note(f"== {facts['title']} =="), Note("\n".join(verdict)), ranking.table(facts)]
-        views += parts.contest_views(contest, facts, found)
-    return of_views([*views, *last, tables.tuning(found), tables.files(found)])
+def of_report(report: Report) -> str:
+    views = sections.before_rankings(report)
+    for comparison in report.comparisons:
+        verdict = [answer.text() for answer in ranking.answers(comparison)]
+        if not verdict and not sections.is_about_scaling(report):
+            verdict = [ranking.no_winner(comparison)]
+        views += [
+            Note(f"== {comparison.title} =="),
+            Note("\n".join(verdict + ranking.caveats(comparison))),
+            ranking.table(comparison),
+            *sections.below_ranking(report, comparison),
+        ]
+    views += [*sections.after_rankings(report), sections.tuning(report), sections.files(report)]
+    return of_views(views)
 
 
 def of_views(views: Iterable[View]) -> str:
-    shown = [view for view in views if isinstance(view, Table | Note) and not view.page_only]
-    texts = [view.text() if isinstance(view, Table) else view.text for view in shown]
+    """Their tables and notes."""
+    shown = [view for view in views if isinstance(view, TextTable | Note) and not view.page_only]
+    texts = [view.text() if isinstance(view, TextTable) else view.text for view in shown]
     return printable("\n\n".join(filter(None, texts)))
+
+
+def of_changes(title: str, changes: list[RunChange]) -> str:
+    header = ["run", "verdict", "last loss", "a client's bytes", "bytes", "median round"]
+    rows = [
+        [
+            change.name,
+            ", ".join(change.faults) or "ok",
+            " -> ".join(f"{run.loss:.9g}" for run in change.figures),
+            " -> ".join(size(run.client_bytes) for run in change.figures),
+            " -> ".join(size(run.bytes) for run in change.figures),
+            " -> ".join(duration(run.round_seconds) for run in change.figures),
+        ]
+        for change in changes
+    ]
+    caveats = dict.fromkeys(caveat for change in changes for caveat in change.caveats)
+    return of_views([TextTable(title, header, rows, "\n".join(caveats), text_columns=2)])

@@ -1,198 +1,243 @@
 """Where the time went, as tables and charts."""
 
-from collections import Counter
-from collections.abc import Iterator
-from functools import reduce
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from detmpi.core.formatting import duration
-from detmpi.report.analysis.comparison import Contest
-from detmpi.report.analysis.curves import Track
-from detmpi.report.imbalance import NOTABLE_SHARE
-from detmpi.report.part import Facts
-from detmpi.report.render.chart import Axis, Bars, Heat, Layer
-from detmpi.report.render.table import Column, Table
+from detmpi.core.formatting import counted, duration
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import Curves
+from detmpi.report.analysis.timing import NOTABLE_SHARE, Imbalance, PooledTiming, SlowRank
+from detmpi.report.analysis.variants import Variant
+from detmpi.report.render import colours
+from detmpi.report.render.chart import Axis, BarChart, BarLayer, HeatMap, View
+from detmpi.report.render.table import Note, TableColumn, TextTable
 
 MOST_SLOW_RANKS = 8
-PHASE_LOOKS = {
-    "gradient": ("#2f6f4f", "the clients' gradients"),
-    "compress": ("#8fc7a3", "compression, and the method's own arithmetic"),
-    "uplink": ("#d8b365", "in the collective towards the server"),
-    "server": ("#5e4fa2", "decoding, averaging and the step"),
-    "downlink": ("#c9c9c9", "in the collective from the server"),
-    "wait": ("#c0504d", "with --sync: in the barrier before each collective"),
+_PHASES = {
+    "gradient": "the clients' gradients",
+    "compress": "compression, and the method's own arithmetic",
+    "uplink": "in the collective towards the server",
+    "server": "decoding, averaging and the step",
+    "downlink": "in the collective from the server",
+    "wait": "with --sync: in the barrier before each collective",
 }
-_METHOD = Column("method", lambda row: row["label"])
 
 
-def _time(heading: str, *keys: str, meaning: str = "") -> Column:
-    return Column(heading, lambda row: reduce(dict.__getitem__, keys, row), duration, meaning)
+class _TimesRow(NamedTuple):
+    """A variant on one number of ranks."""
+
+    variant: Variant
+    label: str
+    times: PooledTiming
 
 
-def rounds(entries: list[Facts]) -> Table:
-    columns = [
-        _METHOD,
-        *(_time(name, "round_seconds", name) for name in ("min", "median", "mean", "p99", "max")),
-        _time("all rounds", "timed_seconds", meaning="the timed seconds of the whole run"),
-        _time("wall time", "wall_seconds", meaning="those, and observation"),
+class _PhaseRow(NamedTuple):
+    variant: Variant
+    label: str
+    phase: str
+    spread: dict[str, float]
+
+
+class _ImbalanceRow(NamedTuple):
+    variant: Variant
+    lost: Imbalance
+
+
+class _SlowRow(NamedTuple):
+    variant: Variant
+    run: Curves  # the one in which the rank was slowest
+    rank: SlowRank
+    slow_runs: int
+
+
+def views(comparison: Comparison) -> Iterator[View]:
+    ranked = comparison.ranked()
+    rows = [_TimesRow(v, _label(v, times), times) for v in ranked for times in v.timings]
+    yield _rounds(rows)
+    yield from _phases(rows)
+    yield _spread(rows)
+    yield _imbalance(ranked)
+    yield from _heat_maps(comparison.variants)
+    slow = _slow_ranks(ranked)
+    yield slow if slow.rows else Note("No rank stands out as slow.", page_only=True)
+
+
+def _label(variant: Variant, times: PooledTiming) -> str:
+    if len(variant.timings) == 1:
+        return variant.label
+    return f"{variant.label} on {counted(times.ranks, 'rank')}"
+
+
+def _about(row: _TimesRow | _PhaseRow | _ImbalanceRow | _SlowRow) -> list[str]:
+    return [row.variant.label]
+
+
+def _time(
+    heading: str, seconds: Callable[[PooledTiming], float], meaning: str = ""
+) -> TableColumn[_TimesRow]:
+    return TableColumn(heading, lambda row: seconds(row.times), duration, meaning)
+
+
+def _rounds(rows: list[_TimesRow]) -> TextTable:
+    def statistic(name: str) -> TableColumn[_TimesRow]:
+        return _time(name, lambda times: times.round_seconds[name])
+
+    columns: list[TableColumn[_TimesRow]] = [
+        TableColumn("method", lambda row: row.label),
+        *map(statistic, ("min", "median", "mean", "p99", "max")),
+        _time("all rounds", lambda t: t.timed_seconds, "the timed seconds of the whole run"),
+        _time("wall time", lambda t: t.wall_seconds, "those, and observation"),
     ]
-    note = "Rounds are timed on one clock, and add up to the run. Min to max leave out warm-up."
-    note += " Over repeats, all but min and max are medians."
-    return Table.of("Time of a round", columns, entries, note)
+    note = (
+        "Rounds are timed on one clock, and add up to the run. Min to max leave out warm-up. "
+        "Over repeats, all but min and max are medians."
+    )
+    return TextTable.of("Time of a round", columns, rows, note, _about)
 
 
-def _waits(entry: Facts) -> bool:
-    return bool(entry["phase_seconds"]["wait"])
+def _phases(rows: list[_TimesRow]) -> tuple[TextTable, BarChart]:
+    def phase(name: str) -> TableColumn[_TimesRow]:
+        return _time(name, lambda times: times.phase_seconds[name], _PHASES[name])
 
-
-def _phases_of(entries: list[Facts]) -> list[str]:
-    return [phase for phase in PHASE_LOOKS if phase != "wait" or any(map(_waits, entries))]
-
-
-def phases(entries: list[Facts]) -> Table:
-    columns = [
-        _METHOD,
-        Column("round", lambda row: sum(row["phase_seconds"].values()), duration, "their sum"),
-        *(
-            _time(name, "phase_seconds", name, meaning=PHASE_LOOKS[name][1])
-            for name in _phases_of(entries)
-        ),
-        _time("server on rank 0", "server_seconds_on_rank_0"),
+    waits = [row.times.phase_seconds["wait"] for row in rows]
+    names = [name for name in _PHASES if name != "wait" or any(waits)]
+    columns: list[TableColumn[_TimesRow]] = [
+        TableColumn("method", lambda row: row.label),
+        _time("round", lambda times: sum(times.phase_seconds.values()), "their sum"),
+        *map(phase, names),
+        _time("server on rank 0", lambda times: times.server_seconds_on_rank_0),
     ]
     note = "Means over ranks and rounds, in the median repeat."
-    if not all(map(_waits, entries)):
+    if not all(waits):
         note += " Without --sync, uplink and downlink include waiting for other ranks."
-    return Table.of("Phases of the mean round", columns, entries, note)
-
-
-def phase_bars(entries: list[Facts]) -> Bars:
     layers = [
-        Layer(phase, PHASE_LOOKS[phase][0], [entry["phase_seconds"][phase] for entry in entries])
-        for phase in _phases_of(entries)
+        BarLayer(name, colours.OF_PHASES[name], [row.times.phase_seconds[name] for row in rows])
+        for name in names
     ]
     axis = Axis("time of a round, waiting included", unit="s")
-    rows, about = ([entry[key] for entry in entries] for key in ("label", "entries"))
-    return Bars("phases", "Phases of a round", axis, rows, layers, about)
+    labels, about = [row.label for row in rows], list(map(_about, rows))
+    return (
+        TextTable.of("Phases of the mean round", columns, rows, note, _about),
+        BarChart("phases", "Phases of a round", axis, labels, layers, about),
+    )
 
 
-def spread(entries: list[Facts]) -> Table:
+def _spread(times: list[_TimesRow]) -> TextTable:
+    def statistic(name: str) -> TableColumn[_PhaseRow]:
+        return TableColumn(name, lambda row: row.spread[name], duration)
+
     rows = [
-        {"label": entry["label"], "entries": entry["entries"], "phase": phase, **times}
-        for entry in entries
-        for phase, times in entry["phase_spread"].items()
-        if times["max"]
+        _PhaseRow(row.variant, row.label, phase, spread)
+        for row in times
+        for phase, spread in row.times.phase_spread.items()
+        if spread["max"]
     ]
-    columns = [
-        _METHOD,
-        Column("phase", lambda row: row["phase"]),
-        *(_time(name, name) for name in ("min", "mean", "p99", "max")),
+    columns: list[TableColumn[_PhaseRow]] = [
+        TableColumn("method", lambda row: row.label),
+        TableColumn("phase", lambda row: row.phase),
+        *map(statistic, ("min", "mean", "p99", "max")),
     ]
-    return Table.of("Phases over all ranks and rounds", columns, rows, page_only=True)
+    title = "Phases over all ranks and rounds"
+    return TextTable.of(title, columns, rows, about=_about, page_only=True)
 
 
-def imbalance(entries: list[Facts]) -> Table:
-    def ranks(row: Facts) -> str:
+def _imbalance(variants: list[Variant]) -> TextTable:
+    def worst_ranks(lost: Imbalance) -> str:
         return ", ".join(
-            f"{rank['rank']} on {rank['host']} ({rank['seconds'] / row['seconds']:.0%})"
-            for rank in row["ranks"][:2]
-            if rank["seconds"] > row["ranks"][0]["seconds"] / 10
+            f"{blamed.rank} on {blamed.host} ({blamed.seconds / lost.seconds:.0%})"
+            for blamed in lost.ranks[:2]
+            if blamed.seconds > lost.ranks[0].seconds / 10
         )
 
-    def worst_rounds(row: Facts) -> str:
-        return ", ".join(f"{k['round']} ({duration(k['seconds'])})" for k in row["rounds"][:3])
+    def worst_rounds(lost: Imbalance) -> str:
+        return ", ".join(f"{k.round} ({duration(k.seconds)})" for k in lost.rounds[:3])
 
-    worst = [
-        {"label": entry["label"]}
-        | max((run["imbalance"] for run in entry["runs"]), key=lambda lost: lost["share"])
-        for entry in entries
-    ]
-    columns = [
-        _METHOD,
-        Column("cause", lambda row: row["pattern"]),
-        Column("ranks to blame", ranks),
-        Column("worst rounds", worst_rounds),
-        _time("lost", "seconds"),
-        Column("of the run", lambda row: row["share"], "{:.0%}".format),
+    rows = []
+    for variant in variants:
+        worst = max((run.timing.imbalance for run in variant.runs), key=lambda lost: lost.share)
+        if worst.pattern != "none":
+            rows.append(_ImbalanceRow(variant, worst))
+    columns: list[TableColumn[_ImbalanceRow]] = [
+        TableColumn("method", lambda row: row.variant.label),
+        TableColumn("cause", lambda row: row.lost.pattern),
+        TableColumn("ranks to blame", lambda row: worst_ranks(row.lost)),
+        TableColumn("worst rounds", lambda row: worst_rounds(row.lost)),
+        TableColumn("lost", lambda row: row.lost.seconds, duration),
+        TableColumn("of the run", lambda row: row.lost.share, "{:.0%}".format),
     ]
     note = (
         "A round loses what its slowest rank computes beyond the mean of the others. Listed: each "
         f"method's worst run, from {NOTABLE_SHARE:.0%} lost."
     )
-    notable = [row for row in worst if row["pattern"] != "none"]
-    return Table.of("Time lost to imbalance", columns, notable, note)
+    return TextTable.of("Time lost to imbalance", columns, rows, note, _about)
 
 
-def slow_ranks(entries: list[Facts]) -> Table:
-    """A row for each rank that was slow in a method's runs."""
-    found: dict[tuple[str, str, str, int], Facts] = {}
-    for entry in entries:
-        for run in entry["runs"]:
-            for slow in run["slow_ranks"]:
-                key = entry["label"], run["file"], slow["host"], slow["rank"]
-                row = found.setdefault(key, slow | {"label": entry["label"], "count": 0})
-                row["count"] += 1
-                if slow["times_usual"] >= row["times_usual"]:
-                    row |= slow | {"run": run["name"], "file": run["file"]}
-                row["of"] = sum(other["file"] == run["file"] for other in entry["runs"])
-    worst = sorted(found.values(), key=lambda row: (-row["count"], -row["times_usual"]))
-    columns = [
-        _METHOD,
-        Column("worst run", lambda row: row["run"]),
-        Column("file", lambda row: row["file"]),
-        Column("in runs", lambda row: f"{row['count']} of {row['of']}"),
-        Column("host", lambda row: row["host"]),
-        Column("rank", lambda row: row["rank"], str),
-        Column("times the usual", lambda row: row["times_usual"], "{:.2f}".format),
+def _slow_ranks(variants: list[Variant]) -> TextTable:
+    """A row for each rank of a file that was slow in some runs of a variant."""
+    cases = defaultdict(list)
+    for variant in variants:
+        for run in variant.runs:
+            for slow in run.timing.slow_ranks:
+                cases[variant, run.path, slow.host, slow.rank].append((run, slow))
+    rows = []
+    for (variant, *_), of_rank in cases.items():
+        run, slowest = max(of_rank, key=lambda case: case[1].times_usual)
+        rows.append(_SlowRow(variant, run, slowest, len(of_rank)))
+    rows.sort(key=lambda row: (-row.slow_runs, -row.rank.times_usual))
+
+    def how_often(row: _SlowRow) -> str:
+        return f"{row.slow_runs} of {sum(run.path == row.run.path for run in row.variant.runs)}"
+
+    columns: list[TableColumn[_SlowRow]] = [
+        TableColumn("method", lambda row: row.variant.label),
+        TableColumn("worst run", lambda row: row.run.name),
+        TableColumn("file", lambda row: row.run.path),
+        TableColumn("in runs", how_often),
+        TableColumn("host", lambda row: row.rank.host),
+        TableColumn("rank", lambda row: row.rank.rank, str),
+        TableColumn("times the usual", lambda row: row.rank.times_usual, "{:.2f}".format),
     ]
-    more = len(worst) - MOST_SLOW_RANKS
     note = "By time in gradients and compression. A rank with more rows or clients shows here too."
-    note += f" {more} more are in --json." * (more > 0)
-    return Table.of("Slow ranks", columns, worst[:MOST_SLOW_RANKS], note)
+    if len(rows) > MOST_SLOW_RANKS:
+        note += f" {len(rows) - MOST_SLOW_RANKS} more are in --json."
+    return TextTable.of("Slow ranks", columns, rows[:MOST_SLOW_RANKS], note, _about)
 
 
-def traced(trace: Facts) -> Table:
-    columns = [
-        Column("run", lambda run: run["name"]),
-        Column("file", lambda run: run["file"]),
-        Column("rounds", lambda run: "{:,} to {:,}".format(*run["rounds"])),
-        _time("clocks agree within", "clock_error_seconds"),
-    ]
-    reasons = Counter(run["why"] for run in trace["left_out"])
-    note = "ui.perfetto.dev opens it."
-    note += "".join(f" {count} left out: {why}." for why, count in reasons.items())
-    return Table.of(f"Timeline in {trace['path']}", columns, trace["runs"], note)
+def _heat_maps(variants: list[Variant]) -> Iterator[HeatMap]:
+    """Computing time by rank and round: a map for each variant, the most telling first."""
+
+    def interest(run: Curves) -> tuple[bool, bool, int, int]:
+        is_uneven = run.timing.imbalance.pattern != "none"
+        return bool(run.timing.slow_ranks), is_uneven, run.ranks, run.rounds
+
+    chosen = {variant: max(variant.runs, key=interest) for variant in variants}
+    for variant in sorted(chosen, key=lambda variant: interest(chosen[variant]), reverse=True):
+        yield _heat_map(variant, chosen[variant])
 
 
-def heat_maps(contest: Contest) -> Iterator[Heat]:
-    """Compute time by rank and round: one for each entry, and first the one that says most."""
-
-    def interest(track: Track) -> tuple[bool, bool, int, int]:
-        uneven = track.timing.imbalance["pattern"] != "none"
-        return bool(track.timing.slow_ranks), uneven, track.ranks, track.rounds
-
-    chosen = {entry: max(entry.tracks, key=interest) for entry in contest.entries}
-    for entry in sorted(chosen, key=lambda entry: interest(chosen[entry]), reverse=True):
-        yield _heat(entry.label, chosen[entry], len(entry.tracks) > 1)
-
-
-def _heat(label: str, track: Track, is_one_of_many: bool) -> Heat:
-    timing = track.timing
-    cells = np.round(1e6 * timing.busy.astype(float), 1)
-    slow = [found["rank"] for found in timing.slow_ranks[:MOST_SLOW_RANKS]]
-    names = [f"rank {rank}, {host}" for rank, host in enumerate(timing.hosts)]
+def _heat_map(variant: Variant, run: Curves) -> HeatMap:
+    title = f"Ranks by rounds: {variant.label}, {run.path.name}"
+    if len(variant.runs) > 1:
+        title += f", run {run.name}"
+    cells = np.round(1e6 * run.timing.busy.astype(float), 1)
+    names = [f"rank {rank}, {host}" for rank, host in enumerate(run.timing.hosts)]
+    # The axis names the slow ranks, and up to 8 others where their names have room.
+    slow = [found.rank for found in run.timing.slow_ranks[:MOST_SLOW_RANKS]]
     spaced = range(0, len(names), -(-len(names) // 8))
     clear = [r for r in spaced if all(abs(r - other) > len(names) / 24 for other in slow)]
-    return Heat(
+    return HeatMap(
         "ranks",
-        f"Ranks by rounds: {label}, {track.result.path.name}"
-        + f", run {track.name}" * is_one_of_many,
+        title,
         Axis("round"),
-        timing.bin_starts,
-        names,
-        cells,
-        "µs in gradients and compression",
-        max(2 * np.median(cells), np.percentile(cells, 99)),  # one stall must not wash out the rest
-        {rank: names[rank] for rank in clear} | {rank: f"slow: {names[rank]}" for rank in slow},
-        label,
+        columns=run.timing.bin_starts,
+        rows=names,
+        cells=cells,
+        scale="µs in gradients and compression",
+        # Not the largest cell, since one stall would wash out the rest.
+        highest=max(2 * np.median(cells), np.percentile(cells, 99)),
+        labelled={r: names[r] for r in clear} | {r: f"slow: {names[r]}" for r in slow},
+        variant=variant.label,
     )

@@ -11,8 +11,8 @@ const NO_RUN = "None of this chart's runs is shown.";
 
 // Plotly reads markup in names.
 const text = (name) => name.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-const dashOf = (line) => DASHES[line.variant % DASHES.length];
-const markerOf = (line) => Math.floor(line.variant / DASHES.length) % MARKERS.length;
+const dashOf = (line) => DASHES[line.style % DASHES.length];
+const markerOf = (line) => Math.floor(line.style / DASHES.length) % MARKERS.length;
 const labelsAcross = (frame) => Math.min(Math.max(frame.width / 130, 5), 9);
 
 const PREFIXES = ["n", "µ", "m", "", "k", "M", "G", "T"];
@@ -84,7 +84,7 @@ function span(values, log) {
   return [low - margin, high + margin];
 }
 
-// As Lines.in_view in chart.py.
+// As LineChart.in_view in chart.py.
 function limits(lines, y, x, up, across) {
   const [floor, ceiling] = [up.floor ?? -Infinity, up.ceiling ?? Infinity];
   const heights = up.target === null ? [] : [up.target];
@@ -106,8 +106,8 @@ function extent(lines, y, x, up, across) {
 
 // The line without the points for which `isKept` fails.
 function narrowed(line, isKept) {
-  if (!line.entries_by_point.length) return line;
-  const kept = line.entries_by_point.map(isKept);
+  if (!line.variants_by_point.length) return line;
+  const kept = line.variants_by_point.map(isKept);
   const cut = (values) => values.filter((_, point) => kept[point]);
   const each = (some, change) => Object.fromEntries(Object.entries(some).map(([name, one]) => [name, change(one)]));
   const [values, guides, bands] = [each(line.values, cut), each(line.guides, cut), each(line.bands, (ends) => ends.map(cut))];

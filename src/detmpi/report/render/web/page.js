@@ -12,8 +12,8 @@ function make(tag, properties, ...children) {
 
 function swatch(item) {
   const holder = make("span", { className: "swatch", ariaHidden: "true" });
-  const stroke = item.variant === undefined ? 'stroke-width="10"' : `stroke-width="2" stroke-dasharray="${dashOf(item)}"`;
-  const sign = SIGNS[item.variant === undefined ? 0 : markerOf(item)];
+  const stroke = item.style === undefined ? 'stroke-width="10"' : `stroke-width="2" stroke-dasharray="${dashOf(item)}"`;
+  const sign = SIGNS[item.style === undefined ? 0 : markerOf(item)];
   holder.style.color = item.colour;
   holder.innerHTML = `<svg width="30" height="12"><path d="M0 6h30" stroke="currentColor" ${stroke}/>
     <text x="15" y="10" font-size="11" text-anchor="middle" fill="currentColor">${sign}</text></svg>`;
@@ -59,11 +59,11 @@ class ChartView {
   }
 
   isShown(item) {
-    return !this.hidden.has(item.label) && selection.is("shown", item.entries ?? [], this.figure);
+    return !this.hidden.has(item.label) && selection.is("shown", item.variants ?? [], this.figure);
   }
 
   toggle(item) {
-    if (item.entries) return selection.tick(item.entries, !this.isShown(item));
+    if (item.variants) return selection.tick(item.variants, !this.isShown(item));
     if (!this.hidden.delete(item.label)) this.hidden.add(item.label);
     return this.update();
   }
@@ -90,7 +90,7 @@ class ChartView {
     const [y, x] = [this.y?.value, this.x?.value];
     const isDrawable = (item) => !chart.lines || (y in item.values && x in item.values);
     this.items.forEach((item, number) => {
-      this.keys[number].hidden = !(isDrawable(item) && selection.is("offered", item.entries ?? [], figure));
+      this.keys[number].hidden = !(isDrawable(item) && selection.is("offered", item.variants ?? [], figure));
       this.keys[number].ariaPressed = this.isShown(item);
     });
     const shown = this.items.filter((item) => isDrawable(item) && this.isShown(item));
@@ -105,10 +105,10 @@ class ChartView {
       return linesPlot(shown.map((line) => narrowed(line, isKept)), y, x, up, across, frame);
     }
     if (chart.layers) {
-      const rows = [...chart.rows.keys()].filter((row) => selection.hasRow(chart.entries[row], figure));
+      const rows = [...chart.rows.keys()].filter((row) => selection.hasRow(chart.variants[row], figure));
       return barsPlot(chart, shown, rows, frame);
     }
-    const heat = chart.find((one) => selection.is("shown", [one.entry], figure));
+    const heat = chart.find((one) => selection.is("shown", [one.variant], figure));
     figure.querySelector("h3").textContent = heat?.title ?? "Ranks by rounds";
     return heat ? heatPlot(heat, frame) : emptyPlot("The page holds no map of a run that is shown.");
   }
@@ -133,7 +133,7 @@ class ChartView {
   download() {
     const { traces, layout } = this.describe();
     const names = traces.filter((trace) => trace.name).map((trace) => trace.name);
-    const headings = [this.figure.closest(".contest")?.querySelector("h2"), this.figure.querySelector("h3")];
+    const headings = [this.figure.closest(".comparison")?.querySelector("h2"), this.figure.querySelector("h3")];
     const lines = headings.filter(Boolean).map((heading) => text(heading.textContent));
     const longest = (some) => Math.max(0, ...some.map((one) => one.length));
     const width = Math.max(760 + 8 * longest(names), 9 * longest(lines));
@@ -155,9 +155,9 @@ function sortBy(heading) {
 
 for (const button of document.querySelectorAll("th button")) button.onclick = () => sortBy(button.parentNode);
 
-// The ranking lists every entry that passes the filters, and the other tables those that are shown.
-for (const row of document.querySelectorAll("tr[data-entries]")) {
-  const labels = JSON.parse(row.dataset.entries);
+// The ranking lists every variant that passes the filters, and the other tables those that are shown.
+for (const row of document.querySelectorAll("tr[data-variants]")) {
+  const labels = JSON.parse(row.dataset.variants);
   selection.follow(() => {
     row.hidden = !(row.closest(".ranking") ? selection.is("passes", labels, row) : selection.hasRow(labels, row));
   });
@@ -165,7 +165,7 @@ for (const row of document.querySelectorAll("tr[data-entries]")) {
 document.querySelectorAll(".ranking").forEach((ranking, number) => {
   ranking.querySelector("th button").parentNode.ariaSort = "ascending";
   for (const row of ranking.querySelectorAll("tbody tr")) {
-    const { label, colour } = selection.contests[number][row.sectionRowIndex];
+    const { label, colour } = selection.comparisons[number][row.sectionRowIndex];
     const box = make("input", { type: "checkbox", onchange: () => selection.tick([label], box.checked) });
     box.style.accentColor = colour;
     const only = make("button", { className: "only", ariaLabel: `Show only ${label}`, onclick: () => selection.only(label) });

@@ -14,8 +14,12 @@ import detmpi
 from detmpi.cli.main import main
 from detmpi.core.phases import PHASES
 from detmpi.report import closing
-from detmpi.report.analysis.comparison import contests
+from detmpi.report.analysis.comparison import comparisons
 from detmpi.report.render import convergence
+
+
+def chart(comparison):
+    return convergence.chart(comparison, comparison.variants)
 
 
 def entries(found):
@@ -122,7 +126,7 @@ def test_only_observed_rounds_count(train, small, report, printed, tmp_path):
     assert (entry["to_target"]["rounds"], entry["marks"]) == (met - met % 10 + 10, ["rounded up"])
     assert entry["last"]["loss"] == pytest.approx(every["loss"][-1])
     assert "nan" not in printed(tmp_path / "r.h5")
-    [line] = convergence.chart(*contests([detmpi.read(tmp_path / "r.h5")])).lines
+    [line] = chart(*comparisons([detmpi.read(tmp_path / "r.h5")])).lines
     rounds = [0, 10, 20, 30, 40, 50, 53]
     assert (line.values["round"].tolist(), line.guides) == (rounds, {})
     assert line.values["loss"] == pytest.approx(every["loss"][rounds])
@@ -139,7 +143,7 @@ def test_an_interrupted_repeat_ends_where_it_ended(small, train_until, printed, 
     path = train_until(2, **options, out=tmp_path / "r.h5")
     whole, cut = (run["grad_norm2"] for run in contents(path).values())
     assert len(cut) < 200
-    [line] = convergence.chart(*contests([detmpi.read(path)])).lines
+    [line] = chart(*comparisons([detmpi.read(path)])).lines
     for curve in line.values["grad_norm2"], *line.bands["grad_norm2"]:
         assert curve[len(cut) :] == pytest.approx(whole[len(cut) :])
     text = printed(path)
@@ -152,7 +156,6 @@ def test_a_job_closes_with_its_ranking_and_needs_no_charting_library(sweep, host
     text = OURS.launch(0, "-c", code).stdout
     for part in (
         "Cheapest for a client: ",
-        "5 more follow",
         "stopped after",
         f"report {sweep} --html",
     ):

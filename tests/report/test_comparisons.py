@@ -15,12 +15,14 @@ from detmpi.cli.main import main
 from detmpi.config import OPTIONS
 from detmpi.core.options import Affects
 from detmpi.methods.catalogue import METHODS
-from detmpi.report.analysis.comparison import contests
+from detmpi.report.analysis.comparison import comparisons
 from detmpi.report.render import colours
 
 
 def labels(found):
-    return sorted(entry["label"] for contest in found["contests"] for entry in contest["entries"])
+    return sorted(
+        entry["label"] for comparison in found["contests"] for entry in comparison["entries"]
+    )
 
 
 def test_other_data_or_objectives_are_not_ranked_together(train, small, report, tmp_path):
@@ -32,8 +34,8 @@ def test_other_data_or_objectives_are_not_ranked_together(train, small, report, 
         options = {"data": small[0], "method": "gd", "rounds": 2, "out": tmp_path / f"{number}.h5"}
         train(**options | change)
     found = report(*sorted(tmp_path.iterdir()))["contests"]
-    assert [len(contest["entries"][0]["runs"]) for contest in found] == [2, 1, 1, 1, 1, 1]
-    assert len({contest["title"] for contest in found}) == 6
+    assert [len(comparison["entries"][0]["runs"]) for comparison in found] == [2, 1, 1, 1, 1, 1]
+    assert len({comparison["title"] for comparison in found}) == 6
 
 
 class Bowl:
@@ -105,8 +107,8 @@ def test_a_file_from_before_an_option_counts_as_its_default(train, small, report
         for name in "downlink", "participation", "batch", "parameters", "bounded":
             del file["runs/dasha"].attrs[name]
     train(**options, seed=1, downlink=["none", "dither:6"], out=tmp_path / "new.h5")
-    [contest] = report(tmp_path / "old.h5", tmp_path / "new.h5")["contests"]
-    assert {entry["label"]: len(entry["runs"]) for entry in contest["entries"]} == {
+    [comparison] = report(tmp_path / "old.h5", tmp_path / "new.h5")["contests"]
+    assert {entry["label"]: len(entry["runs"]) for entry in comparison["entries"]} == {
         "dasha downlink=none": 2,
         "dasha downlink=dither:6": 1,
     }
@@ -120,7 +122,7 @@ def test_a_copy_of_a_run_is_no_further_repeat(train, small, report, tmp_path):
 
 
 def sizes(found):
-    """The number of runs in each entry of each contest."""
+    """The number of runs in each entry of each comparison."""
     return [sorted(len(entry["runs"]) for entry in c["entries"]) for c in found["contests"]]
 
 
@@ -183,8 +185,8 @@ def test_scores_on_different_test_sets_stay_apart(train, small, report, tmp_path
         options = {"test_data": test, "seed": seed, "out": tmp_path / f"{seed}.h5"}
         scores.append(train(data=small[0], method="gd", **options)["gd"]["test_accuracy"][-1])
     found = report(tmp_path / "0.h5", tmp_path / "1.h5", "--latex", tmp_path / "t.tex")["contests"]
-    assert [contest["entries"][0]["last"]["test_accuracy"] for contest in found] == scores
-    assert [contest["title"].split()[-1] for contest in found] == ["small.svm", "few.svm"]
+    assert [comparison["entries"][0]["last"]["test_accuracy"] for comparison in found] == scores
+    assert [comparison["title"].split()[-1] for comparison in found] == ["small.svm", "few.svm"]
     assert (tmp_path / "t.tex").read_text().count("begin{table}") == 2
 
 
@@ -220,7 +222,7 @@ def test_ranks_split_only_the_times_of_a_resumed_job(small, train_until, report,
 
 
 def test_no_two_methods_share_a_colour_and_a_matrix_step_is_darker():
-    found = colours.of([*METHODS, "mine:A", "mine:B", "mine:C"])
+    found = colours.of_methods([*METHODS, "mine:A", "mine:B", "mine:C"])
     assert len(set(found.values())) == len(found)
     twins = [(name, f"det-{name}") for name in METHODS if f"det-{name}" in METHODS]
     lightness = np.array([[sum(bytes.fromhex(found[name][1:])) for name in two] for two in twins])
@@ -250,6 +252,6 @@ def test_a_file_that_repeats_anothers_draw_keeps_all_its_runs(train, small, tmp_
     paths = [tmp_path / f"{repeats}.h5" for repeats in (1, 3)]
     for path in paths:
         train(data=small[0], method="dasha", rounds=3, repeats=int(path.stem), out=path)
-    [contest] = contests([detmpi.read(path) for path in paths])
-    held = [[track.result.path for track in entry.tracks] for entry in contest.entries]
+    [comparison] = comparisons([detmpi.read(path) for path in paths])
+    held = [[run.path for run in entry.runs] for entry in comparison.variants]
     assert held == [paths[:1], paths[1:] * 3]
