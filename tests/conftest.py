@@ -2,8 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
+from commands import Commands
 from hypothesis import settings
-from support import contents
+from support import OURS, contents
 from threadpoolctl import threadpool_limits
 
 import detmpi
@@ -25,6 +26,17 @@ def train(tmp_path):
         return contents(detmpi.train(detmpi.Config(**options)).path)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """`cli("run", ..., ranks=2)` is `mpirun -n 2 detmpi run ...`, without the cost of a start.
+
+    One rank is this process, and more are real ranks that serve every test. A test of signals, of
+    how a process starts or ends, or of what it imports, launches its own with `support.OURS`.
+    """
+    with Commands(OURS) as commands:
+        yield commands
 
 
 @pytest.fixture(scope="session")

@@ -92,6 +92,16 @@ def contents(path):
     return runs
 
 
+def as_flags(options):
+    """The command line for the keywords of a Config."""
+    line = []
+    for name, value in options.items():
+        line.append("--" + name.replace("_", "-"))
+        if value is not True:
+            line += value if isinstance(value, list | tuple) else [value]
+    return line
+
+
 def assert_one_message(done, *causes):
     assert done.stderr.count("detmpi: error") == 1, done.stderr
     assert "Traceback" not in done.stderr
