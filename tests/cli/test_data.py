@@ -5,7 +5,6 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
-from detmpi.cli.main import main
 from detmpi.data import describe
 
 
@@ -22,11 +21,10 @@ def mirror(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_fetched_set_is_found_by_name(mirror, tmp_path, capsys):
+def test_a_fetched_set_is_found_by_name(cli, mirror, tmp_path):
     (tmp_path / "w1a").write_text("1 1:1\n-1 2:1\n")
-    assert main(["data", "fetch", "w1a", "--mirror", mirror]) == 0
-    assert main(["data", "list"]) == main(["data", "describe", "w1a"]) == 0
-    out = capsys.readouterr().out
+    actions = ["fetch", "w1a", "--mirror", mirror], ["list"], ["describe", "w1a"]
+    out = "".join(cli("data", *action).stdout for action in actions)
     assert out.count(str(tmp_path / "cache/detmpi/w1a")) == 3
     assert "2 rows, 300 features" in out
 
@@ -35,37 +33,31 @@ def test_a_fetched_set_is_found_by_name(mirror, tmp_path, capsys):
     ("name", "content", "cause"),
     [("a9a", "1 1:1\n", "SHA256"), ("w1a", "<html>Log in", "web page"), ("a1a", None, "404")],
 )
-def test_a_bad_download_is_not_kept(mirror, tmp_path, capsys, name, content, cause):
+def test_a_bad_download_is_not_kept(cli, mirror, tmp_path, name, content, cause):
     if content:
         (tmp_path / name).write_text(content)
-    assert main(["data", "fetch", name, "--mirror", mirror]) == 2
-    assert cause in capsys.readouterr().err
+    assert cause in cli("data", "fetch", name, "--mirror", mirror, status=2).stderr
     assert not list((tmp_path / "cache/detmpi").iterdir())
 
 
 @pytest.mark.parametrize("limit", [100, 5])
-def test_describe_gives_the_condition_number(small, capsys, monkeypatch, limit):
+def test_describe_gives_the_condition_number(cli, small, monkeypatch, limit):
     monkeypatch.setattr(describe, "MOST_FEATURES_FOR_SPECTRUM", limit)
-    assert main(["data", "describe", str(small[0]), "--reg", "0.01", "--features", "70"]) == 0
+    done = cli("data", "describe", small[0], "--reg", 0.01, "--features", 70)
     rows = np.pad(small[1], [(0, 0), (0, 61)])
-    assert (
-        f" {np.linalg.cond(rows.T @ rows / 244 + 0.02 * np.eye(70)):.4g} "
-        in capsys.readouterr().out
-    )
+    assert f" {np.linalg.cond(rows.T @ rows / 244 + 0.02 * np.eye(70)):.4g} " in done.stdout
 
 
-def test_prepare_overwrites_no_input_and_writes_through_a_link(tmp_path, monkeypatch, capsys):
+def test_prepare_overwrites_no_input_and_writes_through_a_link(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("DETMPI_DATA", str(tmp_path))
     (tmp_path / "rows").write_text("1 1:1\n0 2:1\n")
     (tmp_path / "other").write_text("")
     (tmp_path / "link").symlink_to(tmp_path / "other")
 
-    def prepare(out, *force):
-        status = main(["data", "prepare", "rows", "--out", str(tmp_path / out), *force])
-        return status, capsys.readouterr().err
+    def prepare(out, *force, status):
+        return cli("data", "prepare", "rows", "--out", tmp_path / out, *force, status=status).stderr
 
-    for arguments, cause in (["link"], "exists"), (["rows", "--force"], "is an input"):
-        status, message = prepare(*arguments)
-        assert status == 2 and cause in message
-    assert prepare("link", "--force") == (0, "")
+    assert "exists" in prepare("link", status=2)
+    assert "is an input" in prepare("rows", "--force", status=2)
+    assert prepare("link", "--force", status=0) == ""
     assert (tmp_path / "other").read_bytes().startswith(b"detmpi data")

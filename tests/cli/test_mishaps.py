@@ -7,6 +7,7 @@ import subprocess
 from contextlib import redirect_stdout
 
 import pytest
+from commands import leaving_no_trace
 from support import OURS, assert_one_message, contents
 
 from detmpi import InputError
@@ -50,7 +51,7 @@ def test_commands_print_under_any_encoding(small, tmp_path, encoding):
     out = tmp_path / os.fsdecode("λ".encode() + b"\xff.h5")
     run = "run", "--data", str(small[0]), "--method", "gd", "--rounds", "2", "--out", str(out)
     terminal = io.TextIOWrapper(io.BytesIO(), encoding)
-    with redirect_stdout(terminal):
+    with redirect_stdout(terminal), leaving_no_trace(tmp_path, {}):
         assert main(run) == main(["report", str(out)]) == 0
         with pytest.raises(SystemExit, match="0"):
             main(["run", "--help"])

@@ -3,7 +3,7 @@
 import gzip
 
 import pytest
-from support import OURS, assert_one_message
+from support import assert_one_message
 
 GOOD = b"1 1:1\n-1 2:1\n" * 3
 
@@ -25,9 +25,9 @@ GOOD = b"1 1:1\n-1 2:1\n" * 3
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_one_message_and_no_result(tmp_path, name, content, cause):
+def test_one_message_and_no_result(cli, tmp_path, name, content, cause):
     if content is not None:
         (tmp_path / name).write_bytes(content)
-    done = OURS.run(3, "--data", name, "--out", "r.h5", cwd=tmp_path, status=2, timeout=60)
+    done = cli("run", "--data", name, "--out", "r.h5", ranks=3, cwd=tmp_path, status=2)
     assert_one_message(done, name, cause)
     assert {path.name for path in tmp_path.iterdir()} <= {name}

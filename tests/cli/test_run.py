@@ -5,7 +5,7 @@ import subprocess
 
 import h5py
 import pytest
-from support import OURS, assert_one_message, contents
+from support import OURS, as_flags, assert_one_message, contents
 
 import detmpi
 from detmpi.cli.options import config_from
@@ -31,19 +31,12 @@ def test_the_bare_job(tmp_path):
 
 
 def test_the_twin_says_so_and_agrees(tmp_path, small, train):
-    options = (
-        "--data",
-        small[0],
-        "--method",
-        "det-dasha",
-        "--rounds",
-        20,
-        "--out",
-        tmp_path / "r.h5",
+    options = {"data": small[0], "method": "det-dasha", "rounds": 20}
+    done = OURS.run(
+        0, *as_flags(options), "--out", tmp_path / "r.h5", env={"DETMPI_KERNEL": "scipy"}
     )
-    done = OURS.run(0, *options, env={"DETMPI_KERNEL": "scipy"})
     assert "SciPy twin" in done.stderr
-    ours = train(data=small[0], method="det-dasha", rounds=20)["det-dasha"]["x"]
+    ours = train(**options)["det-dasha"]["x"]
     assert contents(tmp_path / "r.h5")["det-dasha"]["x"] == pytest.approx(ours, abs=1e-13)
 
 
@@ -54,9 +47,9 @@ def test_a_terminal_behind_the_launcher_gets_a_bar(tmp_path, small):
     assert b"\r[1/1] gd:   0%|" in os.read(screen, 10_000)
 
 
-def test_help_and_version_speak_once():
-    assert OURS.run(2, "--version").stdout == f"detmpi {detmpi.__version__}\n"
-    assert OURS.run(2, "--help").stdout.count("examples:") == 1
+def test_help_and_version_speak_once(cli):
+    assert cli("run", "--version", ranks=2).stdout == f"detmpi {detmpi.__version__}\n"
+    assert cli("run", "--help", ranks=2).stdout.count("examples:") == 1
 
 
 def test_a_missing_mpi_library_is_explained():

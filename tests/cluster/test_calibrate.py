@@ -11,7 +11,6 @@ import pytest
 from support import OURS
 
 from detmpi import InputError
-from detmpi.cli.main import main
 from detmpi.store.calibration import read_link, record
 from detmpi.store.writer import write
 
@@ -57,13 +56,12 @@ def test_nonsense_is_not_recorded(trips, cause):
         record(SIZES, trips, hops=3, copies=7)
 
 
-def test_a_file_of_the_release_feeds_the_model(train, tmp_path, capsys):
+def test_a_file_of_the_release_feeds_the_model(cli, train, tmp_path):
     with h5py.File(RELEASED, locking=False) as file:
         assert read_link(RELEASED).uplink == file["collectives/gather"].attrs["bandwidth"]
     train(method="gd", data="synthetic:20", rounds=2, out=tmp_path / "r.h5")
-    assert main(["report", str(tmp_path / "r.h5"), "--calibration", str(RELEASED)]) == 0
-    assert main(["report", str(RELEASED)]) == 2
-    assert "pass it with --calibration" in capsys.readouterr().err
+    cli("report", tmp_path / "r.h5", "--calibration", RELEASED)
+    assert "pass it with --calibration" in cli("report", RELEASED, status=2).stderr
     with pytest.raises(InputError, match="is no calibration"):
         read_link(tmp_path / "r.h5")
 

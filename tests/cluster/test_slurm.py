@@ -219,16 +219,9 @@ def test_a_killed_rank_ends_the_job(cluster, tmp_path):
 
 def test_the_doctor_passes_and_a_wrong_plugin_is_refused(cluster, tmp_path):
     def srun(plugin, command, status):
+        detmpi_command = OURS.python, "-m", "detmpi", command
         return cluster.call(
-            "srun",
-            f"--mpi={plugin}",
-            "-N2",
-            OURS.python,
-            "-m",
-            "detmpi",
-            command,
-            cwd=tmp_path,
-            status=status,
+            "srun", f"--mpi={plugin}", "-N2", *detmpi_command, cwd=tmp_path, status=status
         )
 
     assert_one_message(srun("none", "run", 2), "started 2 processes", "--mpi=pmi2")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import serial
-from support import OURS, assert_same_runs, contents, real_data
+from support import as_flags, assert_same_runs, contents, real_data
 
 from detmpi import InputError
 
@@ -38,12 +38,17 @@ def test_every_pairing_follows_its_serial_transcription(train, small):
     assert runs[0]["step_geomean"] == pytest.approx(1 / (10 * ells.max() * np.sqrt(1 + 2 / 4) * 4))
 
 
-def test_new_pairings_give_the_same_iterates_on_any_ranks(train, small, tmp_path):
+def test_new_pairings_give_the_same_iterates_on_any_ranks(cli, train, small, tmp_path):
     for methods, sketches in (["diana", "marina", "det-dasha"], UNBIASED), (["ef21"], ["top"]):
-        expected = train(data=small[0], clients=7, rounds=20, method=methods, sketch=sketches)
-        options = "--clients", 7, "--rounds", 20, "--method", *methods, "--sketch", *sketches
-        OURS.run(3, "--data", small[0], *options, "--out", tmp_path / "r.h5", "--force")
-        assert_same_runs(contents(tmp_path / "r.h5"), expected, tolerance=1e-11)
+        options = {
+            "data": small[0],
+            "clients": 7,
+            "rounds": 20,
+            "method": methods,
+            "sketch": sketches,
+        }
+        cli("run", *as_flags(options), "--out", tmp_path / "r.h5", "--force", ranks=3)
+        assert_same_runs(contents(tmp_path / "r.h5"), train(**options), tolerance=1e-11)
 
 
 @pytest.mark.parametrize("data", ["a1a", "mushrooms", "phishing", "w1a"])

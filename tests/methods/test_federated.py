@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import serial
 from scipy.linalg import sqrtm
-from support import OURS, assert_same_runs, contents
+from support import as_flags, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
@@ -165,9 +165,11 @@ def test_rows_are_counted_as_they_are_read(runs):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_any_ranks_give_the_same_iterates_and_a_client_the_same_cost(runs, small, tmp_path, ranks):
-    flags = [part for name, value in OPTIONS.items() for part in (f"--{name}", value)]
-    OURS.run(ranks, "--data", small[0], *flags, "--method", *ENTRIES, "--out", tmp_path / "r.h5")
+def test_any_ranks_give_the_same_iterates_and_a_client_the_same_cost(
+    cli, runs, small, tmp_path, ranks
+):
+    flags = as_flags(OPTIONS | {"data": small[0], "method": ENTRIES, "out": tmp_path / "r.h5"})
+    cli("run", *flags, ranks=ranks)
     ours = contents(tmp_path / "r.h5")
     assert_same_runs(ours, runs, tolerance=1e-10)
     for name, run in runs.items():
@@ -227,12 +229,12 @@ def unequal(small, tmp_path):
     return folder, problem
 
 
-def test_local_steps_are_unscaled_and_weighed_by_rows(unequal, tmp_path):
+def test_local_steps_are_unscaled_and_weighed_by_rows(cli, unequal, tmp_path):
     folder, problem = unequal
     entries = [entry for entry in ENTRIES if entry.startswith(("fedavg", "scaffold"))]
     entries += [f"scaffold,participation=0.4,exchange={e}" for e in ("reduce", "relay", "peers")]
     flags = "--weights", "rows", "--reg", REG, "--tau", 4, "--rounds", ROUNDS
-    OURS.run(2, "--data", folder, *flags, "--method", *entries, "--out", tmp_path / "r.h5")
+    cli("run", "--data", folder, *flags, "--method", *entries, "--out", tmp_path / "r.h5", ranks=2)
     runs = contents(tmp_path / "r.h5")
     assert len(runs) == 7
     for name, run in runs.items():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import serial
 from scipy.optimize import lsq_linear, minimize
-from support import OURS, assert_same_runs, contents, real_data
+from support import as_flags, assert_same_runs, contents, real_data
 
 import detmpi
 from detmpi.compress.base import Draw
@@ -142,13 +142,15 @@ def test_every_byte_is_counted(small, saved, train):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_ranks_change_neither_iterates_nor_a_clients_cost(ranks, small, saved, train, tmp_path):
+def test_ranks_change_neither_iterates_nor_a_clients_cost(
+    ranks, cli, small, saved, train, tmp_path
+):
     data = saved(small[1] * np.logspace(0, 2, 9), small[2])
     methods = [*BOTH, "lbfgs,exchange=relay", "det-qn,exchange=relay", "det-qn,exchange=reduce"]
     methods += ["lbfgs,downlink=rand", "det-qn,sketch=rand"]
-    alone = train(data=data, clients=5, method=methods, rounds=20, reg=0.01)
-    options = "--data", data, "--clients", 5, "--rounds", 20, "--reg", 0.01, "--method", *methods
-    OURS.run(ranks, *options, "--out", tmp_path / "r.h5")
+    options = {"data": data, "clients": 5, "method": methods, "rounds": 20, "reg": 0.01}
+    alone = train(**options)
+    cli("run", *as_flags(options), "--out", tmp_path / "r.h5", ranks=ranks)
     for name, run in contents(tmp_path / "r.h5").items():
         np.testing.assert_allclose(run["x"], alone[name]["x"], rtol=0, atol=1e-9 * ("red" in name))
         np.testing.assert_array_equal(run["client_bytes"], alone[name]["client_bytes"])

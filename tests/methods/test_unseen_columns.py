@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
-from support import OURS, assert_same_runs, contents
+from support import as_flags, assert_same_runs, contents
 
 import detmpi
 from detmpi.run.progress import Progress
@@ -80,12 +80,13 @@ def test_a_sound_shape_is_checked_once_and_late(small, train):
     assert {k: extra for k, extra in enumerate(costs - costs[0]) if extra} == {64: 14 + 1}
 
 
-def test_the_new_start_is_the_same_on_any_ranks_and_after_a_resume(tmp_path, train, monkeypatch):
+def test_the_new_start_is_the_same_on_any_ranks_and_after_a_resume(
+    cli, tmp_path, train, monkeypatch
+):
     options = OPTIONS | {"data": written(rare, tmp_path)[0], "rounds": 12}
     methods = ["det-qn", "det-qn,exchange=relay"]
     whole = train(method=methods, **options)
-    flags = [part for name, value in options.items() for part in (f"--{name}", value)]
-    OURS.run(2, *flags, "--method", *methods, "--out", tmp_path / "two.h5")
+    cli("run", *as_flags(options), "--method", *methods, "--out", tmp_path / "two.h5", ranks=2)
     for name, run in contents(tmp_path / "two.h5").items():
         np.testing.assert_array_equal(run["client_bytes"], whole[name]["client_bytes"])
         np.testing.assert_allclose(run["loss"], whole[name]["loss"], rtol=1e-13)

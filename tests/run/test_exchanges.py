@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import OURS, contents
+from support import contents
 
 from detmpi.methods.catalogue import METHODS
 
@@ -8,13 +8,14 @@ D, TAU, CLIENTS, RANKS = 9, 2, 4, 3
 
 
 @pytest.fixture(scope="module")
-def runs(small, tmp_path_factory):
+def runs(cli, small, tmp_path_factory):
     out = tmp_path_factory.mktemp("exchanges") / "r.h5"
     methods = "det-gd", "det-marina", "det-cgd2-vr", "det-dasha", "diana", "ef21"
-    OURS.run(
-        RANKS, "--data", small[0], "--clients", CLIENTS, "--tau", TAU, "--rounds", 60,
+    cli(
+        "run", "--data", small[0], "--clients", CLIENTS, "--tau", TAU, "--rounds", 60,
         "--reg", 0.5, "--method", *methods, "--rule", "sharp", "--out", out,
         "--exchange", "gather", "reduce", "relay", "peers", "--wire", "float64", "float32",
+        ranks=RANKS,
     )  # fmt: skip
     return {(r["method"], r["exchange"], r["wire"]): r for r in contents(out).values()}
 

@@ -5,37 +5,26 @@ import time
 
 import numpy as np
 import pytest
-from support import OURS, PAPERS_METHODS, ROOT, assert_one_message, contents, open_mpi
+from support import OURS, PAPERS_METHODS, ROOT, as_flags, assert_one_message, contents, open_mpi
 
 
-@pytest.mark.parametrize(
-    "installation",
-    [
-        pytest.param(lambda: OURS, id="own MPI"),
-        pytest.param(open_mpi, id="Open MPI", marks=pytest.mark.slow),
-    ],
-)
-def test_seven_clients_give_the_same_iterates_on_any_ranks(installation, small, train, tmp_path):
-    expected = train(data=small[0], clients=7, method=PAPERS_METHODS, rounds=25, tau=2)
-    options = (
-        "--data",
-        small[0],
-        "--clients",
-        7,
-        "--rounds",
-        25,
-        "--tau",
-        2,
-        "--method",
-        *PAPERS_METHODS,
-    )
-    for ranks in 1, 2, 3, 7:
-        installation().run(ranks, *options, "--out", tmp_path / f"{ranks}.h5")
-        for name, run in contents(tmp_path / f"{ranks}.h5").items():
-            for series in "x", "x_sampled", "loss":
-                np.testing.assert_allclose(run[series], expected[name][series], rtol=0, atol=1e-12)
-            assert run["bytes/uplink"].shape == (ranks, 26)
-            assert run["bytes/uplink"].sum() == expected[name]["bytes/uplink"].sum()
+@pytest.mark.parametrize("ranks", [1, 2, 3, 7])
+@pytest.mark.parametrize("mpi", ["own MPI", pytest.param("Open MPI", marks=pytest.mark.slow)])
+def test_seven_clients_give_the_same_iterates_on_any_ranks(mpi, ranks, cli, small, train, tmp_path):
+    options = {"data": small[0], "clients": 7, "method": PAPERS_METHODS, "rounds": 25, "tau": 2}
+    flags = *as_flags(options), "--out", tmp_path / "r.h5"
+    if mpi == "Open MPI":
+        open_mpi().run(ranks, *flags)
+    elif ranks in (2, 3):  # which other tests have started already
+        cli("run", *flags, ranks=ranks)
+    else:
+        OURS.run(ranks, *flags)
+    ours = contents(tmp_path / "r.h5")
+    for name, alone in train(**options).items():
+        for series in "x", "x_sampled", "loss":
+            np.testing.assert_allclose(ours[name][series], alone[series], rtol=0, atol=1e-12)
+        assert ours[name]["bytes/uplink"].shape == (ranks, 26)
+        assert ours[name]["bytes/uplink"].sum() == alone["bytes/uplink"].sum()
 
 
 TWO_WAY = (
@@ -44,6 +33,13 @@ TWO_WAY = (
     "lbfgs",
     "scaffold,participation=0.5",
 )
+
+
+def run_monitored(folder, *flags):
+    """Run on three ranks. Open MPI writes what it counts for each to count.RANK.prof."""
+    settings = {"enable": 2, "enable_output": 3, "filename": folder / "count"}
+    launcher = [part for k, v in settings.items() for part in ("--mca", f"pml_monitoring_{k}", v)]
+    open_mpi().run(3, *flags, "--out", folder / "r.h5", launcher=launcher)
 
 
 def monitored(folder):
@@ -58,19 +54,8 @@ def monitored(folder):
 
 @pytest.mark.parametrize("clients", [3, 7])
 def test_byte_counters_equal_open_mpis_own_count(small, tmp_path, clients):
-    settings = {"enable": 2, "enable_output": 3, "filename": tmp_path / "count"}
-    launcher = [part for k, v in settings.items() for part in ("--mca", f"pml_monitoring_{k}", v)]
     options = "--data", small[0], "--clients", clients, "--tau", 2, "--rounds", 50
-    open_mpi().run(
-        3,
-        *options,
-        "--method",
-        *PAPERS_METHODS,
-        *TWO_WAY,
-        "--out",
-        tmp_path / "r.h5",
-        launcher=launcher,
-    )
+    run_monitored(tmp_path, *options, "--method", *PAPERS_METHODS, *TWO_WAY)
     runs, outside = contents(tmp_path / "r.h5").values(), monitored(tmp_path)
 
     def others(name):
@@ -83,10 +68,8 @@ def test_byte_counters_equal_open_mpis_own_count(small, tmp_path, clients):
 @pytest.mark.parametrize("method", ["gd", "dasha"])
 def test_peers_counters_equal_open_mpis_own_count(small, tmp_path, method):
     """It counts what a rank hands over, once for each other rank."""
-    settings = {"enable": 2, "enable_output": 3, "filename": tmp_path / "count"}
-    launcher = [part for k, v in settings.items() for part in ("--mca", f"pml_monitoring_{k}", v)]
     options = "--data", small[0], "--clients", 6, "--method", method, "--exchange", "peers"
-    open_mpi().run(3, *options, "--out", tmp_path / "r.h5", launcher=launcher)
+    run_monitored(tmp_path, *options)
     run = contents(tmp_path / "r.h5")[method]
     for rank in range(3):
         text = (tmp_path / f"count.{rank}.prof").read_text()
@@ -139,7 +122,6 @@ def test_a_launcher_of_another_mpi_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--metod", "gd"], "unrecognized arguments: --metod gd; did you mean '--method'"),
         (["--p", "2", "--rounds", "0"], "at most 1, not 2.0; --rounds must be between"),
         (["--tau", "10"], "--tau 10 exceeds the dimension, 9"),
         (["--clients", "2"], "fewer than the 3 ranks"),
@@ -149,8 +131,25 @@ def test_a_launcher_of_another_mpi_is_refused(tmp_path):
         (["--out", "/proc/nowhere/r.h5"], "cannot write /proc/nowhere/r.h5"),
     ],
 )
-def test_refusals_come_once_and_before_training(small, tmp_path, options, cause):
-    done = OURS.run(3, "--data", small[0], "--out", "r.h5", *options, status=2, cwd=tmp_path)
+def test_refusals_come_once_and_before_training(cli, small, tmp_path, options, cause):
+    done = cli(
+        "run", "--data", small[0], "--out", "r.h5", *options, ranks=3, status=2, cwd=tmp_path
+    )
+    assert_one_message(done, cause)
+    assert "[1/" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--metod", "gd"], "unrecognized arguments: --metod gd; did you mean '--method'"),
+        (["--clients", "2"], "fewer than the 3 ranks"),
+    ],
+    ids=["by the parser", "by the ranks together"],
+)
+def test_the_launcher_passes_on_a_refusal_and_its_status(tmp_path, options, cause):
+    done = OURS.run(3, "--out", "r.h5", *options, status=2, cwd=tmp_path)
     assert_one_message(done, cause)
     assert "[1/" not in done.stderr
     assert not list(tmp_path.iterdir())

@@ -20,21 +20,12 @@ def test_built_in_methods_conform(method, monkeypatch):
     assert failed(detmpi.conform(method)) == []
 
 
-def test_the_examples_are_short_conform_and_run(tmp_path, small):
+def test_the_examples_are_short_conform_and_run(cli, tmp_path, small):
     assert max(len(path.read_text().splitlines()) for path in EXAMPLES.glob("*.py")) < 40
     pair = "--method", "feedback:ErrorFeedback", "--sketch", "signs:RandomSign"
-    assert "FAIL" not in OURS.launch(2, "-m", "detmpi", "conform", *pair, cwd=EXAMPLES).stdout
-    done = OURS.run(
-        2,
-        "--problem",
-        "robust:Cauchy",
-        "--data",
-        small[0],
-        *pair,
-        "--out",
-        tmp_path / "r.h5",
-        cwd=EXAMPLES,
-    )
+    assert "FAIL" not in cli("conform", *pair, ranks=2, cwd=EXAMPLES).stdout
+    job = "--problem", "robust:Cauchy", "--data", small[0], "--out", tmp_path / "r.h5"
+    done = cli("run", *job, *pair, ranks=2, cwd=EXAMPLES)
     assert "no proven step exists for it; consider --tune" in done.stderr
     [run] = contents(tmp_path / "r.h5").values()
     assert run["bytes/uplink"][:, 1].tolist() == [8 + 2] * 2
@@ -163,10 +154,10 @@ class Uneven(Bowl):
         ("Absent", "cannot load faulty:Absent"),
     ],
 )
-def test_a_faulty_objective_is_named_with_client_and_round(tmp_path, small, name, cause):
+def test_a_faulty_objective_is_named_with_client_and_round(cli, tmp_path, small, name, cause):
     (tmp_path / "faulty.py").write_text(FAULTY)
     options = "--data", small[0], "--clients", 4, "--method", "gd", "--problem", f"faulty:{name}"
-    assert_one_message(OURS.run(2, *options, cwd=tmp_path, status=2), cause)
+    assert_one_message(cli("run", *options, ranks=2, cwd=tmp_path, status=2), cause)
 
 
 def test_an_objective_without_smoothness_is_estimated_and_may_diverge(train, small):
