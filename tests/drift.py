@@ -18,12 +18,12 @@ def _norm(vector, matrix):
 
 
 def _top(descent, hessians, gradient, moves, step):
-    """Add E f(x⁺) − f(x) + ½‖∇f‖²_D to the form, and give its largest eigenvalue."""
+    """Add E f(x⁺) − f(x) + ½‖∇f‖²_D to the form, and give its largest eigenvalue over its size."""
     mean = np.mean(hessians, axis=0)
     form = descent + np.mean([gradient.T @ move + _norm(move, mean) / 2 for move in moves], axis=0)
-    form += _norm(gradient, step) / 2
-    form = (form + form.T) / 2
-    return np.linalg.eigvalsh(form)[-1] / np.abs(form).max()
+    promised = _norm(gradient, step) / 2
+    form = (form + form.T) / 2 + promised
+    return np.linalg.eigvalsh(form)[-1] / np.abs([form, promised]).max()
 
 
 def _moves(move, down):
@@ -34,6 +34,20 @@ def _moves(move, down):
 def descent(hessians, step, down):
     gradient = np.eye(len(step))
     return _top(0, hessians, gradient, _moves(-step, down), step)
+
+
+def cgd(hessians, step, choices, bounds, share, swapped):
+    """Of f, less `share` times mean ½∇f_iᵀL_i⁻¹∇f_i, which is at most mean (f_i − min f_i)."""
+    n, d = len(hessians), len(step)
+    gradients = np.eye(n * d).reshape(n, d, -1)
+    moves = [
+        -np.mean((drawn @ step if swapped else step @ drawn) @ gradients, axis=0)
+        for drawn in map(np.array, itertools.product(choices, repeat=n))
+    ]
+    heights = [
+        _norm(g, np.linalg.inv(bound)) / 2 for g, bound in zip(gradients, bounds, strict=True)
+    ]
+    return _top(-share * np.mean(heights, axis=0), hessians, gradients.mean(axis=0), moves, step)
 
 
 def marina(hessians, step, choices, p, swapped=False, down=None, batches=None):

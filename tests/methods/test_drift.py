@@ -1,152 +1,276 @@
-"""Proven steps make their Lyapunov function fall, exactly, on indefinite quadratics."""
+"""Every rule with a guarantee makes its method's Lyapunov function fall, on indefinite quadratics.
+
+The drift is exact: tests/drift.py enumerates each round's random choices. A new rule is found and
+checked by itself, and a new method with such a rule fails until `RECURSIONS` has its drift.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache
 
 import drift
 import numpy as np
 import pytest
 
+from detmpi.comm.group import Group
+from detmpi.comm.transport import Transport
 from detmpi.compress.rand import Rand
 from detmpi.core.operators import Dense
 from detmpi.core.options import Values
 from detmpi.core.tensors import Layout
+from detmpi.curvature.smoothness import curvature_for
 from detmpi.methods.catalogue import METHODS
-from detmpi.methods.rules import Case
+from detmpi.methods.rules import Case, Guarantee
 from detmpi.problems.base import Problem
 
-D, N, P = 4, 2, 0.3
-CASES = [
-    *((method, "identity") for method in ("marina", "dasha")),
-    *(
-        (method, shape)
-        for method in ("det-marina", "det-cgd2-vr", "det-dasha")
-        for shape in ("identity", "diag", "inverse")
-    ),
-]
+N, P = 2, 0.3
+HORIZON, EPS2, GAP = 50, 0.1, 0.5  # K, ε² and Δ*, for the methods whose noise stays
+ROUNDING, CLEARLY = 1e-12, 1e-4  # a drift below the first is none; one above the second is a rise
 
 
 class Quadratics(Problem):
-    layout, clients = Layout.of_vectors(D), N
+    """Hessians with eigenvalues of either sign."""
+
+    layout, clients = Layout.of_vectors(4), N
     gradients = last_loss = of = None
 
     def __init__(self, seed):
-        rng = np.random.default_rng(seed)
-        bases = np.linalg.qr(rng.normal(size=(N, D, D)))[0]
-        values = np.exp(rng.normal(size=(N, 1, D)) * (seed % 3)) * rng.choice([1, 1, -1], (N, 1, D))
-        self.hessians = list(bases * values @ bases.mT)
-        self._bounds = bases * np.abs(values) @ bases.mT
+        rng, d = np.random.default_rng(seed), self.dimension
+        bases = np.linalg.qr(rng.normal(size=(N, d, d)))[0]
+        values = np.exp(rng.normal(size=(N, 1, d)) * (seed % 3)) * rng.choice([1, 1, -1], (N, 1, d))
+        self.row_hessians = (bases * values @ bases.mT)[:, None]  # as if each had one row
+        self.bounds = bases * np.abs(values) @ bases.mT
+        self.tau = 1 + seed % 3
 
     def smoothness(self, client):
-        return Dense(self._bounds[client])
+        return Dense(self.bounds[client])
 
 
-@pytest.fixture(scope="module")
-def channel():
-    from detmpi.comm.group import Group
-    from detmpi.comm.transport import Transport
+class Ridges(Quadratics):
+    """f_i = mean ±½⟨a, x⟩² over its four rows, so the loss's second derivative has the size 1."""
 
+    layout, bounds_rows = Layout.of_vectors(3), True
+
+    def __init__(self, seed):
+        rng, d = np.random.default_rng(seed), self.dimension
+        self.rows = rng.normal(size=(N, 4, d)) * np.exp(rng.normal(size=d) * (seed % 3) / 2)
+        signs = rng.choice([1, 1, 1, -1], (N, 4)) if seed % 2 else np.ones((N, 4))
+        self.row_hessians = np.einsum("nr,nrs,nrt->nrst", signs, self.rows, self.rows)
+        self.bounds = self.rows.mT @ self.rows / 4
+        self.tau, self.downlink_tau = 2 + seed % 2, 1 + seed % 2
+
+    def row_top(self, client, norm):
+        return np.sum(norm.apply(self.rows[client]) * self.rows[client], axis=1).max()
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round of a method, in the coordinates of its messages."""
+
+    rule: str
+    step: np.ndarray  # D
+    momentum: float | None
+    hessians: list
+    bounds: np.ndarray  # the L_i
+    omega: float  # of the sketch alone
+    q: float  # the chance that a client takes part
+    choices: list  # a client's equally likely sketches
+    down: list | None  # those of a compressed step
+    batches: list | None  # each client's equally likely estimates of its Hessian
+
+
+def gd(r):
+    return drift.descent(r.hessians, r.step, r.down)
+
+
+def cgd(r, swapped=False):
+    """Theorem I.1 needs f to rise by at most this share of mean (f_i − min f_i) in a round."""
+    geomean = np.linalg.det(r.step) ** (1 / len(r.step))
+    share = min(1 / HORIZON, EPS2 * geomean / (4 * GAP))
+    return drift.cgd(r.hessians, r.step, r.choices, r.bounds, share, swapped)
+
+
+def marina(r, swapped=False):
+    return drift.marina(r.hessians, r.step, r.choices, P, swapped, r.down, r.batches)
+
+
+def dasha(r):
+    """The clients' errors are measured in a diagonal norm above V(D)."""
+    a, d, diagonal = r.momentum, len(r.step), np.diag(r.step)
+    of_sketch = r.omega * (1 if np.array_equal(r.step, np.diag(diagonal)) else d / (d - 1))
+    of_absence = np.linalg.eigvalsh(r.step / np.sqrt(np.outer(diagonal, diagonal)))[-1]
+    norm = np.diag(diagonal) * (of_sketch / r.q + (1 / r.q - 1) * of_absence)
+    kappa = 1 / (2 * a * (2 - a))
+    return drift.dasha(r.hessians, r.step, r.choices, a, kappa, 2 * a * kappa / N * norm, r.down)
+
+
+def det_dasha(r):
+    if r.rule not in ("theorem", "printed"):
+        return dasha(r)
+    a = r.momentum  # the paper measures the clients' errors in the norm of D
+    return drift.dasha(r.hessians, r.step, r.choices, a, 1 / a, (1 / a - 1) / N * r.step)
+
+
+def _weight_of_shifts(r):
+    return r.step[0, 0] / (2 * (1 - np.sqrt(1 - r.momentum)))
+
+
+def diana(r):
+    weight = _weight_of_shifts(r) * r.omega / N
+    return drift.diana(r.hessians, r.step[0, 0], r.choices, r.momentum, weight)
+
+
+def ef21(r):
+    return drift.ef21(r.hessians, r.step[0, 0], r.choices, r.momentum, _weight_of_shifts(r))
+
+
+# Each method's own drift, and the extensions that it models.
+RECURSIONS = {
+    "gd": (gd, {"downlink"}),
+    "det-gd": (gd, {"downlink"}),
+    "dcgd": (cgd, set()),
+    "det-cgd": (cgd, set()),
+    "det-cgd2": (lambda r: cgd(r, swapped=True), set()),
+    "marina": (marina, {"downlink", "participation", "batch"}),
+    "det-marina": (marina, {"downlink", "participation", "batch"}),
+    "det-cgd2-vr": (lambda r: marina(r, swapped=True), {"downlink", "participation", "batch"}),
+    "dasha": (dasha, {"downlink", "participation"}),
+    "det-dasha": (det_dasha, {"downlink", "participation"}),
+    "diana": (diana, set()),
+    "ef21": (ef21, set()),
+}
+
+
+@cache
+def transport():
+    """One for all cases, since MPI has a limited number of communicators."""
     return Transport(Group(), "test", N)
 
 
-def found(rule, case):
-    rate = rule.find(case)
-    return rate.gamma, rate.constants.get("momentum")
+def proven_round(problem, method, name, shape, used, smoothness):
+    """At the step that the rule `name` finds."""
+    rules, d, tau = METHODS[method].rules, problem.dimension, problem.tau
+    q = 0.5 if "participation" in used else 1
+    batch = 1 if "batch" in used else None
+    downlink = Rand(d, problem.downlink_tau) if "downlink" in used else None
+    options = {"p": P, "participation": q, "batch": batch, "rounds": HORIZON, "eps2": EPS2}
+    curvature = curvature_for(smoothness, problem, transport())
+    curvature.gap = lambda: GAP  # an indefinite quadratic has no minimum
 
+    def case_for(w):
+        return Case(curvature, w, Rand(d, tau), Values(options), None, downlink)
 
-def top_drift(channel, method, shape, rule, seed, stretch=1.0):
-    from detmpi.curvature.models import DenseCurvature
+    if shape == "optimal":
+        case = case_for(curvature.optimal_shape(lambda w: rules[name].find(case_for(w)).gamma))
+    else:
+        case = case_for(curvature.shape(shape))
+    rate = rules[name].find(case)
+    gamma = rate.gamma
+    if rules[name].guarantee is Guarantee.UP_TO_THEOREM:
+        gamma = min(gamma, rules["theorem"].find(case).gamma)
 
-    problem, tau = Quadratics(seed), 1 + seed % 3
-    curvature = DenseCurvature(problem, channel)
-    case = Case(
-        curvature,
-        curvature.shape(shape),
-        Rand(D, tau),
-        Values({"p": P, "participation": 1, "batch": None}),
+    w, row_hessians = case.w.dense(), problem.row_hessians
+    if name == "whitened":
+        back = case.w.halves()[0](np.eye(d)).T
+        w, row_hessians = np.eye(d), back @ row_hessians @ back.T
+    choices = drift.sketches(d, tau)
+    if q < 1:  # absent as often as present
+        choices = [s / q for s in choices] + [0 * s for s in choices]
+    return Round(
+        rule=name,
+        step=gamma * w,
+        momentum=rate.constants.get("momentum"),
+        hessians=list(row_hessians.mean(axis=1)),
+        bounds=problem.bounds,
+        omega=d / tau - 1,
+        q=q,
+        choices=choices,
+        down=drift.sketches(d, downlink.tau) if downlink else None,
+        batches=list(row_hessians) if batch else None,
     )
-    gamma, a = found(METHODS[method].rules[rule], case)
-    step, choices = stretch * gamma * case.w.dense(), drift.sketches(D, tau)
-    if "dasha" not in method:
-        return drift.marina(problem.hessians, step, choices, P, swapped=method == "det-cgd2-vr")
-    if method == "det-dasha" and rule == "theorem":
-        return drift.dasha(problem.hessians, step, choices, a, 1 / a, (1 / a - 1) / N * step)
-    kappa = 1 / (2 * a * (2 - a))
-    q = (D / tau - 1) * np.diag(np.diag(step)) * (D / (D - 1) if shape == "inverse" else 1)
-    return drift.dasha(problem.hessians, step, choices, a, kappa, 2 * a * kappa / N * q)
 
 
-@pytest.mark.parametrize("rule", ["theorem", "sharp"])
-@pytest.mark.parametrize(("method", "shape"), CASES)
-def test_proven_steps_descend(channel, method, shape, rule):
-    assert max(top_drift(channel, method, shape, rule, seed) for seed in range(18)) < 1e-12
+def top_drifts(cases, method, rule, stretch, used=(), smoothness="dense"):
+    """The largest over these (problem, shape) at the rule's step, and at `stretch` times that."""
+    if method not in RECURSIONS:
+        pytest.fail(f"{method}'s rule {rule} is untested: add its drift to RECURSIONS")
+    recursion, modelled = RECURSIONS[method]
+    if untested := set(used) - modelled:
+        pytest.fail(f"{method}'s rule {rule} is untested with {untested}, which its drift lacks")
+    rounds = [proven_round(p, method, rule, shape, used, smoothness) for p, shape in cases]
+    beyond = [replace(r, step=stretch * r.step) for r in rounds]
+    return max(map(recursion, rounds)), max(map(recursion, beyond))
 
 
-@pytest.mark.parametrize("method", ["det-marina", "det-cgd2-vr", "det-dasha"])
-def test_the_check_catches_a_larger_step(channel, method):
-    assert max(top_drift(channel, method, "inverse", "sharp", s, 1.5) for s in range(18)) > 1e-4
+def shapes_of(method):
+    return ["identity", "diag", "inverse"] if METHODS[method].traits.matrix_step else ["identity"]
 
 
-def solved(channel, seed, smoothness, shape, rule):
-    """The problem, its sketches, and the step's γ, momentum and W."""
-    from detmpi.curvature.smoothness import curvature_for
+def quadratics(shape, count):
+    return [(Quadratics(seed), shape) for seed in range(count)]
 
-    problem, tau = Quadratics(seed), 1 + seed % 3
-    curvature = curvature_for(smoothness, problem, channel)
 
-    def rate(w):
-        return found(
-            rule,
-            Case(curvature, w, Rand(D, tau), Values({"p": P, "participation": 1, "batch": None})),
-        )
+def ridges(method, count):
+    is_matrix = METHODS[method].traits.matrix_step
+    shapes = ["inverse", "diag", "inverse"] if is_matrix else ["identity"] * 3
+    return [(Ridges(seed), shapes[seed % 3]) for seed in range(count)]
 
-    w = (
-        curvature.optimal_shape(lambda w: rate(w)[0])
-        if shape == "optimal"
-        else curvature.shape(shape)
-    )
-    return problem, drift.sketches(D, tau), D / tau - 1, *rate(w), w.w
+
+PROVEN = [
+    (method, name)
+    for method in METHODS
+    for name, rule in METHODS[method].rules.items()
+    if rule.guarantee is not Guarantee.NONE
+]
+IN_EVERY_SHAPE = [(method, rule, shape) for method, rule in PROVEN for shape in shapes_of(method)]
+# Whatever a rule claims to cover: each extension by itself, and all at once.
+EXTENDED = [
+    (method, rule, used)
+    for method, rule in PROVEN
+    if (covers := METHODS[method].rules[rule].covers)
+    for used in dict.fromkeys([*((one,) for one in covers), covers])
+]
+
+
+# Half as much again is too large a step, except for these rules, which need this factor.
+CAUTIOUS = {("dasha", "theorem"): 3, ("dasha", "printed"): 3, ("diana", "theorem"): 16}
+
+
+@pytest.mark.parametrize(("method", "rule", "shape"), IN_EVERY_SHAPE)
+def test_a_proven_step_descends_and_a_larger_one_is_caught(method, rule, shape):
+    stretch = CAUTIOUS.get((method, rule), 1.5)
+    at_step, beyond = top_drifts(quadratics(shape, 18), method, rule, stretch)
+    assert at_step < ROUNDING
+    assert beyond > CLEARLY
 
 
 @pytest.mark.parametrize("smoothness", ["dense", "lowrank:1"])
 @pytest.mark.parametrize("method", ["det-marina", "det-dasha"])
 @pytest.mark.parametrize(
-    ("shape", "whiten"), [("inverse", True), ("optimal", False), ("inverse", False)]
+    ("rule", "shape"), [("whitened", "inverse"), ("sharp", "optimal"), ("sharp", "inverse")]
 )
-def test_whitened_optimal_and_matrix_free_steps_descend(channel, smoothness, method, shape, whiten):
-
-    tops = []
-    for seed in range(9):
-        problem, choices, omega, gamma, a, w = solved(
-            channel,
-            seed,
-            smoothness,
-            shape,
-            METHODS[method].rules["whitened" if whiten else "sharp"],
-        )
-        hessians, step = problem.hessians, gamma * w.dense()
-        if whiten:
-            back = w.halves()[0](np.eye(D)).T
-            hessians, step = [back @ h @ back.T for h in hessians], gamma * np.eye(D)
-        for stretched in step, 2.5 * step:
-            if method == "det-marina":
-                tops.append(drift.marina(hessians, stretched, choices, P))
-                continue
-            is_diagonal = not np.any(step - np.diag(np.diag(step)))
-            q = omega * np.diag(np.diag(stretched)) * (1 if is_diagonal else D / (D - 1))
-            kappa = 1 / (2 * a * (2 - a))
-            tops.append(drift.dasha(hessians, stretched, choices, a, kappa, 2 * a * kappa / N * q))
-    assert max(tops[::2]) < 1e-12
-    assert max(tops[1::2]) > 1e-4
+def test_optimal_and_matrix_free_steps_do_too(smoothness, method, rule, shape):
+    at_step, beyond = top_drifts(quadratics(shape, 9), method, rule, 2.5, smoothness=smoothness)
+    assert at_step < ROUNDING
+    assert beyond > CLEARLY
 
 
-@pytest.mark.parametrize("method", ["diana", "ef21"])
-def test_the_baselines_steps_descend(channel, method):
+@pytest.mark.parametrize(("method", "rule", "used"), EXTENDED, ids=str)
+def test_a_rule_descends_under_all_that_it_covers(method, rule, used):
+    at_step, beyond = top_drifts(ridges(method, 6), method, rule, 3, used)
+    assert at_step < ROUNDING
+    assert beyond > CLEARLY
 
-    tops = []
-    for seed in range(18):
-        rule = METHODS[method].rules["sharp" if method == "diana" else "theorem"]
-        problem, choices, omega, gamma, a, _ = solved(channel, seed, "dense", "identity", rule)
-        theta = 1 - np.sqrt(1 - a)
-        for step in gamma, 4 * gamma:
-            weight = step / (2 * theta) * (omega / N if method == "diana" else 1)
-            tops.append(getattr(drift, method)(problem.hessians, step, choices, a, weight))
-    assert max(tops[::2]) < 1e-12
-    assert max(tops[1::2]) > 1e-4
+
+@pytest.mark.parametrize("method", ["det-marina", "det-dasha"])
+@pytest.mark.parametrize("rule", ["sharp", "whitened"])
+def test_matrix_free_rules_do_too(method, rule):
+    used = METHODS[method].rules[rule].covers
+    at_step, _ = top_drifts(ridges(method, 3), method, rule, 1, used, "lowrank:1")
+    assert at_step < ROUNDING
+
+
+def test_a_guarantee_without_its_own_drift_fails():
+    with pytest.raises(pytest.fail.Exception, match="nesterov's rule theorem is untested"):
+        top_drifts(ridges("nesterov", 1), "nesterov", "theorem", 1)
+    with pytest.raises(pytest.fail.Exception, match=r"untested with .*batch"):
+        top_drifts(ridges("dasha", 1), "dasha", "sharp", 1, used=["batch"])
