@@ -6,7 +6,7 @@ import pytest
 import detmpi
 from detmpi import InputError
 from detmpi.compress import catalogue
-from detmpi.compress.claims import error_above_omega, is_biased
+from detmpi.compress.conformance import error_above_omega, is_biased
 
 
 class Keeping(detmpi.Sketch):

@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detmpi.compress import packing
+from detmpi.compress import catalogue, packing
 from detmpi.compress.base import Draw
 from detmpi.compress.catalogue import COMPRESSORS, build, message_bytes
 from detmpi.compress.conformance import check_sketch
@@ -48,7 +50,8 @@ def test_nominal_sizes(name, wire, size):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_conformance(name):
-    assert [check for check, passed in check_sketch(name).items() if not passed] == []
+    results = check_sketch(partial(catalogue.build, name))
+    assert [check for check, passed in results.items() if not passed] == []
 
 
 @pytest.mark.parametrize("name", NAMES)

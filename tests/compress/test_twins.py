@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from detmpi import native
 from detmpi.compress.base import Draw
 from detmpi.compress.catalogue import COMPRESSORS
-from detmpi.compress.innovation import innovation
+from detmpi.compress.compiled import innovation
 from detmpi.compress.rand import CompiledRand, Rand
 from detmpi.compress.top import CompiledTop, Top
 from detmpi.core import randomness

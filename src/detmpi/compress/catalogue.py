@@ -8,14 +8,14 @@ import numpy as np
 
 from detmpi import native
 from detmpi.compress.base import Draw, Sketch, Whole
-from detmpi.compress.claims import refuse_false_claims
 from detmpi.compress.compiled import Quantiser
+from detmpi.compress.conformance import refuse_false_claims
 from detmpi.compress.dither import CompiledDither, Dither
 from detmpi.compress.perm import CompiledPerm, Perm
 from detmpi.compress.quantise import CompiledNatural, CompiledQsgd, Natural, Qsgd
 from detmpi.compress.rand import CompiledRand, Rand
 from detmpi.compress.top import CompiledTop, Top
-from detmpi.compress.user import Checked
+from detmpi.compress.user import UserSketch
 from detmpi.core import plugins
 from detmpi.core.errors import InputError, PluginError
 
@@ -25,7 +25,7 @@ class Compressor:
     name: str
     twin: Callable[..., Sketch]  # in NumPy
     compiled: Callable[..., Sketch]
-    takes: tuple[str, ...] = ()  # of tau, clients, argument and wire: both take these after d
+    takes: tuple[str, ...] = ()  # its arguments after d, among tau, clients, argument and wire
     argument: str = ""  # what the number in NAME:NUMBER means
     allowed: range = range(0)  # for that number
 
@@ -34,8 +34,10 @@ class Compressor:
         return f"{self.name}:{self.argument}" if self.argument else self.name
 
     def accepts(self, text: str) -> bool:
+        if not self.argument:
+            return text == self.name
         number = re.fullmatch(rf"{self.name}:([1-9][0-9]{{0,17}})", text)
-        return int(number[1]) in self.allowed if number else text == self.name and not self.argument
+        return number is not None and int(number[1]) in self.allowed
 
 
 COMPRESSORS = (
@@ -81,30 +83,23 @@ def build(name: str, dimension: int, tau: int, clients: int, wire: str = "float6
     if not plugins.is_reference(name):
         raise InputError(f"{name!r} is no compressor; choose {SKETCHES}")
     try:
-        return Checked(name, _of_user(name, dimension, tau, clients))
+        return UserSketch(name, dimension, tau, clients)
     except PluginError as error:
-        raise InputError(error) from None  # every rank meets this one
+        raise InputError(error) from None  # all ranks fail alike, so none need be aborted
 
 
 def verified(name: str, dimension: int, tau: int, clients: int) -> Sketch:
     """As `build`, but a user's compressor is refused if what it claims is measurably false."""
     sketch = build(name, dimension, tau, clients)
-    if isinstance(sketch, Checked):
+    if isinstance(sketch, UserSketch):
         try:
             refuse_false_claims(name, sketch)
         except PluginError as error:
-            raise InputError(error) from None  # every rank meets this one
-    return sketch
-
-
-def _of_user(name: str, dimension: int, tau: int, clients: int) -> Sketch:
-    """From a subclass of Sketch, a partial of one, or a ready instance."""
-    given = plugins.load(name, Sketch)
-    sketch = given if isinstance(given, Sketch) else given(dimension, tau, clients)
-    if sketch.dimension != dimension:
-        raise InputError(f"{name} is made for {sketch.dimension} coordinates, not {dimension}")
+            raise InputError(error) from None  # all ranks fail alike, so none need be aborted
     return sketch
 
 
 def message_bytes(sketch: Sketch) -> int:
+    if isinstance(sketch, Whole):  # without the trial below, which is large for a network
+        return 8 * sketch.dimension
     return sketch.encode(np.ones((1, sketch.dimension)), Draw(0, 0)).nbytes

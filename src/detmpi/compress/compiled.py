@@ -1,4 +1,8 @@
-"""What the compiled compressors share. Each lists one of these bases before its NumPy twin."""
+"""What the compiled compressors share.
+
+Each compressor has a class in NumPy, its twin, and a subclass that calls the C kernels. That
+subclass lists one of these bases before its twin.
+"""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -10,7 +14,7 @@ from detmpi import native
 from detmpi.compress.base import Draw, Sketch
 from detmpi.core.arrays import Array, Floats
 
-_FLOAT64 = np.dtype(float)  # comparing with `float` converts it each time
+_FLOAT64 = np.dtype(float)  # comparing a dtype with `float` itself is slower
 
 
 class Compiled(Sketch):
@@ -50,7 +54,7 @@ class CompiledQuantiser(Compiled, Quantiser):
     """Its loops are in native/quantise.c."""
 
     kind: str
-    instructions: str | None = None  # the best that this processor has
+    instructions: str | None = None  # the vector instructions; by default this processor's best
 
     @cached_property
     def _kernel(self) -> Any:
@@ -60,7 +64,7 @@ class CompiledQuantiser(Compiled, Quantiser):
         )
 
     def _factors(self, messages: Array) -> Floats | None:
-        """A number for each message that the loop needs, and cannot read for itself."""
+        """The scale of each message, if the C loop cannot read it from the message itself."""
         return None
 
     def encode(self, vectors: Floats, draw: Draw, factors: Floats | None = None) -> Array:
@@ -74,3 +78,15 @@ class CompiledQuantiser(Compiled, Quantiser):
         messages = np.ascontiguousarray(messages)
         factors = self._factors(messages)
         self._kernel.add(draw.key, draw.first_client, out, messages, factors, weight)
+
+
+def innovation(now: Floats, before: Floats, believed: Floats, a: float) -> Floats:
+    """now − before − a·(believed − before), which DASHA compresses. May overwrite `before`.
+
+    NumPy takes four passes over it, which cost more than compressing.
+    """
+    if not native.kernels:
+        return now - before - a * (believed - before)
+    out = np.ascontiguousarray(before)
+    native.kernels.innovation(np.ascontiguousarray(now), out, np.ascontiguousarray(believed), a)
+    return out

@@ -11,12 +11,12 @@ from detmpi.core.operators import Diagonal, Operator
 
 BLOCK = 64
 _WIDE = 0x8000  # a bfloat16's sign bit, which a scale does not need
-_REBIAS = (1023 - 127) << 7
-_INFINITE = 0x7FF << 52
+_REBIAS = (1023 - 127) << 7  # from a float64's exponent to a bfloat16's
+_INFINITE = 0x7FF << 52  # the bits of infinity
 
 
 class Dither(Quantiser):
-    """Each block sends r ≥ its largest size, and each value round(s·v/r + u), for s = 2^(b−1) − 1.
+    """Each block sends r ≥ its largest |v|, and each value round(s·v/r + u), for s = 2^(b−1) − 1.
 
     The receiver takes (code − u)·r/s. As u is uniform in [−½, ½), so is the error in units of
     r/s, whatever v is: unbiased, independent between coordinates, and of variance r²/(12s²).
@@ -37,7 +37,7 @@ class Dither(Quantiser):
         return packing.join(scales, packing.pack(codes, self.bits))
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
-        scales, packed = packing.part(messages, np.dtype("<u2"), len(self._starts))
+        scales, packed = packing.split(messages, np.dtype("<u2"), len(self._starts))
         codes = packing.unpack(packed, self.bits, self.dimension) - float(self.levels)
         steps = self._on_each_coordinate(_values_of(scales) / self.levels)
         return (codes - self._u(len(messages), draw)) * steps
@@ -50,9 +50,9 @@ class Dither(Quantiser):
         return np.repeat(of_blocks, BLOCK, axis=-1)[..., : self.dimension]
 
     def _u(self, clients: int, draw: Draw) -> Floats:
-        """A word for each block starts a counter, whose 32-bit hash is cheap in vector registers.
+        """The noise u: a hash of a counter, which starts from one random word for each block.
 
-        The hash is Chris Wellons's lowbias32.
+        The hash is Chris Wellons's lowbias32, which is cheap in vector registers.
         """
         keys = randomness.words(draw.key, clients, draw.first_client)
         words = randomness.words(keys, len(self._starts))[..., None]

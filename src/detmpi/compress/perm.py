@@ -14,8 +14,8 @@ class Perm(Sketch):
     """In a random order, each client takes the next ⌈d/n⌉ coordinates, wrapping round.
 
     A coordinate that c clients hold is scaled by n/c, so the mean of equal vectors is exact.
-    The draws are not independent, so `omega` and `variance` are n times those of the mean.
-    That is n/(n − 1) times a single client's, and the rules hold as they stand.
+    The rules assume independent draws, whose mean has 1/n of one client's noise. So `omega` and
+    `variance` state n times the noise of the mean, which is n/(n − 1) times a single client's.
     """
 
     independent = False

@@ -56,7 +56,7 @@ class Qsgd(Quantiser):
         return float(min(diagonal.sum() / (4 * s**2), np.linalg.norm(diagonal) / s))
 
     def _over_peaks(self, vectors: Floats) -> tuple[Floats, Floats]:
-        """Each row over its largest size, so that squares neither overflow nor vanish."""
+        """Divide each row by its largest magnitude, so that squares neither overflow nor vanish."""
         peaks = np.abs(vectors).max(axis=1, keepdims=True)
         peaks[peaks == 0] = 1
         return vectors / peaks, peaks
@@ -73,7 +73,7 @@ class Qsgd(Quantiser):
         return packing.join(norms, packing.pack(np.fmin(codes, 2 * self.levels), self.bits))
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
-        norms, packed = packing.part(messages, self._wire, 1)
+        norms, packed = packing.split(messages, self._wire, 1)
         codes = packing.unpack(packed, self.bits, self.dimension)
         return (codes - float(self.levels)) / self.levels * norms
 
@@ -98,4 +98,4 @@ class CompiledQsgd(CompiledQuantiser, Qsgd):
         return messages
 
     def _factors(self, messages: Array) -> Floats:
-        return packing.part(messages, self._wire, 1)[0]
+        return packing.split(messages, self._wire, 1)[0]

@@ -20,7 +20,7 @@ class Top(Sketch):
         self._wire, self._bits = np.dtype(wire), max(1, (dimension - 1).bit_length())
 
     def _largest(self, vectors: Floats) -> Array:
-        """Their indices, ascending."""
+        """The indices of each row's τ largest magnitudes, ascending."""
         return np.sort(np.argpartition(np.abs(vectors), -self.tau, axis=1)[:, -self.tau :], axis=1)
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
@@ -29,7 +29,7 @@ class Top(Sketch):
         return packing.join(values, packing.pack(indices, self._bits))
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
-        values, packed = packing.part(messages, self._wire, self.tau)
+        values, packed = packing.split(messages, self._wire, self.tau)
         vectors = np.zeros((len(messages), self.dimension))
         np.put_along_axis(vectors, packing.unpack(packed, self._bits, self.tau), values, axis=1)
         return vectors
@@ -39,7 +39,7 @@ class CompiledTop(Compiled, Top):
     def encode(self, vectors: Floats, draw: Draw) -> Array:
         vectors, shape = np.ascontiguousarray(vectors, float), (len(vectors), self.tau)
         indices, values = np.empty(shape, np.int64), np.empty(shape)
-        # Where sizes tie for the last place, only NumPy knows which of them the twin takes.
+        # Where magnitudes tie for the last place, let NumPy choose, so as to match the twin.
         if tied := native.kernels.largest(self.dimension, indices, vectors):
             indices[tied] = self._largest(vectors[tied])
         native.kernels.gather(self.dimension, indices, vectors, values)
@@ -48,7 +48,7 @@ class CompiledTop(Compiled, Top):
         return packing.join(values.astype(self._wire, copy=False), packed)
 
     def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
-        values, packed = packing.part(messages, self._wire, self.tau)
+        values, packed = packing.split(messages, self._wire, self.tau)
         indices = np.empty(values.shape, np.int64)
         native.kernels.unpack(self._bits, indices, np.ascontiguousarray(packed))
         native.kernels.scatter(self.dimension, indices, out, values, weight)

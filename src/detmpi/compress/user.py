@@ -3,20 +3,27 @@
 import numpy as np
 
 from detmpi.compress.base import Draw, Sketch
+from detmpi.core import plugins
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError, PluginError
 
 
-class Checked(Sketch):
-    """MPI would cut or pad a message of the wrong size without a word."""
+class UserSketch(Sketch):
+    """Checks every message, since MPI would silently cut or pad one of the wrong size."""
 
-    def __init__(self, name: str, inner: Sketch) -> None:
+    def __init__(self, name: str, dimension: int, tau: int, clients: int) -> None:
+        """`name` refers to a subclass of Sketch, a partial of one, or a ready instance."""
+        given = plugins.load(name, Sketch)
+        inner = given if isinstance(given, Sketch) else given(dimension, tau, clients)
+        if inner.dimension != dimension:
+            raise InputError(f"{name} is made for {inner.dimension} coordinates, not {dimension}")
         super().__init__(inner.dimension, inner.tau, inner.clients)
         self._name, self._inner, self.unbiased = name, inner, inner.unbiased
         self.independent = inner.independent
-        self._form: tuple[int, np.dtype] | None = None
-        self.encode(np.ones((1, self.dimension)), Draw(0, 0))
-        self.proven = (stated := getattr(inner, "omega", None)) is not None
+        self._form: tuple[int, np.dtype] | None = None  # the length and type of a message
+        self.encode(np.ones((1, self.dimension)), Draw(0, 0))  # sets it
+        stated = getattr(inner, "omega", None)
+        self.proven = stated is not None
         self.omega = self._measured_omega() if stated is None else float(stated)
         if not 0 <= self.omega < (np.inf if self.unbiased else 1):
             raise InputError(
@@ -33,7 +40,7 @@ class Checked(Sketch):
         return float(np.mean(errors))
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
-        if not len(vectors):  # users need not think of an empty cohort
+        if not len(vectors):  # users need not think of a round without participants
             return self.encode(np.ones((1, self.dimension)), draw)[:0]
         messages = np.ascontiguousarray(self._inner.encode(vectors.copy(), draw))
         if messages.ndim != 2 or len(messages) != len(vectors) or messages.dtype.kind not in "biuf":

@@ -7,7 +7,7 @@ from math import sqrt
 
 import numpy as np
 
-from detmpi.compress.innovation import innovation
+from detmpi.compress.compiled import innovation
 from detmpi.core.arrays import Floats
 from detmpi.core.state import Parameter, State
 from detmpi.curvature.scale import root

@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def checks(group: Group, method: Any, sketch: Any) -> dict[str, bool]:
         [sketch], [method] = config.sketch, config.method
         catalogue.build(sketch, DIMENSION, TAU, 1)
         entries(config)
-    of_sketch = check_sketch(sketch)
+    of_sketch = check_sketch(partial(catalogue.build, sketch))
     results = {f"{sketch} {check}": passed for check, passed in of_sketch.items()}
     if not all(of_sketch.get(claim, True) for claim in CLAIMS):  # a run would refuse it
         config = replace(config, sketch="rand")
