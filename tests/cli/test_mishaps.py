@@ -13,7 +13,7 @@ from support import OURS, assert_one_message, contents
 from detmpi import InputError
 from detmpi.cli.main import main
 from detmpi.cli.options import config_from
-from detmpi.cli.streams import outlasting_their_readers
+from detmpi.cli.streams import tolerant_streams
 from detmpi.run.setup import limits
 
 
@@ -41,7 +41,7 @@ def test_a_closed_pipe_costs_neither_the_result_nor_the_exit_status(small, tmp_p
 )
 def test_a_terminal_gets_what_it_can_show(encoding, shown):
     terminal = io.TextIOWrapper(io.BytesIO(), encoding)
-    with redirect_stdout(terminal), outlasting_their_readers():
+    with redirect_stdout(terminal), tolerant_streams():
         print("λ τ 中", os.fsdecode(b"\xff"), end="")
     assert terminal.buffer.getvalue() == shown
 

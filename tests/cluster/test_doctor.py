@@ -6,7 +6,7 @@ import pytest
 from support import OURS
 
 from detmpi import native
-from detmpi.cli import diagnosis as doctor
+from detmpi.cli import doctor
 from detmpi.comm.group import Group
 from detmpi.store.schema import Node
 
@@ -42,7 +42,7 @@ def test_the_doctor_points_out_idle_cores_and_uneven_hosts(ranks, cores, advised
         {"mpi_library": "MPICH", "ranks": count, "kernel": "compiled"},
         {"host": hosts, "affinity": affinity, "threads": [1] * count, "kernel": ["compiled"]},
     )
-    doctor._machine(found, machine, [cores] * count)
+    doctor._check_machine(found, machine, [cores] * count)
     assert bool(found.advice) == bool(advised)
     assert all(words in " ".join(found.advice) for words in advised)
 

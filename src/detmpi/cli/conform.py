@@ -28,9 +28,8 @@ def main(arguments: list[str]) -> int:
 
         results = checks(group, chosen.method, chosen.sketch)
         if group.is_server:
-            print(
-                *(f"{'ok  ' if ok else 'FAIL'}  {check}" for check, ok in results.items()), sep="\n"
-            )
+            for check, ok in results.items():
+                print("ok  " if ok else "FAIL", check, sep="  ")
             if group.size == 1:
                 print(
                     "Run this on 2 ranks too: one rank cannot show that a client uses the "

@@ -1,6 +1,7 @@
 """`python -m detmpi.cli.given OPTION...` tells the scripts in jobs/ what a user has chosen.
 
-It prints the names of the options that these flags and their config files set, and then `out`.
+It prints two lines: the names of the options that these flags and their config files set, and
+the path that `out` names.
 """
 
 import os
@@ -24,7 +25,9 @@ def main(arguments: list[str]) -> int:
     except InputError as error:
         print(f"detmpi: error: {error}", file=sys.stderr)
         return REFUSED
-    path = out and f"{expanded(out)}{'/' * names_folder(out)}"
+    path = str(expanded(out)) if out else ""
+    if out and names_folder(out):
+        path += "/"
     sys.stdout.buffer.write(os.fsencode(f"{' '.join(given)}\n{path}"))
     return 0
 

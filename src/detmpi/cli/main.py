@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from types import ModuleType
 
-from detmpi.cli.streams import outlasting_their_readers
+from detmpi.cli.streams import tolerant_streams
 from detmpi.comm import launch
 from detmpi.core.errors import InputError, explanation
 from detmpi.run.signals import hold_ctrl_c, release_ctrl_c
@@ -23,7 +23,8 @@ COMMANDS = {
     "calibrate": "measure the latency and bandwidth of the collectives",
     "conform": "test a method or a compressor of your own",
 }
-_WITH_MPI = "run", "doctor", "calibrate", "conform"  # their ranks answer Ctrl-C together
+_WITH_MPI = "run", "doctor", "calibrate", "conform"  # Ctrl-C waits until their MPI has started
+# What `run` imports at its start. See comm/imports.py.
 _ON_EVERY_RANK = (
     "numpy",
     "scipy.sparse",
@@ -34,7 +35,7 @@ _ON_EVERY_RANK = (
 _ON_THE_SERVER = "detmpi.data.load", "detmpi.store.writer", "detmpi.report.closing"
 
 
-@outlasting_their_readers()
+@tolerant_streams()
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         hold_ctrl_c()
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         status, message = explained
         if launch.launched()[1] and isinstance(error, InputError | KeyboardInterrupt):
-            time.sleep(2)  # the first exit makes the launcher kill rank 0 before it has printed
+            time.sleep(2)  # let rank 0 print first: the launcher kills it when any rank exits
         else:
             launch.leave_status(status)
             print(message, file=sys.stderr, flush=True)
@@ -75,7 +76,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _load(command: str) -> ModuleType:
-    """Modules live until the end, so the garbage collector need not search them."""
+    """Import a command. Modules live until the end, so keep the garbage collector off them."""
     gc.disable()
     try:
         if command == "run" and launch.launched()[0] > 1:

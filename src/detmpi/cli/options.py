@@ -14,27 +14,36 @@ from detmpi.store.destination import refuse_inputs
 
 
 def add_options(parser: argparse.ArgumentParser, names: Container[str] = OPTIONS) -> None:
-    for entry in (entry for entry in fields(Config) if entry.name in names):
-        option, default = OPTIONS[entry.name], entry.default
-        if option.kind is bool:
-            details: dict[str, Any] = {"action": "store_true", "help": option.help}
-        else:
-            shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
-            details = {
-                "type": str if issubclass(option.kind, str) else number,
-                "metavar": option.metavar or entry.name.upper(),
-                "help": option.help
-                + (f": {', '.join(option.choices)}" if option.choices else "")
-                + ("" if default is None else f" (default: {shown})"),
-                **({"nargs": "+", "action": "extend"} if option.takes_several else {}),
-            }
-            if option.alone:
-                details |= {"nargs": "*"} if option.many else {"nargs": "?", "const": option.alone}
-        parser.add_argument(flag(entry.name), default=argparse.SUPPRESS, **details)
+    """Add a flag for each. One that is not given is left out of the parsed arguments."""
+    for entry in fields(Config):
+        if entry.name in names:
+            details = _flag_details(entry.name, entry.default)
+            parser.add_argument(flag(entry.name), default=argparse.SUPPRESS, **details)
+
+
+def _flag_details(name: str, default: Any) -> dict[str, Any]:
+    option = OPTIONS[name]
+    if option.kind is bool:
+        return {"action": "store_true", "help": option.help}
+    details: dict[str, Any] = {
+        "type": str if issubclass(option.kind, str) else number,
+        "metavar": option.metavar or name.upper(),
+        "help": option.help,
+    }
+    if option.choices:
+        details["help"] += f": {', '.join(option.choices)}"
+    if default is not None:
+        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+        details["help"] += f" (default: {shown})"
+    if option.takes_several:
+        details |= {"nargs": "+", "action": "extend"}
+    if option.alone:  # the flag may come without a value
+        details |= {"nargs": "*"} if option.many else {"nargs": "?", "const": option.alone}
+    return details
 
 
 def options_in(paths: Sequence[str]) -> dict[str, Any]:
-    """Those of these config files. A later file wins."""
+    """The options that these config files set. A later file wins."""
     options: dict[str, Any] = {}
     for path in paths:
         table = read_toml(path)
@@ -48,7 +57,8 @@ def config_from(paths: Sequence[str], flags: dict[str, Any]) -> Config:
     options = options_in(paths)
     if not paths:
         return Config(**flags)
-    with _blaming(" and ".join(map(str, paths)) + " with these flags" * bool(flags)):
+    files = " and ".join(map(str, paths))
+    with _blaming(f"{files} with these flags" if flags else files):
         config = Config(**options | flags)
         if config.out:
             refuse_inputs(config.out, paths)
@@ -57,6 +67,7 @@ def config_from(paths: Sequence[str], flags: dict[str, Any]) -> Config:
 
 @contextmanager
 def _blaming(source: str) -> Iterator[None]:
+    """Begin any refusal with the source of the options."""
     try:
         yield
     except InputError as error:

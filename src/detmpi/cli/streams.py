@@ -12,26 +12,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-_SPELLED = {
+_IN_ASCII = {
     "γ": "gamma", "ε": "eps", "λ": "lambda", "τ": "tau", "ω": "omega", "µ": "u", "²": "^2",
     "×": "x", "‖": "||", "∇": "grad ", "±": "+-",
 }  # fmt: skip
 
 
 def _spell(error: UnicodeError) -> tuple[str | bytes, int]:
-    """Stands in for the first character that an encoding lacks."""
+    """An error handler that replaces the first character which an encoding lacks."""
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
-    # A byte of a file's name, which must stay usable. UTF-16 has no room for single bytes.
+    # Python holds an undecodable byte of a file's name as a surrogate. Print the byte itself,
+    # so that the name can be used, unless the encoding has no single bytes.
     if "\udc80" <= character <= "\udcff" and not error.encoding.startswith(("utf-16", "utf-32")):
         return os.fsencode(character), error.start + 1
-    return _SPELLED.get(character, ascii(character)[1:-1]), error.start + 1
+    return _IN_ASCII.get(character, ascii(character)[1:-1]), error.start + 1
 
 
 codecs.register_error("detmpi-spell", _spell)
 
 
-class _Outlasting:
+class _TolerantStream:
     """Discards output once the reader is gone, so that the job still writes its result."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -59,9 +60,9 @@ class _Outlasting:
 
 
 @contextmanager
-def outlasting_their_readers() -> Iterator[None]:
-    out: Any = _Outlasting(sys.stdout)
-    error: Any = _Outlasting(sys.stderr)
+def tolerant_streams() -> Iterator[None]:
+    out: Any = _TolerantStream(sys.stdout)
+    error: Any = _TolerantStream(sys.stderr)
     with redirect_stdout(out), redirect_stderr(error):
         try:
             yield

@@ -25,7 +25,7 @@ def on_all_ranks(command: Callable[[Group], int]) -> int:
     with group.ending_together():
         try:
             if any(group.largest([is_ctrl_c_held()])):
-                signal.signal(signal.SIGINT, signal.SIG_IGN)  # which drops it
+                signal.signal(signal.SIGINT, signal.SIG_IGN)  # discards the pending signal
                 status, message = INTERRUPTED, "detmpi: interrupted"
             else:
                 release_ctrl_c()
@@ -34,7 +34,8 @@ def on_all_ranks(command: Callable[[Group], int]) -> int:
             status, message = explanation(error) or (REFUSED, "")
         if group.is_server and status:
             launch.leave_status(status)
-            print(message, end="\n" * bool(message), file=sys.stderr, flush=True)
+            if message:
+                print(message, file=sys.stderr, flush=True)
         sys.stdout.flush()
-        group.barrier()  # the first exit may make the launcher kill rank 0 while it prints
+        group.barrier()  # let rank 0 print first: the launcher may kill it when any rank exits
     return status

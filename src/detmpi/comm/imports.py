@@ -17,20 +17,20 @@ from types import CodeType
 from detmpi.comm.group import Group
 
 # For each module's name: its file, its folders if it is a package, and its marshalled code.
-Shipment = dict[str, tuple[str, list[str] | None, bytes]]
+Modules = dict[str, tuple[str, list[str] | None, bytes]]
 
 
 def import_together(group: Group, *names: str) -> None:
     """Import these on all ranks. Compiled extensions still come from the disk."""
-    before, shipment = set(sys.modules), {}
+    before, modules = set(sys.modules), {}
     try:
         if group.is_server:
             _import(names)
-            shipment = _pack(sys.modules.keys() - before) if group.size > 1 else {}
-    finally:  # the others then meet the server's error by themselves, and do not hang
+            modules = _pack(sys.modules.keys() - before) if group.size > 1 else {}
+    finally:  # if the server's import fails, the others must not wait: they fail in their own
         group.barrier()
-        installation, shipment = group.share((_installation(), shipment))
-    finder = _Finder(shipment if installation == _installation() else {})
+        installation, modules = group.share((_installation(), modules))
+    finder = _Finder(modules if installation == _installation() else {})
     sys.meta_path.insert(0, finder)
     try:
         _import(names)
@@ -39,10 +39,9 @@ def import_together(group: Group, *names: str) -> None:
 
 
 def start_together(shared: Sequence[str], on_server: Sequence[str]) -> None:
-    """The same, before a command has its group.
+    """Start MPI, import `shared` on all ranks, and then `on_server` on the server alone.
 
-    The server ships each of `shared` once it has it, so it reads the next while the others run
-    the last. Its own modules come at the end, for the same reason.
+    One module is sent at a time, so that the server reads the next while the others load the last.
     """
     group = Group()
     with group.ending_together():
@@ -62,7 +61,7 @@ def _installation() -> tuple[object, ...]:
     return sys.version, sys.flags.optimize, sys.path, EXTENSION_SUFFIXES
 
 
-def _pack(names: set[str]) -> Shipment:
+def _pack(names: set[str]) -> Modules:
     specs = (getattr(sys.modules[name], "__spec__", None) for name in names)
     return {
         spec.name: (
@@ -76,8 +75,8 @@ def _pack(names: set[str]) -> Shipment:
 
 
 class _Finder:
-    def __init__(self, shipment: Shipment) -> None:
-        self._shipment = shipment
+    def __init__(self, modules: Modules) -> None:
+        self._shipment = modules
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         if name not in self._shipment:

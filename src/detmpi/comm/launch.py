@@ -13,12 +13,10 @@ THREAD_VARIABLES = (
     "BLIS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-# mpirun comes first: under sbatch it may itself go through srun.
-_SIZE_AND_RANK = (
-    ("PMI_SIZE", "PMI_RANK"),
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-)
+# The variables for the number of processes and the rank. Those of mpirun take precedence, since
+# under sbatch it may itself go through srun.
+_OF_MPIRUN = [("PMI_SIZE", "PMI_RANK"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")]
+_OF_SRUN = "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"
 _PLUGINS = {"Open MPI": "pmix", "Cray": "cray_shasta"}
 
 
@@ -26,19 +24,23 @@ def launched() -> tuple[int, int]:
     """How many processes the launcher started, and which one this is."""
     if os.environ.get("DETMPI_ALONE"):
         return 1, 0
-    for size, rank in _SIZE_AND_RANK[:-1] if _is_typed_in_a_step() else _SIZE_AND_RANK:
+    variables = _OF_MPIRUN if _is_in_interactive_step() else [*_OF_MPIRUN, _OF_SRUN]
+    for size, rank in variables:
         if size in os.environ:
             return int(os.environ[size]), int(os.environ.get(rank, 0))
     return 1, 0
 
 
-def _is_typed_in_a_step() -> bool:
-    """In `srun --pty sh` the shells are the step's tasks, and only one of them starts us."""
+def _is_in_interactive_step() -> bool:
+    """Under `srun --pty sh`, SLURM's tasks are the shells, and a command typed there runs alone."""
     return "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
 
 
 def leave_status(status: int) -> None:
-    """For a batch script. srun gives the largest status of any rank: 137 once it has killed one."""
+    """Write the exit status to a file for the batch script, if that names one.
+
+    srun itself returns the largest status of any rank, which is 137 once it has killed one.
+    """
     variable = "DETMPI_STOPPED_FILE" if status == STOPPED else "DETMPI_FAILED_FILE"
     if path := os.environ.get(variable):
         with suppress(OSError):
@@ -55,6 +57,7 @@ def load_without_starting() -> None:
 
 
 def refuse_singletons(world_size: int, library: str) -> None:
+    """A launcher of another MPI library starts processes that each think they are alone."""
     started, _ = launched()
     if world_size == 1 < started:
         raise InputError(
@@ -82,7 +85,7 @@ def cpus(process: int = 0) -> list[int]:
 
 
 def cores_of_job() -> int:
-    """On this host. A bound rank sees only its own, so its launcher must tell."""
+    """The job's cores on this host. A bound rank sees only its own, so ask its launcher too."""
     if "SLURM_CPUS_ON_NODE" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ:
         return min(int(os.environ["SLURM_CPUS_ON_NODE"]), os.cpu_count() or 1)
     return len({*cpus(), *cpus(os.getppid())})
@@ -102,7 +105,7 @@ def yield_if_oversubscribed() -> None:
 
 
 def default_to_one_thread() -> list[str]:
-    """Limit BLAS libraries that load from now on, unless the user chose. Tell what was set."""
+    """Limit BLAS libraries that load later, unless the user did. Returns the variables set."""
     if any(os.environ.get(name) for name in THREAD_VARIABLES):
         return []
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
