@@ -1,10 +1,11 @@
-"""The memory check counts what a method declares."""
+"""The memory check counts what a method declares, and a checkpoint adds little to that."""
 
 import re
 import tracemalloc
 
 import numpy as np
 import pytest
+from support import OURS, TESTS, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
@@ -56,3 +57,24 @@ def test_the_estimate_is_near_the_peak(method, grant, small, train):
     with pytest.raises(InputError, match="would not fit") as refusal:
         train(**options)
     assert 0.75 < 1e6 * float(re.search(r"needs (\S+) MB", str(refusal.value))[1]) / peak < 1.25
+
+
+def test_the_server_holds_no_other_ranks_state_to_write_or_resume(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(TESTS / "run")
+    import large_state
+
+    done = OURS.launch(2, large_state.__file__, cwd=tmp_path)
+    writing, resuming = map(int, done.stdout.split())
+    own = large_state.CLIENTS // 2 * 8 * large_state.WIDTH
+    assert own < writing < 1.75 * own
+    assert own < resuming < 1.75 * own
+
+    large_state.train(tmp_path / "r.h5", 6)  # on one rank
+    large_state.train(tmp_path / "whole.h5", 6)
+    resumed, whole = contents(tmp_path / "r.h5"), contents(tmp_path / "whole.h5")
+    assert_same_runs(resumed, whole, tolerance=1e-14)
+    for name, run in whole.items():
+        state = [path for path in run if path.startswith("end/state/")]
+        assert len(state) > 8 * large_state.CLIENTS
+        for path in state:
+            np.testing.assert_allclose(resumed[name][path], run[path], 0, 1e-14, strict=True)

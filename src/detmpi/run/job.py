@@ -163,11 +163,17 @@ class Job:
             status, self._stopping, due = group.share(here)
             ended = status != "interrupted"
             totals = np.array(group.collect([*setup, *runner.spent()]))
-            checkpoint = {} if ended else runner.checkpoint()
-            if status == "finished" and growth.can_grow(spec, marks):
-                checkpoint = runner.checkpoint(1e6 * prepared.config.keep_state)
-                if not group.share(bool(checkpoint)):
-                    self._dropped.add(name, runner.state.size())
+            checkpoint = {}
+            if not ended:
+                checkpoint = runner.state.collect(
+                    recorder.output.checkpoint_spool() if recorder else None
+                )
+            elif status == "finished" and growth.can_grow(spec, marks):
+                size = group.share(runner.state.size())
+                if size <= 1e6 * prepared.config.keep_state:
+                    checkpoint = runner.state.collect(recorder.output.spool if recorder else None)
+                else:
+                    self._dropped.add(name, size)
             timeline = runner.timeline(len(record.history.series) if record else None)
             if not group.share(self._machine is not None):
                 self._machine = system.describe(group)  # a rescue cannot ask the other ranks

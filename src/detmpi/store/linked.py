@@ -34,6 +34,11 @@ def how_to_continue(result: Path) -> str:
     return advice
 
 
+def _bytes_of(run: Node) -> int:
+    arrays = sum(getattr(array, "nbytes", 0) for array in run.arrays.values())
+    return arrays + (run.series.nbytes if run.series else 0)
+
+
 class Shelf:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
@@ -54,7 +59,7 @@ class Shelf:
         """Write the runs not yet set aside. Returns each run's file, relative to the result."""
         from detmpi.store.writer import write_result
 
-        if sum(RUN_OVERHEAD + run.nbytes for run in finished.values()) < SHELVED_FROM:
+        if sum(RUN_OVERHEAD + _bytes_of(run) for run in finished.values()) < SHELVED_FROM:
             return {}
         if fresh := {name: run for name, run in finished.items() if not self._holds(name, run)}:
             part = self._folder / f"{secrets.token_hex(8)}.h5"

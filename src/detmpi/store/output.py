@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
 from detmpi.core.paths import names_folder
 from detmpi.store.destination import Destination, PathName
 from detmpi.store.linked import Shelf
 from detmpi.store.options import OutputOptions
-from detmpi.store.schema import Node, arrays_checksum
-from detmpi.store.spool import Spool
+from detmpi.store.schema import COSTS, VALUES, Node
+from detmpi.store.spool import Spool, SpooledArray, arrays_checksum, pieces
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Result, Run
@@ -45,14 +48,23 @@ class Output:
         moves, self._destination.moves = self._destination.moves, []
         return moves
 
+    def checkpoint_spool(self) -> Spool:
+        """For the state of an unfinished run, whose space is freed when the next replaces it."""
+        self._destination.secure_folder()
+        return Spool(self._destination.target)
+
     def take_over(self, earlier: Result, ranks: int) -> None:
         """Carry its runs over. The unfinished one goes last, with room for this many ranks."""
         self.allocations = earlier.allocations()
+        checkpoints = self.checkpoint_spool()
         for run in sorted(earlier.runs.values(), key=lambda run: run.status == "interrupted"):
             series = self.spool.series(run.ranks, run.summarised, run.attributes["max_rounds"])
             series.carry_over(run)
             series.widen(ranks if run.status == "interrupted" else 0)
-            arrays = {"setup/client_bytes": run.setup_client_bytes()} | _checked_arrays(run)
+            arrays = _checked_arrays(
+                run, checkpoints if run.status == "interrupted" else self.spool
+            )
+            arrays.setdefault("setup/client_bytes", run.setup_client_bytes())
             node = self.runs[run.name] = Node(run.attributes, arrays, series)
             self._shelf.note(run.name, node, run.source.path)
         earlier.close()
@@ -77,9 +89,38 @@ class Output:
         return self.path
 
 
-def _checked_arrays(run: Run) -> dict[str, Any]:
+def _arrays(run: Run, spool: Spool) -> dict[str, Any]:
+    """All its datasets but the series. The method's state is copied to the spool."""
+    from detmpi.store.writer import group_of
+
+    def read_pieces(path: str) -> Iterator[Array]:
+        # In a generator, so that a full disk is not explained as a fault of the file being read.
+        with run.source.group(group_of(run.name)) as group:
+            yield from pieces(group[path])
+
+    arrays, paths, state = {}, [], {}  # type: ignore[var-annotated]
+    with run.source.group(group_of(run.name)) as group:
+        group.visit(paths.append)
+        for path in paths:
+            top, item = path.partition("/")[0], group[path]
+            if path in (*VALUES, *COSTS) or top in ("summary", "totals", "profile"):
+                continue
+            if not hasattr(item, "shape"):
+                continue
+            if top in ("checkpoint", "end") and "/state/" in path and item.ndim:
+                state[path] = item.shape, np.dtype(item.dtype.name)
+            else:
+                arrays[path] = item[...].astype(item.dtype.name)
+    for path, (shape, dtype) in state.items():
+        arrays[path] = SpooledArray(spool, spool.size, shape, dtype)
+        for piece in read_pieces(path):
+            spool.write(piece.astype(dtype, copy=False))
+    return arrays
+
+
+def _checked_arrays(run: Run, spool: Spool) -> dict[str, Any]:
     """The run's arrays, checked by their own checksum: an edit removes the whole file's."""
-    arrays, damaged = run.small_arrays(), f"{run.source.path} is damaged: the run {run.name}"
+    arrays, damaged = _arrays(run, spool), f"{run.source.path} is damaged: the run {run.name}"
     if run.status == "interrupted":
         for needed in "checkpoint/", "allocations":
             if not any(path.startswith(needed) for path in arrays):

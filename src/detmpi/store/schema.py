@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -34,11 +33,6 @@ class Node:
     arrays: dict[str, Any]
     series: Series | None = None
 
-    @property
-    def nbytes(self) -> int:
-        arrays = sum(np.asarray(array).nbytes for array in self.arrays.values())
-        return arrays + (self.series.nbytes if self.series else 0)
-
 
 def unit(path: str) -> str:
     if "seconds" in path:
@@ -51,16 +45,6 @@ def unit(path: str) -> str:
 def kind(path: str) -> type:
     """The type in which the series at this path is stored."""
     return np.int64 if "bytes/" in path or path.endswith("_rank") else np.float64
-
-
-def arrays_checksum(arrays: dict[str, Any]) -> int:
-    """CRC-32 of a run's numeric arrays, which hold the state that it resumes from."""
-    checksum = 0
-    for path in sorted(arrays):
-        if (values := np.asarray(arrays[path])).dtype.kind in "biufc":
-            checksum = zlib.crc32(f"{path}{values.shape}".encode(), checksum)
-            checksum = zlib.crc32(values.ravel().data, checksum)
-    return checksum
 
 
 def layer_multipliers(run: dict[str, Any]) -> tuple[float, ...] | None:

@@ -18,15 +18,18 @@ from detmpi.store.schema import (
     SCALED_NORM,
     VALUES,
     Node,
-    arrays_checksum,
     kind,
     unit,
 )
-from detmpi.store.spool import Series
+from detmpi.store.spool import OnDisk, Series, arrays_checksum, pieces
 from detmpi.version import __version__
 
 COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
 _COMPRESSED = {"compression": 1, "shuffle": True}
+
+
+def group_of(run_name: str) -> str:
+    return f"runs/{_text(run_name).replace('/', '%2F')}"
 
 
 def write_result(
@@ -39,7 +42,7 @@ def write_result(
     """`elsewhere` names a file for each run that is only linked to."""
     entries: dict[str, Node | h5py.ExternalLink] = {**groups, "runs": Node({}, {})}
     for name, run in runs.items():
-        path = f"runs/{_text(name).replace('/', '%2F')}"
+        path = group_of(name)
         if elsewhere and name in elsewhere:
             entries[path] = h5py.ExternalLink(os.fsencode(elsewhere[name]), path)
             continue
@@ -100,10 +103,25 @@ def _storable(value: Any) -> Any:
 def _write_node(group: h5py.Group, node: Node) -> None:
     group.attrs.update({name: _storable(value) for name, value in node.attributes.items()})
     for path, values in node.arrays.items():
-        how = _COMPRESSED if path.startswith("trace/") and np.size(values) > 2**12 else {}
-        group.create_dataset(path, data=_storable(values), **how).attrs["unit"] = unit(path)
+        if isinstance(values, OnDisk):
+            dataset = group.create_dataset(path, values.shape, values.dtype)
+            _fill(dataset, values)
+        else:
+            how = _COMPRESSED if path.startswith("trace/") and np.size(values) > 2**12 else {}
+            dataset = group.create_dataset(path, data=_storable(values), **how)
+        dataset.attrs["unit"] = unit(path)
     if node.series is not None:
         _write_series(group, node.series)
+
+
+def _fill(dataset: h5py.Dataset, array: OnDisk) -> None:
+    if not array.shape:
+        dataset[()] = np.asarray(array)
+        return
+    start = 0
+    for piece in pieces(array):
+        dataset[start : start + len(piece)] = piece
+        start += len(piece)
 
 
 def _write_series(group: h5py.Group, series: Series) -> None:

@@ -1,12 +1,18 @@
-"""A method's state, on its way to the result file and back."""
+"""A method's state, on its way to the result file and back.
+
+It passes between the ranks and the server's spool in small pieces. So the server never holds the
+other ranks' state, and only the server needs to reach the result's folder.
+"""
 
 from __future__ import annotations
 
 import json
 import numbers
 import pickle
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +22,8 @@ from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError, PluginError
 from detmpi.core.state import assign, attributes_of
 from detmpi.methods.base import Method
-from detmpi.run.flatten import flatten, rebuild
+from detmpi.store.checkpoint import flatten, rebuild
+from detmpi.store.spool import PIECE_BYTES, Spool, SpooledArray, StackedRows, pieces
 
 _PREFIX, _LAYOUT = "checkpoint/state/", "checkpoint/layout"
 _EACH_RANK = "rank"  # the owner of undeclared state that is neither a vector nor clients' rows
@@ -59,30 +66,31 @@ class MethodState:
             state[name] = value
         return state
 
+    def _to_store(self) -> dict[str, Any]:
+        """Of what is the server's, the other ranks' copies are left out."""
+        return {
+            name: value
+            for name, value in self.here().items()
+            if self._group.is_server or not self._is_servers(name, value)
+        }
+
     def size(self) -> int:
         """The bytes of a checkpoint's arrays. On the server; call it on all ranks."""
-        arrays: dict[str, Array] = {}
-        for name, value in self.here().items():
-            if self._group.is_server or not self._is_servers(name, value):
-                flatten(value, name, arrays)
+        _, arrays = _taken_apart(self._to_store())
         return sum(self._group.collect(sum(array.nbytes for array in arrays.values())))
 
-    def collect(self) -> dict[str, Array]:
-        """On the server: the datasets of a checkpoint."""
-        own = self.here()
-        ranks = self._group.collect({n: v for n, v in own.items() if not self._is_servers(n, v)})
+    def collect(self, spool: Spool | None = None) -> dict[str, Any]:
+        """Call it on all ranks. The server gives a spool, and gets the datasets in it."""
+        own = self._to_store()
+        ranks = _collect(own, spool, self._group)
         layout: dict[str, Any] = {}
-        arrays: dict[str, Array] = {}
-        for name in (
-            dict.fromkeys(name for state in (own, *ranks) for name in state) if ranks else ()
-        ):
-            parts = [rank.get(name) for rank in ranks]
+        arrays: dict[str, Any] = {}
+        for name in dict.fromkeys(name for state in ranks for name in state):
+            parts = [state.get(name) for state in ranks]
             if name in own and self._is_servers(name, own[name]):
-                owner, value = "server", own[name]
-            elif name in self._owners or self._are_clients_rows(parts):
-                owner, value = "client", _joined(parts)
+                owner, value = "server", parts[0]
             else:
-                owner, value = _EACH_RANK, parts
+                owner, value = self._joined(name, parts)
             layout[name] = owner, flatten(value, _PREFIX + name, arrays)
         return arrays | {_LAYOUT: np.frombuffer(json.dumps(layout).encode(), np.uint8)}
 
@@ -92,11 +100,18 @@ class MethodState:
         is_vector = isinstance(value, np.ndarray) and value.ndim < 2
         return is_vector or isinstance(value, numbers.Number | np.bool_ | str | None)
 
-    def _are_clients_rows(self, parts: list[Any]) -> bool:
-        return all(
-            isinstance(part, np.ndarray) and len(part) == count
-            for part, count in zip(parts, self._counts, strict=True)
-        )
+    def _joined(self, name: str, parts: list[Any]) -> tuple[str, Any]:
+        """The owner and the whole value, from each rank's part of what is not the server's."""
+        if all(isinstance(part, SpooledArray) for part in parts):
+            row = parts[0].shape[1:]
+            if [part.shape for part in parts] == [(count, *row) for count in self._counts]:
+                return "client", StackedRows(parts)
+        if self._owners.get(name) == "client":
+            if all(isinstance(part, list) for part in parts):
+                return "client", [item for part in parts for item in part]
+            if all(part is None for part in parts):
+                return "client", None
+        return _EACH_RANK, parts
 
     def restore(self, arrays: Mapping[str, Any]) -> None:
         """Deal the server's `arrays` to however many ranks there are now."""
@@ -110,15 +125,81 @@ class MethodState:
                         "runs"
                     )
 
-        def parcel(rank: int) -> dict[str, Any]:
+        def part_of(rank: int) -> dict[str, Any]:
             own = {"client": slice(bounds[rank], bounds[rank + 1]), _EACH_RANK: rank}
             return {
                 name: value[own[owner]] if owner in own and value is not None else value
                 for name, (owner, value) in state.items()
             }
 
-        # A copy, since the server's parcel is made of the stored arrays themselves.
-        assign(self._method, pickle.loads(pickle.dumps(self._group.deal(parcel))))
+        ranks = range(self._group.size) if self._group.is_server else ()
+        assign(self._method, _deal([part_of(rank) for rank in ranks], self._group))
+
+
+def _taken_apart(state: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """(form, arrays), from which `rebuild` makes it again."""
+    arrays: dict[str, Any] = {}
+    return flatten(state, "", arrays), arrays
+
+
+def _outline(form: Any, arrays: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """All that a receiver needs but the arrays' contents."""
+    return form, {path: (array.shape, array.dtype) for path, array in arrays.items()}
+
+
+def _all_pieces(arrays: dict[str, Any]) -> Iterator[Array]:
+    return (piece for array in arrays.values() for piece in pieces(array))
+
+
+def _collect(state: dict[str, Any], spool: Spool | None, group: Group) -> list[dict[str, Any]]:
+    """On the server: every rank's state, with its arrays in the spool, one after another."""
+    form, arrays = _taken_apart(state)
+    sizes = [piece.nbytes for piece in _all_pieces(arrays)]
+    told = group.collect((_outline(form, arrays), sizes))
+    offset = spool.size if spool else 0
+
+    # Ranks send only what the server calls for. Else MPI would queue it all in the server's memory.
+    unsent, batches = _all_pieces(arrays), _batches([sizes for _, sizes in told])
+    while batch := group.share(next(batches, None)):
+        for received in group.collect(list(islice(unsent, batch[group.rank]))):
+            for piece in received:
+                cast(Spool, spool).write(piece)
+
+    states = []
+    for (form, shapes), _ in told:
+        spooled = {}
+        for path, (shape, dtype) in shapes.items():
+            spooled[path] = SpooledArray(cast(Spool, spool), offset, shape, dtype)
+            offset += spooled[path].nbytes
+        states.append(rebuild(form, spooled))
+    return states
+
+
+def _batches(sizes: list[list[int]]) -> Iterator[Counter[int]]:
+    """From the sizes of each rank's pieces: how many each sends at a time, in the ranks' order."""
+    batch, filled = Counter[int](), 0
+    for rank, own in enumerate(sizes):
+        for size in own:
+            batch[rank] += 1
+            filled += size
+            if filled >= PIECE_BYTES:
+                yield batch
+                batch, filled = Counter(), 0
+    yield batch
+
+
+def _deal(states: list[dict[str, Any]], group: Group) -> dict[str, Any]:
+    """The reverse of `_collect`: this rank's one of the server's `states`, in arrays of its own."""
+    parts = [_taken_apart(state) for state in states]
+    form, shapes = group.deal(lambda rank: _outline(*parts[rank]))
+    arrays = {path: np.empty(shape, dtype) for path, (shape, dtype) in shapes.items()}
+    places, unsent = list(_all_pieces(arrays)), [_all_pieces(stored) for _, stored in parts]
+    [most] = group.largest([len(places)])
+    for index in range(int(most)):
+        piece = group.deal(lambda rank: next(unsent[rank], None))
+        if index < len(places):
+            places[index][...] = piece
+    return rebuild(form, arrays)
 
 
 def _stored(arrays: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
@@ -154,11 +235,3 @@ def _fingerprint(value: Any) -> bytes | int:
 def _has_items(value: Any, count: int) -> bool:
     is_listed = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
     return value is None or (is_listed and len(value) == count)
-
-
-def _joined(parts: list[Any]) -> Any:
-    if parts[0] is None:
-        return None
-    if isinstance(parts[0], list):
-        return [item for part in parts for item in part]
-    return np.concatenate(parts)

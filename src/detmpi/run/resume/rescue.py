@@ -125,7 +125,7 @@ class Rescue:
         try:
             with self._lock, self._stop.without_interrupts():
                 if self.is_needed:
-                    output.spool.cut(self._spooled)  # the last run may have filled the disk
+                    output.spool.truncate(self._spooled)  # the last run may have filled the disk
                     self._save()
         except Exception as error:  # it must not hide the one that ends the job
             lost = f"detmpi: runs that finished could not be published ({error})"

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.core.arrays import Array
+from detmpi.store.spool import OnDisk
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 
 
-def flatten(value: Any, path: str, arrays: dict[str, Array]) -> Any:
+def flatten(value: Any, path: str, arrays: dict[str, Any]) -> Any:
     """Its form, for JSON. Its arrays go into `arrays`, under names that start with `path`."""
 
     def each(items: Any) -> list[Any]:
@@ -20,6 +20,9 @@ def flatten(value: Any, path: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         arrays[path] = np.asarray(value)
         return {"array" if isinstance(value, np.ndarray) else "number": path}
+    if isinstance(value, OnDisk):
+        arrays[path] = value
+        return {"array": path}
     if isinstance(value, bool | int | float | str | None):
         return value
     if type(value) is dict:
@@ -35,9 +38,10 @@ def rebuild(form: Any, arrays: Mapping[str, Any]) -> Any:
     if not isinstance(form, dict):
         return form
     kind, content = next(iter(form.items()))
-    if kind in ("array", "number"):
-        array = np.asarray(arrays[content])
-        return array if kind == "array" else array[()]
+    if kind == "array":
+        return arrays[content]
+    if kind == "number":
+        return np.asarray(arrays[content])[()]
     items = [rebuild(item, arrays) for item in content]
     if kind == "deque":
         return deque(items, form["maxlen"])
