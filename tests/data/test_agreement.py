@@ -6,9 +6,9 @@ import pytest
 import detmpi
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
-from detmpi.data.identity import differences
 from detmpi.data.load import read
 from detmpi.run.setup.distribute import Data
+from detmpi.store.identity import differences
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 import pytest
 
 from detmpi.data.dataset import Dataset
-from detmpi.data.identity import differences, identity
 from detmpi.data.load import read
+from detmpi.store.identity import differences, identity
 
 # The attributes of /data in the first release.
 RELEASED = "name", "source", "sha256", "shape", "nonzeros", "index_base", "label_mapping", "scale"

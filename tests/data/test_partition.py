@@ -12,6 +12,7 @@ from detmpi.core.randomness import shuffled
 from detmpi.data.partition import partition, without_bias
 from detmpi.run.setup import limits
 from detmpi.run.setup.distribute import Data, Split
+from detmpi.store import migrate
 
 
 def shards(labels, clients, kind, seed=0, **how):
@@ -119,7 +120,7 @@ def test_a_result_of_the_first_release_continues_on_its_shards(tmp_path):
         [(_, found)] = data.deal([Split(4, "dirichlet:100", 0)]).values()
         return found.tolist(), data.facts, data.notes
 
-    old, facts, _ = sizes({"sha256": "and no version"})
+    old, facts, _ = sizes(migrate.data_attributes({"sha256": "and no version"}))
     assert old == sizes(facts)[0] == [1, 99, 99, 1]
     new, facts, notes = sizes(None)
     assert new == sizes(facts)[0] == pytest.approx([50] * 4, abs=5)

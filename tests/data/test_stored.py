@@ -13,9 +13,9 @@ from support import TESTS
 import detmpi
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
-from detmpi.data.identity import differences
-from detmpi.data.stored import reading_options
 from detmpi.run.setup.distribute import Data
+from detmpi.store.identity import differences
+from detmpi.store.migrate import reading_options
 
 # For each job: its files, its options, its /data, and x after three rounds of gd.
 JOBS = json.loads((TESTS / "fixtures/guessed-tables.json").read_text())

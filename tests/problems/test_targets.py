@@ -8,8 +8,8 @@ import pytest
 import detmpi
 from detmpi import Config, InputError
 from detmpi.comm.group import Group
-from detmpi.data.identity import differences
 from detmpi.run.setup.distribute import Data, Split
+from detmpi.store.identity import differences
 
 ROWS = np.array([[0.0, 1], [0, 1], [1, 1], [1, 1]])
 DOSES = np.array([10.0, 10, 20, 20])

@@ -11,7 +11,7 @@ from support import TESTS
 
 import detmpi
 from detmpi.cli.main import main
-from detmpi.store import checksum as seal
+from detmpi.store import checksum
 from detmpi.store.schema import Node
 from detmpi.store.writer import write
 
@@ -75,9 +75,9 @@ def test_random_damage_is_found(files, kind, tmp_path, capsys):
 
 def test_every_byte_counts(files, tmp_path):
     sound = (files[0] / "calibration").read_bytes()
-    assert not seal.is_broken(io.BytesIO(sound))
+    assert not checksum.is_broken(io.BytesIO(sound))
     for at in range(len(sound)):
-        assert seal.is_broken(io.BytesIO(sound[:at] + bytes([sound[at] ^ 4]) + sound[at + 1 :]))
+        assert checksum.is_broken(io.BytesIO(sound[:at] + bytes([sound[at] ^ 4]) + sound[at + 1 :]))
 
 
 def test_an_edit_is_no_damage_but_altered_state_is_not_resumed(files, tmp_path):

@@ -13,7 +13,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.randomness import Purpose, child, shuffled, stream, uniforms
 
-VERSION = 3  # stored_partition.py remakes the shards of earlier ones
+VERSION = 3  # store/migrate.py remakes the shards of earlier ones
 MOST_SKEWED_CLASSES = 1000
 BANDS = 10  # quantile bands that stand in for classes when labels are real numbers
 # From the classes' sizes, their shares [classes, clients] and a random key, to whole counts.

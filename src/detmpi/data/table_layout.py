@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -109,3 +109,14 @@ class TableLayout:
             "rows_dropped": parsing.rows_dropped,
             "values_filled": parsing.values_filled,
         }
+
+
+def one_hot_columns(facts: Mapping[str, Any]) -> list[str]:
+    """The value of --one-hot that gives the one-hot columns of these `TableLayout.facts`."""
+    return [column_option(*both) for both in json.loads(facts.get("one_hot_columns", "{}")).items()]
+
+
+def column_option(number: str, name: str) -> str:
+    """How an option names a column: by name if it can, since a number may be another's name."""
+    is_garbled = "\\x" in name  # it was not UTF-8
+    return number if is_garbled or name in ("", "text") else name

@@ -5,7 +5,6 @@ from detmpi.core.errors import InputError, did_you_mean
 from detmpi.methods import cgd, dasha, diana, ef21, local, marina, nesterov, quasi_newton
 from detmpi.methods.algorithm import Algorithm
 from detmpi.methods.base import Method
-from detmpi.methods.rules import Guarantee
 
 _CLASSES: dict[str, type[Method]] = {
     "gd": cgd.Gd,
@@ -40,11 +39,3 @@ def method_class(name: str) -> type[Method]:
     if name not in _CLASSES:
         raise InputError(f"no built-in method is named {name!r}{did_you_mean(name, _CLASSES)}")
     return _CLASSES[name]
-
-
-def is_bounded(method: str, rule: str) -> bool:
-    """Whether a stored run's rule, at its theorem's step or below, proves the bound on G."""
-    rules = METHODS[method].rules if method in METHODS else {}
-    if rule in rules and rules[rule].guarantee is Guarantee.UP_TO_THEOREM:
-        rule = "theorem"
-    return rule in rules and rules[rule].guarantee is Guarantee.BOUND

@@ -132,10 +132,8 @@ def crown(winner: Winner, name: str, runs: dict[str, Node], progress: Progress) 
     run = runs[name] = runs.pop(f"{name},trial={winner.trial}")
     run.attributes.update(tuning="winner", tuning_at_edge=winner.at_edge)
     scales = multipliers(run.attributes)
-    parameters = json.loads(run.attributes.get("parameters", "{}"))
-    found = "".join(
-        f", with {n}={parameters[n]:.4g}" for n in run.attributes.get("tuned", "").split()
-    )
+    parameters = json.loads(run.attributes["parameters"])
+    found = "".join(f", with {n}={parameters[n]:.4g}" for n in run.attributes["tuned"].split())
     progress.say(f"{name}: the best of {winner.trials} trials scales the step by {scales}{found}")
     if winner.at_edge:
         progress.warn(f"{name}: the winner lies at the edge of what was tried; raise --tune")
@@ -146,5 +144,5 @@ def as_tuned(spec: RunSpec, trial: dict[str, Any]) -> RunSpec:
     return spec.replace(
         step_multiplier=trial["step_multiplier"],
         layer_multipliers=layer_multipliers(trial),
-        parameters=Values({**spec.parameters, **json.loads(trial.get("parameters", "{}"))}),
+        parameters=Values({**spec.parameters, **json.loads(trial["parameters"])}),
     )

@@ -12,6 +12,7 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import size
+from detmpi.store import migrate
 from detmpi.store.files import attributes_of, explained, open_ours
 from detmpi.store.schema import Node
 
@@ -99,8 +100,7 @@ def read_link(path: Path) -> Link:
             sizes, fastest, seconds = (group[n][()] for n in ("bytes", "seconds_p10", "seconds"))
             if not sizes.shape == fastest.shape == seconds.shape or len(sizes) < 2:
                 raise ValueError(f"the times of {name} do not match its sizes")
-            # The first release took the answer to last as long as the smallest message.
-            answer = facts.get("answer_seconds", seconds[0])
+            answer = migrate.answer_seconds(facts, seconds)
             reason = doubt(sizes, fastest + answer, seconds + answer)
             if not (0 < facts["latency"] < inf and 0 < facts["bandwidth"] < inf):
                 reason = "its latency or bandwidth is not positive"

@@ -14,21 +14,23 @@ _PIECE = 2**22
 
 
 def add(file: BinaryIO) -> None:
-    file.write(_seal_of(file, file.seek(0, os.SEEK_END)))
+    file.write(_trailer(file, file.seek(0, os.SEEK_END)))
 
 
 def is_broken(file: BinaryIO) -> bool:
-    """False also for a file that has no seal, or that a program has open for editing."""
+    """False also for a file that has no checksum, or that a program has open for editing."""
     if _is_being_edited(file):
         return False
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - _LENGTH))
     found = file.read()
-    sealed = found.startswith(_MARK) or size == _end_of_hdf5(file) + _LENGTH
-    return sealed and found != _seal_of(file, size - _LENGTH)
+    # The mark itself may be what is damaged, so the file's length counts too.
+    has_checksum = found.startswith(_MARK) or size == _end_of_hdf5(file) + _LENGTH
+    return has_checksum and found != _trailer(file, size - _LENGTH)
 
 
-def _seal_of(file: BinaryIO, size: int) -> bytes:
+def _trailer(file: BinaryIO, size: int) -> bytes:
+    """What follows the first `size` bytes of a sound file."""
     file.seek(0)
     checksum = 0
     for start in range(0, size, _PIECE):

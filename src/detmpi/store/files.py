@@ -14,12 +14,13 @@ import h5py
 import numpy as np
 
 from detmpi.core.errors import InputError
-from detmpi.store import checksum as seal
+from detmpi.store import checksum
 from detmpi.store.destination import identity
 from detmpi.store.schema import FORMAT_VERSION
 
 MOST_OPEN_FILES = 32
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# What the system says when a damaged file sends HDF5 to an impossible address.
 _BAD_ADDRESS = (None, errno.EINVAL, errno.EOVERFLOW, errno.EFBIG)
 
 
@@ -38,8 +39,9 @@ def _open(path: Path) -> h5py.File:
 
 
 def open_ours(path: Path) -> h5py.File:
+    """Refuses a file that is damaged, another program's, or of a newer format."""
     with path.open("rb") as raw:
-        if seal.is_broken(raw):
+        if checksum.is_broken(raw):
             raise ValueError("its checksum does not match")
     if not is_hdf5(path):
         raise InputError(f"{path} is not an HDF5 file, so it is damaged or not one of detmpi's")
@@ -56,6 +58,7 @@ def open_ours(path: Path) -> h5py.File:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while reading this file into one message."""
     try:
         yield
     except InputError:
@@ -66,10 +69,11 @@ def explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is truncated or damaged: {error}") from None
 
 
-class Source:
+class FileHandle:
     """A file to read from. Only those used last stay open, so a report may have thousands."""
 
-    _open: ClassVar[WeakKeyDictionary[Source, h5py.File]] = WeakKeyDictionary()
+    # The open files, from the one used longest ago to the one used last.
+    _open: ClassVar[WeakKeyDictionary[FileHandle, h5py.File]] = WeakKeyDictionary()
 
     def __init__(self, path: Path) -> None:
         self.path, self._absolute = path, path.absolute()
@@ -104,7 +108,7 @@ class AbsentError(InputError, KeyError):
         return str(self.args[0])  # KeyError would put it in quotes
 
 
-class Stored(dict[str, Any]):
+class GroupContents(dict[str, Any]):
     """What a group holds. Asking for what it lacks gives a message, and not a bare KeyError."""
 
     def __init__(self, where: str, found: Mapping[str, Any]) -> None:
@@ -120,7 +124,7 @@ class Stored(dict[str, Any]):
 
 def attributes_of(group: h5py.Group) -> dict[str, Any]:
     found = {name: np.asarray(value).tolist() for name, value in group.attrs.items()}
-    return Stored(_place(group), found)
+    return GroupContents(_place(group), found)
 
 
 def arrays_of(group: h5py.Group, leaving: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -136,11 +140,11 @@ def arrays_of(group: h5py.Group, leaving: tuple[str, ...] = ()) -> dict[str, Any
         for path, item in items.items()
         if isinstance(item, h5py.Dataset)
     }
-    return Stored(_place(group), found)
+    return GroupContents(_place(group), found)
 
 
 def contents_of(group: h5py.Group) -> dict[str, Any]:
-    return Stored(_place(group), arrays_of(group) | attributes_of(group))
+    return GroupContents(_place(group), arrays_of(group) | attributes_of(group))
 
 
 def _place(group: h5py.Group) -> str:

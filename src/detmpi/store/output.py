@@ -120,6 +120,8 @@ def _arrays(run: Run, spool: Spool) -> dict[str, Any]:
 
 def _checked_arrays(run: Run, spool: Spool) -> dict[str, Any]:
     """The run's arrays, checked by their own checksum: an edit removes the whole file's."""
+    from detmpi.store import migrate  # spares the other ranks
+
     arrays, damaged = _arrays(run, spool), f"{run.source.path} is damaged: the run {run.name}"
     if run.status == "interrupted":
         for needed in "checkpoint/", "allocations":
@@ -127,4 +129,4 @@ def _checked_arrays(run: Run, spool: Spool) -> dict[str, Any]:
                 raise InputError(f"{damaged} has no {needed.rstrip('/')}")
     if run.arrays_checksum not in (None, arrays_checksum(arrays)):
         raise InputError(f"{damaged} is not as it was written")
-    return arrays
+    return migrate.checkpoint(arrays)

@@ -13,10 +13,10 @@ import numpy as np
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
 from detmpi.core.paths import expanded
-from detmpi.store import frames, migrate
+from detmpi.store import migrate
 from detmpi.store.files import (
-    Source,
-    Stored,
+    FileHandle,
+    GroupContents,
     arrays_of,
     attributes_of,
     contents_of,
@@ -42,7 +42,7 @@ class Result:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._sources = {"": Source(path)}
+        self._sources = {"": FileHandle(path)}  # by the name in a link; "" is the file itself
         with self._sources[""].group() as file:
             if "runs" not in file and "collectives" in file:
                 raise InputError(
@@ -51,6 +51,7 @@ class Result:
             self.status: str = file.attrs["status"]
             self.version: str = file.attrs["detmpi_version"]
             self.system, self.data = contents_of(file["system"]), contents_of(file["data"])
+            self.data |= migrate.data_attributes(self.data)
             version = file.attrs["format_version"]
             self.config = migrate.config(json.loads(file.attrs["config"]), self.data, version)
             if missing := [name for name in ("sha256", "shape") if name not in self.data]:
@@ -64,7 +65,7 @@ class Result:
         ]
         self.runs = {run.name: run for run in runs}
 
-    def _source(self, link: Any) -> Source:
+    def _source(self, link: Any) -> FileHandle:
         """An interrupted job's finished runs may lie in files beside it."""
         name = link.filename if isinstance(link, h5py.ExternalLink) else ""
         if name not in self._sources:
@@ -77,7 +78,7 @@ class Result:
                     "missing. An interrupted result must be renamed and moved together with that "
                     "folder"
                 )
-            self._sources[name] = Source(part)
+            self._sources[name] = FileHandle(part)
         return self._sources[name]
 
     def allocations(self) -> list[Node]:
@@ -87,7 +88,9 @@ class Result:
     def machine(self, allocation: int) -> dict[str, Any]:
         with explained(self.path):
             node = self._allocations[allocation]
-        return Stored(f"allocation {allocation} of {self.path}", node.arrays | node.attributes)
+        return GroupContents(
+            f"allocation {allocation} of {self.path}", node.arrays | node.attributes
+        )
 
     def table(self) -> dict[str, Array]:
         """The tables of all runs, one below the other, with a first column `run`."""
@@ -100,7 +103,10 @@ class Result:
 
     def frame(self, trials: bool = False) -> DataFrame:
         """The frames of all runs, one below the other. `trials` adds those of tuning."""
-        return frames.of_result(self, trials)
+        import pandas as pd
+
+        runs = [r for r in self.runs.values() if trials or r.attributes.get("tuning") != "trial"]
+        return pd.concat(map(Run.frame, runs), ignore_index=True) if runs else pd.DataFrame()
 
     def close(self) -> None:
         """All but the runs' datasets stays in memory."""

@@ -7,16 +7,23 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+import h5py
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
-from detmpi.core.phases import WAIT
-from detmpi.core.plugins import is_reference
 from detmpi.core.quality import gradient_left
-from detmpi.store import frames, migrate, summary
-from detmpi.store.files import AbsentError, Source, arrays_of, attributes_of
-from detmpi.store.schema import BYTES_DOWN, BYTES_UP, COSTS, OBSERVED, SCALED_NORM, TALLIES, VALUES
+from detmpi.store import migrate, summary
+from detmpi.store.files import AbsentError, FileHandle, arrays_of, attributes_of
+from detmpi.store.schema import (
+    BYTES_UP,
+    COSTS,
+    OBSERVED,
+    SCALED_NORM,
+    VALUES,
+    hashable,
+    parameters_of,
+)
 from detmpi.store.summary import Clock, OverRanks, Profile
 
 if TYPE_CHECKING:
@@ -26,7 +33,6 @@ if TYPE_CHECKING:
 
 SLAB_BYTES = 2**25
 _ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
-_ALWAYS_STORED = [path for path in COSTS if path != COSTS[WAIT]]
 _SETUP = ("setup/seconds", "setup/uplink", "setup/downlink")
 # A cache of one entry: a report reads a run's summaries several times, then goes to the next run.
 _LAST_SUMMARIES: WeakKeyDictionary[Run, tuple[Floats, Profile]] = WeakKeyDictionary()
@@ -36,7 +42,7 @@ class Run:
     """`run[path]` is a dataset of the file as an array."""
 
     def __init__(
-        self, source: Source, group_name: str, config: dict[str, Any], data: dict[str, Any]
+        self, source: FileHandle, group_name: str, config: dict[str, Any], data: dict[str, Any]
     ) -> None:
         self._data = data
         self.source, self.config, self._group_name = source, config, f"runs/{group_name}"
@@ -49,37 +55,51 @@ class Run:
             self.status: str = facts["status"]
             self.summarised: bool = "summary" in group
             self.rounds: int = len(group["loss"]) - 1
-            self.ranks: int = len(group["totals/" * self.summarised + COSTS[0]])
-            self._spans = group["allocations"][()].tolist() if "allocations" in group else None
+            self.ranks: int = len(group[f"totals/{COSTS[0]}" if self.summarised else COSTS[0]])
+            self._allocations: list[list[int]] = self._dataset(group, "allocations")[()].tolist()
             self._check(group)
 
-    def _check(self, group: Any) -> None:
+    def _check(self, group: h5py.Group) -> None:
+        """A file without a checksum may have lost parts unnoticed."""
         length = self.rounds + 1
-        shapes = dict.fromkeys(OBSERVED, (length,)) | (
-            dict.fromkeys(summary.COLUMNS, (length,))
-            if self.summarised
-            else dict.fromkeys(_ALWAYS_STORED, (self.ranks, length))
-        )
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(OBSERVED, (length,))
+        if self.summarised:
+            shapes |= dict.fromkeys(summary.COLUMNS, (length,))
+        else:
+            shapes |= dict.fromkeys(COSTS, (self.ranks, length))
         missing = [name for name in _ATTRIBUTES if name not in self.attributes]
-        if missing := missing + [path for path in (*shapes, *_SETUP, "x") if path not in group]:
+        missing += [path for path in (*shapes, *_SETUP, "x") if not self._has(group, path)]
+        if missing:
             raise ValueError(f"the run {self.name} has no {missing[0]}")
-        if any(group[path].shape != shape for path, shape in shapes.items()) or not all(
+        shapes_fit = all(self._dataset(group, path).shape == shapes[path] for path in shapes)
+        spans_fit = all(
             0 < ranks <= self.ranks and 0 <= first <= stop <= length
             for _, ranks, first, stop in self.spans()
-        ):
+        )
+        if not (shapes_fit and spans_fit):
             raise ValueError(f"the series of the run {self.name} do not fit together")
+
+    def _has(self, group: h5py.Group, path: str) -> bool:
+        return path in group or (path in migrate.DERIVED and not self._has_only_summary(path))
+
+    def _has_only_summary(self, path: str) -> bool:
+        return self.summarised and path in COSTS
+
+    def _dataset(self, group: h5py.Group, path: str) -> Any:
+        """Not yet read, so that a part of it can be. An earlier format's gaps are filled in."""
+        return group[path] if path in group else np.asarray(migrate.DERIVED[path](self))
 
     def __contains__(self, path: str) -> bool:
         with self.source.group(self._group_name) as group:
-            return path in group
+            return self._has(group, path)
 
     def __getitem__(self, path: str) -> Array:
         with self.source.group(self._group_name) as group:
-            if path in group:
-                return group[path][()]
+            if self._has(group, path):
+                return self._dataset(group, path)[()]
         why = (
             "it holds summaries over ranks, and `--timings full` keeps every rank's series"
-            if self.summarised and path in COSTS
+            if self._has_only_summary(path)
             else "it is damaged, or never had one"
         )
         raise AbsentError(f"the run {self.name} of {self.source.path} has no {path!r}: {why}")
@@ -91,11 +111,14 @@ class Run:
 
     def spans(self) -> list[tuple[int, int, int, int]]:
         """(allocation, its ranks, first index, stop) for each part of the series."""
-        rows = self._spans or [(0, self.ranks, 0)]
-        stops = [first for _, _, first in rows[1:]] + [self.rounds + 1]
-        return [(*row, stop) for row, stop in zip(rows, stops, strict=True)]
+        stops = [first for _, _, first in self._allocations[1:]] + [self.rounds + 1]
+        return [
+            (allocation, ranks, first, stop)
+            for (allocation, ranks, first), stop in zip(self._allocations, stops, strict=True)
+        ]
 
     def _costs(self, ranks: int, first: int, stop: int) -> Iterator[tuple[slice, Floats]]:
+        """(rounds, [rounds, ranks, COSTS]) of one allocation, in pieces of bounded size."""
         if self.summarised:
             raise InputError(f"the run {self.name} of {self.source.path} holds only summaries")
         step = max(1, SLAB_BYTES // (8 * len(COSTS) * self.ranks))
@@ -104,8 +127,7 @@ class Run:
             costs = np.zeros((len(COSTS), ranks, rounds.stop - start))
             with self.source.group(self._group_name) as group:
                 for cost, path in zip(costs, COSTS, strict=True):
-                    if path in group:
-                        cost[:] = group[path][:ranks, rounds]
+                    cost[:] = self._dataset(group, path)[:ranks, rounds]
             yield rounds, costs.T
 
     def slabs(self) -> Iterator[tuple[slice, Floats, Floats]]:
@@ -150,11 +172,10 @@ class Run:
 
     def values(self) -> Floats:
         """[rounds + 1, VALUES]."""
-        tallies = [self[path] for path in TALLIES if path in self] or self._derived_tallies()
-        if len(tallies) < len(TALLIES):
-            tallies += migrate.messages(self.attributes, self.over_ranks(), len(self["x"]))
-        scaled = self[SCALED_NORM] if SCALED_NORM in self else np.full(self.rounds + 1, np.nan)
-        return np.column_stack([*map(self.__getitem__, OBSERVED), *tallies, scaled])
+        absent = np.full(self.rounds + 1, np.nan)
+        return np.column_stack(
+            [absent if path == SCALED_NORM and path not in self else self[path] for path in VALUES]
+        )
 
     def gradient_left(self) -> Floats:
         """[rounds + 1]: a round meets a target if this is at most the target."""
@@ -163,23 +184,9 @@ class Run:
         )
         return gradient_left(norms, norms[0])
 
-    def _derived_tallies(self) -> list[Floats]:
-        """TALLIES for an older file that lacks them. Its clients read all rows once a round."""
-        facts, costs = self.attributes, self.over_ranks()
-        uplink = costs.total[:, BYTES_UP]
-        whole = len(self["x"]) * np.dtype(facts.get("wire", "float64")).itemsize
-        added_up = (facts.get("exchange") == "reduce") & (uplink == costs.ranks * whole)
-        sent = np.where(added_up, whole, uplink / facts["clients"])
-        known = "rows_per_client" in self and not is_reference(facts["method"])
-        rows = self["rows_per_client"].sum() if known else np.nan
-        return [sent + costs.server[:, BYTES_DOWN], np.full(len(sent), rows)]
-
     def setup_client_bytes(self) -> float:
         """What the step size cost a client, in both directions."""
-        if "setup/client_bytes" in self:
-            return float(self["setup/client_bytes"])
-        received = self["setup/downlink"][: self.spans()[0][1]].min()
-        return float(self["setup/uplink"].sum() / self.attributes["clients"] + received)
+        return float(self["setup/client_bytes"])
 
     def weights(self) -> Weights:
         """A linear model's last iterate, in the units of the data before --scale."""
@@ -189,19 +196,39 @@ class Run:
 
     def frame(self) -> DataFrame:
         """`table()` for pandas, with every option and parameter as a column."""
-        return frames.of_run(self)
+        import pandas as pd
+
+        series, arrays = pd.DataFrame(self.table()), self.small_arrays()
+        for name in arrays:
+            if name.startswith("test_") and name != "test_round":
+                series[name] = pd.Series(arrays[name], index=arrays["test_round"])
+        names = {"run": self.name, **{name: self.attributes[name] for name in ("method", "repeat")}}
+        facts = names | {
+            "setup_client_bytes": self.setup_client_bytes(),
+            "setup_uplink_bytes": arrays["setup/uplink"].sum(),
+            "setup_downlink_bytes": arrays["setup/downlink"].sum(),
+            "setup_seconds": arrays["setup/seconds"].max(),
+            "ranks": self.ranks,
+            "tuning": None,
+        }
+        # The run's own value of an option replaces the job's list of them.
+        for name, value in (self.config | self.attributes).items():
+            if name not in (*series, "parameters", "defaulted"):
+                facts[name] = hashable(value)
+        facts |= parameters_of(self.attributes, [*facts, *series])
+        repeated = pd.DataFrame([facts]).loc[[0] * len(series)].reset_index(drop=True)
+        return pd.concat([repeated[[*names]], series, repeated.drop(columns=[*names])], axis=1)
 
     def table(self) -> dict[str, Array]:
         """A row for each iterate: its values, and the seconds and bytes spent until then."""
         values, costs = dict(zip(VALUES, self.values().T, strict=True)), self.over_ranks()
         rounds, norms = np.arange(self.rounds + 1), values["grad_norm2_d"][:-1]
+        observed = np.maximum(np.cumsum(~np.isnan(norms)), 1)  # how many, up to each round
         uplink, downlink = np.cumsum(costs.total[:, BYTES_UP:].astype(np.int64), axis=0).T
         return {
             "round": rounds,
             **{path: values[path] for path in OBSERVED},
-            "g": np.append(
-                np.nan, np.nancumsum(norms) / np.maximum(np.cumsum(~np.isnan(norms)), 1)
-            ),
+            "g": np.append(np.nan, np.nancumsum(norms) / observed),
             "seconds": np.cumsum(costs.seconds),
             "uplink_bytes": uplink,
             "downlink_bytes": downlink,

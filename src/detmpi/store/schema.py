@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +47,21 @@ def unit(path: str) -> str:
 def kind(path: str) -> type:
     """The type in which the series at this path is stored."""
     return np.int64 if "bytes/" in path or path.endswith("_rank") else np.float64
+
+
+def hashable(value: Any) -> Any:
+    """An attribute or option in a form by which pandas can group."""
+    if isinstance(value, list):
+        return tuple(map(hashable, value))
+    return json.dumps(value) if isinstance(value, dict) else value
+
+
+def parameters_of(run: Mapping[str, Any], taken: Container[str]) -> dict[str, Any]:
+    """The method's, from a run's attributes. One whose name is taken is called parameter_NAME."""
+    return {
+        f"parameter_{name}" if name in taken else name: hashable(value)
+        for name, value in json.loads(run["parameters"]).items()
+    }
 
 
 def layer_multipliers(run: dict[str, Any]) -> tuple[float, ...] | None:

@@ -1,4 +1,4 @@
-"""A run's costs [rounds, ranks, costs], reduced over ranks and over rounds, a slab at a time.
+"""A run's costs [rounds, ranks, costs], reduced over ranks and over rounds, a piece at a time.
 
 A job of many ranks stores only these. For any other, the reader makes them from the full series.
 """
@@ -22,7 +22,8 @@ COLUMNS = (
     *(f"summary/{statistic}/{cost}" for statistic in _STATISTICS for cost in COSTS),
 )
 MOST_BINS = 100  # of rounds, in a profile
-# A histogram's bucket is a float's exponent and five more bits: 3% wide, from 1 ns to 4 hours.
+# A time's bucket in a histogram is its float64's leading bits: the exponent, and five bits of the
+# fraction. So 32 buckets span a doubling, and 44 doublings reach from 1 ns to 4 hours.
 _BUCKET_SHIFT, _BUCKETS = 47, 44 * 32
 _FIRST_BUCKET = int(np.array(2.0**-30).view(np.int64)) >> _BUCKET_SHIFT
 
@@ -48,9 +49,10 @@ class OverRanks:
     @classmethod
     def of(cls, rows: Floats, ranks: Array) -> OverRanks:
         """`rows` has the COLUMNS."""
+        seconds, busiest_seconds, busiest_rank = rows[:, :3].T
         least, total, most, server = np.split(rows[:, 3:], len(_STATISTICS), axis=1)
         return cls(
-            rows[:, 0], rows[:, 1], rows[:, 2].astype(int), least, total, most, server, ranks
+            seconds, busiest_seconds, busiest_rank.astype(int), least, total, most, server, ranks
         )
 
     @property
@@ -94,7 +96,7 @@ class Profile:
 
     first: int
     stop: int
-    bin_rounds: int
+    bin_rounds: int  # how many rounds share a bin
     seconds: Floats  # [ranks, phases]
     busy_seconds: Floats  # [ranks, bins]: gradients and compression
     histogram: Array  # [phases, buckets]: how many ranks and rounds took that long
@@ -122,6 +124,7 @@ class Profile:
         return self.stop - self.first
 
     def add(self, costs: Floats) -> None:
+        """Add the next rounds. Whenever the bins run out, neighbours are joined."""
         seconds = np.ascontiguousarray(costs.T[SECONDS])
         rounds = len(self) + np.arange(len(costs))
         self.stop += len(costs)

@@ -27,13 +27,13 @@ class Weights:
     @classmethod
     def of(cls, x: Floats, config: Mapping[str, Any], data: Mapping[str, Any]) -> Weights:
         """`config` and `data` are those of x's result."""
-        problem = config.get("problem", "logistic")
+        problem = config["problem"]
         if not issubclass(declaration(problem), Linear):
             raise InputError(f"weights() is for linear models, and --problem {problem} is none")
-        width = data["shape"][1]
-        vectors = x.reshape(-1, width + config.get("intercept", False))
+        width, has_intercept = data["shape"][1], bool(config.get("intercept"))
+        vectors = x.reshape(-1, width + has_intercept)  # one for each class of softmax
         coefficients = (vectors[:, :width] / _divisors(data)).T
-        intercepts = vectors[:, width] if config.get("intercept") else np.zeros(len(vectors))
+        intercepts = vectors[:, width] if has_intercept else np.zeros(len(vectors))
         names = tuple(json.loads(data.get("feature_names", "[]")))
         labels = json.loads(data["label_mapping"])
         if declaration(problem) is Softmax:

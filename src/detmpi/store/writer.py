@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
-from detmpi.store import checksum as seal
+from detmpi.store import checksum
 from detmpi.store.schema import (
     FORMAT_VERSION,
     SCALED_NORM,
@@ -50,7 +50,7 @@ def write_result(
         if path != f"runs/{name}":
             marks["name_json"] = json.dumps(name)
         entries[path] = Node(run.attributes | marks, run.arrays, run.series)
-    write({"format_version": FORMAT_VERSION, **root}, entries, target)
+    write(root, entries, target)
 
 
 def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) -> None:
@@ -58,7 +58,10 @@ def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) ->
     # Through a file object, HDF5 takes no lock: they often fail on Lustre and NFS.
     # The layout of HDF5 1.8 is the first that takes attributes of any size.
     with h5py.File(forgiving, "w", libver=("v108", "v108")) as file:
-        _write_node(file, Node({"format_version": 1, "detmpi_version": __version__, **root}, {}))
+        _write_node(
+            file,
+            Node({"format_version": FORMAT_VERSION, "detmpi_version": __version__, **root}, {}),
+        )
         for name, node in groups.items():
             if isinstance(node, h5py.ExternalLink):
                 file[name] = node
@@ -66,7 +69,7 @@ def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) ->
                 _write_node(file.create_group(name, track_order=name == "runs"), node)
     if forgiving.error:
         raise forgiving.error
-    seal.add(target)
+    checksum.add(target)
 
 
 class _Forgiving:

@@ -62,7 +62,7 @@ def _one_of(names: Collection[str], name: str, kind: str) -> str:
 def value_of(variant: Variant, name: str) -> Any:
     """None where the option does not apply."""
     if name == _TUNED:
-        return set(variant.runs[0].attributes.get("tuned", "").split())
+        return set(variant.runs[0].attributes["tuned"].split())
     name = "max_rounds" if name == "rounds" else name  # a run's own `rounds` are those it took
     if name in variant.options or name not in config.OPTIONS:
         return variant.options.get(name)

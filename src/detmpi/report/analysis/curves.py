@@ -9,8 +9,8 @@ from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
 from detmpi.core.quality import gradient_left, has_risen, is_clearly_worse
 from detmpi.report.analysis.timing import Timing
-from detmpi.store.frames import parameters_of
 from detmpi.store.reader import Result, Run
+from detmpi.store.schema import parameters_of
 
 # A curve is a measure of progress against an axis of cost. Both are given with their titles.
 MEASURES = {

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.methods.catalogue import is_bounded
 from detmpi.report.analysis.curves import AXES, MEASURES, Curves, thinned
 from detmpi.report.analysis.variants import Variant
 
@@ -57,6 +56,4 @@ def median_curves(variant: Variant, measures: Sequence[str], points: int) -> Med
 
 def _has_bound(run: Curves) -> bool:
     """Whether a theorem gives E[G_K] ≤ 2(f(x⁰) − f*)/(gm(D)·K), a mean over every round."""
-    facts = run.attributes
-    declared = facts.get("bounded", is_bounded(facts["method"], facts["rule"]))
-    return bool(declared) and run.is_proven and run.is_always_observed
+    return bool(run.attributes["bounded"]) and run.is_proven and run.is_always_observed

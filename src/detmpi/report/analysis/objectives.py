@@ -13,8 +13,8 @@ import numpy as np
 from detmpi.config import OPTIONS, Config
 from detmpi.core.formatting import counted
 from detmpi.core.options import Affects
-from detmpi.data.identity import identity as data_identity
 from detmpi.problems import catalogue as problems
+from detmpi.store.identity import identity as data_identity
 from detmpi.store.reader import Result, Run
 
 DEFAULTS = {entry.name: entry.default for entry in fields(Config)}
@@ -51,7 +51,7 @@ def objective_of(result: Result, run: Run) -> dict[str, Any]:
 def _versions_of(result: Result, facts: dict[str, Any]) -> dict[str, Any]:
     versions = {CODE: result.data.get("code_sha256")}
     if str(facts["partition"]).startswith("dirichlet"):
-        versions["how rows are shared out"] = result.data.get("partition_version", 1)
+        versions["how rows are shared out"] = result.data["partition_version"]
     return {name: version for name, version in versions.items() if version}
 
 

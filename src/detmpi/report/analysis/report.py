@@ -11,9 +11,8 @@ from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.prediction import Prediction, Scenario, predictions
 from detmpi.report.analysis.scaling import ScalingCurve, scaling_curves
 from detmpi.report.analysis.timelines import Trace, trace_of
-from detmpi.store.frames import parameters_of
 from detmpi.store.reader import Result
-from detmpi.store.schema import multipliers
+from detmpi.store.schema import multipliers, parameters_of
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def _tuning(result: Result) -> Iterator[TuningSummary]:
             trials=len(trials),
             diverged=sum(trial["status"] == "diverged" for trial in trials),
             multipliers=multipliers(winner) if winner else None,
-            parameters={name: parameters[name] for name in winner.get("tuned", "").split()},
+            parameters={name: parameters[name] for name in winner["tuned"].split()},
             at_edge=bool(winner and winner["tuning_at_edge"]),
         )
 

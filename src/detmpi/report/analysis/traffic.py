@@ -89,10 +89,7 @@ class TrafficModel:
         curves, depth = self._curves, self._depth
         each = run["setup/uplink"].sum() / curves.clients
         down = max(run.setup_client_bytes() - each, 0)
-        if "setup/round_trips" in run:
-            trips = float(run["setup/round_trips"])
-        else:  # the first release did not count them; most are passes of d floats each way
-            trips = 1 + min(each, down) // (8 * curves.dimension)
+        trips = float(run["setup/round_trips"])
         # Rounded matrices cannot be added on their way, and the server works on each of them.
         is_narrow = curves.attributes.get("smoothness") == "narrow"
         compute = run["setup/seconds"].max() * (self._growth if is_narrow else 1 / self._unshared)

@@ -14,8 +14,7 @@ from detmpi.core.options import Affects
 from detmpi.report.analysis import remarks, timing
 from detmpi.report.analysis.curves import MEASURES, Curves
 from detmpi.report.analysis.objectives import DEFAULTS, option_of
-from detmpi.store.frames import parameters_of
-from detmpi.store.schema import layer_multipliers, multipliers
+from detmpi.store.schema import layer_multipliers, multipliers, parameters_of
 
 TUNED = "tuned"  # in place of a value that each seed searches for anew
 
@@ -153,8 +152,8 @@ def _options(run: Curves) -> dict[str, Any]:
         "ranks": None,
         "code": None,
     }
-    searched = dict.fromkeys(stored.get("tuned", "").split(), TUNED)
-    parameters = json.loads(stored.get("parameters", "{}")) | searched
+    searched = dict.fromkeys(stored["tuned"].split(), TUNED)
+    parameters = json.loads(stored["parameters"]) | searched
     return options | parameters_of({"parameters": json.dumps(parameters)}, options)
 
 

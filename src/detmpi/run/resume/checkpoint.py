@@ -203,18 +203,9 @@ def _deal(states: list[dict[str, Any]], group: Group) -> dict[str, Any]:
 
 
 def _stored(arrays: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
-    """{name: (owner, value)}. Without a layout, each dataset is one attribute."""
-    if _LAYOUT in arrays:
-        layout = json.loads(arrays[_LAYOUT].tobytes())
-        return {name: (owner, rebuild(form, arrays)) for name, (owner, form) in layout.items()}
-    return {
-        path.removeprefix(_PREFIX): (
-            "client" if value.ndim > 1 else "server",
-            value if value.ndim else value.item(),
-        )
-        for path, value in arrays.items()
-        if path.startswith(_PREFIX)
-    }
+    """{name: (owner, value)}. Only the server has any."""
+    layout = json.loads(arrays[_LAYOUT].tobytes()) if _LAYOUT in arrays else {}
+    return {name: (owner, rebuild(form, arrays)) for name, (owner, form) in layout.items()}
 
 
 def _flat(value: Any) -> bool:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, flag, shown
-from detmpi.data.identity import differences
 from detmpi.data.options import FORMATS
 from detmpi.run.spec import RunSpec
+from detmpi.store.identity import differences
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Result

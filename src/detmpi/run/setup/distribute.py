@@ -14,7 +14,6 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import counted, size
 from detmpi.core.paths import expanded
-from detmpi.data import stored_partition
 from detmpi.data.dataset import Dataset
 from detmpi.data.labels import Targets
 from detmpi.data.options import ReadOptions
@@ -57,7 +56,7 @@ class Data:
         self._group, self._ranks = group, _Ranks(group)
         self._problem = declaration(str(config.problem))
         self._stored = stored
-        self._version = VERSION if stored is None else stored.get("partition_version", 1)
+        self._version = VERSION if stored is None else stored["partition_version"]
         self._dataset: Dataset
         self.test: Shards | None = None
         self.uneven_peaks: Floats | None = None
@@ -198,7 +197,9 @@ class Data:
         dataset = self._dataset
         if split.partition == "files" or client_column(split.partition):
             return cast(Partition, dataset.source.rows.clients)
-        deal = stored_partition.BY_VERSION.get(self._version, partition)
+        from detmpi.store import migrate  # only the server comes here
+
+        deal = migrate.PARTITIONS.get(self._version, partition)
         dealt = deal(dataset.shape[0], dataset.labels, *split, labels_are_real=dataset.keeps_labels)
         if dealt.note and dealt.note not in self.notes:
             self.notes.append(dealt.note)

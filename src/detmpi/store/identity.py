@@ -8,6 +8,9 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from detmpi.data.table_layout import one_hot_columns
+from detmpi.store import migrate
+
 # The facts that decide which values a test set has, once its file and the training set are alike.
 _OF_TEST_DATA = {
     "index_base",
@@ -20,39 +23,6 @@ _OF_TEST_DATA = {
 }
 
 
-class _LabelColumn(str):
-    """Equal to another spelling of the same column.
-
-    Results store its number and its name. Those of the first release have only --label-column,
-    which may be either, and took column 1 without it.
-    """
-
-    name: str | None
-    is_stored: bool
-
-    @classmethod
-    def of(cls, facts: Mapping[str, Any], config: Mapping[str, Any]) -> _LabelColumn:
-        column = cls(facts.get("label_column") or config.get("label_column") or 1)
-        column.name = facts.get("label_name", config.get("label_column"))
-        column.is_stored = "label_column" in facts
-        return column
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _LabelColumn) or (self.is_stored and other.is_stored):
-            return str(self) == str(other)
-        same_name = self.name and other.name and self.name.casefold() == other.name.casefold()
-        return bool(same_name) or str(self) == str(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return 0
-
-    def described(self) -> str:
-        return f"column {self}" + (f" {self.name!r}" if self.name not in (None, str(self)) else "")
-
-
 def identity(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
     """What two results share if they trained on the same rows, columns and labels.
 
@@ -60,7 +30,7 @@ def identity(facts: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, A
     """
     return {
         "sha256": facts.get("sha256"),
-        "label column": _LabelColumn.of(facts, config),
+        "label column": migrate.LabelColumn.of(facts, config),
         "columns left out": ", ".join(json.loads(facts.get("left_out_columns", "{}"))) or "none",
         "one-hot columns": ", ".join(json.loads(facts.get("one_hot_columns", "{}"))) or "none",
         "columns with thousands separators": facts.get("thousands_columns", "[]"),
@@ -92,8 +62,6 @@ def differences(
         found.append(f"--test-data was read as {stored['test_reading']}")
     if stored.get("delimiter") not in (None, facts.get("delimiter")):
         found.append(f"--delimiter was {stored['delimiter']!r}")
-    if "encoding" not in stored and facts.get("encoding") == "cp1252" and one_hot_columns(facts):
-        found.append("its categories were not read as cp1252, which may order them otherwise")
     before, now = identity(stored, stored_config), identity(facts, stored_config)
     was, label = before["label column"], now["label column"]
     if was != label:  # all else then differs too
@@ -109,18 +77,7 @@ def differences(
         for name in now
         if before[name] != now[name]
     ]
-    if found and "encoding" in facts and "encoding" not in stored:
-        found.append("if you changed no option, the table was misread then: run the job anew")
-    return found
-
-
-def one_hot_columns(facts: Mapping[str, Any]) -> list[str]:
-    return [column_option(*both) for both in json.loads(facts.get("one_hot_columns", "{}")).items()]
-
-
-def column_option(number: str, name: str) -> str:
-    """A number may be another column's name. Names that were not UTF-8 are stored garbled."""
-    return name if name not in ("", "text") and "\\x" not in name else number
+    return found + migrate.misreadings(stored, facts, found)
 
 
 def _brief(value: object) -> str:
