@@ -10,8 +10,7 @@ from support import contents, real_data
 import detmpi
 from detmpi.report import closing
 from detmpi.report.analysis.comparison import comparisons
-from detmpi.study.claims import Claim
-from detmpi.study.selectors import Vocabulary
+from detmpi.study.claims import Claim, KnownNames
 
 ROUNDS = np.arange(41)
 LINK = "--latency", "1ms", "--bandwidth", "1Mbit", "--clients", 4
@@ -68,7 +67,7 @@ def test_a_small_gradient_at_a_worse_loss_wins_nowhere(with_series, report, prin
     for text in printed(path), closing.lines(path):
         assert set(re.findall(r"^(?:Cheapest|Fewest|Least) .*?: (\w+)", text, re.M)) == {"nesterov"}
     claim = {"text": "", "orders": [["gd", "nesterov"]], "measure": "grad_norm2"}
-    assert Claim.of(claim, Vocabulary([])).judge(*comparisons([detmpi.read(path)])).word == "fails"
+    assert Claim.of(claim, KnownNames([])).judge(*comparisons([detmpi.read(path)])).word == "fails"
 
 
 def test_a_tuning_trial_shows_that_a_loss_is_worse(with_series, report):

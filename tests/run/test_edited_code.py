@@ -13,7 +13,7 @@ from detmpi import InputError
 from detmpi.cli.main import main
 from detmpi.config import read_toml
 from detmpi.run.progress import Progress
-from detmpi.study import edits
+from detmpi.study import state as study_state
 from detmpi.study.file import read_study
 from detmpi.study.state import write_config
 
@@ -57,7 +57,7 @@ def write(tmp_path, monkeypatch, small):
     def with_edit(old="", new=""):
         Path("edited.py").write_text(EDITED.replace(old, new))
         sys.modules.pop("edited", None)
-        edits._fingerprint.cache_clear()
+        study_state._fingerprint.cache_clear()
 
     with_edit()
     yield with_edit

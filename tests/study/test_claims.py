@@ -5,8 +5,7 @@ from scipy.stats import ttest_ind
 import detmpi
 from detmpi.report.analysis.comparison import comparisons
 from detmpi.report.analysis.curves import AXES, MEASURES
-from detmpi.study.claims import Claim
-from detmpi.study.selectors import Selector, Vocabulary
+from detmpi.study.claims import Claim, KnownNames, Selector
 
 
 @pytest.fixture
@@ -17,7 +16,7 @@ def comparison(train, tmp_path):
 
 
 def judge(comparison, **claim):
-    return Claim.of({"text": "", **claim}, Vocabulary([])).judge(comparison)
+    return Claim.of({"text": "", **claim}, KnownNames([])).judge(comparison)
 
 
 def test_g_falls_from_its_first_value(comparison):
@@ -42,7 +41,7 @@ def test_a_selector_may_be_written_as_a_value_of_method(train, tmp_path):
     whole, short, two, three = entries = comparison.variants
 
     def picked(given):
-        return Selector.of(given, Vocabulary(methods)).pick(entries)
+        return Selector.of(given, KnownNames(methods)).pick(entries)
 
     assert picked("gd") == [whole, short]
     assert picked(["gd,step-multiplier=0.1", "fedavg,local=3"]) == [short, three]
@@ -76,4 +75,4 @@ def test_a_selector_finds_a_tuned_parameter_wherever_it_ended(train, tmp_path):
     [comparison] = comparisons([detmpi.read(tmp_path / "r.h5")])
     tuned, usual = comparison.variants
     assert tuned.options["local"] != usual.options["local"]
-    assert Selector.of(methods[0], Vocabulary(methods)).pick(comparison.variants) == [tuned]
+    assert Selector.of(methods[0], KnownNames(methods)).pick(comparison.variants) == [tuned]

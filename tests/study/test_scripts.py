@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 from detmpi.cli.main import main
-from detmpi.study import scripts
+from detmpi.study import submitter
 from detmpi.study.file import read_study
 
 JOBS = ROOT / "jobs"
@@ -16,7 +16,7 @@ JOBS = ROOT / "jobs"
 def written(tmp_path):
     (tmp_path / "s.toml").write_text("ranks = [1, 2]\n")
     study = read_study(tmp_path / "s.toml", None, tmp_path / "a b'\"$(touch x)`touch y`")
-    return scripts.array_script(study, study.jobs[:1], JOBS / "site.sh"), scripts.report_script(
+    return submitter.array_script(study, study.jobs[:1], JOBS / "site.sh"), submitter.report_script(
         study, None
     )
 
@@ -25,7 +25,9 @@ def test_every_script_survives_the_time_limit_through_the_one_launch(written):
     assert (JOBS / "launch.sh").is_symlink()
     assert (JOBS / "launch.sh").read_text().partition("\n")[2] in written[0]
     for script in written[0], *(path.read_text() for path in JOBS.glob("*.sbatch")):
-        assert {f"#SBATCH {line}" for line in scripts.SURVIVAL} <= set(script.splitlines())
+        assert {f"#SBATCH {line}" for line in submitter.REQUEUE_DIRECTIVES} <= set(
+            script.splitlines()
+        )
         assert "detmpi_run" in script
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from detmpi.cli.parser import Parser
 from detmpi.cli.study import add_study_arguments
 from detmpi.core.formatting import table
-from detmpi.study import scripts
 from detmpi.study.file import read_study
 from detmpi.study.slurm import take_environment
-from detmpi.study.submitter import Submitter
+from detmpi.study.submitter import Submitter, report_script
 
 
 def main(arguments: list[str]) -> int:
@@ -44,7 +43,7 @@ def main(arguments: list[str]) -> int:
         print(table(["job", "state", "so far", "log"], rows, 4), totals, sep="\n")
     elif chosen.dry_run:
         arrays = (script for _, script in submitter.arrays())
-        print(*arrays, scripts.report_script(study, chosen.site), sep="\n")
+        print(*arrays, report_script(study, chosen.site), sep="\n")
     else:
         print(totals)
         for line in submitter.submit():

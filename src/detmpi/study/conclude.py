@@ -34,8 +34,8 @@ def figure_names(study: Study) -> dict[str, str]:
     return names
 
 
-def conclude(study: Study, kind: str) -> tuple[str, bool]:
-    """Report on what there is. Gives the text, and whether every job was done."""
+def conclude(study: Study, figure_format: str) -> tuple[str, bool]:
+    """Write the figures, the page and the JSON. Returns the text, and whether all jobs are done."""
     states = {job.name: progress_of(study, job).state for job in study.jobs}
     results = {
         job.name: read(study.result(job)) for job in study.jobs if states[job.name] != "missing"
@@ -51,7 +51,9 @@ def conclude(study: Study, kind: str) -> tuple[str, bool]:
             [results[job.name] for job in experiment.jobs if job.name in results]
         ):
             drawn = figures.panels(ranked, experiment.views, experiment.log_x)
-            export.write_figures(study.folder / "figures", [(names[experiment.name], drawn)], kind)
+            export.write_figures(
+                study.folder / "figures", [(names[experiment.name], drawn)], figure_format
+            )
         verdicts += _verdicts(experiment, ranked)
         for comparison in ranked:
             comparison.title = f"{experiment.name}: {comparison.title}"
@@ -67,7 +69,7 @@ def conclude(study: Study, kind: str) -> tuple[str, bool]:
         TextTable("Not done", ["job", "state"], open_jobs, text_columns=2),
         TextTable("Verdicts", header, [list(row.values()) for row in verdicts], text_columns=5),
     ]
-    export.write_figures(study.folder / "figures", figures.scaling_figures(report), kind)
+    export.write_figures(study.folder / "figures", figures.scaling_figures(report), figure_format)
     export.write_text(study.folder / "report.html", page(report, own))
     export.write_text(
         study.folder / "report.json", json.dumps(records.as_json(report) | {"verdicts": verdicts})

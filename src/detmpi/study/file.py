@@ -16,13 +16,13 @@ from detmpi.core.paths import with_variables, without_variables
 from detmpi.methods.catalogue import METHODS
 from detmpi.report.analysis.curves import DEFAULT_VIEW, check_view
 from detmpi.run.plan import Plan
-from detmpi.study.claims import Claim
-from detmpi.study.names import Wanted, names_in
-from detmpi.study.selectors import Vocabulary
+from detmpi.study.claims import Claim, KnownNames
+from detmpi.study.names import NameRequest, config_path, names_in
 
 MOST_JOBS = 10_000
 LONGEST_NAME = 250  # bytes; file systems allow 255, with the suffix
 _SLURM_KEYS = ("time", "ranks_per_node", "cpus_per_task", "concurrent", "exclusive")
+# The keys that are no options of a run, and where each belongs.
 _STUDY_KEYS = {
     "experiment": "at the top level",
     "size": "at the top level or in an experiment",
@@ -32,29 +32,29 @@ _STUDY_KEYS = {
 
 
 @dataclass(frozen=True)
-class Job:
+class StudyJob:
     name: str
     ranks: int
     options: dict[str, Any]
 
     @cached_property
     def config(self) -> Any:
-        """It excuses every option, since other jobs may use what this one does not."""
+        """No option is refused as unused here, since it may be meant for another job."""
         options: dict[str, Any] = self.options | {"if_applicable": list(OPTIONS)}
         return Config(**options)
 
     @cached_property
     def _unused(self) -> set[str] | None:
-        """Those of its options that are of no use. Only the user's code could tell of plug-ins."""
+        """The options that none of its runs uses; None if it has plug-ins, which are not loaded."""
         if any(text.partition(",")[0] not in METHODS for text in self.config.method):
             return None
         return set(Plan(self.config, self.ranks, {}).unused())
 
-    def stands_for(self, job: Job, name: str) -> bool:
-        """Whether it may use an option that it shares with another job, if that one does not."""
+    def may_use(self, job: StudyJob, name: str) -> bool:
+        """Whether this job has the same value of an option as `job`, and may have a use for it."""
         if self is job or self.options.get(name) != job.options[name]:
             return False
-        if self._unused is None:
+        if self._unused is None:  # a plug-in may use it, unless `job` has the same methods
             return name not in self.config.unread() and (
                 self.config.method != job.config.method or name in job.config.unread()
             )
@@ -72,7 +72,7 @@ class Job:
 @dataclass(frozen=True)
 class Experiment:
     name: str
-    jobs: list[Job]
+    jobs: list[StudyJob]
     claims: list[Claim]
     views: list[tuple[str, str]]  # (measure, axis) of its figure
     log_x: bool
@@ -87,22 +87,25 @@ class Study:
     slurm: dict[str, Any]
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[StudyJob]:
         """Experiments that need the same job share it."""
         return list({job.name: job for part in self.experiments for job in part.jobs}.values())
 
-    def shared_options(self, job: Job) -> list[str]:
-        """Those that the job may go without, since they are there for another."""
+    def shared_options(self, job: StudyJob) -> list[str]:
+        """The options that the job may leave unused, since another job uses them."""
         excused = Config(if_applicable=job.options.get("if_applicable")).if_applicable or ()
         return [*excused] + [
             name
             for name in job.options
             if name != "method"
-            and any(other.stands_for(job, name) for part in self.experiments for other in part.jobs)
+            and any(other.may_use(job, name) for part in self.experiments for other in part.jobs)
         ]
 
-    def result(self, job: Job) -> Path:
+    def result(self, job: StudyJob) -> Path:
         return self.folder / f"{job.name}.h5"
+
+    def config_path(self, job: StudyJob) -> Path:
+        return config_path(self.folder, job.name)
 
 
 def file_stem(name: str) -> str:
@@ -113,25 +116,30 @@ class _Jobs:
     """One job for each set of options, under a name that no other has."""
 
     def __init__(self) -> None:
-        self.wanted: dict[str, Wanted] = {}
-        self._by_identity: dict[str, Job] = {}
+        self.requests: dict[str, NameRequest] = {}
+        self._by_identity: dict[str, StudyJob] = {}
 
-    def add(self, stems: list[str], part: int | None, ranks: int, options: dict[str, Any]) -> Job:
-        """Its name begins with the first of `stems`, and may once have begun with another."""
+    def add(
+        self, stems: list[str], part: int | None, ranks: int, options: dict[str, Any]
+    ) -> StudyJob:
+        """The name begins with the first of `stems`. Before an edit, it may have had another."""
         identity = json.dumps([ranks, {"data": Config.data} | options], sort_keys=True, default=str)
         if identity not in self._by_identity:
             stem, *others = (file_stem(stem) or "job" for stem in stems)
             name = file_stem(f"{stems[0]}-{part}") if part else stem
-            while name in self.wanted:
-                name += f"-{len(self.wanted)}"
+            while name in self.requests:
+                name += f"-{len(self.requests)}"
             if len(name.encode()) > LONGEST_NAME:
                 raise InputError(f"{name!r} is too long to name a file")
-            self.wanted[name] = Wanted(name, stem, frozenset(others), bool(part), ranks, options)
-            self._by_identity[identity] = Job(name, ranks, options)
+            self.requests[name] = NameRequest(
+                name, stem, frozenset(others), bool(part), ranks, options
+            )
+            self._by_identity[identity] = StudyJob(name, ranks, options)
         return self._by_identity[identity]
 
     def named_as_in(self, folder: Path, experiments: list[Experiment]) -> list[Experiment]:
-        names = names_in(folder, list(self.wanted.values()))
+        """With each job under the name that it already has in this folder, if any."""
+        names = names_in(folder, list(self.requests.values()))
         jobs = {
             job.name: replace(job, name=name)
             for job, name in zip(self._by_identity.values(), names, strict=True)
@@ -145,9 +153,8 @@ def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
         table = by_name(table)
         sizes = _tables(table.pop("size", {}), "size")
         if size is not None and size not in sizes:
-            raise InputError(
-                f"it has no size {size!r}" + f", only {', '.join(sizes)}" * bool(sizes)
-            )
+            only = f", only {', '.join(sizes)}" if sizes else ""
+            raise InputError(f"it has no size {size!r}{only}")
         size = size or next(iter(sizes), None)
         parts = _tables(table.pop("experiment", {path.stem: {}}), "experiment")
         common = table | (sizes[size] if size else {})
@@ -224,7 +231,7 @@ def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
     parts = _listed(table.pop("part", {}), "part")
     if not all(isinstance(part, dict) for part in parts):
         raise InputError("write each part as a table of options")
-    if len(known.wanted) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
+    if len(known.requests) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
         raise InputError(f"a study has at most {MOST_JOBS:,} jobs")
     jobs = []
     for data, ranks, (number, part) in itertools.product(all_data, all_ranks, enumerate(parts, 1)):
@@ -233,18 +240,22 @@ def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
             if "data" in options:
                 raise InputError("rows_per_rank generates the data, so it cannot go with `data`")
             options["data"] = f"synthetic:{_count(rows_per_rank, 'rows_per_rank') * ranks}"
-        # A list of several entries tags the names of its jobs.
+        # A job's name shows its data and its ranks only where the experiment has several.
         data_tag, ranks_tag = f"-{Path(str(data or Config.data)).name}", f"-{ranks}ranks"
-        stem = name + data_tag * (len(all_data) > 1) + ranks_tag * (len(all_ranks) > 1)
+        stem = name
+        if len(all_data) > 1:
+            stem += data_tag
+        if len(all_ranks) > 1:
+            stem += ranks_tag
         stems = [stem, name, name + data_tag, name + ranks_tag, name + data_tag + ranks_tag]
         job = known.add(stems, number if len(parts) > 1 else None, ranks, options)
         _check(job)
         jobs.append(job)
-    vocabulary = Vocabulary(method for job in jobs for method in job.config.method)
-    return Experiment(name, jobs, [Claim.of(claim, vocabulary) for claim in claims], views, log_x)
+    names = KnownNames(method for job in jobs for method in job.config.method)
+    return Experiment(name, jobs, [Claim.of(claim, names) for claim in claims], views, log_x)
 
 
-def _check(job: Job) -> None:
+def _check(job: StudyJob) -> None:
     """What a run would refuse, as far as that shows without data or the user's own code."""
     if (clients := min(job.config.clients or [job.ranks])) < job.ranks:
         raise InputError(f"{clients} clients are fewer than the {job.ranks} ranks")

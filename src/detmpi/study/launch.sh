@@ -10,12 +10,12 @@ detmpi_run() {
     while [[ $1 != -- ]]; do step+=("$1"); shift; done
     shift
     plugin=${DETMPI_MPI_PLUGIN:-$("$python" -m detmpi doctor --plugin)}
-    # srun folds the ranks' exit statuses, so a run leaves its own in one of these files.
+    # srun returns only the largest of the ranks' exit statuses, so a run writes its own to a file.
     local stopped=${DETMPI_STATE:-$PWD}/.detmpi-stopped-$SLURM_JOB_ID
     local failed=${DETMPI_STATE:-$PWD}/.detmpi-failed-$SLURM_JOB_ID
     rm -f "$stopped" "$failed"
     trap 'ended=yes' TERM  # outlive a cancel, to remove them
-    # srun warns of the allocation's ranks a node, if they do not divide those of the step.
+    # Unset SLURM_NTASKS_PER_NODE, or srun warns where it does not divide the step's ranks.
     DETMPI_STOPPED_FILE=$stopped DETMPI_FAILED_FILE=$failed env -u SLURM_NTASKS_PER_NODE \
         srun --mpi="$plugin" --kill-on-bad-exit --distribution=block \
         --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind="${DETMPI_CPU_BIND:-cores}" \

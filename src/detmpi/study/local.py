@@ -57,7 +57,7 @@ def _run(command: list[str]) -> int:
     requests: list[int] = []
     before = {number: signal.getsignal(number) for number in _STOPPING}
     try:
-        # Intel's mpirun is a shell script, which would die of it and leave the ranks behind.
+        # The launcher inherits this. Intel's is a shell script, which SIGUSR1 would kill.
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
         job = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0

@@ -1,7 +1,7 @@
 """Give each job of a study the name that it already has in the study's folder.
 
-A name's number is a place in a list, and its tags come and go with the lists' lengths. So a job is
-known by its options.
+A fresh name, such as fig1-a9a-4ranks-2, changes when the study's lists of data, ranks or parts are
+edited. So stored jobs are recognised by their options, and are not run again.
 """
 
 from __future__ import annotations
@@ -24,36 +24,41 @@ from detmpi.store.reader import read
 
 
 @dataclass(frozen=True)
-class Wanted:
-    name: str  # in an empty folder
-    stem: str  # of its name, before the number of its part
-    other_stems: frozenset[str]  # with other lengths of the lists of data and ranks
-    is_part: bool  # one of several
+class NameRequest:
+    name: str  # that it would get in an empty folder
+    stem: str  # that name without the number of its part
+    other_stems: frozenset[str]  # those it would have with or without its data and ranks
+    is_part: bool  # whether its experiment has several parts
     ranks: int
     options: dict[str, Any]
 
 
-class _Known(NamedTuple):
-    """A job of the folder."""
-
+class _StoredJob(NamedTuple):
     name: str
     ranks: int | None
     settings: dict[str, list[Any]]
+
+
+class _Match(NamedTuple):
+    badness: tuple[int, int]  # the best matches are made first
+    name: str  # of the stored job
+    job: int  # the index of the study's job
 
 
 def config_path(folder: Path, name: str) -> Path:
     return folder / "jobs" / f"{name}.toml"
 
 
-def names_in(folder: Path, jobs: Sequence[Wanted]) -> list[str]:
+def names_in(folder: Path, jobs: Sequence[NameRequest]) -> list[str]:
     """An edited job gets its old name too, so that it is continued or the edit is refused."""
-    free = {known.name: known for known in _known_in(folder)}
-    taken, names = set(free), dict[int, str]()
-    for pairs in _unchanged, _edited:
+    unclaimed = {stored.name: stored for stored in _stored_in(folder)}
+    taken = set(unclaimed)
+    names: dict[int, str] = {}  # by the job's index
+    for matches in _unchanged, _edited:
         unnamed = {index: job for index, job in enumerate(jobs) if index not in names}
-        for *_, name, index in sorted(pairs(unnamed, list(free.values()), folder)):
-            if index not in names and name in free:
-                names[index] = free.pop(name).name
+        for _, name, index in sorted(matches(unnamed, list(unclaimed.values()), folder)):
+            if index not in names and name in unclaimed:
+                names[index] = unclaimed.pop(name).name
     # First the new jobs whose own name is free, so that no other takes it.
     for index, job in sorted(enumerate(jobs), key=lambda item: item[1].name in taken):
         if index not in names:
@@ -63,21 +68,23 @@ def names_in(folder: Path, jobs: Sequence[Wanted]) -> list[str]:
     return [names[index] for index in range(len(jobs))]
 
 
-# Each gives (how bad the match is..., the known job's name, the wanted one's index).
 def _unchanged(
-    jobs: dict[int, Wanted], known: list[_Known], folder: Path
-) -> Iterator[tuple[Any, ...]]:
+    jobs: dict[int, NameRequest], stored: list[_StoredJob], folder: Path
+) -> Iterator[_Match]:
+    """Stored jobs with the same options. One with a result, or with the same name, is best."""
     alike = defaultdict(list)
-    for old in known:
+    for old in stored:
         alike[_identity(old.ranks, old.settings)].append(old.name)
     for index, job in jobs.items():
         for name in alike[_identity(job.ranks, _settings(without_variables(job.options)))]:
-            yield not (folder / f"{name}.h5").exists(), name != job.name, name, index
+            has_result = (folder / f"{name}.h5").exists()
+            yield _Match((not has_result, name != job.name), name, index)
 
 
-def _edited(jobs: dict[int, Wanted], known: list[_Known], _: Path) -> Iterator[tuple[Any, ...]]:
+def _edited(jobs: dict[int, NameRequest], stored: list[_StoredJob], _: Path) -> Iterator[_Match]:
+    """Stored jobs with a related name, of which each job may be an edit."""
     by_stem = defaultdict(list)
-    for old in known:
+    for old in stored:
         for stem in {old.name, re.sub(r"-\d+$", "", old.name)}:
             by_stem[stem].append(old)
     for index, job in jobs.items():
@@ -86,21 +93,21 @@ def _edited(jobs: dict[int, Wanted], known: list[_Known], _: Path) -> Iterator[t
             for old in by_stem[stem]:
                 differences = _differences(job.ranks, settings, old)
                 if old.name != stem and not job.is_part and _conflict(settings, old):
-                    continue
+                    continue  # it was one of several parts, and not this one
                 if stem not in (job.name, job.stem) and differences & {"data", "ranks"}:
-                    continue
+                    continue  # it is another entry of the list of data or ranks
                 if job.is_part and _are_other_methods(settings, old.settings):
-                    continue
-                yield len(differences), old.name != job.name, old.name, index
+                    continue  # this is a new part
+                yield _Match((len(differences), old.name != job.name), old.name, index)
 
 
-def _differences(ranks: int, settings: dict[str, list[Any]], old: _Known) -> set[str]:
+def _differences(ranks: int, settings: dict[str, list[Any]], old: _StoredJob) -> set[str]:
     names = settings.keys() | old.settings.keys()
     differing = {name for name in names if settings.get(name) != old.settings.get(name)}
     return differing if ranks == old.ranks else differing | {"ranks"}
 
 
-def _conflict(settings: dict[str, list[Any]], old: _Known) -> bool:
+def _conflict(settings: dict[str, list[Any]], old: _StoredJob) -> bool:
     return any(old.settings.get(name) != value for name, value in settings.items())
 
 
@@ -122,7 +129,7 @@ def _identity(ranks: int | None, settings: dict[str, list[Any]]) -> str:
     return json.dumps([ranks, settings], sort_keys=True, default=str)
 
 
-def _known_in(folder: Path) -> Iterator[_Known]:
+def _stored_in(folder: Path) -> Iterator[_StoredJob]:
     """From their config files. Where results were copied without those, from the results."""
     for name in sorted({path.stem for path in (*folder.glob("*.h5"), *folder.glob("jobs/*.toml"))}):
         ranks, options, config = None, {}, config_path(folder, name)
@@ -135,4 +142,4 @@ def _known_in(folder: Path) -> Iterator[_Known]:
                 with read(folder / f"{name}.h5") as result:
                     ranks = result.system["ranks"]
                     options = options or without_variables(result.config)
-        yield _Known(name, ranks, _settings(options))
+        yield _StoredJob(name, ranks, _settings(options))

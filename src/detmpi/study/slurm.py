@@ -15,7 +15,7 @@ ANSWER_SECONDS = 120
 
 
 class JobId(NamedTuple):
-    number: str  # ARRAY_TASK for a task of an array
+    number: str  # such as "17", or "17_3" for a task of an array
     cluster: str = ""  # sbatch names one only if it had a choice
 
     @classmethod
@@ -50,11 +50,13 @@ def queued(ids: Iterable[JobId]) -> dict[JobId, str]:
         arrays[job.cluster].add(job.array)
     states: dict[JobId, str] = {}
     for cluster, numbers in arrays.items():
-        asked = [f"--jobs={','.join(sorted(numbers))}", *[f"--clusters={cluster}"] * bool(cluster)]
+        asked = [f"--jobs={','.join(sorted(numbers))}"]
+        if cluster:
+            asked.append(f"--clusters={cluster}")
         try:
             listing = _call("squeue", "--all", "--noheader", "--array", "--format=%i|%T", *asked)
         except InputError as error:
-            if "Invalid job id" not in str(error):  # of a single job that SLURM has forgotten
+            if "Invalid job id" not in str(error):  # which means that SLURM has forgotten it
                 raise
             continue
         lines = (line.strip().split("|") for line in listing.splitlines() if "|" in line)

@@ -1,32 +1,43 @@
-"""What a study has done so far."""
+"""How far each job of a study is, and whether its stored result still fits the study file."""
 
-from collections.abc import Iterable
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from detmpi.data import known
+from detmpi.config import OPTIONS, Config, read_toml
+from detmpi.core.errors import InputError
+from detmpi.core.options import Affects, shown
+from detmpi.data import known, load
 from detmpi.data.readers import synthetic
 from detmpi.report.export import write_text
-from detmpi.run.resume.checks import grows
+from detmpi.run.resume.checks import continued_config, grows, stored_config
+from detmpi.run.setup import code
 from detmpi.store.reader import Result, read
-from detmpi.study import names
-from detmpi.study.edits import refuse_edits
-from detmpi.study.file import Job, Study
+from detmpi.study.file import Study, StudyJob
+
+_HASHES = {
+    "data": "sha256",
+    "test_data": "test_sha256",
+}  # where a result's /data has each one's hash
 
 
-class Progress(NamedTuple):
+class JobProgress(NamedTuple):
     state: str  # done, partial or missing
     detail: str = ""
 
 
-def progress_of(study: Study, job: Job) -> Progress:
+def progress_of(study: Study, job: StudyJob) -> JobProgress:
     if not study.result(job).exists():
-        return Progress("missing")
+        return JobProgress("missing")
     with read(study.result(job)) as result:
-        continued = refuse_edits(job, result, config_path(study, job))
+        continued = _refuse_edits(job, result, study.config_path(job))
         done = result.status == "finished" and not grows(continued, result)
-        return Progress("done" if done else "partial", _so_far(result))
+        return JobProgress("done" if done else "partial", _so_far(result))
 
 
 def _so_far(result: Result) -> str:
@@ -38,7 +49,7 @@ def _so_far(result: Result) -> str:
     return "; ".join(parts)
 
 
-def check_data_exists(jobs: Iterable[Job]) -> None:
+def check_data_exists(jobs: Iterable[StudyJob]) -> None:
     """Refuse missing data now, and not after hours of other jobs or of waiting in a queue."""
     named = (job.options.get(option) for job in jobs for option in ("data", "test_data"))
     for data in dict.fromkeys(filter(None, named)):
@@ -46,17 +57,91 @@ def check_data_exists(jobs: Iterable[Job]) -> None:
             known.locate(data)
 
 
-def config_path(study: Study, job: Job) -> Path:
-    return names.config_path(study.folder, job.name)
-
-
-def write_config(study: Study, job: Job) -> Path:
+def write_config(study: Study, job: StudyJob) -> Path:
     """A file for `detmpi run --config` that starts or continues the job."""
-    placing = {"out": str(study.result(job).absolute()), "resume": True}
+    own = {"out": str(study.result(job).absolute()), "resume": True}
     if shared := study.shared_options(job):
-        placing["if_applicable"] = shared
-    text = replace(job, options=job.options | placing).config_text()
-    path = config_path(study, job)
+        own["if_applicable"] = shared
+    text = replace(job, options=job.options | own).config_text()
+    path = study.config_path(job)
     if not path.exists() or path.read_text("utf-8") != text:
         write_text(path, text)
     return path
+
+
+def _refuse_edits(job: StudyJob, result: Result, written: Path) -> Config:
+    """Refuse a result if the study file, the data or a plug-in has changed since it was made.
+
+    `written` is the config file that made it. Returns the options with which the job would go on.
+    """
+    differences = [*_changed_ranks(job, result), *_changed_data(job.config, result)]
+    if not differences:
+        continued = continued_config(job.config, result)
+        differences = [*_dropped_options(job, stored_config(result), written)]
+        differences += () if continued.same_code else code.edits(result, _fingerprint)
+    if differences:
+        raise InputError(
+            f"{result.path} is not what the study now asks for: {'; '.join(differences)}. Undo "
+            "that, delete that file to run it anew, or choose another --out"
+        )
+    return continued
+
+
+def _changed_ranks(job: StudyJob, result: Result) -> Iterator[str]:
+    if result.system["ranks"] != job.ranks:
+        yield _change("ranks", result.system["ranks"], job.ranks)
+
+
+def _dropped_options(job: StudyJob, stored: Config, written: Path) -> Iterator[str]:
+    """A resumed run takes the stored value of an option that is not given. A study must not."""
+    before = stored.given | (read_toml(written).keys() if written.exists() else set())
+    for name in sorted(before & OPTIONS.keys() - job.config.given):
+        kept, is_free = getattr(stored, name), OPTIONS[name].affects is Affects.NOTHING
+        usual = (job.ranks,) if name == "clients" else getattr(job.config, name)
+        if not is_free and kept != usual:
+            yield _change(name, shown(kept), None)
+
+
+def _changed_data(config: Config, result: Result) -> Iterator[str]:
+    """Reading options are compared by value, and the data by content, so that it may move."""
+    stored = stored_config(result)
+    for name in sorted(config.given):
+        before, now = getattr(stored, name), getattr(config, name)
+        if OPTIONS[name].affects is Affects.DATA and before != now:
+            yield _change(name, before, now)
+    for name, fact in _HASHES.items():
+        before, now = result.config.get(name), getattr(config, name)
+        if not _is_same_data(before, now, result.data.get(fact)):
+            renamed = before != now
+            yield _change(name, before, now) if renamed else f"the contents of {name} {now} changed"
+
+
+def _is_same_data(before: str | None, now: str | None, sha256: str | None) -> bool:
+    if before and now and synthetic.requested_rows(now):
+        return synthetic.requested_rows(now) == synthetic.requested_rows(before)
+    if not (before and now and sha256):
+        return before == now
+    try:
+        path = known.locate(now)
+    except InputError:  # results may be read on a machine that lacks the data
+        return before == now
+    return _content_hash(now, path.stat().st_mtime_ns) == sha256
+
+
+@cache
+def _content_hash(data: str, _modified: int) -> str:
+    return load.content_hash(data)
+
+
+@cache
+def _fingerprint(option: str, reference: str) -> str | None:
+    """A plug-in's hash, or None where it is missing. A child takes it, since it may start MPI."""
+    command = [sys.executable, "-P", "-m", code.__name__, option, reference]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    found = re.search(rb"^code_sha256=(\w+)", done.stdout, re.MULTILINE)
+    return found[1].decode() if found else None
+
+
+def _change(name: str, before: Any, now: Any) -> str:
+    before, now = ("unset" if value is None else value for value in (before, now))
+    return f"{name} was {before} and is now {now}"
