@@ -72,10 +72,10 @@ def against_scipy(name: str, clients: int, scale: str, target: float | None) -> 
     problem = Logistic(shards, REG)
     x = RNG.normal(size=problem.dimension) / 10
     scripts = [with_scipy(shards, x, way) for way in (lambda a: a.T, lambda a: a.T.tocsr())]
-    np.testing.assert_allclose(problem.gradients(x), scripts[0](), atol=1e-12)
+    np.testing.assert_allclose(problem.evaluate(x)[1], scripts[0](), atol=1e-12)
     touched = np.ones(bytes_in(layout.arrange(shards).blocks) // 8 + clients * len(x))
     ours, limit, *theirs = microseconds(
-        lambda: problem.gradients(x), lambda: touched.dot(touched), *scripts
+        lambda: problem.evaluate(x), lambda: touched.dot(touched), *scripts
     )
     times = (f"{value:,.0f}" for value in (min(theirs), ours, limit))
     label = name if scale == "none" else f"{name}, {scale} scaled"
@@ -97,8 +97,8 @@ def sampled(name: str, clients: int, by_batch: bool) -> list[str]:
 
     samples = itertools.cycle(list(draws()))
     whole, one, two = microseconds(
-        lambda: problem.gradients(x),
-        lambda: problem.sampled_gradients(x, *next(samples)),
+        lambda: problem.evaluate(x),
+        lambda: problem.evaluate(x, *next(samples)),
         lambda: problem.sampled_pair(x, y, *next(samples)),
     )
     sample, target = ("1 row in 100", "0.1") if by_batch else ("1 client in 10", "0.2")
@@ -113,9 +113,9 @@ def on_two_threads(rows: int) -> list[str]:
         Logistic(shards, REG, kernel=kernels.compiled(shards, links.logistic, threads))
         for threads in (1, 2)
     ]
-    np.testing.assert_array_equal(*(problem.gradients(x) for problem in problems))
+    np.testing.assert_array_equal(*(problem.evaluate(x)[1] for problem in problems))
     one, two = microseconds(
-        *(lambda p=p: p.gradients(x) for p in problems),
+        *(lambda p=p: p.evaluate(x) for p in problems),
         seconds=3 * SECONDS,
         clock=time.perf_counter,
     )

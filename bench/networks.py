@@ -29,7 +29,7 @@ def ours(shards: Shards, facts: dict, **options: object) -> Callable[[], object]
     given = Values(vars(detmpi.Config(**options)) | {"reg": 0.0, "seed": 0})
     problem = declaration(given.problem).build(Task(given, range(1), shards, [IMAGES], facts))
     x = problem.start()
-    return lambda: problem.gradients(x)
+    return lambda: problem.evaluate(x)
 
 
 def plain(shards: Shards, precision: str) -> Callable[[], object]:

@@ -13,7 +13,7 @@ N = 3
 class Bounds(Problem):
     """A problem that is nothing but its L_i."""
 
-    gradients = last_values = last_loss = of = None
+    evaluate = of = None
 
     def __init__(self, matrices):
         self.matrices, self.clients = matrices, len(matrices)

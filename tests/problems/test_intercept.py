@@ -113,16 +113,15 @@ def test_values_gradients_and_batches_follow_the_formula(monkeypatch, name, kern
     problem, close = built(name, LABELS[name]), partial(np.testing.assert_allclose, atol=1e-12)
     points, own = RNG.normal(size=(2, problem.dimension)), np.split(np.arange(90), OFFSETS[1:-1])
     values, gradients = zip(*(plainly(name, points[0], rows) for rows in own), strict=True)
-    close(problem.gradients(points[0]), gradients)
-    close(problem.last_values(), values)
-    close(problem.last_loss(), sum(values))
-    close(problem.of(2).gradients(points[0])[0], gradients[2])
+    close(problem.evaluate(points[0])[1], gradients)
+    close(problem.evaluate(points[0])[0], values)
+    close(problem.of(2).evaluate(points[0])[1][0], gradients[2])
     cohort, batches = np.array([1, 2]), np.array([[0, 5, 5], [59, 3, 8]])
     for rows, picked in (None, own[1:]), (batches, OFFSETS[cohort, None] + batches):
         expected = np.array([[plainly(name, x, some)[1] for some in picked] for x in points])
         close(problem.sampled_pair(*points, cohort, rows), expected)
-        close(problem.sampled_gradients(points[0], cohort, rows), expected[0])
-        close(problem.sampled_gradients(points, cohort, rows), expected[[0, 1], [0, 1]])
+        close(problem.evaluate(points[0], cohort, rows)[1], expected[0])
+        close(problem.evaluate(points, cohort, rows)[1], expected[[0, 1], [0, 1]])
 
 
 @pytest.mark.parametrize("name", LABELS)
@@ -130,14 +129,15 @@ def test_smoothness_bounds_the_hessian(name):
     problem = built(name, LABELS[name])
     alone, steps = problem.of(1), 1e-5 * np.eye(problem.dimension)
     for x in 0 * steps[0], RNG.normal(size=problem.dimension):
-        hessian = np.vstack([alone.gradients(x + h) - alone.gradients(x - h) for h in steps]) / 2e-5
+        changes = [alone.evaluate(x + h)[1] - alone.evaluate(x - h)[1] for h in steps]
+        hessian = np.vstack(changes) / 2e-5
         assert np.linalg.eigvalsh(problem.smoothness(1).dense() - hessian)[0] > -1e-7
 
 
 def test_a_large_intercept_costs_the_loss_no_digits():
     problem = built("least-squares", np.full(90, 1e9 + 1), penalty="l2")
-    problem.gradients(np.array([0, 0, 0, 0, 1e9]))
-    np.testing.assert_allclose(problem.last_values(), 0.5, rtol=1e-14)
+    values, _ = problem.evaluate(np.array([0, 0, 0, 0, 1e9]))
+    np.testing.assert_allclose(values, 0.5, rtol=1e-14)
 
 
 def test_it_samples_and_resumes_on_two_ranks_as_on_one(train, small, tmp_path):

@@ -7,7 +7,6 @@ from scipy.special import expit, softmax
 
 from detmpi.core.operators import Dense, Diagonal, LowRank, Repeated, plus
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Problem
 from detmpi.problems.linear import twin
 from detmpi.problems.linear.models import LeastSquares, Logistic, Softmax
 from detmpi.problems.quadratic import Quadratic
@@ -66,15 +65,15 @@ def plainly(case, x, client, rows=slice(None)):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("batch", [None, 1, 11])
-def test_sampled_gradients_follow_the_formula_and_leave_the_values(case, batch):
+def test_samples_follow_the_formula_and_leave_the_values(case, batch):
     problem = CASES[case][0]
     points = points_for(problem)
-    gradients = problem.gradients(points[3])
+    found, gradients = problem.evaluate(points[3])
     for clients in (np.array(some, int) for some in ([], [1], [0, 2, 3], range(4))):
         sizes = np.diff(OFFSETS)[clients, None]
         rows = batch and np.random.default_rng(0).integers(sizes, size=(len(clients), batch))
         asked = points[0], points[clients], points[1], points[2], points[0], points[clients]
-        answers = [problem.sampled_gradients(x, clients, rows) for x in asked[:2]]
+        answers = [problem.evaluate(x, clients, rows)[1] for x in asked[:2]]
         answers += problem.sampled_pair(*asked[2:4], clients, rows)
         answers += problem.sampled_pair(*asked[4:], clients, rows)
         for x, answer in zip(asked, answers, strict=True):
@@ -85,26 +84,25 @@ def test_sampled_gradients_follow_the_formula_and_leave_the_values(case, batch):
                 np.testing.assert_allclose(answer[at], expected, atol=1e-14)
     values, expected = zip(*(plainly(case, points[3], client) for client in range(4)), strict=True)
     np.testing.assert_allclose(gradients, expected, atol=1e-14)
-    np.testing.assert_allclose(problem.last_values(), values, rtol=1e-14)
-    assert problem.last_loss() == pytest.approx(sum(values), rel=1e-14)
+    np.testing.assert_allclose(found, values, rtol=1e-14)
 
 
 @pytest.mark.parametrize("case", ["logistic", "least squares", "softmax", "weighted", "quadratic"])
 def test_a_client_answers_alike_alone_in_a_cohort_and_among_all(case):
     problem = CASES[case][0] if case in CASES else Quadratic(D, 10, 0.5, range(4), 4)
     points = points_for(problem)
-    gradients, values = problem.gradients(points[0]), problem.last_values()
+    values, gradients = problem.evaluate(points[0])
     for client in range(4):
-        alone = problem.of(client)
-        np.testing.assert_array_equal(alone.gradients(points[0])[0], gradients[client])
-        assert alone.last_values() == values[client]
+        [value], [gradient] = problem.of(client).evaluate(points[0])
+        np.testing.assert_array_equal(gradient, gradients[client])
+        assert value == values[client]
     cohort = np.array([1, 3])
     np.testing.assert_allclose(
-        problem.sampled_gradients(points[cohort], cohort),
-        Problem.sampled_gradients(problem, points[cohort], cohort),
+        problem.evaluate(points[cohort], cohort)[1],
+        [problem.of(client).evaluate(points[client])[1][0] for client in cohort],
         atol=1e-14,
     )
-    np.testing.assert_array_equal(problem.last_values(), values)
+    np.testing.assert_array_equal(problem.evaluate(points[0])[0], values)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -116,7 +114,7 @@ def test_smoothness_bounds_the_hessian_and_is_attained(case):
     direction = np.kron([1, -1, 0] if d > D else 1, ROWS[5])
 
     def hessian(x):
-        changes = [alone.gradients(x + h) - alone.gradients(x - h) for h in 1e-5 * np.eye(d)]
+        changes = [alone.evaluate(x + h)[1] - alone.evaluate(x - h)[1] for h in 1e-5 * np.eye(d)]
         return np.vstack(changes) / 2e-5
 
     for x in points_for(problem):

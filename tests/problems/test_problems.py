@@ -44,10 +44,9 @@ def test_gradients_match_finite_differences(problem):
     x = problem.start() + 0.1 * np.random.default_rng(2).normal(size=problem.dimension)
 
     def value(client, point):
-        client.gradients(point)
-        return client.last_loss()
+        return client.evaluate(point)[0][0]
 
-    for i, gradient in enumerate(problem.gradients(x)):
+    for i, gradient in enumerate(problem.evaluate(x)[1]):
         own = problem.of(i)
         slopes = [(value(own, x + h) - value(own, x - h)) / 2e-6 for h in 1e-6 * np.eye(len(x))]
         np.testing.assert_allclose(gradient, slopes, atol=1e-7)
@@ -60,23 +59,23 @@ def test_a_batch_of_the_network_is_a_shard_of_those_rows(density):
     problem = mlp(whole, reg=0.01)
     batches = mlp(Shards(whole.matrix[picked], whole.labels[picked], np.array([0, 4, 8])), reg=0.01)
     points = RNG.normal(size=(2, problem.dimension))
-    full, values = problem.gradients(points[0]), problem.last_values()
+    values, full = problem.evaluate(points[0])
     np.testing.assert_allclose(
-        problem.sampled_gradients(points, np.arange(2), rows),
-        [batches.gradients(point)[i] for i, point in enumerate(points)],
+        problem.evaluate(points, np.arange(2), rows)[1],
+        [batches.evaluate(point)[1][i] for i, point in enumerate(points)],
     )
-    np.testing.assert_array_equal(problem.sampled_gradients(points[0], np.array([1])), full[1:])
-    np.testing.assert_array_equal(problem.last_values(), values)
-    assert problem.sampled_gradients(points[0], np.arange(0)).shape == (0, problem.dimension)
+    np.testing.assert_array_equal(problem.evaluate(points[0], np.array([1]))[1], full[1:])
+    np.testing.assert_array_equal(problem.evaluate(points[0])[0], values)
+    assert problem.evaluate(points[0], np.arange(0))[1].shape == (0, problem.dimension)
 
 
 @pytest.mark.parametrize("density", [1, 0.08])
 def test_float32_rounds_the_gradients_of_the_network_and_no_more(density):
     rows = shards(density)
     exact, narrow = (mlp(rows, reg=0.01, precision=name) for name in ("float64", "float32"))
-    error = narrow.gradients(exact.start()) - exact.gradients(exact.start())
-    assert 1e-10 < abs(error).max() < 1e-6
-    np.testing.assert_allclose(narrow.last_values(), exact.last_values(), rtol=1e-6)
+    (rough, rounded), (values, gradients) = (p.evaluate(exact.start()) for p in (narrow, exact))
+    assert 1e-10 < abs(rounded - gradients).max() < 1e-6
+    np.testing.assert_allclose(rough, values, rtol=1e-6)
 
 
 @pytest.mark.parametrize("penalty", ["nonconvex", "l2"])
@@ -84,7 +83,7 @@ def test_a_float32_x_gets_float32_gradients(penalty):
     rows = shards(1, np.random.default_rng(5))
     problem = mlp(rows, reg=0.01, penalty=penalty, precision="float32")
     x = problem.start().astype(np.float32)
-    narrow, wide = problem.gradients(x), problem.gradients(x.astype(float))
+    narrow, wide = problem.evaluate(x)[1], problem.evaluate(x.astype(float))[1]
     assert (narrow.dtype, wide.dtype, problem.layout.precision) == ("float32", "float64", "float32")
     np.testing.assert_allclose(narrow, wide, atol=1e-7)
     assert [m.shape for m in problem.layout.matrices(x)[::2]] == [(4, 30), (5, 4), (3, 5)]
@@ -104,7 +103,7 @@ def test_the_estimate_may_use_fewer_rows():
 def test_the_quadratic_has_the_condition_that_was_asked_for():
     problem = Quadratic(8, 250, 0.7, range(3), 3)
     hessians = np.stack(
-        [problem.gradients(axis) - problem.gradients(np.zeros(8)) for axis in np.eye(8)], axis=1
+        [problem.evaluate(axis)[1] - problem.evaluate(np.zeros(8))[1] for axis in np.eye(8)], axis=1
     )
     assert np.linalg.cond(hessians.mean(axis=0)) == pytest.approx(250)
     np.testing.assert_allclose(problem.smoothness(1).dense(), hessians[1], atol=1e-14)

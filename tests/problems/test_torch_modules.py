@@ -240,7 +240,7 @@ def test_sound_modules_pass_and_keep_their_start(small, precision):
 
 def gradient_of(model, rows, labels):
     model.weights.load(model.start / 2)
-    model.misfit(rows, labels, gradient := np.empty(len(model.start)))
+    model.mean_loss(rows, labels, gradient := np.empty(len(model.start)))
     return gradient
 
 
@@ -271,7 +271,7 @@ def test_flat_weights_give_the_gradient_that_the_module_itself_has(small):
     expected = torch.autograd.grad(loss, [*module.parameters()], materialize_grads=True)
     for point in model.start, x:
         model.weights.load(point)
-        model.misfit(rows, labels, gradient := np.empty_like(x))
+        model.mean_loss(rows, labels, gradient := np.empty_like(x))
     np.testing.assert_allclose(gradient, torch.cat([g.flatten() for g in expected]), atol=1e-5)
     assert [(t.layer, t.shape, t.kind) for t in model.weights.layout.tensors[:7]] == [
         ("head", (4, 2), "other"),

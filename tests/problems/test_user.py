@@ -47,13 +47,13 @@ class Bowl:
 
 def test_values_cohorts_and_batches():
     problem, points = built(Squares), np.array([[1.0, 2, 3], [0, -1, 1]])
-    full = problem.gradients(points[0])
-    batch = problem.sampled_gradients(points, np.arange(2), np.array([[3], [1]]))
+    values, full = problem.evaluate(points[0])
+    batch = problem.evaluate(points, np.arange(2), np.array([[3], [1]]))[1]
     expected = [ROWS[r] * (ROWS[r] @ x - LABELS[r]) for r, x in zip((3, 5), points, strict=True)]
     np.testing.assert_allclose(batch, expected)
-    np.testing.assert_array_equal(problem.sampled_gradients(points[0], np.array([1])), full[1:])
+    np.testing.assert_array_equal(problem.evaluate(points[0], np.array([1]))[1], full[1:])
     squares = (ROWS @ points[0] - LABELS) ** 2 / 2
-    np.testing.assert_allclose(problem.last_values(), [squares[:4].mean(), squares[4:].mean()])
+    np.testing.assert_allclose(values, [squares[:4].mean(), squares[4:].mean()])
     assert (problem.takes_batches, built(Bowl).takes_batches) == (True, False)
 
 

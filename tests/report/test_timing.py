@@ -11,9 +11,9 @@ from detmpi.cli.main import main
 from detmpi.comm.mpi import MPI
 from detmpi.problems.linear.models import Logistic
 
-gradients = Logistic.gradients
+evaluate = Logistic.evaluate
 if MPI.COMM_WORLD.rank == 2:
-    Logistic.gradients = lambda self, x: time.sleep(0.005) or gradients(self, x)
+    Logistic.evaluate = lambda *given, **how: time.sleep(0.005) or evaluate(*given, **how)
 sys.exit(main("run --data synthetic:99 --method dasha --rounds 100 --out r.h5".split()))
 """
 

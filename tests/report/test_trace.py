@@ -28,8 +28,9 @@ if MPI.COMM_WORLD.rank == 1:
     meter.now = lambda: now() + 86400
     def begin_round(self, k):
         begin(self, k)
-        gradients = type(self._problem).gradients.__get__(self._problem)
-        self._problem.gradients = lambda x: time.sleep({STALL} * (k % 3 == 0)) or gradients(x)
+        evaluate = type(self._problem).evaluate.__get__(self._problem)
+        stall = {STALL} * (k % 3 == 0)
+        self._problem.evaluate = lambda x, **how: time.sleep(stall) or evaluate(x, **how)
     Network.begin_round = begin_round
 sys.exit(main("run --data synthetic:99 --method gd gd,sync --rounds {ROUNDS} --out r.h5".split()))
 """

@@ -7,7 +7,7 @@ from support import OURS, assert_same_runs, contents
 import detmpi
 from detmpi import InputError
 from detmpi.methods.catalogue import METHODS
-from detmpi.problems.linear.models import Logistic
+from detmpi.run.rounds.observer import Observer
 
 GROWING = [name for name, method in METHODS.items() if not method.rules["theorem"].needs_horizon]
 SAMPLED = [
@@ -79,8 +79,8 @@ def test_a_resumed_run_keeps_its_step(train, small, tmp_path, monkeypatch, shape
 def test_thinned_observation_changes_no_iterate(train, small, monkeypatch):
     options = {"data": small[0], "method": "det-marina", "clients": 3, "rounds": 50}
     full = train(**options)["det-marina"]
-    losses, loss = [], Logistic.last_loss
-    monkeypatch.setattr(Logistic, "last_loss", lambda self: losses.append(1) or loss(self))
+    losses, observe = [], Observer.observe
+    monkeypatch.setattr(Observer, "observe", lambda *given: losses.append(1) or observe(*given))
     thin = train(observe_every=8, **options)["det-marina"]
     seen = [*range(0, 50, 8), 50]
     assert (np.flatnonzero(~np.isnan(thin["loss"])).tolist(), len(losses)) == (seen, len(seen))

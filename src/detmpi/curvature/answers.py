@@ -16,7 +16,6 @@ from detmpi.curvature.errors import NUMERICAL_ERRORS
 from detmpi.curvature.solvers import MOST_ITERATIONS, minimise
 from detmpi.problems import estimate
 from detmpi.problems.base import Problem
-from detmpi.problems.weighted import Weighted
 
 if TYPE_CHECKING:
     from detmpi.comm.transport import Transport
@@ -161,7 +160,7 @@ class Answers:
 
     def factors(self, _: Question) -> Floats:
         """n·w_i of each client, under --weights rows."""
-        return self._gather(float, cast(Weighted, self.problem).factors)
+        return self._gather(float, cast(Floats, self.problem.factors))
 
     def local_minima(self, _: Question) -> Floats:
         self._minima = [_local_minimum(self.problem.of(i)) for i in range(self.problem.clients)]
@@ -171,8 +170,8 @@ class Answers:
         return self._gather(lambda minimum: (minimum.lowest, minimum.highest), self._minima)
 
     def value_and_gradient(self, asked: Question) -> Floats:
-        gradients = self.problem.gradients(asked.argument[0])
-        return self.transport.mean_of_rows(np.column_stack([self.problem.last_values(), gradients]))
+        values, gradients = self.problem.evaluate(asked.argument[0])
+        return self.transport.mean_of_rows(np.column_stack([values, gradients]))
 
 
 class Minimum(NamedTuple):
@@ -186,8 +185,8 @@ def _local_minimum(client: Problem) -> Minimum:
     """min f_i. If the search does not end, the problem's lower bound stands for it."""
 
     def evaluate(x: Floats) -> tuple[float, Floats]:
-        gradient = client.gradients(x)[0]
-        return client.last_loss(), gradient
+        values, gradients = client.evaluate(x)
+        return values[0], gradients[0]
 
     if (known := client.local_minimum()) is not None:
         return Minimum(known, known, known)

@@ -21,7 +21,6 @@ from detmpi.curvature.scale import Variance, largest_step, root, top_with_noise
 from detmpi.curvature.shapes import Shape, best_shape, local_shape, scaled_local_shape
 from detmpi.curvature.solvers import minimise
 from detmpi.problems.base import Problem
-from detmpi.problems.weighted import factors_of
 
 if TYPE_CHECKING:
     from detmpi.comm.transport import Transport
@@ -157,7 +156,7 @@ class Curvature(ABC):
     @cached
     def unweighted_ells(self) -> Floats:
         """ℓ_i of each client's own f_i, which --weights rows has not scaled."""
-        if factors_of(self.problem) is None:
+        if self.problem.factors is None:
             return self.ells()
         return self.ells() / self.questions.ask("factors")
 

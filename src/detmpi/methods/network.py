@@ -26,7 +26,6 @@ from detmpi.methods.downlink import Downlink
 from detmpi.methods.sampling import Keys, Sample, Sampler
 from detmpi.methods.traits import Declaration
 from detmpi.problems.base import Problem
-from detmpi.problems.weighted import factors_of
 
 _FLOAT64 = np.dtype(float)
 _NO_DRAW = Draw(0, 0)
@@ -64,7 +63,7 @@ class Network:
         self._point_shape = (problem.dimension,)
         self._precision, self._wire = np.dtype(options.x_precision), np.dtype(options.wire)
         self._exchange = EXCHANGES[options.exchange](transport, self._wire)
-        self._sampler = Sampler(options, transport, rows_per_client, factors_of(problem))
+        self._sampler = Sampler(options, transport, rows_per_client, problem.factors)
         self._everyone = self._sampler.everyone
         self._sketches: dict[tuple[str, int], Sketch] = {}
         purposes = Purpose.SKETCH, Purpose.COIN, Purpose.DOWNLINK
@@ -120,14 +119,14 @@ class Network:
         self._enter(GRADIENT)
         sample = sample or self._everyone
         if sample is self._everyone and x.shape == self._point_shape:
-            rows = self._problem.gradients(x)
-            values = self._values = self._problem.last_values().copy()
+            values, rows = self._problem.evaluate(x, training=True)
+            self._values = values
             if self.watcher:
                 self._enter(OBSERVING)
                 self.watcher(x, values, rows)
         else:
             points = self._points(x, len(sample.clients))
-            rows = self._problem.sampled_gradients(points, sample.clients, sample.rows)
+            _, rows = self._problem.evaluate(points, sample.clients, sample.rows, training=True)
             self._values = None
         self.rows_read += sample.rows_read
         self.has_evaluated = True

@@ -20,6 +20,7 @@ from detmpi.data.shards import Shards
 from detmpi.problems.catalogue import DEFAULT_REG
 
 T = TypeVar("T")
+Evaluation = tuple[Any, Floats]  # values, which a sample may leave as None, and gradients
 DISAGREEMENT = (
     "all clients must have the same dimension, start and layers, and all or none a smoothness. "
     "A PyTorch model needs the same frozen weights too. It starts alike on all ranks if --model "
@@ -68,10 +69,11 @@ class Problem(ABC):
 
     layout: Layout  # the tensors of x
     clients: int
+    factors: Floats | None = None  # n·w_i of each; None if all clients weigh alike
     lower_bound = -np.inf
     has_smoothness = True
     may_hold_state = False  # whether `renew` has anything to do
-    takes_batches = False  # whether `sampled_gradients` takes `rows`
+    takes_batches = False  # whether `evaluate` takes `rows`
     bounds_rows = False  # whether `row_top` exists
     reads_data = True  # False for a user's objective that never looked at its rows or labels
     row_counts: Array | None = None  # of its clients, if they are not those of the shards
@@ -131,40 +133,29 @@ class Problem(ABC):
         return np.zeros(self.dimension)
 
     @abstractmethod
-    def gradients(self, x: Floats) -> Floats:
-        """A new array with ∇f_i(x) in row i."""
+    def evaluate(
+        self,
+        x: Floats,
+        clients: Array | None = None,
+        rows: Array | None = None,
+        *,
+        training: bool = False,
+    ) -> Evaluation:
+        """Each client's f_i(x), and ∇f_i(x) in row i: new arrays, with the same bits on any rank.
 
-    def last_values(self) -> Floats:
-        """Each f_i at the point of the last `gradients`, with the same bits on any rank.
-
-        Values have a call of their own because most methods never need them.
+        `clients` are k ascending numbers; None stands for all. x is one point, or a point for each
+        of them. `rows` is [k, B]: the numbers, within its shard, of the rows that each client
+        averages over; None stands for all. The values may be None unless all clients evaluate
+        one point on all rows. Only a `training` call may change the clients' own state.
         """
-        raise NotImplementedError(f"{type(self).__name__} does not tell each client's value")
-
-    def last_loss(self) -> float:
-        """The sum of `last_values`, up to rounding."""
-        return float(self.last_values().sum())
-
-    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
-        """A new [k, d] array of gradients, for k ascending `clients`. `last_values` stay.
-
-        x is one point, or a point for each of them. `rows` is [k, B]: the numbers, within its
-        shard, of the rows that each client averages over. None stands for all rows.
-        """
-        if rows is not None:
-            raise NotImplementedError(f"{type(self).__name__} takes no batches")
-        out = np.empty((len(clients), self.dimension))
-        for client, point, gradient in zip(
-            clients, np.broadcast_to(x, out.shape), out, strict=True
-        ):
-            gradient[:] = self.of(int(client)).gradients(point)[0]
-        return out
 
     def sampled_pair(
         self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
     ) -> tuple[Floats, Floats]:
-        """`sampled_gradients` at two points, which some problems find in one pass over the rows."""
-        return self.sampled_gradients(x, clients, rows), self.sampled_gradients(y, clients, rows)
+        """A method's gradients at two points, which a kernel may find in one pass over the rows."""
+        _, at_x = self.evaluate(x, clients, rows, training=True)
+        _, at_y = self.evaluate(y, clients, rows, training=True)
+        return at_x, at_y
 
     def row_top(self, client: int, norm: Operator) -> float:
         """ρ_i, if `bounds_rows`: the largest top(norm · H) that one row's Hessian H can have."""
@@ -176,7 +167,7 @@ class Problem(ABC):
 
     @abstractmethod
     def of(self, client: int) -> Problem:
-        """One client by itself. Evaluating it leaves this problem's `last_values` alone."""
+        """One client by itself."""
 
     def thinned(self) -> Problem:
         """The problem from which L is estimated, perhaps on fewer rows."""

@@ -26,20 +26,24 @@ def smoothness(client: Problem, clients: int) -> Operator:
 class Hessian:
     def __init__(self, client: Problem) -> None:
         self._client, self._x = client, client.start()
-        self._gradient = client.gradients(self._x)[0]
+        self._gradient = self._gradient_at(self._x)
         self._stride = 1e-3 * max(1.0, float(np.linalg.norm(self._x)))
+
+    def _gradient_at(self, x: Floats) -> Floats:
+        _, gradients = self._client.evaluate(x)
+        return gradients[0]
 
     def secant(self, direction: Floats) -> Floats:
         """Across x⁰, and long enough to average over the kinks of a ReLU."""
         move = 5 * self._stride * direction
-        ahead, behind = (self._client.gradients(self._x + sign * move)[0] for sign in (1, -1))
+        ahead, behind = (self._gradient_at(self._x + sign * move) for sign in (1, -1))
         return (ahead - behind) / (10 * self._stride)
 
     def tangent(self, direction: Floats) -> Floats:
         """Shortened until the gradient changes little, since unscaled features saturate a loss."""
         stride, allowed = self._stride, 1e-2 * np.linalg.norm(self._gradient)
         while True:
-            moved = self._client.gradients(self._x + stride * direction)[0]
+            moved = self._gradient_at(self._x + stride * direction)
             product = (moved - self._gradient) / stride
             if not 0 < allowed < stride * np.linalg.norm(product) or stride < 1e-8 * self._stride:
                 return product

@@ -16,7 +16,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
 from detmpi.core.randomness import Purpose, child, stream, uniforms
 from detmpi.core.tensors import Layout
-from detmpi.problems.base import Problem, Task
+from detmpi.problems.base import Evaluation, Problem, Task
 
 
 def _rotate(vectors: Floats) -> Floats:
@@ -84,15 +84,20 @@ class Quadratic(Problem):
     def known_arrays(self) -> dict[str, Array]:
         return {"minimiser": self._minimiser}
 
-    def gradients(self, x: Floats) -> Floats:
-        self._offset = _rotate(x - self._minimiser)
-        return _rotate(self._values * self._offset + self._slopes)
-
-    def last_values(self) -> Floats:
-        return np.sum((self._values * self._offset / 2 + self._slopes) * self._offset, axis=1)
-
-    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
-        return _rotate(self._values[clients] * _rotate(x - self._minimiser) + self._slopes[clients])
+    def evaluate(
+        self,
+        x: Floats,
+        clients: Array | None = None,
+        rows: Array | None = None,
+        *,
+        training: bool = False,
+    ) -> Evaluation:
+        offset = _rotate(x - self._minimiser)
+        if clients is not None:
+            return None, _rotate(self._values[clients] * offset + self._slopes[clients])
+        stretched = self._values * offset
+        values = ((stretched / 2 + self._slopes) * offset).sum(axis=1)
+        return values, _rotate(stretched + self._slopes)
 
     def smoothness(self, client: int) -> Operator:
         return Rotated(self._values[client])

@@ -6,17 +6,12 @@ from typing import Any, cast
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
-from detmpi.problems.base import Problem
+from detmpi.problems.base import Evaluation, Problem
 
 
 def weighted(problem: Problem, factors: Floats) -> Problem:
     """Client i's function times factors[i]."""
     return cast(Problem, Weighted(problem, factors))
-
-
-def factors_of(problem: Problem) -> Floats | None:
-    """n·w_i of this rank's clients, or None if all weigh alike."""
-    return problem.factors if isinstance(problem, Weighted) else None
 
 
 class Weighted:
@@ -30,27 +25,26 @@ class Weighted:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._problem, name)
 
-    def gradients(self, x: Floats) -> Floats:
-        return self._scaled(self._problem.gradients(x), slice(None))
-
-    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
-        return self._scaled(self._problem.sampled_gradients(x, clients, rows), clients)
+    def evaluate(
+        self,
+        x: Floats,
+        clients: Array | None = None,
+        rows: Array | None = None,
+        *,
+        training: bool = False,
+    ) -> Evaluation:
+        values, gradients = self._problem.evaluate(x, clients, rows, training=training)
+        factors = self.factors if clients is None else self.factors[clients]
+        gradients *= factors[:, None]
+        return None if values is None else factors * values, gradients
 
     def sampled_pair(
         self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
     ) -> tuple[Floats, Floats]:
-        at_x, at_y = self._problem.sampled_pair(x, y, clients, rows)
-        return self._scaled(at_x, clients), self._scaled(at_y, clients)
-
-    def _scaled(self, gradients: Floats, clients: Array | slice) -> Floats:
-        gradients *= self.factors[clients, None]
-        return gradients
-
-    def last_values(self) -> Floats:
-        return self.factors * self._problem.last_values()
-
-    def last_loss(self) -> float:
-        return float(self.factors @ self._problem.last_values())
+        pair = self._problem.sampled_pair(x, y, clients, rows)
+        for gradients in pair:
+            gradients *= self.factors[clients, None]
+        return pair
 
     def local_minimum(self) -> float | None:
         least = self._problem.local_minimum()

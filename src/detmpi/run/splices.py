@@ -44,9 +44,8 @@ def check(
         return
 
     def refuse_other(which: str, x: Floats, was: float) -> None:
-        if fits := x.shape == (problem.dimension,):
-            problem.gradients(x)
-        now = sum(group.collect(problem.last_loss() if fits else np.nan)) / clients
+        own = problem.evaluate(x)[0].sum() if x.shape == (problem.dimension,) else np.nan
+        now = sum(group.collect(own)) / clients
         slack = ROUNDING * max(abs(was), abs(ends.first) / 100) + 1e-12
         with group.agreeing():
             if stored and not abs(now - was) <= slack:

@@ -23,7 +23,7 @@ class Kernel(Protocol):
     def sample(
         self, penalty: Penalty, x: Floats, clients: Array, rows: Array | None, out: Floats
     ) -> None:
-        """Write `Problem.sampled_gradients`. The arrays are contiguous, of float64 and int64."""
+        """Write these clients' gradients. The arrays are contiguous, of float64 and int64."""
 
     def sample_pair(
         self, penalty: Penalty, points: Floats, clients: Array, rows: Array | None, out: Floats

@@ -12,7 +12,7 @@ from detmpi.core.operators.gram import Gram
 from detmpi.core.operators.repeated import block_of, repeat
 from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Problem, Task
+from detmpi.problems.base import Evaluation, Problem, Task
 from detmpi.problems.linear import kernels, links
 from detmpi.problems.linear.forms import quadratic_forms
 from detmpi.problems.linear.intercept import FreeIntercepts, with_ones
@@ -46,7 +46,6 @@ class Linear(Problem):
         self.layout, self.clients = Layout((weights,)), shards.clients
         self._plain_kernel = kernel = kernel or kernels.fastest(shards, self.link, outputs)
         self._kernel = FreeIntercepts(kernel, width) if has_intercept else kernel
-        self._values = np.empty(self.clients)
 
     @classmethod
     def outputs_of(cls, task: Task) -> int:
@@ -67,22 +66,22 @@ class Linear(Problem):
         shards, kernel = task.once(arrange)
         return cls(shards, *Penalty.of(given), outputs, kernel, given.intercept)
 
-    def gradients(self, x: Floats) -> Floats:
-        out = np.empty((self.clients, self.dimension))
-        self._loss = self._kernel.gradients(self.penalty, x, out, self._values)
-        return out
-
-    def last_loss(self) -> float:
-        return self._loss
-
-    def last_values(self) -> Floats:
-        return self._values.copy()
-
-    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
-        out = np.empty((len(clients), self.dimension))
-        x = np.ascontiguousarray(x, float)
-        self._kernel.sample(self.penalty, x, _int64(clients), _int64(rows), out)
-        return out
+    def evaluate(
+        self,
+        x: Floats,
+        clients: Array | None = None,
+        rows: Array | None = None,
+        *,
+        training: bool = False,
+    ) -> Evaluation:
+        if clients is None and rows is None and x.ndim == 1:
+            values, gradients = np.empty(self.clients), np.empty((self.clients, self.dimension))
+            self._kernel.gradients(self.penalty, x, gradients, values)
+            return values, gradients
+        clients = np.arange(self.clients) if clients is None else clients
+        x, gradients = np.ascontiguousarray(x, float), np.empty((len(clients), self.dimension))
+        self._kernel.sample(self.penalty, x, _int64(clients), _int64(rows), gradients)
+        return None, gradients
 
     def sampled_pair(
         self, x: Floats, y: Floats, clients: Array, rows: Array | None = None

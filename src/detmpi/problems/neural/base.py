@@ -11,16 +11,17 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.randomness import Purpose, shuffled, stream
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Problem, Task
+from detmpi.problems.base import Evaluation, Problem, Task
 from detmpi.problems.penalty import Penalty
 
+Rows = tuple[Any, Array]  # inputs, dense or sparse, and their labels
 DENSE_SHARE = 0.15  # products with matrices favour BLAS sooner than products with vectors
 
 
 class NeuralNetwork(Problem):
-    """f_i is the mean loss of client i's rows, its misfit, plus the regulariser.
+    """f_i is the mean loss of client i's rows, plus the penalty.
 
-    The misfit is computed in `precision`. x is in that or in float64, and its gradients are as x.
+    The loss is computed in `precision`. x is in that or in float64, and its gradients are as x.
     """
 
     options: ClassVar[tuple[str, ...]] = ("reg", "penalty", "precision", "estimate_rows")
@@ -36,21 +37,17 @@ class NeuralNetwork(Problem):
         self._shards = task.once(
             lambda: [self._converted(shards.of(i)) for i in range(self.clients)]
         )
-        self._test: tuple[Any, Array] | None = None
+        self._test: Rows | None = None
 
     @classmethod
     def build(cls, task: Task) -> Self:
         return cls(task)
 
     @abstractmethod
-    def _load(self, x: Floats) -> None:
-        """Make x the network's weights."""
+    def _mean_losses(self, x: Floats, shards: list[Rows], gradients: Floats) -> list[float]:
+        """The mean loss of each shard's rows at x. Its gradient goes to a row of `gradients`."""
 
-    @abstractmethod
-    def _misfit(self, inputs: Any, labels: Array, gradient: Floats) -> float:
-        """The mean loss of these rows. Its gradient goes to `gradient`."""
-
-    def _converted(self, shard: Shards) -> tuple[Any, Array]:
+    def _converted(self, shard: Shards) -> Rows:
         inputs = shard.matrix.astype(self.precision, copy=False)
         if inputs.nnz >= DENSE_SHARE * np.prod(inputs.shape):
             inputs = inputs.toarray()
@@ -58,37 +55,36 @@ class NeuralNetwork(Problem):
             np.int64 if self.targets == "classes" else self.precision
         )
 
-    def _test_rows(self, test: Shards) -> tuple[Any, Array]:
+    def _test_rows(self, test: Shards) -> Rows:
         self._test = self._test or self._converted(test)
         return self._test
 
-    def _evaluate(self, x: Floats, shards: list[tuple[Any, Array]]) -> tuple[Floats, Floats]:
-        """Misfits and gradients, at one point or at a point for each shard."""
-        misfits = np.empty(len(shards))
-        precision = self.precision if x.dtype == self.precision else float
-        gradients = np.empty((len(shards), self.dimension), precision)
-        for i, shard in enumerate(shards):
-            if i == 0 or x.ndim == 2:
-                self._load(x[i] if x.ndim == 2 else x)
-            misfits[i] = self._misfit(*shard, gradients[i])
-        if self.penalty.weight:
-            gradients += self.penalty.gradient(x)
-        return misfits, gradients
-
-    def gradients(self, x: Floats) -> Floats:
-        self._x = x
-        self._misfits, gradients = self._evaluate(x, self._shards)
-        return gradients
-
-    def last_values(self) -> Floats:
-        return self._misfits + (self.penalty.value(self._x) if self.penalty.weight else 0)
-
-    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
-        shards = [self._shards[client] for client in clients]
+    def evaluate(
+        self,
+        x: Floats,
+        clients: Array | None = None,
+        rows: Array | None = None,
+        *,
+        training: bool = False,
+    ) -> Evaluation:
+        shards = self._shards if clients is None else [self._shards[i] for i in clients]
         if rows is not None:
             pairs = zip(shards, rows, strict=True)
             shards = [(inputs[batch], labels[batch]) for (inputs, labels), batch in pairs]
-        return self._evaluate(x, shards)[1]
+        precision = self.precision if x.dtype == self.precision else float
+        values = np.empty(len(shards))
+        gradients = np.empty((len(shards), self.dimension), precision)
+        if x.ndim == 1:
+            values[:] = self._mean_losses(x, shards, gradients)
+        else:
+            for i, shard in enumerate(shards):
+                [values[i]] = self._mean_losses(x[i], [shard], gradients[i : i + 1])
+        if self.penalty.weight:
+            gradients += self.penalty.gradient(x)
+            if clients is not None or x.ndim > 1:
+                return None, gradients  # the penalty's value would cost more passes over x
+            values += self.penalty.value(x)
+        return values, gradients
 
     def of(self, client: int) -> Self:
         alone = copy.copy(self)

@@ -12,7 +12,9 @@ from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Task
-from detmpi.problems.neural.base import NeuralNetwork
+from detmpi.problems.neural.base import NeuralNetwork, Rows
+
+Layers = list[tuple[Array, Array]]  # the weights and the biases of each
 
 
 class Mlp(NeuralNetwork):
@@ -36,8 +38,8 @@ class Mlp(NeuralNetwork):
         units, rows = sum(task.options.widths) + task.classes, np.diff(task.shards.offsets).max()
         return 3 * np.dtype(task.options.precision).itemsize * units * int(rows)
 
-    def _split(self, x: Array) -> list[tuple[Array, Array]]:
-        """Views of each layer's weights and biases."""
+    def _split(self, x: Array) -> Layers:
+        """As views."""
         views = self.layout.views(x)
         return list(zip(views[::2], views[1::2], strict=True))
 
@@ -54,36 +56,44 @@ class Mlp(NeuralNetwork):
             biases[:] = 0
         return x
 
-    def _load(self, x: Floats) -> None:
-        self._weights = self._split(x.astype(self.precision, copy=False))
-
-    def _forward(self, inputs: Any) -> list[Any]:
-        """The input of each layer, and then the logits."""
-        values = [inputs]
-        for depth, (weights, biases) in enumerate(self._weights, 1):
-            output = values[-1] @ weights + biases
-            values.append(output if depth == len(self._weights) else np.maximum(output, 0))
-        return values
-
-    def _misfit(self, inputs: Any, labels: Array, gradient: Floats) -> float:
-        *values, logits = self._forward(inputs)
-        logits -= logits.max(axis=1, keepdims=True)
-        slopes, right = np.exp(logits), (np.arange(len(labels)), labels)
-        totals = slopes.sum(axis=1)
-        misfit = np.mean(np.log(totals) - logits[right], dtype=float)
-        slopes /= totals[:, None]
-        slopes[right] -= 1
-        slopes /= len(labels)
-        for depth, (of_weights, of_biases) in reversed(list(enumerate(self._split(gradient)))):
-            of_weights[:], of_biases[:] = (slopes.T @ values[depth]).T, slopes.sum(axis=0)
-            if depth:
-                slopes = slopes @ self._weights[depth][0].T * (values[depth] > 0)
-        return float(misfit)
+    def _mean_losses(self, x: Floats, shards: list[Rows], gradients: Floats) -> list[float]:
+        layers = self._split(x.astype(self.precision, copy=False))
+        return [
+            _backward(layers, inputs, labels, self._split(gradient))
+            for (inputs, labels), gradient in zip(shards, gradients, strict=True)
+        ]
 
     def accuracy(self, test: Shards, x: Floats) -> float:
         inputs, classes = self._test_rows(test)
-        self._load(x)
-        return float(np.mean(self._forward(inputs)[-1].argmax(axis=1) == classes))
+        logits = _forward(self._split(x.astype(self.precision, copy=False)), inputs)[-1]
+        return float(np.mean(logits.argmax(axis=1) == classes))
+
+
+def _forward(layers: Layers, inputs: Any) -> list[Any]:
+    """The input of each layer, and then the logits."""
+    values = [inputs]
+    for depth, (weights, biases) in enumerate(layers, 1):
+        output = values[-1] @ weights + biases
+        values.append(output if depth == len(layers) else np.maximum(output, 0))
+    return values
+
+
+def _backward(layers: Layers, inputs: Any, labels: Array, gradient: Layers) -> float:
+    """Gives the mean loss of these rows, and writes its gradient."""
+    *values, logits = _forward(layers, inputs)
+    logits -= logits.max(axis=1, keepdims=True)
+    slopes, right = np.exp(logits), (np.arange(len(labels)), labels)
+    totals = slopes.sum(axis=1)
+    loss = np.mean(np.log(totals) - logits[right], dtype=float)
+    slopes /= totals[:, None]
+    slopes[right] -= 1
+    slopes /= len(labels)
+    for depth in reversed(range(len(layers))):
+        (weights, _), (of_weights, of_biases) = layers[depth], gradient[depth]
+        of_weights[:], of_biases[:] = (slopes.T @ values[depth]).T, slopes.sum(axis=0)
+        if depth:
+            slopes = slopes @ weights.T * (values[depth] > 0)
+    return float(loss)
 
 
 def _layout(task: Task) -> Layout:

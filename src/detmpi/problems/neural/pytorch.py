@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from detmpi.core.arrays import Array, Floats
+from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Task
-from detmpi.problems.neural.base import NeuralNetwork
+from detmpi.problems.neural.base import NeuralNetwork, Rows
 
 
 class TorchNetwork(NeuralNetwork):
@@ -42,16 +42,17 @@ class TorchNetwork(NeuralNetwork):
     def start(self) -> Floats:
         return self._model.start.astype(float)
 
-    def _load(self, x: Floats) -> None:
+    def _mean_losses(self, x: Floats, shards: list[Rows], gradients: Floats) -> list[float]:
         self._model.weights.load(x)
-
-    def _misfit(self, inputs: Array, labels: Array, gradient: Floats) -> float:
-        return self._model.misfit(inputs, labels, gradient)
+        return [
+            self._model.mean_loss(inputs, labels, gradient)
+            for (inputs, labels), gradient in zip(shards, gradients, strict=True)
+        ]
 
     def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
         if test is None:
             return {}
-        self._load(x)
+        self._model.weights.load(x)
         return self._model.score(*self._test_rows(test))
 
 

@@ -95,7 +95,7 @@ class Model:
             yield self._module(rows), targets, len(targets) / len(labels)
 
     @torch.enable_grad()
-    def misfit(self, inputs: Any, labels: Array, gradient: Floats) -> float:
+    def mean_loss(self, inputs: Any, labels: Array, gradient: Floats) -> float:
         self.weights.zero_gradient()
         total = 0.0
         for outputs, targets, share in self._chunks(inputs, labels):

@@ -111,7 +111,7 @@ class Objective:
                 x = self.start + step * (1 + np.abs(self.start))
                 self.value_and_gradient(x)
                 if self.takes_batches:
-                    self.gradient(x, np.arange(min(self.row_count or len(rows.labels), 8)))
+                    self.batch_gradient(x, np.arange(min(self.row_count or len(rows.labels), 8)))
         return _differ(before, self.answers(self.start, rows))
 
     def _call(self, method: str, x: Floats, *more: Any) -> Any:
@@ -146,9 +146,7 @@ class Objective:
         self._refuse_nan(method, "gradient", gradient, x)
         return float(value), gradient
 
-    def gradient(self, x: Floats, rows: Array | None) -> Floats:
-        if rows is None:
-            return self.value_and_gradient(x)[1]
+    def batch_gradient(self, x: Floats, rows: Array) -> Floats:
         method = "batch_gradient"
         answer = self._call(method, x, rows.copy())  # a method may use the batch again
         gradient = _numbers(answer)

@@ -18,7 +18,7 @@ from detmpi.core.operators import Operator
 from detmpi.core.tensors import Layout
 from detmpi.data.shards import Shards
 from detmpi.problems import generators
-from detmpi.problems.base import DISAGREEMENT, Problem, Task
+from detmpi.problems.base import DISAGREEMENT, Evaluation, Problem, Task
 from detmpi.problems.user.objective import Objective
 from detmpi.problems.user.state import Snapshot
 
@@ -128,36 +128,39 @@ class UserProblem(Problem):
         return any(own.remembers(self._shards.of(i)) for i, own in enumerate(self._objectives))
 
     def start(self) -> Floats:
-        self._ceiling, self._values = np.inf, np.zeros(self.clients)
+        self._ceiling, self._has_diverged = np.inf, False
         return self._objectives[0].start.copy()
 
     def _forgiving(self, x: Floats) -> AbstractContextManager[Any]:
         """A run that has diverged goes on to its block's end; what it meets there is no error."""
-        sound = abs(self.last_loss()) <= self._ceiling and np.abs(x).max(initial=0) < 1e100
-        return nullcontext() if sound else suppress(Exception)
+        is_sound = not self._has_diverged and np.abs(x).max(initial=0) < 1e100
+        return nullcontext() if is_sound else suppress(Exception)
 
-    def gradients(self, x: Floats) -> Floats:
-        out, values = np.full((self.clients, self.dimension), np.nan), np.full(self.clients, np.nan)
+    def evaluate(
+        self,
+        x: Floats,
+        clients: Array | None = None,
+        rows: Array | None = None,
+        *,
+        training: bool = False,
+    ) -> Evaluation:
+        asked = self._objectives if clients is None else [self._objectives[i] for i in clients]
+        values = np.full(len(asked), np.nan)
+        gradients = np.full((len(asked), self.dimension), np.nan)
+        x = np.array(x, float)  # an objective may keep its x, and a method may change its own
         with self._forgiving(x):
-            for i, objective in enumerate(self._objectives if np.isfinite(x).all() else []):
-                values[i], out[i] = objective.value_and_gradient(x)
-        self._values = values
-        if np.isinf(self._ceiling):
-            self._ceiling = RUNAWAY * max(abs(self.last_loss()), self.clients)
-        return out
-
-    def last_values(self) -> Floats:
-        return self._values
-
-    def sampled_gradients(self, x: Floats, clients: Array, rows: Array | None = None) -> Floats:
-        out = np.full((len(clients), self.dimension), np.nan)
-        points = np.broadcast_to(x, out.shape)
-        with self._forgiving(x):
-            for k, client in enumerate(clients if np.isfinite(x).all() else []):
-                out[k] = self._objectives[client].gradient(
-                    points[k], None if rows is None else rows[k]
-                )
-        return out
+            for k, objective in enumerate(asked if np.isfinite(x).all() else []):
+                point = x if x.ndim == 1 else x[k]
+                if rows is None:
+                    values[k], gradients[k] = objective.value_and_gradient(point)
+                else:
+                    gradients[k] = objective.batch_gradient(point, rows[k])
+        if clients is None and rows is None:
+            loss = abs(values.sum())
+            if np.isinf(self._ceiling):
+                self._ceiling = RUNAWAY * max(loss, self.clients)
+            self._has_diverged = not loss <= self._ceiling
+        return values if rows is None else None, gradients
 
     def smoothness(self, client: int) -> Operator:
         return self._objectives[client].smoothness or super().smoothness(client)

@@ -84,8 +84,7 @@ class Observer:
     def observe(self, x: Floats) -> bool:
         """Take the loss and gradient at x. Tells whether that needed an evaluation of its own."""
         if is_new := x.tobytes() != self._watched_x:
-            gradients = self._problem.gradients(x)
-            self.watch(x, self._problem.last_values(), gradients)
+            self.watch(x, *self._problem.evaluate(x))
         self._losses.append(self._watched_loss)
         self._watched_x = b""
         return is_new
