@@ -1,7 +1,12 @@
-"""The options of a job. The command line, config files and Python all use this one table."""
+"""The options of a job. The command line, config files and Python all use this one table.
+
+A run's name lists the swept options in the order of `Config`'s fields, so keep that order: a
+stored job finds its runs by their names.
+"""
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass, fields, replace
@@ -26,18 +31,13 @@ from detmpi.core.options import (
     named_or_plugin,
     option,
 )
-from detmpi.curvature.options import CurvatureOptions
 from detmpi.data.messages import MOST_FEATURES
 from detmpi.data.options import DataOptions
-from detmpi.methods.catalogue import METHODS
+from detmpi.methods.catalogue import DEFAULT_METHODS, METHODS
 from detmpi.problems import catalogue as problems
 from detmpi.problems.catalogue import ProblemOptions
 from detmpi.store.options import OutputOptions
 
-DEFAULT_METHODS = (
-    *("gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"),
-    *("det-dasha,whiten,sketch=dither:4,downlink=dither:4", "lbfgs", "det-qn"),
-)
 _is_method, _ANY_METHOD = named_or_plugin(METHODS)
 _COMPRESSOR = (lambda name: name == "none" or is_sketch(name)), f"none, {SKETCHES}"
 _WHITENED = [name for name, method in METHODS.items() if "whitened" in method.rules]
@@ -45,12 +45,17 @@ _WHITENED = [name for name, method in METHODS.items() if "whitened" in method.ru
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
+    """Which methods run, and how. --method may give most of these to one method alone."""
+
     # fmt: off
     method: Any = option(
         DEFAULT_METHODS, Plugin, Affects.STEP,
         f"each is one run: {', '.join(METHODS)} or MODULE:NAME. NAME,key=value,... gives "
         "options or parameters to that method alone", sweep=True,
         valid=(lambda entry: _is_method(entry.partition(",")[0]), _ANY_METHOD))
+    shape: str | Sequence[str] = option(
+        "inverse", str, Affects.STEP, "the matrix W of a det- method's step", sweep=True,
+        choices=("identity", "diag", "inverse", "optimal", "layerwise", "local", "local-scaled"))
     rule: str | Sequence[str] = option(
         "sharp", str, Affects.STEP, "how the step size is found", sweep=True,
         choices=("theorem", "sharp", "printed"))
@@ -60,9 +65,6 @@ class RunOptions:
     sketch: str | type | Sequence[str | type] = option(
         "rand", Plugin, Affects.STEP, f"the compressor: none, {SKETCHES}", sweep=True,
         valid=_COMPRESSOR)
-    downlink: str | type | Sequence[str | type] = option(
-        "none", Plugin, Affects.STEP, "compress the step too, with any --sketch (implies sharp)",
-        "SKETCH", sweep=True, valid=_COMPRESSOR)
     tau: int | Sequence[int] | None = option(
         None, int, Affects.STEP, "values in a compressed message (default: d/10, rounded up)",
         "TAU", sweep=True, valid=between(1, MOST_FEATURES))
@@ -70,12 +72,6 @@ class RunOptions:
         None, float, Affects.STEP,
         "MARINA's chance of an uncompressed round (default: a message's share of 8d bytes)", "P",
         sweep=True, valid=SHARE)
-    participation: float | Sequence[float] = option(
-        1.0, float, Affects.STEP, "a client's chance to take part in a round (implies sharp)",
-        "Q", sweep=True, valid=(lambda value: 1e-6 <= value <= 1, "between 1e-6 and 1"))
-    batch: int | Sequence[int] | None = option(
-        None, int, Affects.STEP, "rows of a client's minibatch (default: all)", "B", sweep=True,
-        valid=between(1, 10**7))
     eps2: float | Sequence[float] = option(
         0.01, float, Affects.STEP, "the accuracy ε² in the step of dcgd, det-cgd and det-cgd2", "E",
         sweep=True, valid=POSITIVE)
@@ -98,12 +94,23 @@ class RunOptions:
     target: float | Sequence[float] | None = option(
         None, float, Affects.RUN, "stop once the squared gradient norm is T times its first value",
         "T", sweep=True, valid=POSITIVE)
+    downlink: str | type | Sequence[str | type] = option(
+        "none", Plugin, Affects.STEP, "compress the step too, with any --sketch (implies sharp)",
+        "SKETCH", sweep=True, valid=_COMPRESSOR)
+    participation: float | Sequence[float] = option(
+        1.0, float, Affects.STEP, "a client's chance to take part in a round (implies sharp)",
+        "Q", sweep=True, valid=(lambda value: 1e-6 <= value <= 1, "between 1e-6 and 1"))
+    batch: int | Sequence[int] | None = option(
+        None, int, Affects.STEP, "rows of a client's minibatch (default: all)", "B", sweep=True,
+        valid=between(1, 10**7))
     observe_every: int | None = option(
         None, int, Affects.RUN, "take true gradients and losses only every N-th round, and the "
         "last (default: 1; with --batch, once a pass over the rows)", "N", valid=between(1, 10**10))
-    seed: int | Sequence[int] = option(
-        0, int, Affects.OBJECTIVE, "decides the partition, sketches and coins", "S", sweep=True,
-        valid=between(0, 2**63 - 1))
+    smoothness: str | None = option(
+        None, str, Affects.STEP,
+        "dense, narrow, lowrank:RANK or estimate (default: by size and problem)",
+        valid=(re.compile("dense|narrow|estimate|lowrank:[1-9][0-9]{0,5}").fullmatch,
+               "dense, narrow, lowrank:RANK with RANK above 0, or estimate"))
     repeats: int = option(
         1, int, Affects.RUN,
         "runs of each method, with other sketches and coins on the same partition", "R",
@@ -112,7 +119,7 @@ class RunOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(OutputOptions, CurvatureOptions, RunOptions, ProblemOptions, DataOptions):
+class Config(OutputOptions, RunOptions, ProblemOptions, DataOptions):
     """What to run. Each field is the option of `detmpi run` with that name; a list is a sweep."""
 
     # fmt: off
@@ -125,6 +132,7 @@ class Config(OutputOptions, CurvatureOptions, RunOptions, ProblemOptions, DataOp
     defaulted: InitVar[Mapping[str, Any] | None] = None
 
     def __new__(cls, **passed: Any) -> Self:
+        """Notes which options were passed, since a data class's `__init__` cannot tell."""
         config, defaulted = super().__new__(cls), passed.get("defaulted") or {}
         vars(config)["_passed"] = frozenset(
             name
@@ -134,7 +142,8 @@ class Config(OutputOptions, CurvatureOptions, RunOptions, ProblemOptions, DataOp
         return config
 
     def __post_init__(self, _: object) -> None:
-        faults, values = [], vars(self)
+        """Checks each value, and puts it into its one form, such as a tuple for a sweep."""
+        faults, values = [], vars(self)  # the class is frozen, so its dictionary is written to
         for entry in fields(self):
             if values[entry.name] is None and entry.default is None:
                 continue
@@ -166,7 +175,7 @@ class Config(OutputOptions, CurvatureOptions, RunOptions, ProblemOptions, DataOp
         problem = str(self.problem)
         names = problems.OPTIONS.keys() - problems.options_of(problem)
         if not problems.declaration(problem).targets:  # it is generated, in --features dimensions
-            names |= {name for name, option in OPTIONS.items() if option.affects is Affects.DATA}
+            names |= {name for name in OPTIONS if OPTIONS[name].affects is Affects.DATA}
             names.remove("features")
         return {n: f"--problem {problem} takes no {flag(n)}" for n in sorted(names & self.given)}
 
@@ -185,11 +194,11 @@ class Config(OutputOptions, CurvatureOptions, RunOptions, ProblemOptions, DataOp
         return asdict(self) | {"defaulted": dict(vars(self)["defaulted"])}
 
 
-def _conflicts(config: Any) -> list[str]:
+def _conflicts(config: Config) -> list[str]:
+    both = config.resume and config.force
     checks = problems.conflicts(config) | {
         "--resume needs --out": config.resume and config.out is None,
-        "--resume continues a file and --force replaces it; choose one": config.resume
-        and config.force,
+        "--resume continues a file and --force replaces it; choose one": both,
     }
     return [message for message, failed in checks.items() if failed]
 

@@ -9,7 +9,7 @@ from support import OURS, as_flags, assert_one_message, contents
 
 import detmpi
 from detmpi.cli.options import config_from
-from detmpi.config import DEFAULT_METHODS
+from detmpi.methods.catalogue import DEFAULT_METHODS
 
 
 def test_the_bare_job(tmp_path):

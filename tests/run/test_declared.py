@@ -284,21 +284,31 @@ def test_every_method_is_in_the_help(capsys):
     assert [name for name in METHODS if name not in words] == []
 
 
-def test_no_other_package_compares_the_name_of_a_method_or_a_problem():
+def names_relied_on(source):
+    """The names of methods and problems that the code compares, lists or has as keys."""
+    parts = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Compare | ast.MatchValue):
+            parts += ast.walk(node)
+        elif isinstance(node, ast.Dict):
+            parts += (leaf for key in filter(None, node.keys) for leaf in ast.walk(key))
+        elif isinstance(node, ast.Tuple | ast.List | ast.Set):
+            parts += node.elts
+    texts = {part.value for part in parts if isinstance(part, ast.Constant)}
+    return texts & {*METHODS, *PROBLEMS}
+
+
+@pytest.mark.parametrize("code", ["m == 'gd'", "{'gd': 1}", "(*('gd', 1),)", "['gd']", "{'gd'}"])
+def test_a_name_is_found_in_each_form(code):
+    assert names_relied_on(code) == {"gd"}
+
+
+def test_no_other_package_compares_or_lists_the_name_of_a_method_or_a_problem():
     found = []
     for path in (ROOT / "src/detmpi").rglob("*.py"):
         if {"methods", "problems", "migrate.py"} & {*path.relative_to(ROOT).parts}:
             continue
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Compare | ast.Dict | ast.MatchValue):
-                parts = node.keys if isinstance(node, ast.Dict) else [node]
-                texts = {
-                    leaf.value
-                    for part in filter(None, parts)
-                    for leaf in ast.walk(part)
-                    if isinstance(leaf, ast.Constant)
-                }
-                found += [(path.name, name) for name in texts & {*METHODS, *PROBLEMS}]
+        found += [(path.name, name) for name in names_relied_on(path.read_text())]
     assert found == []
 
 

@@ -93,7 +93,8 @@ def parts_of(reference: str) -> Parts:
         if (version := getattr(owner, "code_version", None)) is not None:
             return {"code_version": str(version)}
     package = re.split(r"[.:]", reference)[0]
-    return Walk(thing, "" if package.startswith(("torch", "detmpi")) else package).parts
+    is_known_library = re.match("torch|detmpi", package)  # an upgrade of these is no edit
+    return Walk(thing, "" if is_known_library else package).parts
 
 
 def alias(reference: str, own: str) -> None:

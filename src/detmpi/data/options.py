@@ -159,6 +159,9 @@ class DataOptions:
         "shuffle, contiguous, dirichlet:ALPHA for label skew, or column:NAME for the clients that "
         "a table names; a folder always has files", sweep=True,
         valid=(is_partition, "shuffle, contiguous, column:NAME or dirichlet:ALPHA, ALPHA above 0"))
+    seed: int | Sequence[int] = option(
+        0, int, Affects.OBJECTIVE, "decides the partition, sketches and coins", "S", sweep=True,
+        valid=between(0, 2**63 - 1))
     # fmt: on
 
 

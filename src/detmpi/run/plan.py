@@ -1,4 +1,10 @@
-"""Expand a configuration into runs."""
+"""Expand a configuration into runs: one for each method and each combination of swept values.
+
+A combination loses the options that its method has no use for (usage.py), so that equal runs fall
+together. The rest is completed once the data is known, and named.
+"""
+
+from __future__ import annotations
 
 import itertools
 import math
@@ -15,13 +21,15 @@ from detmpi.methods.rules import extensions
 from detmpi.problems.base import Problem
 from detmpi.problems.catalogue import declaration
 from detmpi.run import usage
-from detmpi.run.spec import OF_OBJECTIVE, PER_RUN, Entry, RunSpec, entries, listed
+from detmpi.run.spec import OF_OBJECTIVE, PER_RUN, MethodEntry, RunSpec, entries, listed
 
 MOST_RUNS = 100_000
-Axes = dict[str, Any]  # the values that each option takes
+Axes = dict[str, Any]  # for each option, the values that a method's runs take
 
 
-class Compression(NamedTuple):
+class _Compression(NamedTuple):
+    """What planning needs to know of a compressor."""
+
     tau: int | None
     share: float  # of a whole vector's bytes
     unbiased: bool
@@ -29,7 +37,7 @@ class Compression(NamedTuple):
 
 
 class Plan:
-    """Made before the objectives are built, which need its `settings`, and completed by `runs`."""
+    """`settings` has the options of each objective to build. `runs` then needs one of those."""
 
     def __init__(self, config: Config, ranks: int, decided: dict[str, Any]) -> None:
         """`decided` holds the options whose value comes with the data."""
@@ -45,9 +53,8 @@ class Plan:
             for values in _combinations({name: axes[name] for name in OF_OBJECTIVE})
         )
         self.settings = list(dict.fromkeys(settings))
-        self._compression = cache(_compression)
 
-    def _axes(self, config: Config, entry: Entry, ranks: int) -> Axes:
+    def _axes(self, config: Config, entry: MethodEntry, ranks: int) -> Axes:
         """The entry's value wins, then the job's, then the method's or the problem's default."""
         if entry.tuned and not config.tune:
             raise InputError(f"--method {entry.text}: {entry.tuned[0]}=tune needs --tune TRIALS")
@@ -89,25 +96,25 @@ class Plan:
 
     def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:
         """The runs by name, grouped by objective. `rows` is the total over all clients."""
-        self._problem, self._rows = problem, rows
+        completer, layers = _Completer(problem, rows), len(problem.layers)
         runs, left_out = {}, {}
         named: list[tuple[str, RunSpec]] = []
         for entry, axes in self._entries:
             try:
-                runs[entry.text] = self._of(entry, axes)
+                runs[entry.text] = self._runs_of(entry, axes, completer, layers)
             except InputError as error:
                 if "method" in self._config.given:
                     raise
-                left_out[entry.text] = error
+                left_out[entry.text] = error  # nobody asked for this default method
             else:
                 named += _named(entry, axes, runs[entry.text])
         if not runs:
             raise next(iter(left_out.values()))
         reasons = [f"{text} is left out: {error}" for text, error in left_out.items()]
-        if faults := self._faults(usage.unused(self._config, runs, len(problem.layers))):
+        if faults := self._faults(usage.unused(self._config, runs, layers)):
             raise InputError("; ".join([faults, *reasons[:1]]))
         self.notes += reasons
-        self.notes += usage.partly_used(self._config, runs, len(problem.layers))
+        self.notes += usage.partly_used(self._config, runs, layers)
         position = {setting: index for index, setting in enumerate(self.settings)}
         return dict(sorted(named, key=lambda pair: position[pair[1].setting]))
 
@@ -117,20 +124,31 @@ class Plan:
     def _may_go_unused(self, name: str) -> bool:
         return name in (self._config.if_applicable or ())
 
-    def _of(self, entry: Entry, axes: Axes) -> list[RunSpec]:
-        specs = list(dict.fromkeys(map(self._settled, _applied(entry, axes))))
+    def _runs_of(
+        self, entry: MethodEntry, axes: Axes, completer: _Completer, layers: int
+    ) -> list[RunSpec]:
+        specs = list(dict.fromkeys(map(completer.complete, _applied(entry, axes))))
         if not self._may_go_unused("method"):
-            _refuse_unused_keys(entry, specs, len(self._problem.layers))
+            _refuse_unused_keys(entry, specs, layers)
+        # Say which of the method's own defaults are in force.
         own = entry.algorithm.traits.defaults.keys() - entry.options.keys() - self._config.given
         chosen = [
             f"{flag(name)} {shown(tuple(dict.fromkeys(spec[name] for spec in specs)))}"
             for name in sorted(own)
         ]
-        self.notes += [f"{entry.text} runs with {', '.join(chosen)}"] * bool(chosen)
+        if chosen:
+            self.notes.append(f"{entry.text} runs with {', '.join(chosen)}")
         return specs
 
-    def _settled(self, spec: RunSpec) -> RunSpec:
-        """Fill in the defaults that depend on the data, and refuse what cannot work."""
+
+class _Completer:
+    """Fills in a run's defaults that depend on the data, and refuses what cannot work."""
+
+    def __init__(self, problem: Problem, rows: int) -> None:
+        self._problem, self._rows = problem, rows
+        self._compression = cache(_compression)
+
+    def complete(self, spec: RunSpec) -> RunSpec:
         method, dimension, layers = spec.algorithm, self._problem.dimension, self._problem.layers
         tau = spec.tau or math.ceil(dimension / 10)
         if tau > dimension:
@@ -157,7 +175,7 @@ class Plan:
                 f"--downlink {spec.downlink}: it shares a vector out among clients, and the step "
                 "has one sender"
             )
-        needs_p = usage.takes_p(method) and method.own("p") is None  # or it keeps its own
+        needs_p = usage.takes_p(method) and method.own("p") is None
         return spec.replace(
             observe_every=spec.observe_every or max(1, round(self._batches_a_pass(spec))),
             tau=tau if catalogue.takes_tau(spec.downlink) else up.tau,
@@ -167,12 +185,12 @@ class Plan:
     def _batches_a_pass(self, spec: RunSpec) -> float:
         return self._rows / spec.clients / spec.batch if spec.batch else 0
 
-    def _usual_p(self, spec: RunSpec, up: Compression) -> float:
+    def _usual_p(self, spec: RunSpec, up: _Compression) -> float:
         """The p at which uncompressed rounds cost about as much as the rest, in bytes or rows."""
         in_rows = 1 / (1 + self._batches_a_pass(spec))
         return spec.participation * min(up.share, in_rows)
 
-    def _check_sampling(self, spec: RunSpec, up: Compression) -> None:
+    def _check_sampling(self, spec: RunSpec, up: _Compression) -> None:
         asked = sorted(extensions(spec) & {"participation", "batch"})
         if asked and not spec.algorithm.traits.samples:
             raise InputError(
@@ -189,12 +207,13 @@ class Plan:
             raise InputError("--batch needs a problem that gives the gradient of chosen rows")
 
 
-def _applied(entry: Entry, axes: Axes) -> list[RunSpec]:
+def _applied(entry: MethodEntry, axes: Axes) -> list[RunSpec]:
+    """The combinations that differ in an option which the method uses."""
     offered = (RunSpec(values, entry.algorithm) for values in _combinations(axes))
     return list(dict.fromkeys(map(usage.applied, offered)))
 
 
-def _refuse_unused_keys(entry: Entry, specs: list[RunSpec], layers: int) -> None:
+def _refuse_unused_keys(entry: MethodEntry, specs: list[RunSpec], layers: int) -> None:
     for name, value in entry.options.items():
         if not usage.is_used(name, value, specs, layers):
             raise InputError(
@@ -207,7 +226,7 @@ def _refuse_unused_keys(entry: Entry, specs: list[RunSpec], layers: int) -> None
             raise InputError(f"--method {entry.text}: {name} has no use without {needs}")
 
 
-def _named(entry: Entry, axes: Axes, specs: list[RunSpec]) -> Iterator[tuple[str, RunSpec]]:
+def _named(entry: MethodEntry, axes: Axes, specs: list[RunSpec]) -> Iterator[tuple[str, RunSpec]]:
     """Each run is named by its entry and by the swept options that affect it."""
     swept = [
         name
@@ -223,7 +242,7 @@ def _combinations(axes: Axes) -> Iterator[dict[str, Any]]:
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
-def _compression(name: str, dimension: int, tau: int, clients: int) -> Compression:
+def _compression(name: str, dimension: int, tau: int, clients: int) -> _Compression:
     sketch = catalogue.verified(name, dimension, tau, clients)
     share = catalogue.message_bytes(sketch) / (8 * dimension)
-    return Compression(catalogue.tau_of(name, sketch), share, sketch.unbiased, sketch.independent)
+    return _Compression(catalogue.tau_of(name, sketch), share, sketch.unbiased, sketch.independent)

@@ -13,23 +13,13 @@ from detmpi.config import OPTIONS, Config, RunOptions
 from detmpi.core.errors import InputError, did_you_mean
 from detmpi.core.options import Affects, Option, Values, number
 from detmpi.core.spec import RunValues
-from detmpi.curvature.options import CurvatureOptions
 from detmpi.methods.algorithm import Algorithm
 from detmpi.methods.catalogue import algorithm
 from detmpi.methods.rules import Rule
 
-# Run names list options in this order, and later ones after these. Stored names depend on it.
-_NAME_ORDER = (
-    *("clients", "partition", "seed", "reg", "method", "shape", "rule", "whiten", "sketch", "tau"),
-    *("p", "eps2", "step_multiplier", "layer_multipliers", "exchange", "wire", "rounds", "target"),
-)
-_OF_METHODS = {entry.name for group in (RunOptions, CurvatureOptions) for entry in fields(group)}
+_OF_METHODS = {entry.name for entry in fields(RunOptions)} - {"tune", "repeats"}
 # The options that may differ between the runs of one job.
-PER_RUN = [
-    name
-    for name in dict.fromkeys([*_NAME_ORDER, *OPTIONS])
-    if (OPTIONS[name].sweep or name in _OF_METHODS) and name not in ("tune", "repeats")
-]
+PER_RUN = [name for name, option in OPTIONS.items() if option.sweep or name in _OF_METHODS]
 OF_OBJECTIVE = [name for name in PER_RUN if OPTIONS[name].affects is Affects.OBJECTIVE]
 _OF_STEP = [name for name in PER_RUN if OPTIONS[name].affects is Affects.STEP]
 
@@ -64,7 +54,9 @@ class RunSpec(RunValues):
     @property
     def step_options(self) -> Values:
         """The values of the options that decide the step, once the objective is fixed."""
-        names = [*_OF_STEP, "parameters", *["rounds"] * self.step_rule.needs_horizon]
+        names = [*_OF_STEP, "parameters"]
+        if self.step_rule.needs_horizon:
+            names.append("rounds")
         return Values({name: self[name] for name in names})
 
     def build_sketch(self, name: str, dimension: int) -> Sketch:
@@ -72,17 +64,17 @@ class RunSpec(RunValues):
 
 
 @dataclass(frozen=True)
-class Entry:
+class MethodEntry:
     """One value of --method: a method, with the options and parameters that it alone has."""
 
-    text: str
+    text: str  # without spaces; its runs' names begin with it
     algorithm: Algorithm
     options: dict[str, Any]
     parameters: dict[str, Any]
     tuned: list[str]  # the parameters that are given as NAME=tune
 
 
-def entries(config: Config) -> list[Entry]:
+def entries(config: Config) -> list[MethodEntry]:
     """Loads each plug-in, and refuses a key or a value that its method does not take."""
     found = []
     for text in dict.fromkeys(config.method):
@@ -95,7 +87,8 @@ def entries(config: Config) -> list[Entry]:
     return found
 
 
-def _entry(method: Algorithm, pairs: list[str]) -> Entry:
+def _entry(method: Algorithm, pairs: list[str]) -> MethodEntry:
+    """`pairs` are the `key=value` parts that follow the method's name."""
     known = {name: OPTIONS[name] for name in PER_RUN if name != "method"}
     known |= {name: parameter.option for name, parameter in method.parameters.items()}
     given: dict[str, Any] = {}
@@ -116,7 +109,7 @@ def _entry(method: Algorithm, pairs: list[str]) -> Entry:
             raise InputError(f"{key} {error}") from None
     parameters = {name: given.pop(name) for name in method.parameters if name in given}
     text = ",".join([method.name, *("".join(pair.split()) for pair in pairs)])
-    return Entry(text, method, given, parameters, tuned)
+    return MethodEntry(text, method, given, parameters, tuned)
 
 
 def _unknown(key: str, method: Algorithm, known: list[str]) -> str:

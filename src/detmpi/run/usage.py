@@ -49,7 +49,7 @@ def _rule(spec: RunSpec) -> str:
     rules, used = spec.algorithm.rules, extensions(spec)
     if spec.rule != "theorem" and spec.rule in rules:
         return spec.rule
-    return "sharp" if used and "sharp" in rules and used & {*rules["sharp"].covers} else "theorem"
+    return "sharp" if "sharp" in rules and used & {*rules["sharp"].covers} else "theorem"
 
 
 def is_used(name: str, value: Any, specs: Sequence[RunSpec], layers: int | None) -> bool:
@@ -89,18 +89,18 @@ def unused(config: Config, runs: Runs, layers: int | None = None) -> dict[str, s
     """The job's options that were given and that no run uses, each with a message."""
     specs = [spec for of_entry in runs.values() for spec in of_entry]
     found = config.unread()
-    for name in (name for name in _per_run(config) if name not in found):
+    for name in (name for name in _given_for_runs(config) if name not in found):
         for value in listed(name, getattr(config, name)):
             if not is_used(name, value, specs, layers):
                 reasons = dict.fromkeys(why_unused(name, value, own[0]) for own in runs.values())
-                given = _typed(name, value)
+                given = _as_typed(name, value)
                 found[name] = f"no run has a use for {given}: {', and '.join([*reasons][:3])}"
     return found
 
 
 def partly_used(config: Config, runs: Runs, layers: int) -> Iterator[str]:
     """A note for each given option that some of the job's methods go without."""
-    for name in _per_run(config):
+    for name in _given_for_runs(config):
         values = listed(name, getattr(config, name))
         without = [
             text
@@ -108,12 +108,13 @@ def partly_used(config: Config, runs: Runs, layers: int) -> Iterator[str]:
             if not any(is_used(name, value, specs, layers) for value in values)
         ]
         if without:
-            yield f"{_typed(name, getattr(config, name))} does not apply to {' or '.join(without)}"
+            given = _as_typed(name, getattr(config, name))
+            yield f"{given} does not apply to {' or '.join(without)}"
 
 
-def _typed(name: str, value: Any) -> str:
+def _as_typed(name: str, value: Any) -> str:
     return flag(name) if shown(value) == "True" else f"{flag(name)} {shown(value)}"
 
 
-def _per_run(config: Config) -> list[str]:
+def _given_for_runs(config: Config) -> list[str]:
     return [name for name in PER_RUN if name in config.given and name != "method"]
