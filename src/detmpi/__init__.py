@@ -7,12 +7,16 @@ from detmpi.core.errors import InputError
 from detmpi.version import __version__
 
 if TYPE_CHECKING:
+    from detmpi.compress.aggregator import Aggregator
     from detmpi.compress.base import Draw, Sketch
+    from detmpi.compress.powersgd import PowerSgd
     from detmpi.config import Config
-    from detmpi.core.state import Parameter, State
+    from detmpi.core.state import Parameter, Part, State
     from detmpi.methods.base import Method
     from detmpi.methods.catalogue import method_class
     from detmpi.methods.network import Network
+    from detmpi.optim.adamw import AdamW
+    from detmpi.optim.base import Optimiser
     from detmpi.problems.user.problem import Client
     from detmpi.report.plot import plot
     from detmpi.run.conformance import conform
@@ -23,13 +27,18 @@ if TYPE_CHECKING:
     from detmpi.store.reader import Result, Run, read
 
 __all__ = [
-    "Client", "Config", "Draw", "InputError", "Method", "Network", "Outcome", "Parameter", "Result",
-    "Run", "RunSummary", "Sketch", "State", "__version__", "conform", "method_class", "plot",
-    "prepare", "read", "train", "trained_module",
+    "AdamW", "Aggregator", "Client", "Config", "Draw", "InputError", "Method", "Network",
+    "Optimiser", "Outcome", "Parameter", "Part", "PowerSgd", "Result", "Run", "RunSummary",
+    "Sketch", "State", "__version__", "conform", "method_class", "plot", "prepare", "read", "train",
+    "trained_module",
 ]  # fmt: skip
 
 # Loaded on first use: importing detmpi must start neither MPI nor BLAS threads.
 _HOMES = {
+    "AdamW": "optim.adamw",
+    "Aggregator": "compress.aggregator",
+    "Optimiser": "optim.base",
+    "PowerSgd": "compress.powersgd",
     "Client": "problems.user.problem",
     "Config": "config",
     "conform": "run.conformance",
@@ -38,7 +47,7 @@ _HOMES = {
     "train": "run.job",
     "trained_module": "run.trained",
     **dict.fromkeys(["Draw", "Sketch"], "compress.base"),
-    **dict.fromkeys(["Parameter", "State"], "core.state"),
+    **dict.fromkeys(["Parameter", "Part", "State"], "core.state"),
     "Method": "methods.base",
     "method_class": "methods.catalogue",
     "Network": "methods.network",

@@ -25,6 +25,7 @@ class Purpose(IntEnum):
     START = 7
     DOWNLINK = 8
     SAMPLE = 9
+    NORMALS = 10
 
 
 def child(key: Key, counter: Key | int) -> Key:
@@ -48,6 +49,12 @@ def words(key: int | Array, count: int, first: int = 0) -> Array:
 def uniforms(key: int | Array, count: int, first: int = 0) -> Floats:
     """As `words`, mapped to [0, 1)."""
     return (words(key, count, first) >> 11) * 2.0**-53
+
+
+def normals(key: int, count: int) -> Floats:
+    """Standard normal numbers, by Box and Muller's transform."""
+    radii, turns = uniforms(key, 2 * count).reshape(2, count)
+    return np.sqrt(-2 * np.log1p(-radii)) * np.cos(2 * np.pi * turns)
 
 
 def shuffled(key: int, count: int, start: int, stop: int) -> Array:

@@ -14,7 +14,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, get_args, overload
 
 from detmpi.core.arrays import Array
-from detmpi.core.errors import InputError
+from detmpi.core.errors import InputError, PluginError
 from detmpi.core.options import Affects, Option
 
 Owner = Literal["server", "shared", "client"]
@@ -171,12 +171,17 @@ def vectors_of(root: object) -> dict[str, float]:
 def attributes_of(root: object) -> dict[str, Any]:
     """All that the root and its parts hold now. A part's undeclared attribute is `part.name`."""
     keys = {(id(p), name): key for key, (p, name, _) in _places(root, Parameter | State).items()}
-    return {
-        keys.get((id(piece), name), path + name): value
-        for piece, _, path, _ in _pieces(root)
-        for name, value in vars(piece).items()
-        if not isinstance(getattr(type(piece), name, None), Part)
-    }
+    found: dict[str, Any] = {}
+    for piece, _, path, _ in _pieces(root):
+        for name, value in vars(piece).items():
+            if (key := keys.get((id(piece), name), path + name)) in found:
+                raise PluginError(
+                    f"{type(root).__name__}.{key} is also the name of a part's state; rename it, "
+                    "or give the Part a prefix"
+                )
+            if not isinstance(getattr(type(piece), name, None), Part):
+                found[key] = value
+    return found
 
 
 def assign(root: object, values: Mapping[str, Any]) -> None:
@@ -191,7 +196,7 @@ def assign(root: object, values: Mapping[str, Any]) -> None:
 @contextmanager
 def narrowed(piece: Stateful, clients: Array) -> Iterator[None]:
     """Within this, a part whose state is all the clients' holds the rows of these alone."""
-    whole = {name: getattr(piece, name) for name in declared(type(piece), State)}
+    whole = {name: rows for name, rows in vars(piece).items() if _is_state(piece, name)}
     if all(len(rows) == len(clients) for rows in whole.values()):
         yield
         return
@@ -200,3 +205,7 @@ def narrowed(piece: Stateful, clients: Array) -> Iterator[None]:
     for name, rows in whole.items():
         rows[clients] = getattr(piece, name)
     vars(piece).update(whole)
+
+
+def _is_state(piece: Stateful, name: str) -> bool:
+    return isinstance(getattr(type(piece), name, None), State)

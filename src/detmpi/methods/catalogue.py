@@ -2,7 +2,18 @@
 
 from detmpi.core import plugins
 from detmpi.core.errors import InputError, did_you_mean
-from detmpi.methods import cgd, dasha, diana, ef21, local, marina, nesterov, quasi_newton
+from detmpi.methods import (
+    adamw,
+    cgd,
+    dasha,
+    diana,
+    ef21,
+    local,
+    marina,
+    nesterov,
+    powersgd,
+    quasi_newton,
+)
 from detmpi.methods.algorithm import Algorithm
 from detmpi.methods.base import Method
 
@@ -25,6 +36,8 @@ _CLASSES: dict[str, type[Method]] = {
     "scaffold": local.Scaffold,
     "lbfgs": quasi_newton.Lbfgs,
     "det-qn": quasi_newton.DetQn,
+    "adamw": adamw.ServerAdamW,
+    "powersgd": powersgd.PowerSgdAdamW,
 }
 METHODS = {name: Algorithm(name, cls) for name, cls in _CLASSES.items()}
 # What a job runs without --method.

@@ -7,7 +7,8 @@ import numpy as np
 from detmpi.comm.transport import Transport
 from detmpi.compress.base import Draw, Sketch
 from detmpi.core.arrays import Array, Floats
-from detmpi.methods.sampling import Keys
+from detmpi.core.randomness import Purpose
+from detmpi.methods.sampling import Draws
 
 
 class Downlink:
@@ -22,11 +23,11 @@ class Downlink:
         transport: Transport,
         sketch_for: Callable[[str, int], Sketch],
         wire: np.dtype,
-        keys: Keys,
+        draws: Draws,
         feeds_back: bool,
     ) -> None:
         self._transport, self._is_server = transport, transport.is_server
-        self._sketch_for, self._wire, self._keys = sketch_for, wire, keys
+        self._sketch_for, self._wire, self._draws = sketch_for, wire, draws
         self._feeds_back = feeds_back
         self._buffers: dict[Sketch, Array] = {}
         self.unsent: dict[int, Floats] = {}  # by the place of a message in its round
@@ -41,8 +42,9 @@ class Downlink:
                 into[...] = values
             return self._carry(into, header)
 
-        compressor, place = self._sketch_for(sketch, into.size), self._keys.used
-        buffer, draw = self._buffer_for(compressor), Draw(self._keys.next(), 0)
+        compressor = self._sketch_for(sketch, into.size)
+        place = self._draws.used.get(Purpose.DOWNLINK, 0)
+        buffer, draw = self._buffer_for(compressor), Draw(self._draws.key(Purpose.DOWNLINK), 0)
         keeps_error = self._is_server and self._feeds_back and not compressor.unbiased
         if self._is_server:
             vector = np.broadcast_to(np.asarray(values, float), into.shape).ravel()

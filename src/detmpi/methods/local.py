@@ -3,11 +3,12 @@
 import numpy as np
 
 from detmpi.core.arrays import Floats
-from detmpi.core.state import Parameter, State
+from detmpi.core.state import Parameter, Part, State, narrowed
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 from detmpi.methods.rules import Case, Guarantee, Rate, rule
 from detmpi.methods.sampling import Sample
+from detmpi.optim.base import Sgd
 
 
 @rule(Guarantee.NONE)
@@ -30,28 +31,31 @@ class FedAvg(
     """
 
     local = Parameter(5, low=1, high=10_000)  # H
+    optimiser = Part(Sgd(), "client")
 
     def start(self, net: Network) -> None:
-        pass
+        self.optimiser.start(np.broadcast_to(self.x, (net.local_clients, len(self.x))))
 
     def round(self, net: Network) -> None:
         present = net.sample()
-        moved_i = self._local_steps(net, present, 0.0)
+        moved_i = self._local_steps(net, present, None)
         move = net.average(net.compress(moved_i, present))
         self.x = net.move(self.x, move / present.mean_factor)
 
-    def _local_steps(self, net: Network, present: Sample, correction_i: Floats | float) -> Floats:
+    def _local_steps(self, net: Network, present: Sample, correction_i: Floats | None) -> Floats:
         """y_i − x after H steps along ∇f_i plus the correction, each on a batch of its own.
 
         The correction and the result are times n·w_i, as the gradients are.
         """
-        y_i, gamma_i = np.tile(self.x, (len(present.clients), 1)), net.gamma / present.factors
-        for step in range(self.local):
-            batch = net.sample(present) if step else present
-            step_i = net.gradients(y_i, batch)
-            step_i += correction_i
-            step_i *= gamma_i
-            y_i -= step_i
+        y_i = np.tile(self.x, (len(present.clients), 1))
+        with narrowed(self.optimiser, present.clients):
+            for step in range(self.local):
+                g_i = net.gradients(y_i, net.sample(present) if step else present)
+                if correction_i is not None:
+                    g_i += correction_i
+                if net.weighs_clients:
+                    g_i /= present.factors
+                y_i += self.optimiser.move(y_i, g_i, net.gamma, net.layout)
         y_i -= self.x
         y_i *= present.factors
         return y_i
@@ -70,6 +74,7 @@ class Scaffold(FedAvg):
     c_i = State("client", vectors=4)
 
     def start(self, net: Network) -> None:
+        super().start(net)
         self.c, self.mean_c_i = np.zeros((2, len(self.x)))
         self.c_i = np.zeros((net.local_clients, len(self.x)))
 

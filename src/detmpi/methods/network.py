@@ -20,15 +20,16 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.core.operators.base import Explicit, Map
 from detmpi.core.phases import COMPRESS, GRADIENT, OBSERVING, SERVER
-from detmpi.core.randomness import Purpose
+from detmpi.core.randomness import Purpose, normals
 from detmpi.core.spec import RunValues
 from detmpi.methods.downlink import Downlink
-from detmpi.methods.sampling import Keys, Sample, Sampler
+from detmpi.methods.sampling import Draws, Sample, Sampler
 from detmpi.methods.traits import Declaration
 from detmpi.problems.base import Problem
 
 _FLOAT64 = np.dtype(float)
 _NO_DRAW = Draw(0, 0)
+_COIN, _SKETCH = Purpose.COIN, Purpose.SKETCH  # an enum's members are slow to look up
 
 
 @dataclass(frozen=True)
@@ -63,23 +64,23 @@ class Network:
         self._point_shape = (problem.dimension,)
         self._precision, self._wire = np.dtype(options.x_precision), np.dtype(options.wire)
         self._exchange = EXCHANGES[options.exchange](transport, self._wire)
-        self._sampler = Sampler(options, transport, rows_per_client, problem.factors)
+        self._draws = draws = Draws(options)
+        self._sampler = Sampler(options, transport, draws, rows_per_client, problem.factors)
         self._everyone = self._sampler.everyone
         self._sketches: dict[tuple[str, int], Sketch] = {}
-        purposes = Purpose.SKETCH, Purpose.COIN, Purpose.DOWNLINK
-        self._sketch_keys, self._coin_keys, down_keys = (Keys(options, p) for p in purposes)
-        self._all_keys = self._sketch_keys, self._coin_keys, down_keys, self._sampler.keys
         self._down_wire = _FLOAT64 if traits.sends_steps_back else self._wire
         self._values: Floats | None = None
 
         # For methods.
         self.options = options
+        self.layout = problem.layout  # the tensors in x
         self.round = 0  # 0 during `start`
         self.gamma = transforms.gamma  # of the step D = γW, with any multiplier
         self.shape: Any = transforms.shape  # W, on the server
         self.omega = self._sketch_for(options.sketch, problem.dimension).omega
         self.clients, self.local_clients = options.clients, problem.clients
         self.samples = options.participation < 1 or options.batch is not None
+        self.weighs_clients = problem.factors is not None  # by their rows
         # Whether the results of `average` and `direction` are true on this rank.
         self.is_server = transport.is_server or self._exchange.every_rank_serves
 
@@ -87,7 +88,7 @@ class Network:
         self.sends_down = not self._exchange.every_rank_serves
         # A method that tries points plans from what arrived, so it needs no feedback.
         self.downlink = Downlink(
-            transport, self._sketch_for, self._down_wire, down_keys, not traits.tries_points
+            transport, self._sketch_for, self._down_wire, draws, not traits.tries_points
         )
         self.rows_read, self.has_evaluated = 0, False
         # Sees each full evaluation before the method can change it, and so spares a second one.
@@ -95,8 +96,7 @@ class Network:
 
     def begin_round(self, index: int) -> None:
         self.round, self._values = index, None
-        for keys in self._all_keys:
-            keys.round, keys.used = index, 0
+        self._draws.begin_round(index)
         self._enter(COMPRESS)
 
     # Randomness, the same on every rank.
@@ -110,7 +110,11 @@ class Network:
 
     def coin(self, p: float) -> bool:
         """True with probability p."""
-        return (self._coin_keys.next() >> 11) * 2.0**-53 < p
+        return (self._draws.key(_COIN) >> 11) * 2.0**-53 < p
+
+    def normals(self, *shape: int) -> Floats:
+        """An array of standard normal numbers."""
+        return normals(self._draws.key(Purpose.NORMALS), prod(shape)).reshape(shape)
 
     # What clients compute.
 
@@ -169,7 +173,7 @@ class Network:
         """S_i of each row, with a fresh draw. `sketch` names another compressor than the run's."""
         sample = sample or self._everyone
         # Draws go to the senders in their order, so they too are the same on any ranks.
-        draw = Draw(self._sketch_keys.next(), sample.senders.first)
+        draw = Draw(self._draws.key(_SKETCH), sample.senders.first)
         return self._message(rows, sample, sketch or self.options.sketch, draw, False)
 
     def whole(self, rows: Floats, sample: Sample | None = None, *, exact: bool = False) -> Message:

@@ -5,23 +5,20 @@ arrive through EF21 and moves that leave through a dithered quantiser.
 """
 
 from abc import abstractmethod
-from math import inf, isfinite, isnan, nan, sqrt
+from math import inf, isfinite, isnan, sqrt
 
 import numpy as np
 from numpy.linalg import norm
 
 from detmpi.compress import packing
 from detmpi.core.arrays import Array, Floats
-from detmpi.core.state import Parameter, State
+from detmpi.core.state import Part, State
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
+from detmpi.optim.acceptance import TriedMove
+from detmpi.optim.lbfgs import InverseHessian, ShapedInverseHessian
 
-_ARMIJO = 1e-4  # the share of the promised fall that a move must deliver
-_ROUNDING = 1e-14  # of a loss
-_LEAST_CURVATURE = 1e-4  # ⟨s, y⟩ over |⟨g_a, s⟩|. Its inverse is how far a pair can stretch s
-_WILD_RISE = 100  # times the promised fall. So far out, f's curvature says nothing of the anchor
-_STRETCH = 4
-
+_STRETCH = 4  # of H₀, after a move along which f is flat or concave
 _POOR_FALL = 0.25  # of what the slope promised
 _EASING = 1 / 8  # bits given back after a good move
 _MOST_BITS, _MOST_EXTRA_BITS = 16, 12
@@ -36,20 +33,13 @@ _MISJUDGED = 256  # the spread of diag W⁻¹ over diag L that is worth a new st
 class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, keeps_anchor=True):
     """The server's side of both methods. A round tries one point.
 
-    The *anchor* (x_a, f_a, g_a) is the last accepted point. A *pair* is s = x − x_a with
-    y = g − g_a. H is what BFGS makes of H₀ = θ₁W + θ₂I with the last `pairs` pairs.
+    The *anchor* (x_a, f_a, g_a) is the last accepted point. The next direction is −Hg_a.
     """
 
-    pairs = Parameter(20, low=1, high=1000)
+    h = Part(InverseHessian(), "server")
     x_a = g_a = wg_a = State("server")
     f_a = State("server", vectors=0)
-    # Pair k and its Wy are in row k mod `pairs`, scaled so that ⟨s, y⟩ = 1.
-    s = y = State("server", vectors=lambda self: self.pairs)
-    wy = State("server", vectors=lambda self: self.pairs * self.matrix_step)
-    products = norms = State("server", vectors=0)  # ⟨s_i, y_j⟩; ⟨y_i, Wy_i⟩ and ⟨y_i, y_i⟩
-    learned = State("server", vectors=0)  # pairs so far
     rejections = State("server", vectors=0)  # in a row
-    theta = State("server", vectors=0)
     # The next point is x_a + kept·(x − x_a) + planned. A step back has nothing planned.
     kept: float = 1.0  # clients pass this one to net.broadcast, and are told the server's
     planned = State("server")
@@ -69,77 +59,32 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
     def begin_search(self, net: Network, f: float, g: Floats) -> None:
         wg = self.w_times(net, g)
         self.x_a, self.f_a, self.g_a, self.wg_a = self.x, f, g, wg
-        self.s, self.y = np.zeros((2, self.pairs, len(g)))
-        self.wy = np.zeros(self.y.shape) if self.matrix_step else self.y
-        self.products, self.norms = np.zeros((self.pairs, self.pairs)), np.zeros((self.pairs, 2))
-        self.learned = self.rejections = 0
-        self.theta = np.array([net.gamma * self.first_theta(f, float(g @ wg) or 1.0), 0])
-        self.kept, self.planned = 1.0, -self.theta[0] * wg
+        self.h.start(len(g), net.gamma * self.first_theta(f, float(g @ wg) or 1.0))
+        self.rejections, self.kept, self.planned = 0, 1.0, -self.h.theta[0] * wg
 
     def judge(self, net: Network, f: float, g: Floats) -> float:
         """Learn from x, accept it or not, and plan the next move.
 
-        Gives the fall of the loss over what the slope promised: ½ for an exact Newton step, −∞ if
-        x is rejected, and NaN if rounding hides it.
+        Gives the share of the promised fall that the move delivered, or −∞ if x is rejected.
         """
         s, wg = self.x - self.x_a, self.w_times(net, g)
-        slope, rise, rounding = self.g_a @ s, f - self.f_a, _ROUNDING * abs(self.f_a)
-        finite = isfinite(f + (g_wg := g @ wg))
-        near = finite and rise <= _WILD_RISE * abs(slope) + rounding
-        curved = near and self._learn(s, g - self.g_a, wg - self.wg_a, slope)
-        if finite and (rise <= _ARMIJO * min(slope, 0) + rounding or not s.any()):
-            if not curved and g_wg > 0:  # f is flat or concave along s: go further
-                self.theta *= _STRETCH
+        move, g_wg = TriedMove(self.f_a, f, self.g_a @ s), g @ wg
+        finite = isfinite(f + g_wg)
+        curved = (
+            finite and move.is_near() and self.h.learn(s, g - self.g_a, wg - self.wg_a, move.slope)
+        )
+        if finite and (move.is_acceptable() or not s.any()):
+            if not curved and g_wg > 0:
+                self.h.theta *= _STRETCH
             self.x_a, self.f_a, self.g_a, self.wg_a, self.rejections = self.x, f, g, wg, 0
-            self.kept, self.planned = 1.0, -self._h_times_g()
-            return rise / slope if slope < -rounding else nan
+            self.kept, self.planned = 1.0, -self.h.times(g, wg)
+            return move.delivered()
         self.rejections += 1
-        if curved and self.rejections % 2 == 0 and self.gives_up(net, slope):
-            self.kept, self.planned = 0.0, -self._h_times_g()
+        if curved and self.rejections % 2 == 0 and self.gives_up(net, move.slope):
+            self.kept, self.planned = 0.0, -self.h.times(self.g_a, self.wg_a)
         else:
-            bottom = -slope / (2 * (rise - slope))  # of the parabola through f_a, the slope and f
-            self.kept, self.planned = min(bottom, 0.5) if bottom > 0.1 else 0.1, np.zeros(len(s))
+            self.kept, self.planned = move.share_to_keep(), np.zeros(len(s))
         return -inf
-
-    def _learn(self, s: Floats, y: Floats, wy: Floats, slope: float) -> bool:
-        s_y, y_wy = s @ y, y @ wy
-        if not (s_y > _LEAST_CURVATURE * abs(slope) and y_wy > 0):
-            return False
-        row, self.learned = self.learned % self.pairs, self.learned + 1
-        for memory, vector in (self.s, s), (self.y, y), (self.wy, wy):
-            np.multiply(vector, 1 / sqrt(s_y), out=memory[row])
-        self.products[: self.learned, row] = self.s[: self.learned] @ self.y[row]
-        self.norms[row] = y_wy / s_y, y @ y / s_y
-        mix = _best_mix(self.norms[: self.learned])
-        self.theta = mix / (mix @ self.norms[row])  # so that ⟨y, H₀y⟩ = ⟨s, y⟩
-        return True
-
-    def _h_times_g(self) -> Floats:
-        """The two-loop recursion at the anchor, with each loop as one triangular system.
-
-        With R the upper triangle of the products, oldest pair first: α = R⁻¹Sg, r = H₀(g − Yᵀα)
-        and Hg = r + SᵀR⁻ᵀ(α − Yr).
-        """
-        rows = np.arange(max(0, self.learned - self.pairs), self.learned) % self.pairs
-        s, y, wy = self.s[: len(rows)], self.y[: len(rows)], self.wy[: len(rows)]
-        by_age, inverse = np.ix_(rows, rows), np.empty((len(rows), len(rows)))
-        inverse[by_age] = np.linalg.inv(np.triu(self.products[by_age]))
-        alpha = inverse @ (s @ self.g_a)
-        r = self.theta[0] * (self.wg_a - alpha @ wy)
-        if self.theta[1]:
-            r += self.theta[1] * (self.g_a - alpha @ y)
-        return r + (alpha - y @ r) @ inverse @ s
-
-
-def _best_mix(norms: Floats) -> Floats:
-    """θ ≥ 0, up to a factor, that best gives ⟨y, H₀y⟩ = ⟨s, y⟩ for all pairs, by least squares.
-
-    So I takes over where W misleads. Any two pairs would fit exactly, and prove nothing.
-    """
-    sums = norms.sum(axis=0)
-    u, v = (norms / sums).T
-    mix = np.maximum([v @ (v - u), u @ (u - v)], 0)
-    return mix / sums if len(norms) > 2 and mix.sum() > 0 else np.array([1.0, 0.0])
 
 
 class Lbfgs(Search, compressed=False):
@@ -199,6 +144,7 @@ class DetQn(
     If W is far from that, the search starts again from the anchor with a W that has that diagonal.
     """
 
+    h = Part(ShapedInverseHessian(), "server")
     g_i, g_i_at_x = State("client"), State("client")  # over `scale`
     scale, moves = State("shared"), State("shared", vectors=2)
     extra_bits = State("shared", vectors=0)
@@ -218,7 +164,7 @@ class DetQn(
         self._begin(net)
         is_local = net.options.shape.startswith("local")
         if net.is_server and is_local and net.options.smoothness != "estimate":
-            too_long = self.theta[0] < net.gamma / _FAR_TOO_LONG
+            too_long = self.h.theta[0] < net.gamma / _FAR_TOO_LONG
             self.patience = 0 if too_long else _PATIENCE
 
     def _begin(self, net: Network) -> None:

@@ -15,18 +15,21 @@ DRAWS_A_ROUND = 2**16
 _child = native.kernels.child if native.kernels else randomness.child
 
 
-class Keys:
-    """The keys of a run's draws for one purpose. Each depends on its round and its place in it."""
+class Draws:
+    """A run's random keys. Each depends on its purpose, its round and its place in that round."""
 
-    __slots__ = ("_stream", "round", "used")
+    def __init__(self, options: RunValues) -> None:
+        self._streams = {p: stream(options.seed, p, options.repeat) for p in Purpose}
+        self.begin_round(0)
 
-    def __init__(self, options: RunValues, purpose: Purpose) -> None:
-        self._stream = stream(options.seed, purpose, options.repeat)
-        self.round = self.used = 0  # the network sets both as a round begins
+    def begin_round(self, index: int) -> None:
+        self._first = index * DRAWS_A_ROUND
+        self.used: dict[Purpose, int] = {}
 
-    def next(self) -> int:
-        self.used += 1
-        return _child(self._stream, self.round * DRAWS_A_ROUND + self.used - 1)
+    def key(self, purpose: Purpose) -> int:
+        place = self.used.get(purpose, 0)
+        self.used[purpose] = place + 1
+        return _child(self._streams[purpose], self._first + place)
 
 
 class Sample(NamedTuple):
@@ -53,6 +56,7 @@ class Sampler:
         self,
         options: RunValues,
         transport: Transport,
+        draws: Draws,
         rows_per_client: Array,
         factors: Floats | None,
     ) -> None:
@@ -62,7 +66,7 @@ class Sampler:
         senders = transport.everyone
         self._starts = np.cumsum(senders.counts) - senders.counts  # each rank's first client
         self._own = slice(senders.first, senders.first + senders.own)
-        self.keys = Keys(options, Purpose.SAMPLE)
+        self._draws = draws
         self.everyone = Sample(
             clients=np.arange(senders.own),
             senders=senders,
@@ -79,13 +83,13 @@ class Sampler:
         if self._batch is None:
             return sample
         own = self.everyone.senders
-        keys = words(self.keys.next(), own.own, own.first)[sample.clients]
+        keys = words(self._draws.key(Purpose.SAMPLE), own.own, own.first)[sample.clients]
         sizes = self._rows[self._own][sample.clients, None]
         rows = (uniforms(keys, self._batch) * sizes).astype(np.intp)
         return sample._replace(rows=rows, rows_read=self._batch * sample.senders.total)
 
     def _participants(self) -> Sample:
-        present = uniforms(self.keys.next(), len(self._rows)) < self._chance
+        present = uniforms(self._draws.key(Purpose.SAMPLE), len(self._rows)) < self._chance
         senders = Senders(np.add.reduceat(present, self._starts, dtype=np.int64), self._rank)
         clients, rows = np.flatnonzero(present[self._own]), int(self._rows @ present)
         share = senders.total / len(present)

@@ -1,0 +1,1 @@
+"""How gradients become moves: optimisers with declared state, and the parts of a line search."""
