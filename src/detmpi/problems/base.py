@@ -103,6 +103,13 @@ class Problem(ABC):
     def renew(self) -> None:  # noqa: B027
         """Undo what earlier calls did to its state, so that all runs start alike."""
 
+    def client_state(self) -> list[dict[str, Any]] | None:
+        """What each client of this rank keeps from one training call to the next, if anything."""
+        return None
+
+    def restore_client_state(self, items: list[dict[str, Any]]) -> None:
+        raise NotImplementedError(f"{type(self).__name__}'s clients have no state")
+
     def remembers(self) -> bool:
         """Whether its answers depend on earlier calls. No checkpoint holds such state."""
         return False

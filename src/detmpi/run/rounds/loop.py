@@ -20,7 +20,9 @@ from detmpi.run.signals import StopRequest
 from detmpi.run.spec import RunSpec
 
 BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
-_UNSENT = "_downlink_unsent"  # kept among the method's attributes, to be checkpointed with them
+# State that is not the method's is kept among its attributes, to be checkpointed with them.
+_UNSENT, _OF_PROBLEM = "_downlink_unsent", "_problem_state"
+_OTHER_OWNERS = {_UNSENT: "server", _OF_PROBLEM: "client"}
 
 
 def renew(problem: Problem, group: Group) -> None:
@@ -53,11 +55,8 @@ class Loop:
             spec, algorithm.traits, problem, rows_per_client, transforms, transport
         )
         self._method = method = algorithm.for_run(spec, self._network.omega, constants)
-        self.state = MethodState(
-            method, algorithm.owners | {_UNSENT: "server"}, spec.clients, group
-        )
-        if spec.downlink != "none":
-            vars(method)[_UNSENT] = self._network.downlink.unsent
+        self._problem, self._has_client_state = problem, problem.client_state() is not None
+        self.state = MethodState(method, {**algorithm.owners, **_OTHER_OWNERS}, spec.clients, group)
         method.x = problem.start().astype(spec.x_precision, copy=False)
         observer = BestPointObserver if algorithm.traits.tries_points else Observer
         self._observer = observer(problem, score, group, spec.clients)
@@ -75,8 +74,16 @@ class Loop:
         """Go on at that iterate, from the checkpoint among the server's `arrays`."""
         self._index = index
         self.state.restore(arrays)
-        self._observer.resume(arrays.get("x"))
         self._network.downlink.unsent = vars(self._method).get(_UNSENT, {})
+        if self._has_client_state:
+            self._problem.restore_client_state(vars(self._method)[_OF_PROBLEM])
+        self._observer.resume(arrays.get("x"))
+
+    def _add_other_state(self) -> None:
+        if self._spec.downlink != "none":
+            vars(self._method)[_UNSENT] = self._network.downlink.unsent
+        if self._has_client_state:
+            vars(self._method)[_OF_PROBLEM] = self._problem.client_state()
 
     def run(self, goes_on: Callable[[Block], bool]) -> None:
         """Run blocks of rounds until the server's `goes_on` says no, so all ranks stop together."""
@@ -92,22 +99,27 @@ class Loop:
                 count = self._group.share(count if block and goes_on(block) else 0)
                 self._audit.after_block(self._index, is_last=not count)
         self._seconds += perf_counter() - started
+        self._add_other_state()
 
     def _next_count(self, count: int, seconds: float) -> int:
         """Blocks grow with the run, so that an early target is not much overrun."""
         affordable, left = int(count * BLOCK_SECONDS / seconds), self._spec.rounds + 1 - self._index
         grown = min(8 * count, self._index // 2 + 8)
+        if self._has_client_state:  # it must not pass the observed round at which the run may end
+            left = min(left, -self._index % self._spec.observe_every + 1)
         return max(1, min(affordable, grown, self._observer.capacity, left))
 
     def _run_block(self, count: int) -> None:
         method, network, meter, observer = self._method, self._network, self._meter, self._observer
         transport, every, last = self._transport, self._spec.observe_every, self._spec.rounds
+        # Clients with state may compute something else when they train than when they are observed.
+        watch = None if self._has_client_state else observer.watch
         meter.begin_block()
         try:
             for k in range(self._index, self._index + count):
                 is_due = k % every == 0 or k == last
                 is_observed = is_due or observer.sees_every_round
-                network.watcher = observer.watch if is_observed else None
+                network.watcher = watch if is_observed else None
 
                 network.begin_round(k)
                 if k:
@@ -117,6 +129,7 @@ class Loop:
                 meter.end_round()
 
                 if k < 2:  # refuse now what would fail at the first checkpoint
+                    self._add_other_state()
                     self.state.here()
                 tallies = (
                     transport.billed,
