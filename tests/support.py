@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import h5py
@@ -80,16 +82,49 @@ def real_data(name):
     return path
 
 
+class StoredRun(Mapping):
+    """A run's attributes and datasets. Reading all takes 20 ms, so each is read when asked for."""
+
+    def __init__(self, group):
+        self._group, self._read = group, {}
+
+    def __getitem__(self, name):
+        if name not in self._read:
+            found = self._group.get(name)
+            is_dataset = isinstance(found, h5py.Dataset)
+            self._read[name] = found[()] if is_dataset else self._group.attrs[name]
+        return self._read[name]
+
+    @cached_property
+    def _names(self):
+        names = dict.fromkeys(self._group.attrs)
+
+        def note(name, info):
+            if info.type == h5py.h5o.TYPE_DATASET:
+                names[name.decode()] = None
+
+        h5py.h5o.visit(self._group.id, note, info=True)
+        return names
+
+    def __iter__(self):
+        return iter(self._names)
+
+    def __len__(self):
+        return len(self._names)
+
+    def __contains__(self, name):
+        return name in self._names
+
+
 def contents(path):
-    """{run: {attribute or dataset: value}}, read with h5py alone."""
-    runs = {}
-    with h5py.File(path) as file:
-        for name, group in file["runs"].items():
-            run = runs[name] = dict(group.attrs)
-            paths = []
-            group.visit(paths.append)
-            run |= {p: group[p][()] for p in paths if isinstance(group[p], h5py.Dataset)}
-    return runs
+    """{run: {attribute or dataset: value}}, read with h5py alone from a copy in memory."""
+    with h5py.File(path) as file:  # a run may be a link to another file
+        homes = {name: group.file.filename for name, group in file["runs"].items()}
+    copies = {
+        home: h5py.File(h5py.h5f.open_file_image(Path(home).read_bytes()))
+        for home in set(homes.values())
+    }
+    return {name: StoredRun(copies[home]["runs"][name]) for name, home in homes.items()}
 
 
 def as_flags(options):
