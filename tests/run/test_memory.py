@@ -78,3 +78,18 @@ def test_the_server_holds_no_other_ranks_state_to_write_or_resume(tmp_path, monk
         assert len(state) > 8 * large_state.CLIENTS
         for path in state:
             np.testing.assert_allclose(resumed[name][path], run[path], 0, 1e-14, strict=True)
+
+
+class HoardingFloat32(Hoarding, float32=True):
+    pass
+
+
+def test_a_number_in_float32_counts_four_bytes(grant, small, train):
+    grant(16)
+    options = {"data": small[0], "problem": "mlp", "widths": [400, 400], "precision": "float32"}
+    needs = []
+    for method in Hoarding(depth=50), HoardingFloat32(depth=50):
+        with pytest.raises(InputError, match="would not fit") as refusal:
+            train(method=method, clients=2, **options)
+        needs.append(float(re.search(r"needs (\S+) MB", str(refusal.value))[1]))
+    assert needs[0] / needs[1] == pytest.approx(2, rel=0.02)

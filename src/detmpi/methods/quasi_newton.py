@@ -50,7 +50,7 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
         """θ₁ until there is a pair, from f(x⁰) and ⟨g, Wg⟩ > 0."""
 
     def w_times(self, net: Network, g: Floats) -> Floats:
-        return net.shape.apply(g)
+        return g if net.shape.is_identity else net.shape.apply(g)
 
     def gives_up(self, net: Network, slope: float) -> bool:
         """Whether to leave a direction that failed twice: it may go uphill, if g_a is inexact."""

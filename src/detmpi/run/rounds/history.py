@@ -46,11 +46,10 @@ class History:
         start = len(self.series)
         gradients = block.gradients
         observed = np.full((len(VALUES), len(gradients)), np.nan)
-        observed[: len(OBSERVED)] = (
-            block.losses,
-            np.vecdot(gradients, gradients),
-            np.vecdot(gradients, self._shape.apply(gradients)) / self.shape_geomean,
-        )
+        norms = in_step_norm = np.vecdot(gradients, gradients)
+        if not self._shape.is_identity:
+            in_step_norm = np.vecdot(gradients, self._shape.apply(gradients)) / self.shape_geomean
+        observed[: len(OBSERVED)] = block.losses, norms, in_step_norm
         if self._scaling is not None:
             observed[_SCALED] = gradients**2 @ self._scaling
         values = np.full((len(block.iterates), len(VALUES)), np.nan)  # if a round is not observed

@@ -1,4 +1,4 @@
-"""Refuse at once what would fail late."""
+"""Refuse at once a job that would later run out of memory, or exceed MPI's largest message."""
 
 import os
 import resource
@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
 
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
@@ -21,9 +23,10 @@ from detmpi.run.spec import RunSpec
 
 PROCESS, CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 _MATRICES_A_MODEL = 4  # L, W and their factors, which set-up keeps for each objective
+_VECTORS_A_MODEL = 10  # in each of those matrices, unless it is dense
 # Vectors of x's length, beside a method's declared state:
 _VECTORS_A_CLIENT = 2  # its gradient, and what a round makes of it
-_VECTORS_A_RANK = 6  # the iterate, a move, observation's and the kernel's
+_VECTORS_A_RANK = 6  # the iterate, a move, and the work space of observation and the kernel
 _VECTORS_OF_SERVER = 8  # the mean, W's diagonal, the record's iterates and observation's sums
 _UNDECLARED_A_CLIENT = 2  # for a plug-in that declares no state
 
@@ -38,10 +41,11 @@ def memory_per_rank(group: Group) -> int:
 
 def _memory_of_host() -> int:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(
-        os.environ.get("SLURM_CPUS_ON_NODE", 0)
+    per_cpu, cpus, per_node = (
+        int(os.environ.get(name, 0))
+        for name in ("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE")
     )
-    granted = (per_cpu or int(os.environ.get("SLURM_MEM_PER_NODE", 0))) * 2**20
+    granted = (per_cpu * cpus or per_node) * 2**20
     return min(total, granted or total, *_cgroup_limits())
 
 
@@ -70,9 +74,14 @@ def _rlimit() -> int:
     return min((limit for limit in limits if limit >= 0), default=sys.maxsize)
 
 
-def check_state(clients_a_rank: int, dimension: int, memory: int) -> None:
+def _vector_bytes(dimension: int, precision: str) -> int:
+    return dimension * np.dtype(precision).itemsize
+
+
+def check_state(clients_a_rank: int, dimension: int, precision: str, memory: int) -> None:
     """The least that any method needs, before an objective is built."""
-    if (needed := 8 * dimension * (_VECTORS_A_CLIENT * clients_a_rank + _VECTORS_A_RANK)) > memory:
+    vectors = _VECTORS_A_CLIENT * clients_a_rank + _VECTORS_A_RANK
+    if (needed := vectors * _vector_bytes(dimension, precision)) > memory:
         raise InputError(
             f"{clients_a_rank:,} clients in {dimension:,} dimensions would not fit: they need "
             f"{size(needed)} of memory a rank, with {size(memory)} at hand. Use more nodes"
@@ -111,26 +120,27 @@ def _run_bytes(spec: RunSpec, problem: Problem, is_server: bool) -> int:
         # Most methods with a rule begin with whole gradients, which the server gathers.
         if not exchange.adds_on_the_way and (spec.sketch == "none" or algorithm.traits.smoothness):
             vectors += spec.clients
-    peak, kept = low_rank_vectors(spec.smoothness)
-    if peak and is_server and spec.shape in ("inverse", "optimal"):
-        copies = copies_of(problem)
-        vectors = max(peak / copies, kept / copies + vectors)
-    return int(8 * problem.dimension * vectors)
+    needed = vectors * _vector_bytes(problem.dimension, spec.x_precision)
+    while_found, kept = low_rank_vectors(spec.smoothness)
+    if kept and is_server and spec.shape in ("inverse", "optimal"):
+        of_model = _vector_bytes(problem.dimension // copies_of(problem), "float64")
+        needed = max(while_found * of_model, kept * of_model + needed)
+    return int(needed)
 
 
 def check_steps(specs: Iterable[RunSpec], dimension: int, memory: int) -> None:
     """Every step is found before the first run, so a sweep holds them all."""
     shapes = {(spec.setting, spec.smoothness) for spec in specs if spec.shape != "identity"}
-    floats = sum(dimension if model == "dense" else 10 for _, model in shapes) * dimension
-    if len(shapes) > 1 and (needed := 8 * _MATRICES_A_MODEL * floats) > memory:
+    vectors = sum(dimension if model == "dense" else _VECTORS_A_MODEL for _, model in shapes)
+    if len(shapes) > 1 and (needed := 8 * _MATRICES_A_MODEL * vectors * dimension) > memory:
         raise InputError(
             f"the steps of {len(shapes):,} objectives would not fit: they need {size(needed)} of "
             f"memory, with {size(memory)} at hand. Split the sweep into several jobs"
         )
 
 
-def check_gather(clients: int, dimension: int) -> None:
-    if (needed := 8 * clients * dimension) > LARGEST_MESSAGE:
+def _check_gather(clients: int, message: int) -> None:
+    if (needed := clients * message) > LARGEST_MESSAGE:
         raise InputError(
             f"a round of {clients:,} clients gathers {size(needed)}, over the 2 GiB limit of a "
             "message; use fewer clients, or --exchange reduce with shorter messages"
@@ -138,8 +148,8 @@ def check_gather(clients: int, dimension: int) -> None:
 
 
 def check_messages(spec: RunSpec, dimension: int) -> None:
+    """Whole vectors are gathered unless the exchange adds them; compressed ones always are."""
     if not EXCHANGES[spec.exchange].adds_on_the_way:
-        check_gather(spec.clients, dimension)
+        _check_gather(spec.clients, _vector_bytes(dimension, spec.x_precision))
     elif spec.sketch != "none":
-        message = message_bytes(spec.build_sketch(spec.sketch, dimension))
-        check_gather(spec.clients, -(-message // 8))
+        _check_gather(spec.clients, message_bytes(spec.build_sketch(spec.sketch, dimension)))

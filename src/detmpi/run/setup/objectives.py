@@ -75,7 +75,8 @@ def objectives(
 
 
 def _check_fit(kind: type[Problem], task: Task, memory: int) -> None:
-    limits.check_state(len(task.own), kind.dimension_of(task) or 0, memory)
+    precision = task.options.precision if "precision" in kind.options else "float64"
+    limits.check_state(len(task.own), kind.dimension_of(task) or 0, precision, memory)
     if (needed := kind.working_bytes(task)) > memory:
         raise InputError(
             f"a gradient of {task.options.problem} would not fit: it needs {size(needed)} of "

@@ -16,7 +16,7 @@ from detmpi.run.setup import limits
 from detmpi.run.setup.code import OF_OBJECTIVE, Code, names_plugin
 from detmpi.run.setup.distribute import Data
 from detmpi.run.setup.objectives import Objective, objectives
-from detmpi.run.setup.steps import Steps
+from detmpi.run.setup.steps import Steps, needs_setup
 from detmpi.run.spec import RunSpec
 from detmpi.store.schema import Node
 
@@ -51,15 +51,20 @@ class Preparation:
             self.headline = f"data: {name}, {dimension:,} dimensions"
         problem, memory = self.first.problem, limits.memory_per_rank(group)
 
-        def model_of_l(given: str | None, frugal: bool = False) -> str:
-            return smoothness.choose(given, problem, counts[-1], memory, frugal)
+        def model_of_l(given: str | None, is_needed: bool, both_ways: bool = False) -> str:
+            if given and not is_needed:  # a resumed run has one, which need not fit any more
+                return given
+            return smoothness.choose(given, problem, counts[-1], memory, both_ways)
 
         with group.agreeing():
-            limits.check_state(-(-counts[-1] // group.size), problem.dimension, memory)
+            most_clients = -(-counts[-1] // group.size)
+            limits.check_state(most_clients, problem.dimension, problem.layout.precision, memory)
             planned = self.plan.runs(problem, int(self.first.rows_per_client.sum()))
             self.specs = {
                 name: spec.replace(
-                    smoothness=model_of_l(spec.smoothness or models.get(name), _is_frugal(spec))
+                    smoothness=model_of_l(
+                        spec.smoothness or models.get(name), needs_setup(spec), _is_frugal(spec)
+                    )
                 )
                 for name, spec in planned.items()
             }
@@ -70,7 +75,7 @@ class Preparation:
             by_run = not config.smoothness and any(map(_is_frugal, planned.values()))
             self.config = config.with_defaults(
                 clients=config.clients or data.clients or group.size,
-                smoothness=None if by_run else model_of_l(config.smoothness),
+                smoothness=None if by_run else model_of_l(config.smoothness, is_needed=False),
             )
         with group.agreeing():  # now, since a model's files may be replaced while the job runs
             self._code_facts = (
