@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import h5py
@@ -18,9 +19,9 @@ def test_the_bare_job(tmp_path):
     lines = done.stdout.splitlines()
     assert "synthetic" in lines[0]
     assert lines[-1] == f"results/{path.name}"
-    assert [line.split()[:3] for line in lines[3:14]] == [
-        [name, "finished", "200"] for name in DEFAULT_METHODS
-    ]
+    shown = re.findall(r"^(\S+)\s+finished .*(?:of|>) 200 ", done.stdout, re.MULTILINE)
+    assert sorted(shown) == sorted(DEFAULT_METHODS)
+    assert max(map(len, lines[:-2])) <= 80
     assert list(contents(path)) == list(DEFAULT_METHODS)
     assert "Cheapest for a client: det-qn" in done.stdout
     assert f"detmpi report results/{path.name} --html" in lines[-2]

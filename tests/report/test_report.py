@@ -12,6 +12,7 @@ from support import OURS, contents
 
 import detmpi
 from detmpi.cli.main import main
+from detmpi.core.formatting import duration, size
 from detmpi.core.phases import PHASES
 from detmpi.report import closing
 from detmpi.report.analysis.comparison import comparisons
@@ -151,7 +152,7 @@ def test_an_interrupted_repeat_ends_where_it_ended(small, train_until, printed, 
 
 
 def test_a_job_closes_with_its_ranking_and_needs_no_charting_library(sweep, hostile):
-    code = f"from detmpi.report import closing; print(closing.lines({str(sweep)!r}))\n"
+    code = f"from detmpi.report import closing; print(closing.text({str(sweep)!r}))\n"
     code += "import sys; assert not {'matplotlib', 'plotly', 'jinja2', 'pandas'} & set(sys.modules)"
     text = OURS.launch(0, "-c", code).stdout
     for part in (
@@ -161,7 +162,78 @@ def test_a_job_closes_with_its_ranking_and_needs_no_charting_library(sweep, host
     ):
         assert part in text
     html = closing.html(hostile)
-    assert ("<td>gd multiplier=1</td>" in html, "<img" in html) == (True, False)
+    assert ("<td>gd,step-multiplier=1.0,repeat=0</td>" in html, "<img" in html) == (True, False)
+
+
+def rows_of(text):
+    """{run: {heading: cell}} of the first table. A long name has a line of its own."""
+    lines = re.sub(r"\n +", "  ", text).splitlines()
+    start = next(number for number, line in enumerate(lines) if line.startswith("---"))
+    header = [name for name in re.split(r"\s\s+", lines[start - 1]) if name != "marks"]
+    rows = [re.split(r"\s\s+", line) for line in lines[start + 1 :] if "  " in line]
+    # Only a row's first two cells precede its marks, which it may lack.
+    return {
+        row[0]: dict(zip(header, row[:2] + row[2 - len(header) :], strict=True)) for row in rows
+    }
+
+
+def test_the_closing_table_has_every_run_and_fits_100_columns(sweep):
+    text, stored = closing.text(sweep), contents(sweep)
+    rows = rows_of(text)
+    assert rows.keys() == stored.keys()
+    assert max(len(line) for line in text.splitlines() if str(sweep) not in line) <= 100
+    costs = []
+    for name, row in rows.items():
+        run = stored[name]
+        met = np.flatnonzero(run["grad_norm2"] <= 1e-6 * run["grad_norm2"][0])
+        until, sign = (met[0], "") if len(met) else (run["rounds"], "> ")
+        sent = run["setup/client_bytes"] + run["client_bytes"][: until + 1].sum()
+        seconds = sum(run[f"seconds/{phase}"][0, : until + 1].sum() for phase in PHASES)
+        assert row == {
+            "run": name,
+            "status": run["status"],
+            "rounds": f"> {until}" if sign else f"{until} of {run['rounds']}",
+            "a client's bytes": sign + size(sent),
+            "time": sign + duration(seconds),
+            "last loss": f"{run['loss'][~np.isnan(run['loss'])][-1]:.6g}",
+        }
+        costs.append(np.inf if sign else sent)
+    assert costs == sorted(costs)
+    assert costs[0] < costs[-1] == np.inf
+    assert {row["status"] for row in rows.values()} == {"finished", "diverged", "interrupted"}
+
+
+def test_a_job_that_was_stopped_while_tuning_names_the_trial(small, train_until, tmp_path):
+    options = {"data": small[0], "method": "gd", "tune": 3, "rounds": 300}
+    path = train_until(1, **options, out=tmp_path / "r.h5")
+    [(name, run)] = contents(path).items()
+    assert f"interrupted in round {run['rounds']} of {name}" in closing.text(path)
+
+
+def test_each_runs_totals_are_those_that_train_returned(small, printed, tmp_path):
+    options = {"data": small[0], "test_data": small[0], "clients": 3, "rounds": 20}
+    config = detmpi.Config(**options, method=["gd", "det-dasha"], out=tmp_path / "r.h5")
+    outcome = detmpi.train(config)
+    assert rows_of(printed(outcome.path, "--runs")) == {
+        run.name: {
+            "run": run.name,
+            "status": "finished",
+            "rounds": "20",
+            "uplink": size(run.uplink_bytes),
+            "downlink": size(run.downlink_bytes),
+            "set-up bytes": size(run.setup_bytes),
+            "a client": size(run.client_bytes),
+            "time": duration(run.seconds),
+            "wall": duration(run.wall_seconds),
+            "set-up time": duration(run.setup_seconds),
+            "G": f"{run.g:.2e}",
+            "last |grad|^2": f"{run.grad_norm2:.2e}",
+            "last loss": f"{run.loss:.6g}",
+            "test accuracy": f"{run.test_accuracy:.2%}",
+        }
+        for run in outcome.runs
+    }
+    assert rows_of(closing.text(outcome.path))["gd"]["test accuracy"].endswith("%")
 
 
 def test_the_spreadsheet_has_a_row_for_each_run_and_names_stay_text(hostile, report):

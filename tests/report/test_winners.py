@@ -64,7 +64,7 @@ def test_a_small_gradient_at_a_worse_loss_wins_nowhere(with_series, report, prin
     assert (sound.count("textbf"), dead.count("textbf")) == (3, 0)
     assert not re.search(r'<td class="text">gd</td>.*class=best', html.read_text())
     assert re.search(r'<td class="text">nesterov</td>.*class=best', html.read_text())
-    for text in printed(path), closing.lines(path):
+    for text in printed(path), closing.text(path):
         assert set(re.findall(r"^(?:Cheapest|Fewest|Least) .*?: (\w+)", text, re.M)) == {"nesterov"}
     claim = {"text": "", "orders": [["gd", "nesterov"]], "measure": "grad_norm2"}
     assert Claim.of(claim, KnownNames([])).judge(*comparisons([detmpi.read(path)])).word == "fails"
@@ -139,7 +139,11 @@ def test_a_model_that_only_matches_the_commonest_class_is_marked(with_series, ed
         n for n, e in entries(report(path)).items() if "no better than guessing" in e["marks"]
     ]
     assert marked == ["gd"]
-    assert re.search("^gd +no better than guessing.*--intercept", closing.lines(path), re.M | re.S)
+    assert re.search(
+        r"^gd,repeat=0 +finished +a .*^\(a\) No better than guessing.*--intercept",
+        closing.text(path),
+        re.M | re.S,
+    )
     assert entries(report(edited(path, {"data/test_commonest_share": None})))["gd"]["marks"] == []
 
 

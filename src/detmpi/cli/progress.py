@@ -52,7 +52,9 @@ def _reaches_terminal() -> bool:
     try:
         while (process / "comm").read_text().startswith(_LAUNCHERS):
             terminal = str((process / "fd/2").readlink()).startswith(("/dev/pts/", "/dev/tty"))
-            process = Path("/proc", (process / "stat").read_text().rpartition(")")[2].split()[1])
-    except OSError:
+            # The state and the parent's id follow the name, which ends at the last bracket.
+            _, parent, *_ = (process / "stat").read_text().rpartition(")")[2].split()
+            process = Path("/proc", parent)
+    except OSError:  # no /proc here, or the launcher is another user's
         pass
     return terminal

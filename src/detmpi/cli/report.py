@@ -47,8 +47,11 @@ def _parser() -> Parser:
         help="keep the runs whose name, label or method matches; * stands for any text")
     add("--html", metavar="FILE", help="a page that works offline")
     add("--csv", metavar="FILE", help="a row for each run")
-    add("--json", action="store_true", help="print JSON instead of tables")
     add("--trace", metavar="FILE.json", help="a timeline of the ranks, for Perfetto")
+
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print JSON instead of tables")
+    add("--runs", action="store_true", help="print only what each run spent in all")
 
     add = parser.add_mutually_exclusive_group().add_argument
     add("--target", type=float, metavar="T",
@@ -162,5 +165,5 @@ def main(arguments: list[str]) -> int:
     if chosen.json:
         print(json.dumps(records.as_json(report), indent=1))
     else:
-        print(terminal.of_report(report))
+        print(terminal.of_runs(report) if chosen.runs else terminal.of_report(report))
     return 0

@@ -9,13 +9,11 @@ from detmpi.cli.options import add_options, config_from
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.core.errors import STOPPED
-from detmpi.core.formatting import size, table
 from detmpi.run.signals import StopRequest
 from detmpi.store.linked import how_to_continue
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
-    from detmpi.run.summary import Outcome
 
 _EXAMPLES = """\
 An option that takes several values is a sweep: each combination is one run.
@@ -25,11 +23,6 @@ examples:
   mpirun -n 4 detmpi run --data a9a --clients 100 --method dasha det-dasha --rule sharp
   mpirun -n 4 detmpi run --data train.svm --tau 5 20 --target 1e-8 --rounds 1e5 --out tau.h5
   detmpi run --config sweep.toml --repeats 5
-"""
-_LEGEND = """\
-G: the mean squared gradient norm over the run, in its step's norm; theorems bound it.
-Uplink, downlink and set-up are totals over all ranks. A client: all that one sends and receives.
-Seconds: in the rounds. Wall: with the observation of losses and gradients.
 """
 
 
@@ -63,8 +56,7 @@ def main(arguments: list[str]) -> int:
         if group.is_server:
             from detmpi.report import closing
 
-            print(closing_table(outcome), flush=True)
-            print(closing.lines(outcome.path), outcome.path, sep="\n")
+            print(outcome.data, closing.text(outcome.path), outcome.path, sep="\n")
         if outcome.status == "finished":
             return 0
         if group.is_server:
@@ -73,27 +65,3 @@ def main(arguments: list[str]) -> int:
         return STOPPED
 
     return on_all_ranks(run)
-
-
-def closing_table(outcome: Outcome) -> str:
-    header = ["run", "status", "rounds", "loss", "|grad|^2", "G", "uplink", "downlink"]
-    header += ["set-up bytes", "a client", "seconds", "wall", "set-up seconds"]
-    if any(run.test_accuracy is not None for run in outcome.runs):
-        header.append("test accuracy")
-    rows = [
-        [
-            run.name,
-            run.status,
-            f"{run.rounds:,}",
-            f"{run.loss:.6g}",
-            f"{run.grad_norm2:.2e}",
-            f"{run.g:.2e}",
-            *map(size, (run.uplink_bytes, run.downlink_bytes, run.setup_bytes, run.client_bytes)),
-            f"{run.seconds:.3f}",
-            f"{run.wall_seconds:.3f}",
-            f"{run.setup_seconds:.3f}",
-            *([] if run.test_accuracy is None else [f"{run.test_accuracy:.2%}"]),
-        ]
-        for run in outcome.runs
-    ]
-    return "\n".join([outcome.data, table(header, rows, 2), _LEGEND])

@@ -63,8 +63,12 @@ class Comparison:
 
         return sorted(self.variants, key=order)
 
+    def ranked_runs(self) -> list[Curves]:
+        """Repeats stay together, in the place that their medians earn."""
+        return [run for variant in self.ranked() for run in variant.runs]
+
     def winners(self, cost: str) -> list[Variant]:
-        """Those that tie for the least of this cost. None, if no variant reached the target."""
+        """Those that tie for the least of this cost. Empty if no variant reached the target."""
         reached = [variant for variant in self.ranked() if np.isfinite(variant.to_target[cost])]
         least = min((variant.to_target[cost] for variant in reached), default=None)
         return [variant for variant in reached if variant.to_target[cost] == least]

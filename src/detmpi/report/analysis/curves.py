@@ -99,8 +99,8 @@ class Curves:
         self.is_always_observed = len(observed) == len(loss)
         self.has_failed = run.status == "diverged" or has_risen(loss[observed[-1]], loss[0])
         self._find_target(table, target, least_seen)
-        self.in_all = self._costs(table, run.rounds)
-        self.to_target = dict.fromkeys(self.in_all, np.inf)
+        self.totals = self._costs(table, run.rounds)
+        self.to_target = dict.fromkeys(self.totals, np.inf)
         if self.reached is not None:
             self.to_target = self._costs(table, self.reached)
 

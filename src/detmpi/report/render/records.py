@@ -10,7 +10,7 @@ import numpy as np
 
 from detmpi.core.phases import PHASES
 from detmpi.report.analysis.comparison import Comparison
-from detmpi.report.analysis.curves import Curves
+from detmpi.report.analysis.curves import MEASURES, Curves
 from detmpi.report.analysis.prediction import Prediction
 from detmpi.report.analysis.report import Report
 from detmpi.report.analysis.scaling import ScalingCurve
@@ -104,6 +104,8 @@ def _run(run: Curves) -> Record:
         "ranks": run.ranks,
         "parameters": run.parameters,
         "to_target": run.to_target,
+        "totals": run.totals,
+        "last": {name: run.last(name) for name in MEASURES if name in run.points(name)},
         "loss_at_target": run.loss_at_target,
         "timed_seconds": run.timing.timed_seconds,
         "wall_seconds": run.timing.wall_seconds,

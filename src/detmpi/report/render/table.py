@@ -92,6 +92,8 @@ class TextTable:
     def is_best(self, row: int, column: int) -> bool:
         return row in self.best_rows[column]
 
+    def body(self, width: float = inf) -> str:
+        return table(self.header, self.rows, self.text_columns, width)
+
     def text(self) -> str:
-        body = table(self.header, self.rows, self.text_columns)
-        return "\n".join(filter(None, [self.title, body, self.note])) if self.rows else ""
+        return "\n".join(filter(None, [self.title, self.body(), self.note])) if self.rows else ""

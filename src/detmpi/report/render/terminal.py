@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from detmpi.core.formatting import duration, printable, size
 from detmpi.report.analysis.regression import RunChange
 from detmpi.report.analysis.report import Report
-from detmpi.report.render import ranking, sections
+from detmpi.report.render import ranking, runs, sections
 from detmpi.report.render.chart import View
 from detmpi.report.render.table import Note, TextTable
 
@@ -24,6 +24,10 @@ def of_report(report: Report) -> str:
         ]
     views += [*sections.after_rankings(report), sections.tuning(report), sections.files(report)]
     return of_views(views)
+
+
+def of_runs(report: Report) -> str:
+    return of_views(map(runs.totals, report.comparisons))
 
 
 def of_views(views: Iterable[View]) -> str:

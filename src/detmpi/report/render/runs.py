@@ -1,0 +1,79 @@
+"""Tables with a row for each run: the one with which a job ends, and that of `report --runs`."""
+
+from string import ascii_lowercase
+
+from detmpi.core.formatting import duration, size
+from detmpi.report.analysis import remarks
+from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import SCORE, Curves
+from detmpi.report.render import ranking
+from detmpi.report.render.table import TextTable
+
+_TOTALS = """\
+G: the mean squared gradient norm over the run, in its step's norm; theorems bound it.
+Uplink, downlink and set-up are totals over all ranks. A client: all that one sends and receives.
+Time: in the rounds. Wall: with the observation of losses and gradients."""
+
+
+def closing(comparison: Comparison) -> TextTable:
+    """The cost to the target, in few enough columns for a job's log. Remarks are footnotes."""
+    runs = comparison.ranked_runs()
+    remarked = {run: set(remarks.of([run])) - {run.status} for run in runs}
+    used = [name for name in remarks.MEANINGS if any(name in own for own in remarked.values())]
+    letters = dict(zip(used, ascii_lowercase, strict=False))
+
+    def row(run: Curves) -> dict[str, str]:
+        if run.reached is None:
+            sign, spent, rounds = "> ", run.totals, f"> {run.rounds:,}"
+        else:
+            sign, spent, rounds = "", run.to_target, f"{run.reached:,} of {run.rounds:,}"
+        return {
+            "run": run.name,
+            "status": run.status,
+            "marks": ",".join(letters[name] for name in used if name in remarked[run]),
+            "rounds": rounds,
+            "a client's bytes": sign + size(spent["client_bytes"]),
+            "time": sign + duration(spent["seconds"]),
+            **_last(run),
+        }
+
+    notes = [f"{ranking.CLIENT} Time is that of the rounds."]
+    if any(run.reached is None for run in runs):
+        notes.append("A run with > missed the target, and spent that much in all.")
+    notes += [f"({letter}) {ranking.explanation(name)}" for name, letter in letters.items()]
+    return _table(ranking.title(comparison), list(map(row, runs)), "\n".join(notes))
+
+
+def totals(comparison: Comparison) -> TextTable:
+    """What each run spent from start to end, whatever the target."""
+    rows = [
+        {
+            "run": run.name,
+            "status": run.status,
+            "rounds": f"{run.rounds:,}",
+            "uplink": size(run.totals["uplink_bytes"]),
+            "downlink": size(run.totals["bytes_both_ways"] - run.totals["uplink_bytes"]),
+            "set-up bytes": size(run.setup_uplink + run.setup_downlink),
+            "a client": size(run.totals["client_bytes"]),
+            "time": duration(run.totals["seconds"]),
+            "wall": duration(run.timing.wall_seconds),
+            "set-up time": duration(run.setup_seconds),
+            "G": f"{run.last('g'):.2e}",
+            "last |grad|^2": f"{run.last('grad_norm2'):.2e}",
+            **_last(run),
+        }
+        for run in comparison.ranked_runs()
+    ]
+    return _table(f"== {comparison.title} ==", rows, _TOTALS)
+
+
+def _last(run: Curves) -> dict[str, str]:
+    accuracy = f"{run.last(SCORE):.2%}" if run.scored else ""
+    return {"last loss": f"{run.last('loss'):.6g}", "test accuracy": accuracy}
+
+
+def _table(title: str, rows: list[dict[str, str]], note: str) -> TextTable:
+    """Without the columns that are empty. Those before `rounds` hold text."""
+    header = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    cells = [[row[heading] for heading in header] for row in rows]
+    return TextTable(title, header, cells, note, text_columns=header.index("rounds"))
