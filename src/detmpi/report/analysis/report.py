@@ -80,7 +80,7 @@ def _tuning(result: Result) -> Iterator[TuningSummary]:
             searches[run.attributes["tuned_run"]].append(run.attributes)
     for name, trials in searches.items():
         winner = next((trial for trial in trials if trial["tuning"] == "winner"), {})
-        parameters = parameters_of(winner, ())
+        parameters = parameters_of(winner, ()) if winner else {}
         yield TuningSummary(
             file=str(result.path),
             run=name,
