@@ -31,7 +31,7 @@ class Quadratics(Problem):
     """Hessians with eigenvalues of either sign."""
 
     layout, clients = Layout.of_vectors(4), N
-    gradients = last_loss = of = None
+    evaluate = of = None
 
     def __init__(self, seed):
         rng, d = np.random.default_rng(seed), self.dimension

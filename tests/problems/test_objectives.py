@@ -90,6 +90,7 @@ def test_weights_leave_no_member_of_a_problem_unconsidered():
         "working_bytes",
     }
     unscaled |= {"accuracy", "test_metrics", "input_sizes", "renew", "remembers"}
+    unscaled |= {"client_state", "restore_client_state"}
     methods = {name for name, _ in inspect.getmembers(Problem, inspect.isroutine)}
     assert {name for name in methods if name[0] != "_"} - set(vars(Weighted)) == unscaled
 

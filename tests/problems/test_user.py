@@ -82,6 +82,19 @@ def test_a_random_objective_is_refused(factory):
         built(factory)
 
 
+def test_only_undeclared_state_counts_as_remembering():
+    class Counting(Bowl):
+        def __init__(self, client):
+            self.furthest = 0.0
+
+        def value_and_gradient(self, x):
+            self.furthest = max(self.furthest, x.max() * (x.max() > 0.1))
+            return self.furthest, x - 1
+
+    declaring = type("Declaring", (Counting,), {"furthest": detmpi.State("client")})
+    assert [built(factory).remembers() for factory in (Counting, declaring)] == [True, False]
+
+
 def test_whether_the_shard_was_read():
     class Late(Bowl):
         def value_and_gradient(self, x):

@@ -23,8 +23,9 @@ T = TypeVar("T")
 Evaluation = tuple[Any, Floats]  # values, which a sample may leave as None, and gradients
 DISAGREEMENT = (
     "all clients must have the same dimension, start and layers, and all or none a smoothness. "
-    "A PyTorch model needs the same frozen weights too. It starts alike on all ranks if --model "
-    "is its class, or a function that makes it, and any generator of its own has a seed"
+    "All or none declare state. A PyTorch model needs the same frozen weights too. It starts alike "
+    "on all ranks if --model is its class, or a function that makes it, and any generator of its "
+    "own has a seed"
 )
 
 
@@ -111,7 +112,7 @@ class Problem(ABC):
         raise NotImplementedError(f"{type(self).__name__}'s clients have no state")
 
     def remembers(self) -> bool:
-        """Whether its answers depend on earlier calls. No checkpoint holds such state."""
+        """Whether its answers depend on state that it has not declared, which no checkpoint has."""
         return False
 
     def known_arrays(self) -> dict[str, Array]:

@@ -55,13 +55,14 @@ def check(
                     "its code and the files that it reads, or choose another --out"
                 )
 
-    if np.isfinite(ends.first):
+    is_repeatable = problem.client_state() is None  # or a loss depends on the state at its round
+    if is_repeatable and np.isfinite(ends.first):
         refuse_other("first", problem.start(), ends.first)
     if group.share(any(group.collect(problem.remembers()))):
         for name, run in runs.items():
             if stored and run.attributes["status"] == "interrupted":
                 stored.restart(name, "no checkpoint holds what its objective remembers")
-    elif np.isfinite(ends.last):
+    elif is_repeatable and np.isfinite(ends.last):
         refuse_other("last", ends.x, ends.last)
 
 

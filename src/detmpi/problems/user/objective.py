@@ -15,13 +15,15 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError, PluginError
 from detmpi.core.operators import Dense, Diagonal, Operator
 from detmpi.data.shards import Shards
+from detmpi.problems.client_state import ClientState
 
 ROUNDING = 1e-5  # by which two answers may differ: a GPU sums float32 in any order
 
 
 class Objective:
     def __init__(self, index: int, given: Any) -> None:
-        self.index, self.given = index, given
+        self.index = index
+        self.use(given)
         self._require(self._has("value_and_gradient"), "a method value_and_gradient(x)")
         d: Any = getattr(given, "dimension", None)
         self._require(_is_count(d), "a `dimension`, a whole number above 0")
@@ -43,6 +45,10 @@ class Objective:
         )
         self.metric_names: tuple[str, ...] | None = None
         self._first_answers = np.empty(0)
+
+    def use(self, given: Any) -> None:
+        """What the factory made for this client, the first time or anew."""
+        self.given, self.state = given, ClientState(given)
 
     def _has(self, method: str) -> bool:
         return callable(getattr(self.given, method, None))
@@ -72,6 +78,7 @@ class Objective:
             np.array_equal(self.start, other.start)
             and self.layers == other.layers
             and (self.smoothness is None) == (other.smoothness is None)
+            and bool(self.state.names) == bool(other.state.names)
         )
 
     def refuse_if_random(self) -> None:
@@ -95,8 +102,9 @@ class Objective:
     def answers(self, x: Floats, test: Shards | None = None) -> Floats:
         """All that it tells at x, in one vector. Empty if it fails, which a run will report."""
         try:
-            metrics = self.test_metrics(x, test).values() if test else ()
-            return np.hstack([*self.value_and_gradient(x), *metrics])
+            with self.state.preserved():
+                metrics = self.test_metrics(x, test).values() if test else ()
+                return np.hstack([*self.value_and_gradient(x), *metrics])
         except Exception:
             return np.empty(0)
 
@@ -106,7 +114,7 @@ class Objective:
     def remembers(self, rows: Shards) -> bool:
         """Whether its answers at x⁰ change once it has been asked elsewhere."""
         before = self.answers(self.start, rows)
-        with suppress(Exception):
+        with suppress(Exception), self.state.preserved():
             for step in 0.1, 0.2, 0.3:
                 x = self.start + step * (1 + np.abs(self.start))
                 self.value_and_gradient(x)

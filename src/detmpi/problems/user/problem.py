@@ -64,6 +64,7 @@ class UserProblem(Problem):
         for other in objectives:
             if not other.agrees_with(first):
                 raise InputError(f"client {other.index}: {DISAGREEMENT}")
+        _refuse_shared_state(objectives)
         for objective in objectives:
             objective.refuse_if_random()
         self.start()
@@ -101,6 +102,8 @@ class UserProblem(Problem):
 
     def renew(self) -> None:
         """Make the objectives anew if they have changed their state, so all runs start alike."""
+        for objective in self._objectives:
+            objective.state.as_made.put_back()
         used = [objective.given for objective in self._objectives]
         if self._as_made.matches(used):
             return
@@ -112,7 +115,7 @@ class UserProblem(Problem):
         # A factory with a generator of its own makes other objectives, so the used ones may stay.
         for candidates in fresh, used:
             for objective, given in zip(self._objectives, candidates, strict=True):
-                objective.given = given
+                objective.use(given)
             if self._as_made.matches(candidates):
                 return
             if all(objective.starts_as_at_first() for objective in self._objectives):
@@ -124,8 +127,15 @@ class UserProblem(Problem):
         )
 
     def remembers(self) -> bool:
-        """Whether its answers depend on earlier calls. No checkpoint holds such state."""
         return any(own.remembers(self._shards.of(i)) for i, own in enumerate(self._objectives))
+
+    def client_state(self) -> list[dict[str, Any]] | None:
+        states = [objective.state for objective in self._objectives]
+        return [state.export() for state in states] if states[0].names else None
+
+    def restore_client_state(self, items: list[dict[str, Any]]) -> None:
+        for objective, item in zip(self._objectives, items, strict=True):
+            objective.state.restore(item)
 
     def start(self) -> Floats:
         self._ceiling, self._has_diverged = np.inf, False
@@ -151,10 +161,12 @@ class UserProblem(Problem):
         with self._forgiving(x):
             for k, objective in enumerate(asked if np.isfinite(x).all() else []):
                 point = x if x.ndim == 1 else x[k]
-                if rows is None:
-                    values[k], gradients[k] = objective.value_and_gradient(point)
-                else:
-                    gradients[k] = objective.batch_gradient(point, rows[k])
+                may_change = training or not objective.state.names
+                with nullcontext() if may_change else objective.state.preserved():
+                    if rows is None:
+                        values[k], gradients[k] = objective.value_and_gradient(point)
+                    else:
+                        gradients[k] = objective.batch_gradient(point, rows[k])
         if clients is None and rows is None:
             loss = abs(values.sum())
             if np.isinf(self._ceiling):
@@ -174,7 +186,19 @@ class UserProblem(Problem):
     def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
         """The server's first client speaks for all."""
         objective = self._objectives[0]
-        with self._forgiving(x):
+        with self._forgiving(x), objective.state.preserved():
             if np.isfinite(x).all():
                 return objective.test_metrics(x, test)
         return dict.fromkeys(objective.metric_names or (), np.nan)
+
+
+def _refuse_shared_state(objectives: list[Objective]) -> None:
+    """A run would depend on which clients lie on one rank."""
+    owners: dict[int, int] = {}
+    for objective in objectives:
+        for own in objective.state.as_made.objects:
+            if (owner := owners.setdefault(id(own), objective.index)) != objective.index:
+                raise InputError(
+                    f"clients {owner} and {objective.index} have the same {type(own).__name__} in "
+                    "their state. Make one for each, inside the factory"
+                )

@@ -86,7 +86,7 @@ def _check_fit(kind: type[Problem], task: Task, memory: int) -> None:
 
 
 def _check_agreement(problems: list[Problem], group: Group) -> None:
-    forms = {(problem.layers, problem.has_smoothness) for problem in problems}
+    forms = {(each.layers, each.has_smoothness, each.client_state() is None) for each in problems}
     starts = [
         (hashlib.sha256(problem.start().data).digest(), problem.run_attributes)
         for problem in problems
