@@ -33,6 +33,13 @@ def test_the_examples_are_short_conform_and_run(cli, tmp_path, small):
     assert OURS.launch(0, EXAMPLES / "robust.py", cwd=tmp_path).stdout == "converged\n"
 
 
+def test_the_optimiser_example_trains_on_the_server_and_in_local_steps(train, small, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    methods = ["lion:Server", "lion:Local,lr=0.003"]
+    runs = train(data=small[0], problem="mlp", batch=32, clients=2, rounds=60, method=methods)
+    assert [run["loss"][-1] < 0.7 * run["loss"][0] for run in runs.values()] == [True, True]
+
+
 def test_the_two_way_example_is_short_conforms_and_converges(train, small, monkeypatch):
     assert len((EXAMPLES / "tracking.py").read_text().splitlines()) < 30
     monkeypatch.syspath_prepend(EXAMPLES)
