@@ -27,7 +27,7 @@ RNG = np.random.default_rng(0)
 
 
 def shuffled(name: str, clients: int, scale: str = "none") -> Shards:
-    dataset = Dataset.of_two_classes(read(name), POSITIVE.get(name), scale)
+    dataset = Dataset.for_problem("signs", read(name), POSITIVE.get(name), scale)
     rows = dataset.shape[0]
     return dataset.shards(RNG.permutation(rows), np.arange(clients + 1) * rows // clients)
 

@@ -146,7 +146,7 @@ def assert_one_message(done, *causes):
 
 def as_arrays(path, scale="none", **reading):
     """A file's dense rows and ±1 labels."""
-    dataset = Dataset.of_two_classes(read(str(path), **reading), None, scale)
+    dataset = Dataset.for_problem("signs", read(str(path), **reading), None, scale)
     count = dataset.shape[0]
     shards = dataset.shards(np.arange(count), np.array([0, count]))
     return shards.matrix.toarray(), shards.labels

@@ -222,7 +222,7 @@ def test_a_first_row_with_a_word_among_numbered_categories_can_be_data(saved):
 
 def held_out(training, test, **options):
     source = read_with_test(training, test, ReadOptions(**options))
-    shards = Dataset.of_two_classes(source, None, "none").held_out(source.test)
+    shards = Dataset.for_problem("signs", source, None, "none").held_out(source.test)
     return shards.matrix.toarray().tolist(), shards.labels.tolist()
 
 

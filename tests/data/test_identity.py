@@ -17,7 +17,7 @@ def facts(tmp_path):
 
     def of(released=False, **options):
         source = read(str(tmp_path / "t.csv"), **options)
-        found = Dataset.of_two_classes(source, None, "none").facts()
+        found = Dataset.for_problem("signs", source, None, "none").facts()
         return {name: found[name] for name in RELEASED} if released else found
 
     return of
@@ -63,7 +63,7 @@ def test_differences_are_named(facts):
 def test_other_decimal_marks_and_rules_for_gaps_are_other_data(tmp_path):
     (tmp_path / "t.csv").write_text("a;b;y\n1.200;1;0\n3.400;?;1\n5.600;2;1\n")
     found = [
-        Dataset.of_two_classes(read(str(tmp_path / "t.csv"), **options), None, "none").facts()
+        Dataset.for_problem("signs", read(str(tmp_path / "t.csv"), **options), None, "none").facts()
         for decimal in ".,"
         for options in [{"decimal": decimal, "missing": rule} for rule in ("drop", "mean")]
     ]

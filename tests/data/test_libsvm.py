@@ -129,11 +129,11 @@ def test_unusable_files_are_refused(tmp_path, name, content, cause):
 def test_positive_labels_are_matched_as_numbers_and_recorded(tmp_path):
     (tmp_path / "three").write_text("1 1:1\n2.0 1:2\n+3 1:3\n")
     source = read(str(tmp_path / "three"))
-    mapping = Dataset.of_two_classes(source, ["1.0", "3"], "none").facts()["label_mapping"]
+    mapping = Dataset.for_problem("signs", source, ["1.0", "3"], "none").facts()["label_mapping"]
     assert mapping == '{"1": 1, "2": -1, "3": 1}'
     for positive, cause in (["4"], "none of its labels"), (["1", "2", "3"], "every label"):
         with pytest.raises(InputError, match=cause):
-            Dataset.of_two_classes(source, positive, "none")
+            Dataset.for_problem("signs", source, positive, "none")
 
 
 PIECES = [

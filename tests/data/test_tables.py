@@ -125,7 +125,7 @@ def test_other_columns_settle_the_decimal_mark_and_a_wrong_one_is_refused(tmp_pa
 
 @pytest.mark.parametrize("mark", ".,")
 def test_every_digit_arrives_through_any_number_of_blocks(tmp_path, monkeypatch, mark):
-    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(delimited, "_CHUNK_CELLS", 1)
     rng = np.random.default_rng(0)
     values = (rng.normal(size=700) * 10.0 ** rng.integers(-30, 30, 700)).tolist()
     cells = [repr(value).replace(".", mark) for value in values]

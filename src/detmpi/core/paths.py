@@ -42,6 +42,7 @@ def without_variables(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _substituted(option: str, path: str) -> str:
+    """A path that exists with its dollar sign is left as it is."""
     if "$" not in path or os.path.lexists(expanded(path)):
         return path
     template = Template(path)

@@ -1,29 +1,28 @@
-"""Users' problems, methods and compressors, named as `module:name`."""
+"""Users' problems, methods and compressors, each known by a reference such as `module:name`.
+
+A `Config` holds only references. An object passed from Python is kept here, under one of its own.
+"""
 
 import copy
-import hashlib
 import importlib.util
-import numbers
 import re
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from detmpi.core.errors import InputError
 from detmpi.core.fingerprint import Parts, Walk, is_library
-
-_LONGEST_DETAILS = 60
+from detmpi.core.fingerprint.names import is_object, name_of
 
 
 @dataclass
 class _Given:
     thing: Any
-    settings: str  # when it was named, or as the last job left them
+    settings: str  # its `name_of` when it was passed, or as the last job left it
     has_run: bool = False
 
 
@@ -31,18 +30,15 @@ _given: dict[str, _Given] = {}  # the objects passed from Python, by their names
 
 
 def is_reference(text: str) -> bool:
+    """Whether it is `module:name`, perhaps with settings in brackets and the number of a copy."""
     form = r"[^\W\d][\w.]*:(?:[^\W\d]|<)[\w.<>]*(?:\([^,]*\)(?:_\d+)?)?"
     return text in _given or bool(re.fullmatch(form, text))
 
 
 def is_user_code(value: Any) -> bool:
     return callable(value) or (
-        _is_object(value) and any(hasattr(value, member) for member in ("round", "encode"))
+        is_object(value) and any(hasattr(value, member) for member in ("round", "encode"))
     )
-
-
-def _is_object(value: Any) -> bool:
-    return hasattr(value, "__dict__") and not isinstance(value, str)
 
 
 def reference_to(thing: Any) -> str:
@@ -50,7 +46,7 @@ def reference_to(thing: Any) -> str:
 
     The name holds the object's settings, so that results of differently set ones stay apart.
     """
-    name = _described(thing)
+    name = name_of(thing)
     for known, given in _given.items():
         if given.thing is thing and given.settings == name:
             return known
@@ -64,8 +60,10 @@ def reference_to(thing: Any) -> str:
 
 def _may_replace(given: _Given, thing: Any) -> bool:
     """An object takes the name of its equal that has run, as when a notebook's cell runs again."""
-    if given.thing == thing or not given.has_run:
-        return bool(given.thing == thing)
+    if given.thing == thing:
+        return True
+    if not given.has_run:
+        return False
     one, other = Walk(given.thing), Walk(thing)
     return one.parts == other.parts and [*map(id, one.unread)] == [*map(id, other.unread)]
 
@@ -73,7 +71,7 @@ def _may_replace(given: _Given, thing: Any) -> bool:
 def refuse_if_changed(reference: str) -> None:
     """A result must not name an object by settings that it no longer has."""
     given = _given.get(reference)
-    if given and (now := _described(given.thing)) != given.settings:
+    if given and (now := name_of(given.thing)) != given.settings:
         raise InputError(
             f"{reference} has become {now} since its Config was made. Make the Config after the "
             "change, or give each Config an object of its own"
@@ -83,7 +81,7 @@ def refuse_if_changed(reference: str) -> None:
 def keep_name(reference: str) -> None:
     """What a job has done to an object, such as counting calls, is no new setting."""
     if given := _given.get(reference):
-        given.settings, given.has_run = _described(given.thing), True
+        given.settings, given.has_run = name_of(given.thing), True
 
 
 def parts_of(reference: str) -> Parts:
@@ -101,66 +99,6 @@ def alias(reference: str, own: str) -> None:
     """Make the agreed name load this rank's object, whose settings, and so name, may differ."""
     if reference != own and own in _given:
         _given[reference] = _given[own]
-
-
-def _plain_name(thing: Any) -> str:
-    return f"{thing.__module__}:{getattr(thing, '__qualname__', type(thing).__name__)}"
-
-
-def _described(thing: Any, depth: int = 0) -> str:
-    settings: dict[Any, Any] = {}
-    named = thing
-    if isinstance(thing, partial):
-        named, settings = thing.func, dict(enumerate(thing.args)) | thing.keywords
-    elif isinstance(thing, MethodType):
-        settings = {0: thing.__self__}
-    elif isinstance(thing, FunctionType):
-        cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
-        # A captured list or table is more often a log than a setting.
-        captured = {name: _contents(cell) for name, cell in cells}
-        settings = {n: v for n, v in captured.items() if not isinstance(v, list | dict | None)}
-    elif hasattr(thing, "state_dict") and not isinstance(thing, type):  # a PyTorch module
-        tensors = (own for own in thing.state_dict().values() if type(own).__name__ == "Tensor")
-        weights = _digest(b"".join(own.cpu().double().numpy().tobytes() for own in tensors))
-        settings = {0: repr(thing), 1: weights, 2: vars(thing).get("reduction")}
-    elif not isinstance(thing, type):
-        settings = {n: v for n, v in getattr(thing, "__dict__", {}).items() if n[0] != "_"}
-    details = _listed(settings, depth)
-    if len(details) > _LONGEST_DETAILS or not re.fullmatch(r"[\w.;=:<>()+-]*", details):
-        details = _digest(details.encode(errors="replace"))
-    return _plain_name(named) + (f"({details})" if details else "")
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # a variable that is assigned later
-        return None
-
-
-def _listed(settings: Mapping[Any, Any], depth: int) -> str:
-    return ";".join(
-        f"{name}=" * isinstance(name, str) + _shown(value, depth + 1)
-        for name, value in settings.items()
-    )
-
-
-def _shown(value: Any, depth: int) -> str:
-    """A setting as text that is the same in every process, unlike `repr` with its addresses."""
-    if isinstance(value, numbers.Number | str | Path | None):
-        return str(value)
-    if hasattr(value, "tobytes"):
-        return _digest(value.tobytes())
-    if hasattr(value, "tocoo"):
-        entries = value.tocoo()
-        return _digest(entries.data.tobytes() + entries.row.tobytes() + entries.col.tobytes())
-    if depth < 3 and isinstance(value, list | tuple | dict):
-        return f"({_listed(value if isinstance(value, dict) else dict(enumerate(value)), depth)})"
-    return _described(value, depth) if depth < 3 and _is_object(value) else type(value).__name__
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:10]
 
 
 def _copy_of(reference: str, thing: Any) -> Any:

@@ -1,7 +1,7 @@
 """From a file, a folder, arrays or a generator to the shards of a rank's clients.
 
-*Rows* are labelled rows as their file holds them, and a *source* adds where they came from. A
-*reading* is the options that say how a file is read. A *dataset* is a source with its labels mapped
-and its values scaled. A *partition* gives each row to a client, and *shards* are the rows of one
-rank's clients. `load` is the way in.
+load.py       finds the data, and has readers/ or tables/ turn it into rows (rows.py)
+dataset.py    maps the labels to a problem's targets, and scales the values
+partition.py  says which client gets which rows
+shards.py     holds those of one rank's clients, which is all that a problem sees
 """

@@ -26,10 +26,6 @@ class Dataset:
     scale: str
 
     @classmethod
-    def of_two_classes(cls, source: Source, positive: Sequence[str] | None, scale: str) -> Dataset:
-        return cls(source, labels.signs(source, positive), scale)
-
-    @classmethod
     def for_problem(
         cls, wanted: labels.Targets, source: Source, positive: Sequence[str] | None, scale: str
     ) -> Dataset:
@@ -37,6 +33,7 @@ class Dataset:
 
     @property
     def keeps_labels(self) -> bool:
+        """Whether the targets are the file's own numbers, as in a regression."""
         return self.targets is self.source.rows.classes
 
     @property
@@ -47,10 +44,10 @@ class Dataset:
         return self.targets[self.source.rows.codes(rows)]
 
     def shards(self, rows: Array, offsets: Array) -> Shards:
-        return Shards(self._finish(self.source.rows.take(rows)), self.labels(rows), offsets)
+        return Shards(self._scaled(self.source.rows.take(rows)), self.labels(rows), offsets)
 
-    def _finish(self, matrix: csr_array) -> csr_array:
-        """Pad and scale a fresh matrix, in place."""
+    def _scaled(self, matrix: csr_array) -> csr_array:
+        """Scale the matrix in place, and widen it to --features."""
         if self.scale == "columns":
             matrix.data /= self._column_divisors()[matrix.indices]
         if self.scale == "rows":
@@ -67,7 +64,7 @@ class Dataset:
         """Test rows in the training set's columns, labels and scaling."""
         matrix = matching.in_training_columns(self.source, test, base_is_given)
         targets = self._targets_of(test)[test.rows.codes(slice(None))]
-        return Shards(self._finish(matrix), targets, np.array([0, len(targets)]))
+        return Shards(self._scaled(matrix), targets, np.array([0, len(targets)]))
 
     def _targets_of(self, test: Source) -> Floats:
         """The target for each class of the test data."""

@@ -30,8 +30,8 @@ def describe(source: Source, scale: str, reg: float) -> dict[str, str]:
         + (", ..." if len(rows.classes) > 20 else ""),
         "condition number of L": f"{_condition(dataset, reg)} (logistic, --reg {reg:g})",
     }
-    if source.remark:
-        facts["folder"] = source.remark
+    if source.folder_note:
+        facts["folder"] = source.folder_note
     if rows.layout:
         facts["table"] = str(rows.layout)
     if rows.index_base is not None:

@@ -17,9 +17,10 @@ MOST_CLASSES = 10_000
 
 
 def name(label: object) -> str:
-    return (
-        np.format_float_positional(label + 0, trim="-") if isinstance(label, float) else str(label)
-    )
+    """As it is printed and stored: 1.0 is 1, and −0.0 is 0."""
+    if isinstance(label, float):
+        return np.format_float_positional(label + 0, trim="-")
+    return str(label)
 
 
 def names(source: Source) -> list[str]:
@@ -32,6 +33,7 @@ def listing(source: Source) -> str:
 
 
 def _spelled_as(classes: Array, label: str) -> str:
+    """A label that the user typed, as `name` has it: +1 and 1.0 both find the class 1."""
     try:
         return name(float(label)) if classes.dtype.kind == "f" else label
     except ValueError:
@@ -79,11 +81,12 @@ def signs(source: Source, positive: Sequence[str] | None) -> Floats:
         raise file_error(path, f"only one class{where}: every row has the label {listing(source)}")
     if positive is None:
         if len(rows.classes) > 2:
+            advice = ", or another --label-column" if where else ""
             raise file_error(
                 path,
                 f"more than two classes{where} ({len(rows.classes):,}: {listing(source)}); name "
-                "the positive ones with --positive" + ", or another --label-column" * bool(where),
-                line=int(np.sort(rows.first_lines)[2]),
+                f"the positive ones with --positive{advice}",
+                line=int(np.sort(rows.first_lines)[2]),  # where the third class begins
             )
         return np.array([-1.0, 1.0])
     wanted, present = [_spelled_as(rows.classes, label) for label in positive], names(source)

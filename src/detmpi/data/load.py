@@ -1,6 +1,5 @@
-"""From a name, a path or arrays to a data set."""
+"""Find the data behind a name or a path, and read it together with its test data."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from detmpi.data.tables import cells
 
 
 def read(data: str, **options: Any) -> Source:
-    """Every row as the file has it. The width is settled here, once for the whole file."""
+    """Every row as the file has it. `options` are those of `ReadOptions`."""
     return read_with_test(data, None, ReadOptions(**options))
 
 
@@ -31,19 +30,23 @@ def read_with_test(data: str, test_data: str | None, options: ReadOptions) -> So
 
 
 def with_test(source: Source, test_data: str | None, options: ReadOptions) -> Source:
+    """Add the test data, if there is any, and refuse the options that neither reader took."""
     if test_data is not None:
-        as_test = replace(options, features=None, is_test=True)
-        test = _read(test_data, "test arrays", as_test, source.rows.layout)
-        layout, names = test.rows.layout, test.rows.column_names
-        is_filled = layout and layout.parsing.values_filled and test.format == "prepared"
-        if is_filled and test.sha256 != source.sha256:
-            cause = "its gaps were filled with its own means, not the training data's"
-            raise file_error(test.path, f"{cause}; give its table itself, with --missing mean")
-        is_respelled = (*matching.respelled(names, source.rows.column_names),) != names
-        test = replace(test, rows=_respelled(test.rows, source.rows), is_respelled=is_respelled)
-        source = replace(source, test=test)
+        source = replace(source, test=_read_test(source, test_data, options))
     options.refuse_unused(source.name, source.format, (source.test or source).format)
     return source
+
+
+def _read_test(training: Source, test_data: str, options: ReadOptions) -> Source:
+    as_test = replace(options, features=None, is_test=True)
+    test = _read(test_data, "test arrays", as_test, training.rows.layout)
+    layout, names = test.rows.layout, test.rows.column_names
+    is_filled = layout and layout.parsing.values_filled and test.format == "prepared"
+    if is_filled and test.sha256 != training.sha256:
+        cause = "its gaps were filled with its own means, not the training data's"
+        raise file_error(test.path, f"{cause}; give its table itself, with --missing mean")
+    is_respelled = matching.respelled(names, training.rows.column_names) != list(names)
+    return replace(test, rows=_respelled(test.rows, training.rows), is_respelled=is_respelled)
 
 
 def _respelled(test: Rows, training: Rows) -> Rows:
@@ -75,24 +78,19 @@ def content_hash(data: str) -> str:
 
 
 def _read(data: str, name_if_given: str, options: ReadOptions, like: TableLayout | None) -> Source:
+    """A table's columns get the roles that they have in `like`, if that is given."""
     if isinstance(data, GivenArrays):
         return files.read_given(data.contents, name_if_given, options, like)
     if data == IN_MEMORY:
         raise InputError("a stored or pickled Config does not keep its arrays; give them again")
     if count := synthetic.requested_rows(data):
-        matrix, labels = synthetic.generate(count)
-        digest = hashlib.sha256(matrix.indices.tobytes() + labels.tobytes()).hexdigest()
-        rows = RowsInMemory(matrix, labels)
-        return Source.of(data, Path("synthetic"), "synthetic", digest, rows, options.features)
+        return synthetic.source(data, count, options.features)
     if path := as_folder(data):
         return folder.read(path, options, like, folder.Alone())
     with opening(Path(data)):
         path = known.locate(data)
         if cifar.is_cifar(path):
-            images, test = cifar.read(path)
-            source = Source.of("cifar10", path, "CIFAR-10", images.sha256, images, options.features)
-            held_out = replace(source, sha256=test.sha256, rows=test) if test else None
-            return replace(source, test=held_out)
+            return cifar.read(path, options.features)
     source = files.read(path, options, like)
     if data in known.KNOWN and source.format != "prepared":
         width = options.features or max(known.KNOWN[data].features, source.width)

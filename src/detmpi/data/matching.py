@@ -24,13 +24,13 @@ def moved(rows: Rows, places: Array, width: int) -> csr_array:
 def places_by_name(rows: Rows, names: Sequence[str]) -> Array:
     """Each column's index in `names`, or −1. Columns with the same name keep their order."""
     places = defaultdict(list)
-    for j, name in reversed(list(enumerate(names))):
+    for j, name in reversed(list(enumerate(names))):  # so that `pop` gives the first
         places[name].append(j)
     return np.array([(places[name] or [-1]).pop() for name in respelled(rows.column_names, names)])
 
 
 def respelled(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    """Names of columns, with the levels of one-hot ones in their known spelling."""
+    """The names, with each one-hot column's as `known` spells it: sex=Male for sex=male."""
     spelling = {}
     for category in {name.partition("=")[0] + "=" for name in {*names} - {*known} if "=" in name}:
         own, theirs = (
@@ -57,7 +57,7 @@ def in_training_columns(training: Source, test: Source, base_is_given: bool) -> 
         if ours.shape[1] != theirs.shape[1]:
             cause = f"it has {theirs.shape[1]} features, and the training data {ours.shape[1]}"
             raise file_error(test.path, cause)
-    elif not base_is_given:
+    elif not base_is_given:  # one is a LIBSVM file, and the other a table or an array
         indexed, other = (test, training) if ours.index_base is None else (training, test)
         if indexed.rows.index_base == 1 and indexed.width < other.rows.shape[1]:
             raise file_error(

@@ -20,7 +20,8 @@ def quoted(text: str) -> str:
 
 
 def listed(items: Sequence[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
 
 
 def storable(text: str) -> str:
@@ -36,6 +37,7 @@ def natural_order(text: str) -> tuple[str, str]:
 
 
 def value_fault(value: float) -> str | None:
+    """Why data may not hold this number; None if it may."""
     if abs(value) <= LARGEST_VALUE:
         return None
     if value != value:
@@ -45,6 +47,7 @@ def value_fault(value: float) -> str | None:
 
 @contextmanager
 def opening(path: Path) -> Iterator[None]:
+    """Turn the system's error into one that names the file."""
     try:
         yield
     except OSError as error:

@@ -16,15 +16,15 @@ from detmpi.core.randomness import Purpose, child, shuffled, stream, uniforms
 VERSION = 3  # store/migrate.py remakes the shards of earlier ones
 MOST_SKEWED_CLASSES = 1000
 BANDS = 10  # quantile bands that stand in for classes when labels are real numbers
-# From the classes' sizes, their shares [classes, clients] and a random key, to whole counts.
+# From the classes' sizes, their shares [classes, clients] and a random key, to counts of rows.
 Rounding = Callable[[Array, Floats, int], Array]
 
 
 @dataclass(frozen=True)
 class Partition:
-    """An order of all rows, cut into clients by `sizes`. `lined_up(start, stop)` slices it."""
+    """All rows in some order, of which the first client gets the first `sizes[0]`, and so on."""
 
-    lined_up: Callable[[int, int], Array]
+    lined_up: Callable[[int, int], Array]  # the rows from `start` to `stop` in that order
     sizes: Array
     note: str | None = None
 
@@ -45,6 +45,7 @@ class Partition:
 
 
 def _concentration(kind: str) -> float:
+    """The α of `dirichlet:ALPHA`, or NaN."""
     try:
         return float(kind.removeprefix("dirichlet:")) if kind.startswith("dirichlet:") else math.nan
     except ValueError:
@@ -69,7 +70,10 @@ def from_offsets(class_sizes: Array, shares: Floats, key: int) -> Array:
 
 
 def without_bias(class_sizes: Array, shares: Floats, key: int) -> Array:
-    """Clients line up anew for each class. In one order, their errors would rise and fall alike."""
+    """`from_offsets`, with the clients in another random order for each class.
+
+    In one order, a client's rounding errors would have the same sign in many classes, and add up.
+    """
     draws = uniforms(child(key, MOST_SKEWED_CLASSES + 1), shares.size).reshape(shares.shape)
     lined_up = np.arange(len(shares))[:, None], draws.argsort(axis=1)
     counts = np.empty(shares.shape, np.int64)
@@ -127,7 +131,7 @@ def _skewed(labels: Array, clients: int, alpha: float, key: int, rounding: Round
     counts = rounding(class_sizes, shares, key)
     sizes = counts.sum(axis=0)
     for empty in np.flatnonzero(sizes == 0):
-        donor = sizes.argmax()
+        donor = sizes.argmax()  # the largest client gives up one row of its commonest class
         counts[counts[:, donor].argmax(), [donor, empty]] += -1, 1
         sizes[[donor, empty]] += -1, 1
     owners = np.empty(len(labels), dtype=np.int32)

@@ -22,6 +22,8 @@ _ROWS_AT_A_TIME = 2**14
 
 
 class Rows(ABC):
+    """They may lie in memory, on disk, or on several ranks."""
+
     shape: tuple[int, int]
     nonzeros: int
     index_base: int | None  # the number of the first column, in formats that number them
@@ -37,12 +39,14 @@ class Rows(ABC):
         """The names of the columns that are not one-hot. These come first."""
         if not self.layout:
             return self.column_names
-        names, least = self.column_names, len(self.layout.having(Role.NUMBER))  # lists add more
+        # A table's column of lists gives several features, so there may be more than its columns.
+        names, least = self.column_names, len(self.layout.having(Role.NUMBER))
         levels = tuple(f"{self.layout.name(j)}=" for j in self.layout.having(Role.CATEGORY))
         return (*names[:least], *takewhile(lambda name: not name.startswith(levels), names[least:]))
 
     @abstractmethod
-    def take(self, rows: Array) -> csr_array: ...
+    def take(self, rows: Array) -> csr_array:
+        """These rows, as a new matrix."""
 
     @abstractmethod
     def codes(self, rows: Array | slice) -> Array:
@@ -75,7 +79,7 @@ class Rows(ABC):
 class RowsInMemory(Rows):
     matrix: csr_array
     labels: Array
-    lines: Array | None = None
+    lines: Array | None = None  # of the file, for each row; only `first_lines` is kept
     index_base: int | None = None
     column_names: tuple[str, ...] = ()
     layout: TableLayout | None = None
@@ -117,6 +121,8 @@ def compact_csr(values: Floats, indices: Array, pointers: Array, width: int) -> 
 
 @dataclass(frozen=True)
 class Source:
+    """Rows, with where they came from."""
+
     name: str
     path: Path  # for data without a file, the word that messages call it by
     format: str
@@ -126,7 +132,7 @@ class Source:
     test: Source | None = None
     warnings: Sequence[str] = ()
     files: Sequence[Path] = ()  # of a folder
-    remark: str | None = None
+    folder_note: str | None = None  # which of a folder's files were read
     is_respelled: bool = False  # test data that spells a category otherwise than the training data
 
     @classmethod
@@ -149,12 +155,14 @@ class Source:
     @property
     def paths(self) -> Sequence[Path]:
         """The files that were read."""
-        return self.files or [self.path] * self.is_on_disk
+        return self.files or ([self.path] if self.is_on_disk else [])
 
     def facts_as_test(self) -> dict[str, str]:
+        """The attributes of /data that describe a test set."""
         layout = self.rows.layout
         reading = layout.facts() if layout else {"index_base": self.rows.index_base or 0}
-        reading |= {"respelled": True} if self.is_respelled else {}
+        if self.is_respelled:
+            reading["respelled"] = True
         return {
             "test_source": self.origin,
             "test_sha256": self.sha256,
@@ -163,4 +171,4 @@ class Source:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{self.name}: {said}" for said in (self.remark, self.rows.layout) if said]
+        return [f"{self.name}: {said}" for said in (self.folder_note, self.rows.layout) if said]

@@ -1,4 +1,4 @@
-"""How a table was read. Every run says it, and results and prepared files store it."""
+"""How a table was read. Every job prints it, and results and prepared files store it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from detmpi.data.messages import listed, quoted, storable
 
 
 class Role(StrEnum):
+    """What a column is for."""
+
     LABEL = "label"
     NUMBER = "number"
     CATEGORY = "category"
@@ -22,6 +24,7 @@ class Role(StrEnum):
 
 
 def column(names: Sequence[str], j: int) -> str:
+    """As messages call it."""
     return f"column {j + 1}" + (f" {quoted(names[j])}" if names and names[j] else "")
 
 
@@ -67,21 +70,23 @@ class TableLayout:
         return self.names[j] if self.names else str(j + 1)
 
     def __str__(self) -> str:
-        def having(role: Role, remark: str = "") -> list[str]:
+        def columns(role: Role, remark: str = "") -> list[str]:
             return [column(self.names, j) + remark for j in self.having(role)]
 
         parsing = self.parsing
-        left_out = [f"{parsing.rows_dropped:,} incomplete rows"] * bool(parsing.rows_dropped)
+        left_out = [f"{parsing.rows_dropped:,} incomplete rows"] if parsing.rows_dropped else []
         left_out += [f"line {number}" for number in self.skipped_lines]
-        left_out += having(Role.ROW_NAMES, " (row numbers or names)") + having(Role.DROPPED)
-        header = f"line {self.header_line}" if self.header_line else "none" * (not self.names)
+        left_out += columns(Role.ROW_NAMES, " (row numbers or names)") + columns(Role.DROPPED)
+        header = "" if self.names else "none"  # a data frame has names, but no lines
+        if self.header_line:
+            header = f"line {self.header_line}"
         parts = {
             "label": column(self.names, self.label),
             "header": header,
             "encoding": parsing.encoding.removeprefix("utf-8"),
-            "clients": listed(having(Role.CLIENT)),
-            "one-hot": listed(having(Role.CATEGORY)),
-            "left out": listed(left_out + having(Role.EMPTY, " (empty)")) or "nothing",
+            "clients": listed(columns(Role.CLIENT)),
+            "one-hot": listed(columns(Role.CATEGORY)),
+            "left out": listed(left_out + columns(Role.EMPTY, " (empty)")) or "nothing",
             "filled with the mean": parsing.values_filled and f"{parsing.values_filled:,} values",
             "in thousands": listed(list(map(quoted, parsing.thousands))),
         }

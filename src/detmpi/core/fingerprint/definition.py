@@ -7,9 +7,10 @@ import dis
 import linecache
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 # A variable, and the attributes or constant keys that are taken of it, as in `args.reg`.
@@ -19,7 +20,7 @@ _WITHOUT_EFFECT = {"annotation", "returns", "type_comment", "type_params", "kind
 
 
 class Definition(NamedTuple):
-    text: str
+    text: str  # its syntax tree or its bytecode, written out
     uses: list[Use]  # of global, captured and imported variables
     imports: dict[str, tuple[str, str]]  # made inside it. {variable: (module, member or "")}
 
@@ -40,6 +41,15 @@ def definition(code: CodeType, filename: str) -> Definition:
     return Definition(_text(node), sorted(uses), imports)
 
 
+def captured_by(function: FunctionType) -> dict[str, Any]:
+    """The variables of its closure, without those that are yet to be assigned."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
 def _nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -58,6 +68,7 @@ def _bytecode(code: CodeType) -> str:
 
 
 def _node_of(code: CodeType, filename: str) -> _Function | None:
+    """Its syntax tree, if the source that it was compiled from can be found."""
     linecache.checkcache(filename)
     functions, compiled = _parsed("".join(linecache.getlines(filename)))
     # A file may have been edited since it was imported. A notebook's cell cannot.
@@ -87,7 +98,7 @@ def _encloses(body: ast.expr, code: CodeType) -> bool:
 def _parsed(source: str) -> tuple[list[_Function], set[CodeType]]:
     """A file's functions, outer ones first, and what they compile to."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # its import gave them
+        with warnings.catch_warnings(action="ignore"):  # importing it has shown them already
             tree = ast.parse(source)
             compiled = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):

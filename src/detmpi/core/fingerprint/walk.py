@@ -23,13 +23,14 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, Si
 from typing import Any
 
 from detmpi.core.fingerprint import arrays
-from detmpi.core.fingerprint.definition import Use, definition
+from detmpi.core.fingerprint.definition import Use, captured_by, definition
 
 Parts = dict[str, str]  # what was found, by the way to it, such as {"mine.SCALE": "0.5"}
 Members = Iterable[tuple[Any, Any]]
 MOST_ITEMS = 1000  # of a longer list of objects, evenly spaced ones are followed
 _LIBRARY_FOLDERS = Path(os.__file__).parent, Path(__file__).parents[2]
 _CONTAINERS = list, tuple, deque, set, frozenset, dict
+# For the objects that only wrap others, the attributes that hold those.
 _WRAPPERS = {
     (partial, partialmethod): ("func", "args", "keywords"),
     (MethodType,): ("__func__", "__self__"),
@@ -70,16 +71,20 @@ def describe(value: Any) -> str | None:
 
 
 class Walk:
-    """`parts` describes the root. `objects` are those met, and `unread` those of libraries."""
+    """Visits all that `root` refers to, breadth first.
+
+    `parts` describes what was found, and `objects` holds it. `unread` are the objects of libraries,
+    into which it does not look.
+    """
 
     def __init__(self, root: Any, package: str = "", local: bool = False) -> None:
-        """`package` is followed even if it is installed. `local` is for `arrays.digest`."""
+        """`package` is followed even if it is installed. `local` hashes arrays to the last bit."""
         self.parts: Parts = {}
         self.objects: list[Any] = []
         self.unread: list[Any] = []
         self._package, self._local = package, local
-        self._paths: dict[int, str] = {}
-        self._globals: set[tuple[int, str]] = set()
+        self._paths: dict[int, str] = {}  # by an object's id: where it was first met
+        self._globals: set[tuple[int, str]] = set()  # those queued, by their module's id and name
         self._waiting = deque([(getattr(root, "__name__", type(root).__name__), root)])
         while self._waiting:
             path, value = self._waiting.popleft()
@@ -91,7 +96,7 @@ class Walk:
         self._waiting += [(f"{path}.{name}", value) for name, value in members]
 
     def _is_own(self, namespace: Mapping[str, Any]) -> bool:
-        """Of a module's variables. Code that was typed in has no file."""
+        """Whether the module with these variables is the user's. Typed-in code has no file."""
         top = str(namespace.get("__name__")).partition(".")[0]
         if file := namespace.get("__file__"):
             return top in ("__main__", self._package) or not is_library(file)
@@ -105,6 +110,7 @@ class Walk:
         return any(self._is_own(function.__globals__) for function in functions)
 
     def _visit(self, path: str, value: Any) -> str:
+        """Its description. What it refers to is queued, and an object met again gives its path."""
         if arrays.is_array(value):
             with suppress(TypeError, ValueError, AttributeError, RuntimeError):  # as on a GPU
                 return arrays.digest(value, self._local)
@@ -127,11 +133,7 @@ class Walk:
     def _function(self, path: str, function: FunctionType) -> str:
         code, outer = function.__code__, function.__globals__
         text, uses, imports = definition(code, code.co_filename)
-        captured = {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # a variable that is assigned later
-                captured[name] = cell.cell_contents
-        inner = captured | dict(self._imported(imports, outer.get("__package__")))
+        inner = captured_by(function) | dict(self._imported(imports, outer.get("__package__")))
         home = Path(outer.get("__file__") or "__main__").stem
         for use in uses:
             if use[0] in inner:
@@ -161,7 +163,7 @@ class Walk:
                     yield variable, getattr(named, member) if member else named
 
     def _variable(self, scope: Mapping[str, Any], use: Use) -> tuple[str, Any]:
-        """Code that reads `args.reg` does not rely on `args.rounds`."""
+        """The name and value of just what is used: `args.reg` does not rely on `args.rounds`."""
         value, depth = scope[use[0]], 1
         for key in use[1:]:
             members = value if type(value) is dict else self._attributes(value)
@@ -205,7 +207,7 @@ class Walk:
         return str(getattr(value, "__name__", "")) if callable(value) else cls.__name__
 
     def _attributes(self, value: Any) -> dict[str, Any]:
-        """The settings of an object. Those of libraries, such as loggers, keep theirs."""
+        """The settings of an object. Those of a library's, such as a logger's, do not count."""
         cls, found = type(value), _own_dict(value)
         if isinstance(value, ModuleType):
             return found if self._is_own(found) else {}
@@ -265,7 +267,7 @@ def _is_default(field: dataclasses.Field[Any], value: Any) -> bool:
 
 
 def _is_written(member: Any) -> bool:
-    """Unlike the methods that Python adds to a data class, which differ between its versions."""
+    """Whether the user wrote this method. Those that Python generates differ between versions."""
     function = inspect.unwrap(member)
     if not isinstance(function, FunctionType) or "__annotate" in function.__name__:
         return False

@@ -4,6 +4,7 @@ import hashlib
 import re
 import tarfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.data.messages import file_error
-from detmpi.data.rows import Rows, compact_csr
+from detmpi.data.rows import Rows, Source, compact_csr
 
 FOLDER, ARCHIVE = "cifar-10-batches-bin", "cifar-10-binary.tar.gz"
 PIXELS = 3072
@@ -51,15 +52,20 @@ def is_cifar(path: Path) -> bool:
     return path.name == ARCHIVE or (path / "data_batch_1.bin").is_file()
 
 
-def read(path: Path) -> tuple[Images, Images | None]:
-    """The training images of a folder or of the official archive, and the test images."""
+def read(path: Path, features: int | None) -> Source:
+    """From a folder or the official archive. The test images become the test data."""
     batches = {
         name: _records(path / name, content) for name, content in sorted(_files(path).items())
     }
     test = batches.pop("test_batch.bin", None)
     if not batches:
         raise file_error(path, "it holds no data_batch_1.bin; CIFAR-10's binary version is needed")
-    return Images(np.concatenate(list(batches.values()))), None if test is None else Images(test)
+    images = Images(np.concatenate(list(batches.values())))
+    source = Source.of("cifar10", path, "CIFAR-10", images.sha256, images, features)
+    if test is None:
+        return source
+    test_images = Images(test)
+    return replace(source, test=replace(source, sha256=test_images.sha256, rows=test_images))
 
 
 def _files(path: Path) -> dict[str, bytes]:

@@ -25,6 +25,124 @@ from detmpi.data.rows import Rows, RowsInMemory, Source
 from detmpi.data.table_layout import Parsing, Role, TableLayout
 from detmpi.data.tables import cells
 
+MOST_WARNINGS = 5
+Part = TypeVar("Part")
+Whole = TypeVar("Whole")
+_NOT_DATA = re.compile(r"[._].*|(readme|licen[cs]e)(\..*)?|.*(\.md|~)", re.IGNORECASE)
+
+
+class Readers(Protocol):
+    """The ranks that read a folder together."""
+
+    def refuse_idle(self, clients: int) -> None:
+        """Raise if there are fewer clients than ranks."""
+
+    def own(self, count: int) -> slice:
+        """Which of `count` files this rank reads. The server's include the first."""
+
+    def combine(self, part: Callable[[], Part], whole: Callable[[list[Part]], Whole]) -> Whole:
+        """Every rank makes its part, and gets what the server makes of them all."""
+
+
+class Alone:
+    """The `Readers` of a process that reads all files itself."""
+
+    def refuse_idle(self, clients: int) -> None:
+        pass
+
+    def own(self, count: int) -> slice:
+        return slice(0, count)
+
+    def combine(self, part: Callable[[], Part], whole: Callable[[list[Part]], Whole]) -> Whole:
+        return whole([part()])
+
+
+def listing(folder: Path) -> tuple[list[Path], list[str]]:
+    """The clients' files in order, and the names of what else is visible there."""
+    with opening(folder):
+        entries = sorted(folder.iterdir(), key=lambda path: natural_order(path.name))
+        found = {path: path.is_dir() or _NOT_DATA.fullmatch(path.name) for path in entries}
+    if all(found.values()):
+        raise file_error(folder, "the folder holds no data file; it needs one for each client")
+    others = [path.name for path, is_other in found.items() if is_other and path.name[0] != "."]
+    return [path for path, is_other in found.items() if not is_other], others
+
+
+def sha256(of_files: Iterable[str]) -> str:
+    return hashlib.sha256("".join(of_files).encode()).hexdigest()
+
+
+def read(folder: Path, options: ReadOptions, like: TableLayout | None, readers: Readers) -> Source:
+    """Call it on all ranks. The source describes all rows, and holds those of this rank's files.
+
+    The first file settles the columns' roles. Each rank then reads its files and sends their
+    outlines, from which the server finds the columns and classes that they have together.
+    """
+    parts: list[Source] = []
+
+    def read_first(_: object) -> tuple[list[Path], list[str], TableLayout | None]:
+        paths, others = listing(folder)
+        readers.refuse_idle(len(paths))
+        parts.append(files.read(paths[0], options, like))
+        return paths, others, parts[0].rows.layout
+
+    paths, others, layout = readers.combine(lambda: None, read_first)
+    own = readers.own(len(paths))
+
+    def read_own() -> list[Outline]:
+        parts.extend(files.read(path, options, like or layout) for path in paths[own][len(parts) :])
+        return list(map(Outline.of, parts))
+
+    def agree(of_ranks: list[list[Outline]]) -> Source | TableLayout:
+        outlines = [outline for some in of_ranks for outline in some]
+        better = _with_filled_columns(layout, outlines)
+        return better or _whole(folder, outlines, others, options, layout)
+
+    source = readers.combine(read_own, agree)
+    if isinstance(source, TableLayout):
+        return read(folder, options, source, readers)
+    rows = cast(PooledRows, source.rows)
+    if options.missing == "mean" and not options.is_test:
+        rows.all_totals = readers.combine(partial(rows.totals_of, parts), rows.add_totals)
+    rows.nonzeros, rows.class_sizes, rows.all_peaks = readers.combine(
+        partial(rows.hold, parts, own), add_up
+    )
+    return replace(source, files=paths)
+
+
+def _with_filled_columns(layout: TableLayout | None, outlines: list[Outline]) -> TableLayout | None:
+    """The layout to read all files again with, if a column is empty in the first but not in all."""
+    filled = {name for outline in outlines for name in outline.numbers}
+    found = [j for j in layout.having(Role.EMPTY) if layout.name(j) in filled] if layout else []
+    if not (layout and found):
+        return None
+    roles = [Role.NUMBER if j in found else role for j, role in enumerate(layout.roles)]
+    return replace(layout, roles=roles)
+
+
+def _whole(
+    folder: Path,
+    outlines: list[Outline],
+    others: list[str],
+    options: ReadOptions,
+    layout: TableLayout | None,
+) -> Source:
+    first, name = outlines[0], storable(folder.absolute().name)
+    for outline in outlines:
+        if fault := outline.fault_beside(first):
+            raise file_error(outline.path, f"{fault}; a folder's files must be alike")
+    digest = sha256(outline.sha256 for outline in outlines)
+    rows, parsing = PooledRows(outlines), reduce(Parsing.joined, (o.parsing for o in outlines))
+    rows.layout = layout and replace(layout, parsing=parsing)
+    source = Source.of(name, folder, first.format, digest, rows, options.features)
+    note = f"{len(outlines):,} files, from {first.path.name} to {outlines[-1].path.name}"
+    if others:
+        note += f"; not read: {listed(others)}"
+    warnings = [warning for outline in outlines for warning in outline.warnings]
+    if len(warnings) > MOST_WARNINGS:
+        warnings[MOST_WARNINGS:] = [f"{name}: {len(warnings) - MOST_WARNINGS:,} more warnings"]
+    return replace(source, folder_note=note, warnings=warnings)
+
 
 class Outline(NamedTuple):
     """What the server needs to know of a file."""
@@ -156,7 +274,9 @@ class PooledRows(Rows):
 def _refuse_two_codings(outlines: list[Outline], usual: dict[str, str]) -> None:
     """1 and 0 in one file may be another's yes and no. `usual` has each label's spelling."""
     words = {usual[label] for o in outlines if o.classes.dtype.kind == "U" for label in o.classes}
-    for outline in outlines if words and not any(map(cells.is_numeral, words)) else ():
+    if not words or any(map(cells.is_numeral, words)):
+        return
+    for outline in outlines:
         if {*outline.classes.tolist()} <= {-1, 0, 1}:
             cause = f"its labels are numbers, and other files have {listed(sorted(words))}"
             raise file_error(outline.path, f"{cause}; write them alike")
@@ -171,115 +291,3 @@ def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:
         usual = set(cells.usual_spellings(levels).values())
         found += [prefix + level for level in sorted(usual, key=natural_order)]
     return tuple(dict.fromkeys(found))
-
-
-MOST_WARNINGS = 5
-Part = TypeVar("Part")
-Whole = TypeVar("Whole")
-_NOT_DATA = re.compile(r"[._].*|(readme|licen[cs]e)(\..*)?|.*(\.md|~)", re.IGNORECASE)
-
-
-class Readers(Protocol):
-    """The ranks that read a folder together."""
-
-    def refuse_idle(self, clients: int) -> None:
-        """Raise if there are fewer clients than ranks."""
-
-    def own(self, count: int) -> slice:
-        """Which of `count` files this rank reads. The server's include the first."""
-
-    def combine(self, part: Callable[[], Part], whole: Callable[[list[Part]], Whole]) -> Whole:
-        """Every rank makes its part, and gets what the server makes of them all."""
-
-
-class Alone:
-    def refuse_idle(self, clients: int) -> None:
-        pass
-
-    def own(self, count: int) -> slice:
-        return slice(0, count)
-
-    def combine(self, part: Callable[[], Part], whole: Callable[[list[Part]], Whole]) -> Whole:
-        return whole([part()])
-
-
-def listing(folder: Path) -> tuple[list[Path], list[str]]:
-    """The clients' files in order, and the names of what else is visible there."""
-    with opening(folder):
-        entries = sorted(folder.iterdir(), key=lambda path: natural_order(path.name))
-        found = {path: path.is_dir() or _NOT_DATA.fullmatch(path.name) for path in entries}
-    if all(found.values()):
-        raise file_error(folder, "the folder holds no data file; it needs one for each client")
-    others = [path.name for path, is_other in found.items() if is_other and path.name[0] != "."]
-    return [path for path, is_other in found.items() if not is_other], others
-
-
-def sha256(of_files: Iterable[str]) -> str:
-    return hashlib.sha256("".join(of_files).encode()).hexdigest()
-
-
-def read(folder: Path, options: ReadOptions, like: TableLayout | None, readers: Readers) -> Source:
-    """Collective. The source describes all rows, and holds those of this rank's files."""
-    parts: list[Source] = []
-
-    def begin(_: object) -> tuple[list[Path], list[str], TableLayout | None]:
-        paths, others = listing(folder)
-        readers.refuse_idle(len(paths))
-        parts.append(files.read(paths[0], options, like))
-        return paths, others, parts[0].rows.layout
-
-    paths, others, layout = readers.combine(lambda: None, begin)
-    own = readers.own(len(paths))
-
-    def read_own() -> list[Outline]:
-        parts.extend(files.read(path, options, like or layout) for path in paths[own][len(parts) :])
-        return list(map(Outline.of, parts))
-
-    def agree(of_ranks: list[list[Outline]]) -> Source | TableLayout:
-        outlines = [outline for some in of_ranks for outline in some]
-        return _revived(layout, outlines) or _whole(folder, outlines, others, options, layout)
-
-    source = readers.combine(read_own, agree)
-    if isinstance(source, TableLayout):
-        return read(folder, options, source, readers)
-    rows = cast(PooledRows, source.rows)
-    if options.missing == "mean" and not options.is_test:
-        rows.all_totals = readers.combine(partial(rows.totals_of, parts), rows.add_totals)
-    rows.nonzeros, rows.class_sizes, rows.all_peaks = readers.combine(
-        partial(rows.hold, parts, own), add_up
-    )
-    return replace(source, files=paths)
-
-
-def _revived(layout: TableLayout | None, outlines: list[Outline]) -> TableLayout | None:
-    """The layout to read all files again with, if a column is empty in the first but not in all."""
-    filled = {name for outline in outlines for name in outline.numbers}
-    if not layout or not (
-        found := [j for j in layout.having(Role.EMPTY) if layout.name(j) in filled]
-    ):
-        return None
-    roles = [Role.NUMBER if j in found else role for j, role in enumerate(layout.roles)]
-    return replace(layout, roles=roles)
-
-
-def _whole(
-    folder: Path,
-    outlines: list[Outline],
-    others: list[str],
-    options: ReadOptions,
-    layout: TableLayout | None,
-) -> Source:
-    first, name = outlines[0], storable(folder.absolute().name)
-    for outline in outlines:
-        if fault := outline.fault_beside(first):
-            raise file_error(outline.path, f"{fault}; a folder's files must be alike")
-    digest = sha256(outline.sha256 for outline in outlines)
-    rows, parsing = PooledRows(outlines), reduce(Parsing.joined, (o.parsing for o in outlines))
-    rows.layout = layout and replace(layout, parsing=parsing)
-    source = Source.of(name, folder, first.format, digest, rows, options.features)
-    note = f"{len(outlines):,} files, from {first.path.name} to {outlines[-1].path.name}"
-    note += f"; not read: {listed(others)}" * bool(others)
-    warnings = [warning for outline in outlines for warning in outline.warnings]
-    if len(warnings) > MOST_WARNINGS:
-        warnings[MOST_WARNINGS:] = [f"{name}: {len(warnings) - MOST_WARNINGS:,} more warnings"]
-    return replace(source, remark=note, warnings=warnings)

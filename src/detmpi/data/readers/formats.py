@@ -19,6 +19,8 @@ _PAIR = re.compile(rb"(^|\s)(qid|[-+]?\d+):[^\s:,;]*(\s|$)")
 
 
 class Foreign(NamedTuple):
+    """A format that is not read, and the Python that converts it."""
+
     name: str
     endings: str
     start: bytes  # a pattern for its first bytes
@@ -78,7 +80,9 @@ def identify(path: Path) -> str:
     if ending != ".npz":
         by_name = [kind for kind in _FOREIGN if ending in kind.endings.split()]
         by_start = [kind for kind in _FOREIGN if kind.start and re.match(kind.start, start)]
-        for kind in [kind for kind in by_start if not kind.endings] + by_name + by_start:
+        sure = [kind for kind in by_start if not kind.endings]  # whatever the file is called
+        if foreign := sure + by_name + by_start:
+            kind = foreign[0]
             raise conversion_advice(path, kind.name, kind.modules, kind.lines)
     if ending in _ENDINGS:
         return _ENDINGS[ending]

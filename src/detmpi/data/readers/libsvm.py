@@ -21,12 +21,13 @@ _ZERO_BASED = "# Column indices are zero-based"  # scikit-learn's words
 
 def read(path: Path, features: int | None = None, base: int | None = None) -> RowsInMemory:
     """Unless given, the index base is 0 if the file has an index 0 or says so, and else 1."""
-    # These grow in place, so the file never takes twice its size.
+    # These grow in place, so the data is never held twice. The codes are their C types.
     labels, indices, values, lengths, numbers = parts = [array(code) for code in "didqq"]
     said_zero_based = False
     for first, lines in text.batches(path):
         said_zero_based |= first == 1 and _ZERO_BASED in lines[:10]
         limits = MOST_FEATURES, LARGEST_VALUE
+        # The compiled scanner takes only the usual form, and leaves any other batch to `_scan`.
         usual = native.kernels and native.kernels.scan_libsvm(lines, first, *limits)
         for collected, more in zip(parts, usual or _scan(path, first, lines), strict=True):
             collected.frombytes(more)
@@ -72,7 +73,7 @@ def _scan(path: Path, first: int, lines: list[str]) -> list[bytes]:
     return [*(part.tobytes() for part in parsed), lengths.tobytes(), numbers.tobytes()]
 
 
-def _table(tokens: list[str], dtype: np.dtype) -> Array:
+def _loaded(tokens: list[str], dtype: np.dtype) -> Array:
     """NumPy's compiled parser, with each token as a line."""
     if not tokens:
         return np.empty(0, dtype)
@@ -84,13 +85,13 @@ def _table(tokens: list[str], dtype: np.dtype) -> Array:
 
 def _parse(label_tokens: list[str], pair_tokens: list[str], lengths: Array) -> list[Array]:
     """Labels, indices and values, sorted within rows. Any fault is a ValueError."""
-    labels = _table(label_tokens, np.dtype([("label", float)]))["label"]
-    pairs = _table(pair_tokens, _PAIR)
+    labels = _loaded(label_tokens, np.dtype([("label", float)]))["label"]
+    pairs = _loaded(pair_tokens, _PAIR)
     indices, values = pairs["index"], pairs["value"]
     in_range = (indices >= 0) & (indices <= MOST_FEATURES) & (np.abs(values) <= LARGEST_VALUE)
     if not (in_range.all() and np.all(np.abs(labels) <= LARGEST_VALUE)):
         raise ValueError("out of range")
-    places = np.repeat(np.arange(len(lengths)), lengths) << 32 | indices
+    places = np.repeat(np.arange(len(lengths)), lengths) << 32 | indices  # by row, then index
     if np.any(np.diff(places) <= 0):
         order = np.argsort(places)
         if np.any(np.diff(places[order]) == 0):
@@ -116,13 +117,14 @@ def _explain(path: Path, first: int, lines: list[str]) -> None:
 
 def _label_fault(token: str) -> str | None:
     try:
-        fault = value_fault(_table([token], np.dtype([("label", float)]))["label"][0])
+        fault = value_fault(_loaded([token], np.dtype([("label", float)]))["label"][0])
     except ValueError:
         fault = "is not a number"
         if ":" in token:
             fault += "; each row must start with its label"
         else:
-            fault += "; a row has one label" * ("," in token or ";" in token)
+            if "," in token or ";" in token:
+                fault += "; a row has one label"
             fault += ". If this is a table, pass --format csv"
     return fault and f"the label {quoted(token)} {fault}"
 
@@ -134,7 +136,7 @@ def _pairs_fault(tokens: list[str]) -> str | None:
         if written.isdecimal() and (len(written) > 20 or int(written) > MOST_FEATURES):
             return f"index {quoted(written)} is past the limit, {MOST_FEATURES:,}"
         try:
-            index, value = _table([token], _PAIR)[0]
+            index, value = _loaded([token], _PAIR)[0]
         except ValueError:
             hint = "" if ":" in token else ". If this is a table, pass --format csv"
             return f"broken token {quoted(token)}: expected index:value, as in 3:0.5{hint}"

@@ -44,24 +44,26 @@ def write(file: BinaryIO, rows: RowsInMemory, width: int, name: str, sha256: str
         "column_names": rows.column_names,
         "classes": rows.classes.tolist(),
         "class_sizes": rows.class_sizes.tolist(),
-        "parsing": layout.pop("parsing", {}),  # apart, since earlier files lack it
+        "parsing": layout.pop("parsing", {}),  # beside the layout, as the format has it
         "layout": layout or None,
     }
     encoded = json.dumps(header).encode()
-    seal = zlib.crc32(encoded)
-    file.write(MAGIC + len(encoded).to_bytes(4, "little") + encoded + seal.to_bytes(4, "little"))
+    header_crc = zlib.crc32(encoded)
+    file.write(
+        MAGIC + len(encoded).to_bytes(4, "little") + encoded + header_crc.to_bytes(4, "little")
+    )
     peaks, matrix = np.pad(rows.peaks(), (0, width - rows.shape[1])), rows.matrix
     arrays = matrix.indptr, peaks, matrix.data, matrix.indices, rows.codes(slice(None))
     for values, dtype in zip(arrays, _TYPES.values(), strict=True):
         stored = np.ascontiguousarray(values, dtype)
         file.write(stored.data)
-        file.write(_checksums(stored, seal).data)
+        file.write(_checksums(stored, header_crc).data)
 
 
-def _checksums(items: Array, seal: int) -> Array:
+def _checksums(items: Array, header_crc: int) -> Array:
     """Each block's CRC-32, seeded with the header's so that another file's blocks fail too."""
     blocks = (items[start : start + _BLOCK] for start in range(0, len(items), _BLOCK))
-    return np.array([zlib.crc32(block.data, seal) for block in blocks], "<u4")
+    return np.array([zlib.crc32(block.data, header_crc) for block in blocks], "<u4")
 
 
 def _blocks(items: int) -> int:
@@ -75,14 +77,18 @@ class PreparedRows(Rows):
         self.path, size = path.resolve(), path.stat().st_size
         with path.open("rb") as file:
             magic, length = file.read(len(MAGIC)), int.from_bytes(file.read(4), "little")
-            encoded, seal = file.read(min(length, size)), int.from_bytes(file.read(4), "little")
-        self._seal = seal if seal == zlib.crc32(encoded) else None
+            encoded, header_crc = (
+                file.read(min(length, size)),
+                int.from_bytes(file.read(4), "little"),
+            )
+        self._header_crc = header_crc if header_crc == zlib.crc32(encoded) else None
+        # Without a checksum that fits, the file is of version 1, or else damaged.
         try:
             header = json.loads(encoded)
-            is_newer = self._seal is not None and header["version"] > VERSION
+            is_newer = self._header_crc is not None and header["version"] > VERSION
             is_sound = is_newer or (
                 magic == MAGIC
-                and header["version"] == (1 if self._seal is None else VERSION)
+                and header["version"] == (1 if self._header_crc is None else VERSION)
                 and self._adopt(header)
                 and self._locate(len(MAGIC) + 4 + length) == size
             )
@@ -119,7 +125,7 @@ class PreparedRows(Rows):
     def _locate(self, offset: int) -> int:
         """Find the arrays behind a header that ends here. Returns the size of the whole file."""
         count, width = self.shape
-        checksum_bytes = 0 if self._seal is None else 4
+        checksum_bytes = 0 if self._header_crc is None else 4
         lengths = count + 1, width, self.nonzeros, self.nonzeros, count
         offset += checksum_bytes
         self._places: dict[str, tuple[int, int]] = {}
@@ -146,7 +152,8 @@ class PreparedRows(Rows):
             cause = f"{error.strerror}; every node must see a prepared file"
             raise file_error(self.path, cause) from None
         if len(items) != end - first or (
-            self._seal is not None and checksums != _checksums(items, self._seal).tobytes()
+            self._header_crc is not None
+            and checksums != _checksums(items, self._header_crc).tobytes()
         ):
             raise self._damaged()
         return items[start - first : stop - first]
@@ -171,6 +178,7 @@ class PreparedRows(Rows):
         pointers = np.concatenate([[0], np.cumsum(lengths)])
         values, indices = np.empty(pointers[-1]), np.empty(pointers[-1], np.int32)
         for window in _windows(starts):
+            # Each entry's place within its row, and from that its places in the file and here.
             places = np.arange(lengths[window].sum())
             places -= np.repeat(np.cumsum(lengths[window]) - lengths[window], lengths[window])
             source = np.repeat(starts[window], lengths[window]) + places

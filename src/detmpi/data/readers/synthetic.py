@@ -1,11 +1,15 @@
 """The default data set: generated, with the look of one-hot census records."""
 
+import hashlib
+from pathlib import Path
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.core.randomness import Purpose, child, stream, uniforms
+from detmpi.data.rows import RowsInMemory, Source
 
 ROWS = 16_384
 MOST_ROWS = 10_000_000
@@ -23,17 +27,24 @@ def requested_rows(data: str) -> int | None:
     return int(rows) if colon else ROWS
 
 
+def source(name: str, count: int, features: int | None) -> Source:
+    matrix, labels = generate(count)
+    digest = hashlib.sha256(matrix.indices.tobytes() + labels.tobytes()).hexdigest()
+    rows = RowsInMemory(matrix, labels)
+    return Source.of(name, Path("synthetic"), "synthetic", digest, rows, features)
+
+
 def generate(count: int) -> tuple[csr_array, Floats]:
     """Hidden traits correlate the attributes and the label; level j has a share ∝ j^−1.5."""
     key = stream(0, Purpose.DATA)
 
     def noise(part: int, *shape: int) -> Floats:
+        """Logistic draws. Each `part` is a stream of its own."""
         draws = uniforms(child(key, part), int(np.prod(shape))).reshape(shape)
         return np.log(draws / (1 - draws))
 
-    scores = noise(0, count, TRAITS) @ noise(1, TRAITS, len(LEVELS)) + 2 * noise(
-        2, count, len(LEVELS)
-    )
+    traits = noise(0, count, TRAITS) @ noise(1, TRAITS, len(LEVELS))
+    scores = traits + 2 * noise(2, count, len(LEVELS))
     quantiles = (scores.argsort(axis=0).argsort(axis=0) + 0.5) / count
     columns = np.empty((count, len(LEVELS)), dtype=np.int32)
     for attribute, levels in enumerate(LEVELS):

@@ -1,6 +1,8 @@
-"""Tables: delimited text, Parquet, ARFF and data frames.
+"""Tables with named or numbered columns: delimited text, Parquet, ARFF and data frames.
 
-A *sample* is a table's first rows, as text. From it and the options, `roles` decides what each
-column is for. The outcome is a *layout*, which every run prints and stores. `table` then turns the
-cells into rows of numbers.
+    delimited.py, frames.py  open a table, and show its names and first cells (table.py)
+    roles.py                 decides from those and the options what each column is for
+    conversion.py            turns the cells into rows of numbers
+
+What was decided is a `TableLayout`, which every job prints and stores.
 """

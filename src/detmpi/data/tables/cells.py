@@ -13,12 +13,13 @@ from detmpi.data.messages import natural_order
 LABEL_WORDS = ("label", "target", "class", "y")
 Test = Callable[[str], object]
 # For each decimal mark, what may stand between the thousands.
-GROUPERS = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
+THOUSANDS_SEPARATORS = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
 
 
 def _written_with(mark: str, fraction: str) -> str:
+    """The pattern of a number with this decimal mark, as 1200.5 or 1,200.5 has the point."""
     plain = rf"(?:\d++(?:[{mark}]{fraction})?|[{mark}]\d++)(?:[eE][-+]?\d++)?"
-    grouped = rf"[1-9]\d{{0,2}}(?:[{GROUPERS[mark]}]\d{{3}})++(?:[{mark}]\d++)?"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{THOUSANDS_SEPARATORS[mark]}]\d{{3}})++(?:[{mark}]\d++)?"
     return f"[-+−]?(?:{plain}|{grouped})"
 
 
@@ -26,16 +27,17 @@ _STYLES = {".": _written_with(".", r"\d*+"), ",": _written_with(",", r"\d++")}
 is_written = {mark: re.compile(style).fullmatch for mark, style in _STYLES.items()}
 _NUMBER = "|".join(_STYLES.values())
 _DASH = "[-–—]+"
+# Empty, or what R, pandas, SQL and spreadsheets (#DIV/0!) write for no value.
 _ABSENT = r"|\?|NA|<NA>|#?N/A|n/a|-?(?:NaN|nan)|NULL|null|#\S+[!?]"
 # -, none and Na may be classes, so they are gaps only among numbers.
 _GAP = f"(?i:{_ABSENT}|none|{_DASH}|[.])"
 _VALUE = f"{_NUMBER}|(?i:true|false|[-+]?inf(?:inity)?)"
-is_numeral = re.compile(_NUMBER).fullmatch
-is_number = re.compile(_VALUE).fullmatch
+is_numeral = re.compile(_NUMBER).fullmatch  # written in digits
+is_number = re.compile(_VALUE).fullmatch  # true, false and inf too
 is_absent = re.compile(_ABSENT).fullmatch
 is_dash = re.compile(_DASH).fullmatch
 is_gap = re.compile(_GAP).fullmatch
-is_word = re.compile(f"(?!(?:{_VALUE}|{_GAP})$)").match
+is_word = re.compile(f"(?!(?:{_VALUE}|{_GAP})$)").match  # neither a number nor a gap
 # $5, 5%, 5 kg, (5), 5- and India's 1,20,000
 is_amount = re.compile(
     rf"[-(]?[$€£¥] ?(?:{_NUMBER})\)?|(?:{_NUMBER})(?:\s?[-%$€£¥]|\s[^\d\s]+)|\((?:{_NUMBER})\)"
@@ -92,8 +94,9 @@ def _meaning(word: str) -> str:
 def usual_spellings(words: Iterable[str]) -> dict[str, str]:
     """For each of a column's words, the commonest of the spellings that have its meaning."""
     meant = {word: _meaning(word) for word, _ in Counter(words).most_common()}
-    # A spelling like AaBb shows that case tells codes apart. Beside EU, NA is a place.
+    # A spelling like AaBb shows that case tells codes apart, so those stay as they are.
     codes = {meant[word] for word in meant if re.search("[a-z][A-Z]", word)} - {""}
+    # Beside EU, NA is a place and no gap.
     if "NA" in meant and any(re.fullmatch("(?!NA)[A-Z]{2}", word) for word in meant):
         meant["NA"] = "NA"
     usual = {"true": "1", "false": "0"} if meant.keys() & {"0", "1"} else {}

@@ -18,6 +18,8 @@ from detmpi.data.table_layout import Parsing, Role, TableLayout, column
 from detmpi.data.tables import cells, numbers
 from detmpi.data.tables.table import Table
 
+_LAST_ROWS = 6  # in which a summary of the others is looked for
+
 
 class Conversion:
     def __init__(self, table: Table, layout: TableLayout, options: ReadOptions) -> None:
@@ -25,7 +27,7 @@ class Conversion:
         self._numeric = layout.having(Role.NUMBER, Role.EMPTY)
         # For each column of the matrix, its column in the table and its name.
         self._features = [(j, layout.name(j) + s) for j in self._numeric for s in table.features(j)]
-        self._thousands: dict[str, None] = {}
+        self._thousands: dict[str, None] = {}  # the columns that separate thousands, in order
         self.warnings: list[str] = []
         sample = {cell for j in [layout.label, *self._numeric] for cell in table.sample[j]}
         shown = numbers.usual_mark(sample, table.delimiter)
@@ -39,7 +41,10 @@ class Conversion:
         matrix, texts = self._read()
         labels, unlabelled = self._labels(texts[self._layout.label])
         matrix, layout = self._without_empty_columns(matrix, may_be_empty), self._layout
-        _refuse_summary_rows(table, matrix, labels, [*(j for j, _ in self._features), layout.label])
+        if table.lines is not None:  # only people's spreadsheets have totals
+            sums, counts = _column_sums(matrix, labels)
+            _refuse_summary_rows(table, matrix, labels, sums, counts)
+            _check_totals(table, [*(j for j, _ in self._features), layout.label], sums, counts)
         clients = {j: _as_text(texts[j]) for j in layout.having(Role.CLIENT)}
         lacking = {layout.label: unlabelled} | {j: names == "" for j, names in clients.items()}
         kept = self._rows_to_keep(matrix, lacking)
@@ -73,7 +78,7 @@ class Conversion:
         """The numeric columns, with NaN for a gap, and the textual ones."""
         textual = self._layout.having(Role.LABEL, Role.CATEGORY, Role.CLIENT)
         pieces, texts, start = [], [], 0
-        for features, words in self._table.blocks(self._numeric, textual, self._mark):
+        for features, words in self._table.chunks(self._numeric, textual, self._mark):
             values = np.empty((len(features), len(words[0])))
             for place, (j, _) in enumerate(self._features):
                 values[place] = self._numbers(j, features[place], start)
@@ -92,7 +97,7 @@ class Conversion:
         is_sure = bool(self._mark) and (self._shows_mark or name in earlier.thousands)
         try:
             values, is_grouped = numbers.parse(given, self._options.decimal, self._mark, is_sure)
-        except numbers.Fault as fault:
+        except numbers.CellError as fault:
             if fault.cause.endswith(numbers.NO_NUMBER) and j != self._layout.label:
                 option = f"--one-hot {shlex.quote(name) if name.isprintable() else j + 1}"
                 fault.cause += f"; if the column holds categories, pass {option}"
@@ -119,6 +124,7 @@ class Conversion:
         return labels, np.isnan(labels)
 
     def _without_empty_columns(self, matrix: csr_array, may_be_empty: Collection[int]) -> csr_array:
+        """Drop those of these columns that hold only gaps, from the layout too."""
         gaps = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=matrix.shape[1])
         filled = {self._features[place][0] for place in np.flatnonzero(gaps < matrix.shape[0])}
         empty, roles = set(may_be_empty) - filled, list(self._layout.roles)
@@ -152,7 +158,7 @@ class Conversion:
         return np.flatnonzero(~lost)
 
     def _words(self, j: int, written: Array) -> list[str]:
-        """In one spelling for each meaning."""
+        """In one spelling for each meaning. The first pair that is in doubt gives a warning."""
         usual, seen = cells.usual_spellings(written.tolist()), dict[str, str]()
         for word, spelling in usual.items():
             other = seen.setdefault(word.casefold(), word) if word == spelling else spelling
@@ -178,53 +184,60 @@ def _as_text(given: Array) -> Array:
     return np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)[codes]
 
 
-_LAST_ROWS = 6
+def _numeric_labels(labels: Array) -> Floats:
+    return np.full(len(labels), np.nan) if labels.dtype == object else labels
+
+
+def _column_sums(matrix: csr_array, labels: Array) -> tuple[Floats, Array]:
+    """The sum and the number of values of each column, and last of the labels. Gaps count for 0."""
+    (count, width), gaps, targets = matrix.shape, np.isnan(matrix.data), _numeric_labels(labels)
+    counts = count - np.bincount(matrix.indices[gaps], minlength=width)
+    sums = np.bincount(
+        matrix.indices, np.where(gaps, 0, matrix.data) if gaps.any() else matrix.data, width
+    )
+    return np.append(sums, np.nansum(targets)), np.append(counts, np.sum(~np.isnan(targets)))
 
 
 def _refuse_summary_rows(
-    table: Table, matrix: csr_array, labels: Array, origins: list[int]
+    table: Table, matrix: csr_array, labels: Array, sums: Floats, counts: Array
 ) -> None:
-    """Refuse a summary among the rows, and a Total that was left out but is none.
+    """Refuse a row that holds the sums or the means of the others, whatever it is called.
 
-    `origins` are the table's columns for those of the matrix, and then for the labels.
+    The first row is compared with all below it, and each of the last rows with all above it.
     """
-    if table.lines is None:
-        return
-    (count, width), gaps = matrix.shape, np.isnan(matrix.data)
-    targets = np.full(count, np.nan) if labels.dtype == object else labels
-    known = count - np.bincount(matrix.indices[gaps], minlength=width)
-    known = np.append(known, np.sum(~np.isnan(targets)))
-    data = np.where(gaps, 0, matrix.data) if gaps.any() else matrix.data
-    sums = np.append(np.bincount(matrix.indices, data, width), np.nansum(targets))
-
-    # The first row is held against those below, and each of the last against those above.
+    assert table.lines is not None
+    (count, width), targets = matrix.shape, _numeric_labels(labels)
     rows = np.r_[0, max(1, count - _LAST_ROWS) : count]
-    ends = np.column_stack([matrix[rows].toarray(), targets[rows]])
-    apart, absent = np.triu(np.ones((len(rows), len(rows)))), np.isnan(ends)
-    apart[0, 1:] = 0
-    total = sums - apart @ np.where(absent, 0, ends)
-    mean = total / np.maximum(known - apart @ ~absent, 1)
-    is_sum, is_mean = (abs(ends - value) <= 1e-6 * abs(ends) for value in (total, mean))
+    suspects = np.column_stack([matrix[rows].toarray(), targets[rows]])
+    absent = np.isnan(suspects)
+    left_out = np.triu(np.ones((len(rows), len(rows))))  # [i, k]: suspect i does not sum up k
+    left_out[0, 1:] = 0
+    total = sums - left_out @ np.where(absent, 0, suspects)
+    mean = total / np.maximum(counts - left_out @ ~absent, 1)
+    is_sum, is_mean = (abs(suspects - value) <= 1e-6 * abs(suspects) for value in (total, mean))
     fits = is_sum | is_mean
     # Beside sums, the label's cell may hold anything, such as a count.
     for i in np.flatnonzero((fits | absent).all(1) | (is_sum | absent)[:, :-1].all(1)):
-        # A few numbers add up by chance, and a constant is its own mean.
         others = slice(rows[i]) if i else slice(1, None)
-        columns = hstack([matrix[others], csr_array(targets[others, None])], "csr")
-        telling = np.bincount(columns.indices, columns.data != ends[i, columns.indices], width + 1)
+        rest = hstack([matrix[others], csr_array(targets[others, None])], "csr")
+        # A few numbers add up by chance, and a constant is its own mean. So a column is evidence
+        # only if more than two of its values differ from the suspect's.
+        differing = np.bincount(rest.indices, rest.data != suspects[i, rest.indices], width + 1)
+        evidence = np.sum((differing > 2) & fits[i] & (suspects[i] != 0))
         is_class = labels.dtype == object and labels[rows[i]] in labels[others]
-        if np.sum((telling > 2) & fits[i] & (ends[i] != 0)) > 1 and not is_class:
+        if evidence > 1 and not is_class:
             cause = "this row holds the sums or means of the others; delete it"
-            raise file_error(
-                table.path, f"{cause}, or move it if it is data", line=table.lines[rows[i]]
-            )
+            raise file_error(table.path, f"{cause}, or move it if it is data", table.lines[rows[i]])
 
+
+def _check_totals(table: Table, columns: list[int], sums: Floats, counts: Array) -> None:
+    """A line that was skipped as a total must be one. `columns` are those that `sums` are of."""
     for line, written in table.totals.items():
-        votes = [
-            np.isclose(np.c_[values], [own, own / max(size, 1)], rtol=0.01).any()  # as rounded
-            for j, own, size in zip(origins, sums, known, strict=True)
-            if (values := numbers.readings(written.get(j, "")))
+        fits = [
+            np.isclose(np.c_[values], [own, own / max(count, 1)], rtol=0.01).any()  # as rounded
+            for j, own, count in zip(columns, sums, counts, strict=True)
+            if (values := numbers.possible_values(written.get(j, "")))
         ]
-        if 2 * sum(votes) <= len(votes):
+        if 2 * sum(fits) <= len(fits):
             cause = "this row is called a total, but holds no sums; delete it"
-            raise file_error(table.path, f"{cause}, or move it up if it is data", line=line)
+            raise file_error(table.path, f"{cause}, or move it up if it is data", line)

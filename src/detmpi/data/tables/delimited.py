@@ -18,7 +18,7 @@ from detmpi.data.tables import cells
 from detmpi.data.tables.header import HeaderFinder, TextLine
 from detmpi.data.tables.table import SAMPLE_ROWS, Chunk, Table
 
-_BLOCK_CELLS = 2**20  # parsed at a time, so a sparse table never takes the memory of a dense one
+_CHUNK_CELLS = 2**20  # parsed at a time, so a sparse table never takes the memory of a dense one
 _SAMPLE_CELLS = 2**17
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
@@ -57,7 +57,7 @@ class DelimitedTable(Table):
         titles = [line for line in first[:start] if line != heading]
         self.skipped_lines = [line.number for line in titles + others]
         self.lines = np.array(rows)
-        self._bounds = [first[start].start, *rows]
+        self._bounds = [first[start].start, *rows]  # row i is _text[_bounds[i] : _bounds[i + 1]]
 
         sample = [line for line in first if line.number in rows[:SAMPLE_ROWS]]
         # Spreadsheets may indent a table by empty columns.
@@ -81,22 +81,23 @@ class DelimitedTable(Table):
             self.index_columns = 1
 
     def _counts_rows(self) -> bool:
-        """Whether the first column does, to the end. A time step would start again."""
+        """Whether the first column numbers the rows to the end. A time step would start again."""
         last = next(self._lines(self._bounds[-2])).cells[self._margin].strip()
         is_last = last.isdecimal() and float(last) >= len(self._bounds) - 2
         return is_last and cells.counts_rows(self.sample[0])
 
     def _lines(self, first: int) -> Iterator[TextLine]:
-        """Those with text, after the `first`."""
+        """The lines that hold any text, once the `first` so many are skipped."""
         return (TextLine(*record) for record in self._records(first) if "".join(record[2]).strip())
 
     def _records(self, first: int) -> Iterator[tuple[int, int, list[str]]]:
-        """The fields of a `TextLine`, for each after the `first` lines."""
+        """The fields of a `TextLine`, as plain tuples, which are quicker to make."""
         lines = (line + "\n" for line in islice(self._text, first, None))
         reader, stop = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True), first
         try:
             for written in reader:
-                yield stop, (stop := first + reader.line_num), written
+                start, stop = stop, first + reader.line_num
+                yield start, stop, written
         except csv.Error as error:
             raise file_error(
                 self.path, f"{error}; is a quotation mark unclosed?", line=stop + 1
@@ -105,7 +106,10 @@ class DelimitedTable(Table):
     def _keep_rows(
         self, sample: list[TextLine], names: list[str]
     ) -> tuple[list[int], list[TextLine]]:
-        """Blank the lines that are no rows. Returns the numbers of the rows, and those lines."""
+        """Blank the lines that are no rows: comments, repeated headers, and notes at the end.
+
+        Returns the line numbers of the rows, and those other lines.
+        """
         rows, others, notes = list[int](), list[TextLine](), list[TextLine]()
         if not any(map(cells.is_word, names)):  # a row may equal the header 0,1
             names = []
@@ -127,6 +131,7 @@ class DelimitedTable(Table):
                 notes.append(line)
             else:
                 rows.append(self._checked(line))
+        # A note is left out only below the last row, and if its word is none of the categories.
         last, margin = rows[-1], min(line.indent for line in sample)
         below = {_note(line) for line in notes if line.number > last}
         lone = {word for word in below if not self._recurs(word, sample[0].start)}
@@ -153,6 +158,7 @@ class DelimitedTable(Table):
             raise file_error(self.path, cause, line=start + 1)
 
     def _checked(self, line: TextLine) -> int:
+        """Its number, if it has as many cells as the table has columns."""
         if len(line.cells) >= self._width and not "".join(line.cells[self._width :]).strip():
             return line.number
         cause = f"{len(line.filled)} columns where the table has {self._width}"
@@ -165,9 +171,9 @@ class DelimitedTable(Table):
             )
         raise file_error(self.path, cause, line=line.start + 1)
 
-    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
+    def chunks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
         numeric, textual = ([j + self._margin for j in some] for some in (numeric, textual))
-        size = max(256, _BLOCK_CELLS // self._width)
+        size = max(256, _CHUNK_CELLS // self._width)
         for start, stop in pairwise([*self._bounds[:-1:size], self._bounds[-1]]):
             try:
                 frame = pd.read_csv(
@@ -214,10 +220,12 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
     marks = set(common) - {" "}
 
     def merit(mark: str) -> tuple[float, bool, int]:
-        """A number speaks for the mark, and a word that holds another mark against it."""
+        """A cell that is a number speaks for the mark; a word with another mark in it, against."""
         split = [cell.strip() for row in rows for cell in row.split(mark.strip(" ") or None)]
-        worth = [-bool(marks & set(cell)) if cells.is_word(cell) else 1 for cell in split if cell]
-        return sum(worth) / len(worth), mark != " ", sum(mark in line for line in sample)
+        split = list(filter(None, split))
+        words = list(filter(cells.is_word, split))
+        worth = len(split) - len(words) - sum(bool(marks & set(word)) for word in words)
+        return worth / len(split), mark != " ", sum(mark in line for line in sample)
 
     merits = {mark: merit(mark) for mark in common if mark != " " or "\t" not in common}
     best = [mark for mark in merits if merits[mark] == max(merits.values())]

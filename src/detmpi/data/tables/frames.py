@@ -45,7 +45,7 @@ class FrameTable(Table):
                 raise self.refusal(j, row, cause)
         return pd.DataFrame(np.array(lists.tolist()), lists.index).reindex(self._frame.index)
 
-    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
+    def chunks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
         for j in self._lists.intersection(textual):
             raise self.refusal(j, 0, "lists can be features, but no labels, categories or clients")
         columns = [column for _, column in self._frame.items()]

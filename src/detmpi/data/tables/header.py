@@ -15,7 +15,7 @@ from detmpi.data.tables import cells
 
 
 class TextLine(NamedTuple):
-    start: int  # the lines before it
+    start: int  # how many lines come before it
     number: int  # of its last line, if quotes join several
     cells: list[str]
 
@@ -33,7 +33,7 @@ class TextLine(NamedTuple):
 
 
 class HeaderFinder:
-    """A table's first lines with text, and what they say of its header."""
+    """Judges a table's first lines with text. Its methods take a line by its place i among them."""
 
     def __init__(
         self,
@@ -43,17 +43,17 @@ class HeaderFinder:
         options: ReadOptions,
         is_quoted: bool,
     ) -> None:
-        """R's row names are quoted, so any will do if each line's first cell `is_quoted`."""
+        """`is_quoted` tells that each line begins with a quoted cell, as R's row names are."""
         self._are_row_names = cells.may_name_rows if is_quoted else cells.are_row_names
         self._path, self._sample, self._delimiter, self._options = path, sample, delimiter, options
         self._lines = [line.filled for line in sample]
         lower = self._lines[len(sample) // 2 :]  # past the titles
         self._width = max(multimode(map(len, lower)))
         for line, filled in zip(sample, self._lines, strict=True):
-            if filled[0] == "#" and len(filled) == self._width + 1:  # NumPy's, between spaces
+            if filled[0] == "#" and len(filled) == self._width + 1:  # NumPy's "# x y"
                 line.cells[:2] = filled[:2] = [f"# {filled[1]}"]
         columns = zip(*(row for row in lower if len(row) == self._width), strict=True)
-        self._numeric = [
+        self._numeric = [  # for each column, whether it holds numbers
             any(map(cells.is_number, column)) and not cells.mostly_words(column)
             for column in columns
         ]
@@ -128,7 +128,7 @@ class HeaderFinder:
         return found, doubtful
 
     def _is_wide(self, i: int) -> bool:
-        """R's header is one cell short. A line that names the label is no title, however short."""
+        """Whether it is too wide for a title. R's header is one cell short of the rows."""
         line = self._lines[i]
         if self.is_comment(self._sample[i]):
             return len(line) == self._width
@@ -146,7 +146,7 @@ class HeaderFinder:
             # Beside numbers alone, "target" may be a rare class.
             is_given = cells.folded(self._options.label_column or "") in names
             return bool(words) or not numbers or is_given or _is_series(numbers)
-        return bool(words) and not numbers and not self._has_values(i)
+        return bool(words) and not numbers and not self._has_categories(i)
 
     def _may_be_header(self, i: int) -> bool:
         has_names = self._over_numbers(i, cells.is_word) or self._label_names(i)
@@ -154,15 +154,16 @@ class HeaderFinder:
         return bool(has_names) or is_series or not any(self._numeric)
 
     def _fit(self, i: int) -> tuple[bool, bool, bool]:
+        """Of several lines that could be the header, the one with the largest fit is."""
         has_gaps = any(map(cells.is_gap, self._lines[i][1:]))
         return self._is_full(i), bool(self._label_names(i)), not has_gaps
 
     def _is_row(self, i: int) -> bool:
-        """In doubt it is, so that a bad row is refused and not skipped."""
+        """A doubtful line counts as a row, so that a bad row is refused and not skipped."""
         if self.is_comment(self._sample[i]):
             return False
         words = self._over_numbers(i, cells.is_word)
-        if self._over_numbers(i) or self._has_values(i):
+        if self._over_numbers(i) or self._has_categories(i):
             return self._is_full(i) or not words
         dashes = self._over_numbers(i, cells.is_dash) or all(map(cells.is_dash, self._lines[i]))
         return not (words or dashes) and len(self._sample[i].cells) >= self._width
@@ -170,8 +171,8 @@ class HeaderFinder:
     def _has_numbers(self, i: int) -> bool:
         return bool(self._over_numbers(i)) and not self.is_comment(self._sample[i])
 
-    def _has_values(self, i: int) -> bool:
-        """Whether a row below repeats one of its words. y may be a name and a value."""
+    def _has_categories(self, i: int) -> bool:
+        """Whether a row below repeats one of its words, except y, which may be a name too."""
         words = enumerate(self._lines[i][: self._width])
         return any(cells.is_word(c) and c.lower() != "y" and self._recurs(i, j) for j, c in words)
 
@@ -189,7 +190,7 @@ class HeaderFinder:
         return any(not is_numeric or self._over_numbers(k) for k in same)
 
     def _over_numbers(self, i: int, is_kind: cells.Test = cells.is_number) -> list[str]:
-        """Its cells of that kind in the columns of numbers."""
+        """Those of its cells above the columns of numbers that are of this kind."""
         return list(filter(is_kind, compress(self._lines[i], self._numeric)))
 
     def _first_cells_below(self, i: int) -> list[str]:

@@ -13,19 +13,24 @@ from detmpi.data.tables import cells
 
 NO_NUMBER = "is not a plain number"
 _AS_PYTHON = {
-    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(groupers))
-    for mark, groupers in cells.GROUPERS.items()
+    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(separators))
+    for mark, separators in cells.THOUSANDS_SEPARATORS.items()
 }
 
 
 @dataclass
-class Fault(Exception):
+class CellError(Exception):
+    """The caller knows the column, and the line of this row."""
+
     row: int
     cause: str
 
 
 def usual_mark(sample: Collection[str], delimiter: str) -> str | None:
-    """The decimal mark that some cell cannot be read without, as 0.5 cannot; "" if both are."""
+    """The table's decimal mark, which a cell such as 0.5 proves and 1.200 does not.
+
+    "" if cells prove both marks, and None if nothing tells.
+    """
     marked = {mark: [cell for cell in sample if mark in cell] for mark in ".,"}
     proven = [
         mark
@@ -38,7 +43,7 @@ def usual_mark(sample: Collection[str], delimiter: str) -> str | None:
     return "." if delimiter not in (";", "\t") and marked["."] and not marked[","] else None
 
 
-def readings(cell: str) -> list[float]:
+def possible_values(cell: str) -> list[float]:
     """Its value under each decimal mark that fits it."""
     fitting = [mark for mark in ".," if cells.is_written[mark](cell)]
     return [float(cell.translate(_AS_PYTHON[mark])) for mark in fitting]
@@ -47,15 +52,15 @@ def readings(cell: str) -> list[float]:
 def parse(column: Array, given: str | None, usual: str, is_sure: bool) -> tuple[Floats, bool]:
     """The values, with NaN for a gap, and whether any had a separator between its thousands.
 
-    `given` is --decimal. If both conventions fit, the table's `usual` mark is a decimal one,
-    and if that `is_sure`, the other one separates thousands.
+    `given` is --decimal. A column of cells such as 1.200 fits both decimal marks. It is read with
+    the table's `usual` one, but refused if it holds the other mark, unless the usual one `is_sure`.
     """
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     written = [cell.strip() if isinstance(cell, str) else cell for cell in distinct]
     numerals = {i: c for i, c in enumerate(written) if isinstance(c, str) and cells.is_numeral(c)}
 
-    def fault(i: int, cause: str) -> Fault:
-        return Fault(int(np.argmax(codes == i)), f"the value {quoted(str(written[i]))} {cause}")
+    def fault(i: int, cause: str) -> CellError:
+        return CellError(int(np.argmax(codes == i)), f"the value {quoted(str(written[i]))} {cause}")
 
     values = np.empty(len(written))
     for i in sorted(range(len(written)) - numerals.keys()):
@@ -63,22 +68,26 @@ def parse(column: Array, given: str | None, usual: str, is_sure: bool) -> tuple[
             values[i] = _other_value(written[i])
         except (ValueError, TypeError, OverflowError):
             raise fault(i, NO_NUMBER) from None
+    # For each decimal mark, the first cell that it cannot read, or −1.
     unread = {
         mark: next((i for i, cell in numerals.items() if not cells.is_written[mark](cell)), -1)
         for mark in given or ".,"
     }
-    if not (marks := [mark for mark, i in unread.items() if i < 0]):
+    marks = [mark for mark, i in unread.items() if i < 0]
+    if not marks:
         mixed = f"and {numerals[min(unread.values())]!r} mix decimal commas and points"
         raise fault(max(unread.values()), f"does not fit --decimal {given}" if given else mixed)
     if len(marks) > 1 and not is_sure:
-        doubtful = {".", ","} - {usual}
-        for i in (i for i, cell in numerals.items() if not doubtful.isdisjoint(cell)):
-            raise fault(
-                i, "is a decimal or in the thousands; --decimal . or --decimal , says which"
-            )
+        for i, cell in numerals.items():
+            if any(mark in cell for mark in ".," if mark != usual):
+                cause = "is a decimal or in the thousands; --decimal . or --decimal , says which"
+                raise fault(i, cause)
     mark = usual if usual in marks else marks[0]
     values[list(numerals)] = [float(c.translate(_AS_PYTHON[mark])) for c in numerals.values()]
-    return values[codes], any(map("".join(numerals.values()).__contains__, cells.GROUPERS[mark]))
+    all_text = "".join(numerals.values())
+    return values[codes], any(
+        separator in all_text for separator in cells.THOUSANDS_SEPARATORS[mark]
+    )
 
 
 def _other_value(cell: Any) -> float:

@@ -29,6 +29,7 @@ def rows(
 
 
 def _choose(table: Table, options: ReadOptions) -> tuple[TableLayout, list[str]]:
+    """First the roles that the options give, then those that the table shows."""
     columns = _Columns(table)
     dropped = [c for c in options.drop_column or () if c != "none" or c in table.names]
     columns.assign(Role.DROPPED, "--drop-column", dropped)
@@ -40,8 +41,8 @@ def _choose(table: Table, options: ReadOptions) -> tuple[TableLayout, list[str]]
     columns.find_row_names()
     if options.label_column is None:
         columns.find_label()
-    is_open = not table.names and "none" not in (options.drop_column or ())
-    if is_open and table.index_columns and columns.roles[0] is Role.NUMBER:
+    is_undecided = not table.names and "none" not in (options.drop_column or ())
+    if is_undecided and table.index_columns and columns.roles[0] is Role.NUMBER:
         cause = "--drop-column 1 leaves it out, and --drop-column none keeps it"
         raise file_error(table.path, f"does column 1 only number the rows? {cause}")
     columns.find_categories(are_wanted="text" in (options.one_hot or ()))
@@ -69,9 +70,9 @@ def _follow(table: Table, first: TableLayout, is_test: bool) -> tuple[TableLayou
             cause = f"it has {width} columns, and the first table of the data {len(first.roles)}"
             raise file_error(table.path, f"{cause}; only with two headers are they matched by name")
         return replace(own, names=first.names), []
-    if width == len(first.roles) and all(
-        (*names[part],) == (*first.names[part],) for part in (slice(label), slice(label + 1, None))
-    ):
+    # If all other columns agree, the label's may have another name.
+    ours, theirs = ([*some[:label], *some[label + 1 :]] for some in (names, first.names))
+    if width == len(first.roles) and ours == theirs:
         return own, []
 
     here = Counter(names)
@@ -129,18 +130,21 @@ class _Columns:
         number = [] if self._table.header_skips_first else cells.whole_numbers([wanted])
         if number and 1 <= number[0] <= len(self.roles):
             return number[0] - 1
-        raise self._refusal(f"{option} {quoted(wanted)} must name one column: {self._all()}")
+        raise self._refusal(f"{option} {quoted(wanted)} must name one column: {self._choices()}")
 
-    def _all(self) -> str:
+    def _choices(self) -> str:
+        """The ways to name a column, for a message."""
         table = self._table
         names = f"one of {_names(table)}, " if table.names else ""
-        numbers = f"a number from 1 to {len(self.roles)}, " * (not table.header_skips_first)
+        numbers = "" if table.header_skips_first else f"a number from 1 to {len(self.roles)}, "
         return f"{names}{numbers}or last"
 
     def find_row_names(self) -> None:
         """As pandas and R write them."""
         table = self._table
-        for j in self._free() if table.names else ():
+        if not table.names:
+            return
+        for j in self._free():
             name, sample = table.names[j], table.sample[j]
             if _SAVED_INDEX.fullmatch(name) or (j == 0 and not name):
                 found = cells.may_name_rows(sample)
@@ -154,6 +158,7 @@ class _Columns:
                 raise self._refusal(cause)
 
     def find_label(self) -> None:
+        """The one column with a name such as `label`, if it is the first or last with values."""
         table, free = self._table, self._free()
         headed = [
             j for j in free if table.names and cells.folded(table.names[j]) in cells.LABEL_WORDS
@@ -169,7 +174,7 @@ class _Columns:
             self.roles[-1] = Role.LABEL
         else:
             question = "which column holds the labels? Name it with --label-column"
-            raise self._refusal(f"{question}: {self._all()}")
+            raise self._refusal(f"{question}: {self._choices()}")
 
     def find_categories(self, are_wanted: bool) -> None:
         table = self._table

@@ -10,7 +10,7 @@ from detmpi.data.messages import file_error
 from detmpi.data.table_layout import column
 
 SAMPLE_ROWS = 50
-Chunk = tuple[list[Array], list[Array]]
+Chunk = tuple[list[Array], list[Array]]  # some rows, as their features and their columns of text
 
 
 class Table(ABC):
@@ -20,10 +20,10 @@ class Table(ABC):
     lines: Array | None = None  # of the rows, in formats that have lines
     header_line = 0
     skipped_lines: Sequence[int] = ()
-    totals: Mapping[int, Mapping[int, str]] = {}  # the cells of skipped lines that could be rows
+    totals: Mapping[int, Mapping[int, str]] = {}  # the cells of each line skipped as a total
     encoding = delimiter = ""
     header_skips_first = False  # as R's does, above its row names
-    index_columns = 0  # the first ones name the rows
+    index_columns = 0  # so many columns at the left only name or number the rows
     # What the format declares.
     label_comes_last = False
     categories: Collection[int] = ()
@@ -33,15 +33,17 @@ class Table(ABC):
         return [""]
 
     @abstractmethod
-    def blocks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
+    def chunks(self, numeric: list[int], textual: list[int], mark: str) -> Iterator[Chunk]:
         """Consecutive rows, as an array for each feature and one for each textual column.
 
-        A feature is left as objects unless it is plain numbers with that decimal mark, or "".
+        A feature stays an array of objects unless all its cells are plain numbers with this
+        decimal `mark`, which is "" if none is known.
         """
 
     def refusal(self, j: int, row: int, cause: str) -> InputError:
         cause = f"{cause} ({column(self.names, j)})"
         if self.lines is None:
             return file_error(self.path, f"row {row + 1}: {cause}")
-        advice = ". If this line is the header, pass --header" * (not row and not self.names)
-        return file_error(self.path, cause + advice, line=self.lines[row])
+        if row == 0 and not self.names:
+            cause += ". If this line is the header, pass --header"
+        return file_error(self.path, cause, line=self.lines[row])
