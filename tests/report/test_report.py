@@ -203,11 +203,12 @@ def test_the_closing_table_has_every_run_and_fits_100_columns(sweep):
     assert {row["status"] for row in rows.values()} == {"finished", "diverged", "interrupted"}
 
 
-def test_a_job_that_was_stopped_while_tuning_names_the_trial(small, train_until, tmp_path):
+def test_a_job_that_was_stopped_while_tuning_says_so(small, train_until, printed, tmp_path):
     options = {"data": small[0], "method": "gd", "tune": 3, "rounds": 300}
     path = train_until(1, **options, out=tmp_path / "r.h5")
     [(name, run)] = contents(path).items()
     assert f"interrupted in round {run['rounds']} of {name}" in closing.text(path)
+    assert re.search(r" gd +unfinished +1 ", printed(path))
 
 
 def test_each_runs_totals_are_those_that_train_returned(small, printed, tmp_path):

@@ -79,17 +79,20 @@ def _tuning(result: Result) -> Iterator[TuningSummary]:
         if "tuned_run" in run.attributes:
             searches[run.attributes["tuned_run"]].append(run.attributes)
     for name, trials in searches.items():
-        winner = next((trial for trial in trials if trial["tuning"] == "winner"), {})
-        parameters = parameters_of(winner, ()) if winner else {}
+        winner = next((trial for trial in trials if trial["tuning"] == "winner"), None)
         yield TuningSummary(
             file=str(result.path),
             run=name,
             trials=len(trials),
             diverged=sum(trial["status"] == "diverged" for trial in trials),
             multipliers=multipliers(winner) if winner else None,
-            parameters={name: parameters[name] for name in winner["tuned"].split()},
+            parameters=_tuned_parameters(winner) if winner else {},
             at_edge=bool(winner and winner["tuning_at_edge"]),
         )
+
+
+def _tuned_parameters(run: dict[str, Any]) -> dict[str, Any]:
+    return {name: parameters_of(run, ())[name] for name in run["tuned"].split()}
 
 
 def _file(result: Result) -> FileSummary:
