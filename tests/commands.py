@@ -68,14 +68,14 @@ def serve(address):
 class Ranks:
     """Real ranks under one mpirun, which call one command after another."""
 
-    def __init__(self, installation, count, folder):
+    def __init__(self, installation, environment, count, folder):
         address = str(folder / f"{count}.socket")
         self.connections = []
         with socket.create_server(address, family=socket.AF_UNIX) as server:
             server.settimeout(SECONDS)
             self.launcher = subprocess.Popen(
                 installation.command(count, __file__, address),
-                env=installation.environment(),
+                env=environment,
                 stdin=subprocess.DEVNULL,
             )
             self.connections = [server.accept()[0] for _ in range(count)]
@@ -112,14 +112,14 @@ class Ranks:
 class Commands(ExitStack):
     """The `cli` fixture."""
 
-    def __init__(self, installation):
+    def __init__(self, installation, environment):
         super().__init__()
-        self.installation, self.ranks = installation, {}
+        self.installation, self.environment, self.ranks = installation, environment, {}
         # Not under pytest's own folder, whose path may be too long for a socket.
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
     def __call__(self, *arguments, ranks=1, status=0, cwd=".", env=None):
-        """`status` is the one expected, or None for any. `env` alone reaches other processes."""
+        """`status` is the one expected, or None for any. Other ranks see `env`, but no patches."""
         arguments = [str(argument) for argument in arguments]
         logs = tempfile.mkdtemp(dir=self.folder)
         caller = call if ranks == 1 else self._running(ranks).call
@@ -130,7 +130,7 @@ class Commands(ExitStack):
 
     def _running(self, count):
         if count not in self.ranks or not self.ranks[count].are_up:
-            self.ranks[count] = Ranks(self.installation, count, self.folder)
+            self.ranks[count] = Ranks(self.installation, self.environment, count, self.folder)
             self.callback(self.ranks[count].close)
         return self.ranks[count]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from commands import Commands
 from hypothesis import settings
-from support import OURS, contents
+from support import OURS, SHARING_CORES, contents
 from threadpoolctl import threadpool_limits
 
 import detmpi
@@ -35,7 +35,7 @@ def cli():
     One rank is this process, and more are real ranks that serve every test. A test of signals, of
     how a process starts or ends, or of what it imports, launches its own with `support.OURS`.
     """
-    with Commands(OURS) as commands:
+    with Commands(OURS, OURS.environment(**SHARING_CORES)) as commands:
         yield commands
 
 

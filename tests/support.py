@@ -24,6 +24,9 @@ ROOT = TESTS.parent
 PAPERS_METHODS = [
     name for name, method in METHODS.items() if method.family in ("cgd", "marina", "dasha")
 ]
+# The `env` for ranks whose times do not matter. Tests share the cores, and with these MPICH sleeps
+# while it waits, where it would spin away the time of the rank that it waits for.
+SHARING_CORES = {"MPI4PY_RC_THREAD_LEVEL": "multiple", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
 
 
 @dataclass(frozen=True)

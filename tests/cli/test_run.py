@@ -6,7 +6,7 @@ import subprocess
 
 import h5py
 import pytest
-from support import OURS, as_flags, assert_one_message, contents
+from support import OURS, SHARING_CORES, as_flags, assert_one_message, contents
 
 import detmpi
 from detmpi.cli.options import config_from
@@ -14,7 +14,7 @@ from detmpi.methods.catalogue import DEFAULT_METHODS
 
 
 def test_the_bare_job(tmp_path):
-    done = OURS.run(2, cwd=tmp_path)
+    done = OURS.run(2, cwd=tmp_path, env=SHARING_CORES)
     [path] = (tmp_path / "results").iterdir()
     lines = done.stdout.splitlines()
     assert "synthetic" in lines[0]
@@ -43,7 +43,9 @@ def test_the_twin_says_so_and_agrees(tmp_path, small, train):
 
 def test_a_terminal_behind_the_launcher_gets_a_bar(tmp_path, small):
     screen, terminal = pty.openpty()
-    command = OURS.command(2, "-m", "detmpi.run", "--data", small[0], "--method", "gd")
+    command = OURS.command(
+        2, "-m", "detmpi.run", "--data", small[0], "--method", "gd", "--rounds", 9
+    )
     subprocess.run(command, env=OURS.environment(), cwd=tmp_path, stderr=terminal, check=True)
     assert b"\r[1/1] gd:   0%|" in os.read(screen, 10_000)
 

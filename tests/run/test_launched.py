@@ -5,7 +5,16 @@ import time
 
 import numpy as np
 import pytest
-from support import OURS, PAPERS_METHODS, ROOT, as_flags, assert_one_message, contents, open_mpi
+from support import (
+    OURS,
+    PAPERS_METHODS,
+    ROOT,
+    SHARING_CORES,
+    as_flags,
+    assert_one_message,
+    contents,
+    open_mpi,
+)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 7])
@@ -18,7 +27,7 @@ def test_seven_clients_give_the_same_iterates_on_any_ranks(mpi, ranks, cli, smal
     elif ranks in (2, 3):  # which other tests have started already
         cli("run", *flags, ranks=ranks)
     else:
-        OURS.run(ranks, *flags)
+        OURS.run(ranks, *flags, env=SHARING_CORES)
     ours = contents(tmp_path / "r.h5")
     for name, alone in train(**options).items():
         for series in "x", "x_sampled", "loss":
@@ -157,6 +166,6 @@ def test_the_launcher_passes_on_a_refusal_and_its_status(tmp_path, options, caus
 
 def test_the_multi_rank_tests_pass_under_mpirun():
     arguments = "-m", "pytest", "--with-mpi", "-q", "-p", "no:cacheprovider", "tests/ranks"
-    done = OURS.launch(3, *arguments, cwd=ROOT)
+    done = OURS.launch(3, *arguments, cwd=ROOT, env=SHARING_CORES)
     assert done.stdout.count(" passed") == 3
     assert "skipped" not in done.stdout
