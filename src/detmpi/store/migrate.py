@@ -218,16 +218,16 @@ def checkpoint(arrays: dict[str, Any]) -> dict[str, Any]:
     Each dataset was one attribute of the method. Matrices were the clients', the rest the server's.
     """
     prefix, layout_path = "checkpoint/state/", "checkpoint/layout"
+    state = {path: value for path, value in arrays.items() if path.startswith(prefix)}
+    if layout_path in arrays or not state:
+        return arrays
     layout = {
         path.removeprefix(prefix): (
             "client" if len(value.shape) > 1 else "server",
             {"array": path} if value.shape else value.item(),
         )
-        for path, value in arrays.items()
-        if path.startswith(prefix)
+        for path, value in state.items()
     }
-    if layout_path in arrays or not layout:
-        return arrays
     return arrays | {layout_path: np.frombuffer(json.dumps(layout).encode(), np.uint8)}
 
 
