@@ -116,9 +116,7 @@ class Answers:
         """mean w_i L_i v, for each row v."""
         rows = asked.argument
         products = self._mean(lambda own: np.concatenate([*map(own.apply, rows)]), asked.weights)
-        return (
-            np.reshape(products, (-1, self.block_dimension)) if self.transport.is_server else rows
-        )
+        return products.reshape(rows.shape) if self.transport.is_server else rows
 
     def own_product(self, asked: Question) -> Floats:
         """L_i v, for each row v and the client i that its number names."""

@@ -75,7 +75,7 @@ class Curvature(ABC):
         weights: Floats | None = None,
         number: int | Sequence[int] = 0,
     ) -> Any:
-        """A question about the L_i."""
+        """A question about the L_i, which are estimated first if need be. NaN is an error."""
         if self.estimated:
             self.cache.get("estimate", lambda: self.questions.ask("estimate"))
         return finite(self.questions.ask(question, argument, weights, number))
@@ -200,7 +200,7 @@ class Curvature(ABC):
         if downlink is None:
             if even:
                 return root(weights[0], self.reach(shape))
-            if shape.name == "inverse" and self.model_is_exact:
+            if shape.name == "inverse" and self.model_is_exact:  # then WL = I
                 return root(self._top(shape, weights), 1.0)
             reach = shape.model_reach or self.reach(shape)
             return largest_step(

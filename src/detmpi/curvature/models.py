@@ -133,6 +133,7 @@ class LowRankCurvature(Curvature):
 
     @cached
     def lambda_min(self) -> float:
+        # λ_min(L) = 1/top(L⁻¹). The model's λ_min as the unit keeps the solver's numbers near 1.
         unit = 1 / self.shape("inverse").w.top()
         with solvers.ignoring_warnings():
             return unit / self._relative_top()(lambda v: unit * v)[0]
