@@ -44,7 +44,7 @@ def measure(reader: str, path: str) -> None:
         matrix, labels = load_svmlight_file(path)
     else:
         data = Data(Config(data=path), group)
-        split = Split(data.clients or group.size, data.partition or "shuffle", 0)
+        split = Split(**{"clients": group.size, "partition": "shuffle", "seed": 0} | data.decided)
         shards, _ = data.deal([split])[split]
         matrix, labels = shards.matrix, shards.labels
     seconds = time.perf_counter() - started

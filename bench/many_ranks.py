@@ -1,6 +1,6 @@
 """A generated job of 10,000 ranks, 8 runs and 10,000 rounds: python bench/many_ranks.py
 
-A real job on one rank, whose recorder is told of others. Their costs are this rank's, with noise.
+A real job on one rank, whose results are widened to many. Their costs are this rank's, with noise.
 """
 
 import os
@@ -17,11 +17,14 @@ import numpy as np
 
 import detmpi
 from detmpi.core.formatting import size, table
-from detmpi.run.job import Job
+from detmpi.run import publisher, training
 from detmpi.run.progress import Progress
-from detmpi.run.recorder import Recorder
 from detmpi.run.rounds import observer, timeline
+from detmpi.run.rounds.history import History
+from detmpi.store.output import Output
+from detmpi.store.run_result import RunResult
 from detmpi.store.schema import BUSY, COSTS, SECONDS, Node
+from detmpi.store.series import new_series
 
 RANKS, ROUNDS, SLOW_RANK, MOST_BYTES = 10_000, 10_000, 700, 200e6
 METHODS = ["gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"]
@@ -36,36 +39,44 @@ def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, floa
     observer.MOST_ROUNDS_A_BLOCK = observer.BLOCK_BYTES // (8 * ranks)
     timeline.MOST_EVENTS //= ranks
 
-    class Crowded(Recorder):
-        def keep(self, name: str, record: Any, totals: Any, arrays: dict[str, Any]) -> None:
-            traced = {path: np.tile(v, ranks) for path, v in arrays.items() if "trace/" in path}
-            traced["trace/seconds"] += np.repeat(rng.random(ranks) / 1e5, traced["trace/events"])
-            super().keep(name, record, np.repeat(totals, ranks, axis=0), arrays | traced)
+    def add(history: History, block: Any) -> None:
+        costs = block.costs * noise[rng.integers(len(noise), size=len(block.costs))]
+        real_add(history, replace(block, costs=costs))
 
-        def publish(self, config: Any, status: str, machine: Node, data: Node) -> None:
-            by_rank = {name: values * ranks for name, values in machine.arrays.items()}
-            by_rank["host"] = [f"node{rank // 128:03}" for rank in range(ranks)]
-            machine, started = (
-                Node(machine.attributes | {"ranks": ranks}, by_rank),
-                time.process_time(),
-            )
-            super().publish(config, status, machine, data)
-            parts = set(out.parent.glob("*.runs/*"))
-            written = sum(path.stat().st_size for path in {out} | parts - seen)
-            seen.update(parts)
-            finished = sum(run.attributes["status"] != "interrupted" for run in self.runs.values())
-            checkpoints.append((finished, written, time.process_time() - started))
+    def advance(run: training.Training, _: float, progress: Progress) -> tuple[bool, bool]:
+        def deadline_in_the_middle(rounds_done: int, _: float) -> None:
+            clock[0] = float(starts_early and rounds_done >= ROUNDS // 2)
 
-    def goes_on(job: Job, record: Any, block: Any) -> bool:
-        start, count = len(record.history.series), len(block.costs)
-        if start <= ROUNDS // 2 < start + count:
-            job._due = 0
-        costs = block.costs * noise[rng.integers(len(noise), size=count)]
-        return real_goes_on(job, record, replace(block, costs=costs))
+        clock[0], starts_early = 0.0, not len(run._history.series)
+        progress.advance = deadline_in_the_middle
+        return real_advance(run, 0.5, progress)
+
+    def keep(output: Output, name: str, run: RunResult) -> None:
+        trace = {path: np.tile(values, ranks) for path, values in run.extras.items()}
+        trace["trace/seconds"] += np.repeat(rng.random(ranks) / 1e5, trace["trace/events"])
+        of_all = {"loop_seconds": np.full(ranks, run.loop_seconds[0]), "extras": trace}
+        real_keep(output, name, replace(run, allocations=[[0, ranks, 0]], **of_all))
+
+    def publish(output: Output, status: str, config: Any, machine: Node, data: Node) -> None:
+        by_rank = {name: values * ranks for name, values in machine.arrays.items()}
+        by_rank["host"] = [f"node{rank // 128:03}" for rank in range(ranks)]
+        machine, started = Node(machine.attributes | {"ranks": ranks}, by_rank), time.process_time()
+        real_publish(output, status, config, machine, data)
+        parts = set(out.parent.glob("*.runs/*"))
+        written = sum(path.stat().st_size for path in {out} | parts - seen)
+        seen.update(parts)
+        finished = sum(run.has_ended for run in output.runs.values())
+        checkpoints.append((finished, written, time.process_time() - started))
 
     Progress.warn = lambda *_: None  # making up costs counts as observation
-    real_goes_on, Job._goes_on = Job._goes_on, goes_on
-    detmpi.run.job.Recorder = lambda config, _, *rest: Crowded(config, ranks, *rest)
+    publisher.LEAST_SECONDS_BETWEEN_RUNS = np.inf
+    clock = [0.0]
+    training.monotonic = lambda: clock[0]
+    training.new_series = lambda spool, *_: new_series(spool, ranks, True, ROUNDS)
+    real_add, History.add = History.add, add
+    real_advance, training.Training.advance = training.Training.advance, advance
+    real_keep, Output.keep = Output.keep, keep
+    real_publish, Output.publish = Output.publish, publish
     detmpi.train(detmpi.Config(data="synthetic:999", clients=4, rounds=ROUNDS, out=out, **options))
     return checkpoints
 

@@ -6,7 +6,7 @@ import pytest
 from support import OURS, assert_one_message, assert_same_runs, contents, open_mpi
 
 import detmpi
-from detmpi.run import job
+from detmpi.run import publisher
 from detmpi.run.progress import Progress
 
 METHODS = ["gd", "marina", "mishaps:Unlucky"]
@@ -93,8 +93,8 @@ def test_a_long_job_publishes_between_runs_in_case_it_is_killed(train, monkeypat
         seen.append(list(contents("r.h5")) if Path("r.h5").exists() else None)
 
     monkeypatch.setattr(Progress, "begin_run", look)
-    monkeypatch.setattr(job, "LEAST_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(job, "PAUSES_BETWEEN_RUNS", 10**6)
+    monkeypatch.setattr(publisher, "LEAST_SECONDS_BETWEEN_RUNS", 0)
+    monkeypatch.setattr(publisher, "PAUSE_BETWEEN_RUNS", 10**6)
     train(**OPTIONS, out="r.h5")
     assert seen == [None, ["gd"], ["gd"]]  # the second was too soon after the first
 

@@ -10,7 +10,6 @@ from support import TESTS, assert_same_runs, contents
 import detmpi
 from detmpi import InputError
 from detmpi.core.phases import PHASES
-from detmpi.store import spool
 from detmpi.store.destination import Destination
 
 
@@ -49,7 +48,7 @@ def test_the_machine_is_recorded_without_secrets(train, small, tmp_path, monkeyp
 
 def test_series_survive_being_cut_into_slabs(train, small, monkeypatch):
     whole = train(data=small[0], method="marina", rounds=50)["marina"]
-    monkeypatch.setattr(spool, "SLAB_BYTES", 600)
+    monkeypatch.setattr("detmpi.store.series.PIECE_BYTES", 600)
     pieced = train(data=small[0], method="marina", rounds=50)["marina"]
     for name in "loss", "bytes/uplink":
         np.testing.assert_allclose(pieced[name], whole[name], rtol=1e-14)

@@ -19,7 +19,7 @@ OLD = TESTS / "fixtures/format-1.h5"
 
 @pytest.fixture
 def checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(linked, "SHELVED_FROM", 1)
+    monkeypatch.setattr(linked, "LINKED_FROM", 1)
     (tmp_path / "job").mkdir()
     return generated.republish(OLD, tmp_path / "job/r.h5")
 
@@ -86,7 +86,7 @@ def test_the_stop_message_names_the_folder_too(small, tmp_path, monkeypatch, cap
         if label.startswith("[2/2]"):
             signal.raise_signal(signal.SIGUSR1)
 
-    monkeypatch.setattr(linked, "SHELVED_FROM", 1)
+    monkeypatch.setattr(linked, "LINKED_FROM", 1)
     monkeypatch.setattr(progress, "for_standard_error", Progress)
     monkeypatch.setattr(Progress, "begin_run", stop_in_the_second_run)
     out = tmp_path / "r.h5"

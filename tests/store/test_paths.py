@@ -32,11 +32,11 @@ def test_paths_need_not_be_utf_8(train, small, tmp_path):
 def test_any_text_is_stored(finished, tmp_path):
     name, output = "a/b\0\udcff", Output(OutputOptions(out=tmp_path / "r.h5"))
     with detmpi.read(finished) as result:
-        output.take_over(result, 1)
+        output.load(result)
     output.runs = {name: output.runs["gd"]}
     texts = {"nul": "a\0b", "columns": [f"größe {i}" for i in range(9000)]}
     data = Node({"sha256": "", "shape": [1, 1], **texts}, {"names": ["\udce9"]})
-    output.publish({"status": "finished", "config": "{}"}, result.allocations()[0], data)
+    output.publish("finished", {}, result.allocations()[0], data)
     with detmpi.read(output.path) as stored:
         assert list(stored.runs) == [name]
         assert [stored.data[key] for key in texts] == ["a\\x00b", texts["columns"]]

@@ -8,7 +8,7 @@ import pytest
 from support import TESTS
 
 import detmpi
-from detmpi.store import linked as shelf
+from detmpi.store import linked
 
 RNG = np.random.default_rng(6)
 STANDARD = RNG.normal(size=(60, 3))
@@ -72,7 +72,7 @@ def test_a_result_without_the_factors_is_refused(run, tmp_path):
 
 
 def test_a_run_that_an_interrupted_job_set_aside_has_them_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "SHELVED_FROM", 1)
+    monkeypatch.setattr(linked, "LINKED_FROM", 1)
     path = generated.republish(TESTS / "fixtures/format-1.h5", tmp_path / "r.h5")
     run = next(iter(detmpi.read(path).runs.values()))
     assert run.source.path != path

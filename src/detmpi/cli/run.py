@@ -10,7 +10,7 @@ from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.core.errors import STOPPED
 from detmpi.run.signals import StopRequest
-from detmpi.store.linked import how_to_continue
+from detmpi.store.destination import how_to_continue
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group

@@ -1,6 +1,7 @@
-"""A job: many runs, from a `Config` to one result file.
+"""A job: many runs, from a `Config` to one result file. Start with job.py.
 
-The *plan* expands the options into runs. A *setting* is what decides an objective: the clients,
-partition, seed and λ. *Set-up* finds every run's step before any training. The *recorder* keeps
-the result, and only rank 0 has one.
+- plan.py expands the options into runs, each a `RunSpec`.
+- setup/ deals out the data, builds the objectives and finds the steps.
+- training.py takes one run through rounds/, and gives its `RunResult`.
+- publisher.py has the results written, and resume/ goes on from them.
 """

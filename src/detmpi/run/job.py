@@ -1,36 +1,30 @@
-"""A whole job: load, set up, run, publish."""
+"""A whole job: plan, load the data, set up, train each run, and publish the result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from time import monotonic
-from typing import Any, TypeVar, cast
-
-import numpy as np
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from detmpi import native
 from detmpi.comm.group import Group
-from detmpi.config import Config, name_plugins_as
-from detmpi.run import growth, system, tuning
-from detmpi.run.progress import Progress
-from detmpi.run.record import RunRecord
-from detmpi.run.recorder import Recorder
-from detmpi.run.resume.rescue import Rescue
-from detmpi.run.rounds.loop import Loop
-from detmpi.run.rounds.observer import Block
+from detmpi.config import OPTIONS, Config, name_plugins_as
+from detmpi.core.options import Affects, Plugin
+from detmpi.run import system, tuning
+from detmpi.run.plan import Plan
+from detmpi.run.progress import Outcome, Progress, summarise, warn_at_the_end
+from detmpi.run.publisher import Publisher
+from detmpi.run.resume import checks, stored_runs
+from detmpi.run.resume.rescue import publishing_on_error
 from detmpi.run.setup import advice
+from detmpi.run.setup.code import Code
 from detmpi.run.setup.distribute import Data
-from detmpi.run.setup.runs import Preparation
+from detmpi.run.setup.runs import Setup
 from detmpi.run.signals import StopRequest
 from detmpi.run.spec import RunSpec, entries
-from detmpi.run.summary import Outcome
-from detmpi.store.schema import Node
+from detmpi.run.training import Training
 
-T = TypeVar("T")
-PAUSES_A_PUBLICATION = 4  # checkpoints take at most a fifth of the time, whatever was asked
-# A rank that is killed gives no warning, so finished runs are also published between runs.
-PAUSES_BETWEEN_RUNS, LEAST_PAUSE_SECONDS = 50, 10
+if TYPE_CHECKING:
+    from detmpi.store.output import Output
 
 
 def train(config: Config, comm: Any = None) -> Outcome:
@@ -45,167 +39,128 @@ def train(config: Config, comm: Any = None) -> Outcome:
 
 
 class _Stopped(Exception):
-    """Raised on all ranks at the same round."""
+    """A signal has stopped the job. Raised on all ranks at the same round."""
 
 
 class Job:
-    """The same on all ranks, but for the recorder, which rank 0 alone has."""
+    """Every rank runs this code. Only the server has an output and results, and tells progress."""
 
-    def __init__(self, config: Config, group: Group, progress: Progress, stop: StopRequest) -> None:
-        self._group = group
+    def __init__(self, given: Config, group: Group, progress: Progress, stop: StopRequest) -> None:
+        """All that comes before the first round, so that bad input is refused at once."""
+        self._group, self._progress, self._stop = group, progress, stop
+
+        # Plan, with the stored options if the job is resumed.
         with group.agreeing():
-            entries(config)  # a mistake in --method need not wait for the data
-            self._recorder = Recorder(config, group.size, progress) if group.is_server else None
-        agreed = self._ask(lambda recorder: recorder.config)
-        name_plugins_as(agreed, config)
-        data = Data(agreed, group, self._recorder.stored_facts if self._recorder else None)
-        models = self._ask(lambda recorder: recorder.stored_models)
-        self._prepared = prepared = Preparation(agreed, data, group, models)
-        self._done = self._ask(lambda recorder: recorder.take_over(prepared))
-        pending = {name: spec for name, spec in prepared.specs.items() if name not in self._done}
-        prepared.find_steps(list(pending.values()))
-        self._stop = stop
-        self._stopping, self._due = False, monotonic() + agreed.checkpoint_every
-        self._due_between_runs = monotonic() + LEAST_PAUSE_SECONDS
-        self._label, self._dropped = "", growth.Dropped()
-        self._machine: Node | None = None
-        output = self._recorder.output if self._recorder else None
-        self._rescue = Rescue(group, stop, output, self._write)
-        if self._recorder:
-            advice.introduce(prepared, pending, group.size, progress)
-            self._recorder.plan(prepared.specs.values())
+            entries(given)  # refuses a mistake in --method
+            self._output = output = _open_output(given) if group.is_server else None
+        earlier = output.earlier if output else None
+        config = group.on_server(lambda: checks.config_to_run(given, output, progress))
+        name_plugins_as(config, given)
+        with group.agreeing():
+            plan = Plan(config, group.size, {})
+            if group.is_server:
+                plan.refuse_unused()
 
-    def _ask(self, question: Callable[[Recorder], T]) -> T:
-        """The recorder's answer, on every rank."""
-        return self._group.on_server(lambda: question(cast(Recorder, self._recorder)))
+        # Load.
+        data = Data(config, group, earlier.data if earlier else None)
+
+        # Set up: the objectives, then the runs that are still to do, then their steps.
+        code = Code(config, group)
+        with code.excusing_if_refused():
+            self._setup = setup = Setup(config, plan, data, code, earlier, group)
+            self._done, self._is_complete = stored_runs.resume(output, setup, group, progress)
+            pending = {name: spec for name, spec in setup.specs.items() if name not in self._done}
+            setup.find_steps(list(pending.values()))
+        if group.is_server:
+            advice.introduce(setup, pending, group.size, progress)
+
+        self._results = output.runs if output else {}
+        self._publisher = Publisher(output, setup, group, stop, progress)
+        self._is_stopping = False
+        self._position = ""  # of the present run among all, as "[2/5]"
+        self._unkept_states: dict[str, int] = {}  # the bytes of those above --keep-state
 
     def run(self) -> Outcome:
         if native.kernels:
             native.kernels.keep_freed_memory()
-        with self._rescue.guarding():
-            status = self._run_all()
-        headline, specs = self._prepared.headline, self._prepared.specs
-        outcome = self._ask(lambda recorder: recorder.outcome(status, headline, specs))
-        if self._recorder:
-            self._dropped.tell(self._recorder.progress)
-            advice.conclude(outcome, self._recorder.progress)
-        return outcome
+        with publishing_on_error(self._publisher, self._group, self._stop):
+            try:
+                self._train_all()
+                status = "finished"
+            except _Stopped:
+                status = "interrupted"
+            if not self._is_complete:
+                self._publisher.publish(status)
+        return self._group.on_server(lambda: self._outcome(status))
 
-    def _run_all(self) -> str:
-        status, specs = "finished", self._prepared.specs
-        try:
-            first_repeat = ""
-            for position, (name, spec) in enumerate(specs.items(), 1):
-                self._label = f"[{position}/{len(specs)}]"
-                first_repeat = first_repeat if spec.repeat else name
-                if name not in self._done:
-                    self._complete(name, spec, first_repeat)
-        except _Stopped:
-            status = "interrupted"
-        if not self._ask(lambda recorder: recorder.is_complete):
-            self._publish(status)
-        return status
-
-    def _complete(self, name: str, spec: RunSpec, first_repeat: str) -> None:
-        budget = self._prepared.config.tune
-        if budget is None:
-            self._run_one(name, spec, {})
-        elif spec.repeat == 0:
-            self._tune(name, spec, budget)
-        else:
-            won = self._ask(lambda recorder: recorder.runs[first_repeat].attributes)
-            self._run_one(name, tuning.as_tuned(spec, won), {"tuning": "repeat"})
-
-    def _tune(self, name: str, spec: RunSpec, budget: int) -> None:
-        """Each trial is a run of its own, and the winner then takes the name."""
-        layers = len(self._prepared.first.problem.layers) if spec.shape == "layerwise" else 1
-
-        def run(trial: int, point: tuning.Point) -> tuning.Trial:
-            trial_name, tried = f"{name},trial={trial}", tuning.scaled(spec, point)
-            if not self._ask(lambda recorder: recorder.has_trial(trial_name, tried)):
-                marks = {"tuning": "trial", "tuned_run": name, "trial": trial}
-                self._run_one(trial_name, tried, marks)
-            return self._ask(lambda recorder: tuning.Trial.of(recorder.runs[trial_name]))
-
-        winner = tuning.search(run, layers, budget, len(spec.tuned.split()))
-        if self._recorder:
-            tuning.crown(winner, name, self._recorder.runs, self._recorder.progress)
-
-    def _run_one(self, name: str, spec: RunSpec, marks: dict[str, Any]) -> None:
-        if self._stopping:
-            raise _Stopped
-        group, recorder, prepared = self._group, self._recorder, self._prepared
-        if group.share(self._rescue.is_needed and monotonic() >= self._due_between_runs):
-            self._publish("interrupted")
-        self._rescue.before_run(name)
-        objective, steps = prepared.objective(spec), prepared.steps(spec)
-        steps.find([spec])  # a trial's parameters may call for a step of their own
-        if earlier := group.share(recorder.earlier_step(name) if recorder else None):
-            steps.keep(spec, *earlier)
-        transforms, setup = steps.install(spec)
-        rows, constants = objective.rows_per_client, steps.of(spec).constants
-        score = partial(objective.problem.test_metrics, prepared.data.test)
-        runner = Loop(
-            spec, objective.problem, rows, transforms, constants, score, group, self._stop
-        )
-        record = recorder and recorder.begin(
-            name, spec, objective, steps, prepared.data.test, marks
-        )
-        if first := group.share(record and record.first):
-            runner.resume(first, record.stored if record else {})
-        if recorder:
-            recorder.progress.begin_run(f"{self._label} {name}", spec.rounds)
-
-        ended = False
-        while not (ended or self._stopping):
-            runner.run(lambda block: self._goes_on(cast(RunRecord, record), block))
-            here = record and record.history.status, self._stopping, monotonic() >= self._due
-            status, self._stopping, due = group.share(here)
-            ended = status != "interrupted"
-            totals = np.array(group.collect([*setup, *runner.spent()]))
-            checkpoint = {}
-            if not ended:
-                checkpoint = runner.state.collect(
-                    recorder.output.checkpoint_spool() if recorder else None
+    def _train_all(self) -> None:
+        specs, first_repeat = self._setup.specs, ""
+        for position, (name, spec) in enumerate(specs.items(), 1):
+            self._position = f"[{position}/{len(specs)}]"
+            if spec.repeat == 0:
+                first_repeat = name
+            if name in self._done:
+                continue
+            if self._setup.config.tune is None:
+                self._train(name, spec, {})
+            elif spec.repeat == 0:
+                tuning.tune(
+                    name, self._setup, self._train, self._results, self._group, self._progress
                 )
-            elif status == "finished" and growth.can_grow(spec, marks):
-                size = group.share(runner.state.size())
-                if size <= 1e6 * prepared.config.keep_state:
-                    checkpoint = runner.state.collect(recorder.output.spool if recorder else None)
-                else:
-                    self._dropped.add(name, size)
-            timeline = runner.timeline(len(record.history.series) if record else None)
-            if not group.share(self._machine is not None):
-                self._machine = system.describe(group)  # a rescue cannot ask the other ranks
-            with self._rescue.keeping(ended):
-                if recorder and record:
-                    recorder.keep(name, record, totals, checkpoint | timeline)
-            if due and not self._stopping:
-                self._publish("interrupted")
-        if recorder:
-            recorder.progress.end_run()
-        if not ended:
+            else:
+                tuning.repeat(name, spec, first_repeat, self._train, self._results, self._group)
+
+    def _train(self, name: str, spec: RunSpec, marks: dict[str, Any]) -> None:
+        """One run, with a pause for each checkpoint. `marks` are the attributes of tuning."""
+        if self._is_stopping:
             raise _Stopped
+        publisher, is_server = self._publisher, self._group.is_server
+        publisher.between_runs()
+        earlier = self._results.get(name)
+        training = Training(
+            spec, marks, earlier, self._setup, self._output, self._group, self._stop
+        )
+        if is_server:
+            self._progress.begin_run(f"{self._position} {name}", spec.rounds)
 
-    def _goes_on(self, record: RunRecord, block: Block) -> bool:
-        """On the server: record a block of rounds, and tell whether to run the next one."""
-        history = record.history
-        history.add(block)
-        progress = cast(Recorder, self._recorder).progress
-        progress.advance(len(history.series) - 1, history.series.last_observed[1])
-        self._stopping = block.stop_requested
-        return not (history.ended or self._stopping or monotonic() >= self._due)
+        while not (training.has_ended or self._is_stopping):
+            self._is_stopping, is_due = training.advance(publisher.checkpoint_time, self._progress)
+            publisher.keep(name, training.result(), training.has_ended)
+            if is_due and not self._is_stopping:
+                publisher.publish("interrupted")
 
-    def _publish(self, status: str) -> None:
-        started = monotonic()
-        self._machine = system.describe(self._group)
-        self._rescue.publish(status)
-        now = monotonic()
-        spent, every = now - started, self._prepared.config.checkpoint_every
-        self._due = now + max(every, PAUSES_A_PUBLICATION * spent)
-        self._due_between_runs = now + max(LEAST_PAUSE_SECONDS, PAUSES_BETWEEN_RUNS * spent)
+        if is_server:
+            self._progress.end_run()
+        if not training.has_ended:
+            raise _Stopped
+        if training.unkept_bytes and ",rounds=" not in name:  # else more rounds are another run
+            self._unkept_states[name] = training.unkept_bytes
 
-    def _write(self, status: str) -> None:
-        if self._recorder and self._machine:
-            prepared = self._prepared
-            self._recorder.publish(prepared.config, status, self._machine, prepared.data_node())
+    def _outcome(self, status: str) -> Outcome:
+        """On the server. Of the trials of tuning, it lists only one that was interrupted."""
+        assert self._output
+        self._setup.code.excuse_changes()
+        runs = tuple(
+            summarise(name, result)
+            for name, result in self._results.items()
+            if name in self._setup.specs or not result.has_ended
+        )
+        warn_at_the_end(runs, self._unkept_states, self._progress)
+        return Outcome(self._output.path, status, self._setup.headline, runs)
+
+
+def _open_output(config: Config) -> Output:
+    from detmpi.store.output import Output  # the other ranks need no h5py
+
+    return Output(config, _inputs(config))
+
+
+def _inputs(config: Config) -> Iterator[str]:
+    """What the options may name as files to read: data, and plug-ins in the working folder."""
+    for name, declared in OPTIONS.items():
+        given = getattr(config, name) or ()
+        for value in given if isinstance(given, tuple) else [given]:
+            if declared.affects is Affects.SOURCE:
+                yield str(value)
+            elif declared.kind is Plugin and ":" in value:
+                yield value.partition(":")[0].replace(".", "/") + ".py"

@@ -133,6 +133,18 @@ def short_name(path: Path) -> str:
     return os.fsencode(path.name)[:200].decode(errors="ignore")
 
 
+def runs_folder(result: Path) -> Path:
+    """Where an interrupted result may keep its finished runs: see store/linked.py."""
+    return result.with_name(f"{short_name(result)}.runs")
+
+
+def how_to_continue(result: Path) -> str:
+    advice = f"continue with --resume --out {result}"
+    if (folder := runs_folder(result.resolve())).is_dir():
+        advice += f". Its finished runs are in {folder}, so move or rename the two together"
+    return advice
+
+
 def _draft(path: Path) -> Path:
     return path.with_name(f".{short_name(path)}.{secrets.token_hex(4)}.partial")
 

@@ -1,42 +1,44 @@
 """The result file of a running job: its runs so far, those of earlier allocations included."""
 
-from __future__ import annotations
-
+import json
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import h5py
 import numpy as np
 
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
 from detmpi.core.paths import names_folder
+from detmpi.store import migrate
 from detmpi.store.destination import Destination, PathName
-from detmpi.store.linked import Shelf
+from detmpi.store.files import explained
+from detmpi.store.linked import LinkedRuns
 from detmpi.store.options import OutputOptions
-from detmpi.store.schema import COSTS, VALUES, Node
+from detmpi.store.reader import Result, Run, read
+from detmpi.store.run_result import RunResult
+from detmpi.store.schema import CHECKPOINT_GROUPS, Node
+from detmpi.store.series import new_series
 from detmpi.store.spool import Spool, SpooledArray, arrays_checksum, pieces
-
-if TYPE_CHECKING:
-    from detmpi.store.reader import Result, Run
+from detmpi.store.writer import group_of, write_result
 
 
 class Output:
-    def __init__(self, config: OutputOptions, inputs: Iterable[PathName] = ()) -> None:
-        from detmpi.store.reader import read  # spares the other ranks h5py
+    """Only the server has one. `earlier` is the file that --resume continues, if there is one."""
 
+    def __init__(self, config: OutputOptions, inputs: Iterable[PathName] = ()) -> None:
         if config.resume and config.out and names_folder(config.out):
             raise InputError(f"--resume needs the result's file, and {config.out} names a folder")
         replace = config.force or config.resume
         self._destination = Destination(config.out, replace, " or --resume", inputs)
-        self._shelf = Shelf(self._destination)
-        self.spool = Spool(self._destination.target)
-        self.runs: dict[str, Node] = {}
-        self.allocations: list[Node] = []
-        self.earlier: Result | None = None
-        if config.resume and self.path.exists():
-            self.earlier = read(self.path)
+        self._linked = LinkedRuns(self._destination)
+        self.spool = Spool(self._destination.target)  # for what stays until the job ends
+        self._spooled = 0  # how much of it the runs need
+        self.runs: dict[str, RunResult] = {}
+        self.earlier_allocations: list[Node] = []
+        self.earlier = read(self.path) if config.resume and self.path.exists() else None
         self.has_file = self.earlier is not None
 
     @property
@@ -53,80 +55,81 @@ class Output:
         self._destination.secure_folder()
         return Spool(self._destination.target)
 
-    def take_over(self, earlier: Result, ranks: int) -> None:
-        """Carry its runs over. The unfinished one goes last, with room for this many ranks."""
-        self.allocations = earlier.allocations()
+    def load(self, earlier: Result) -> None:
+        """Start with that result's runs, the unfinished ones last, and close it."""
+        self.earlier_allocations = earlier.allocations()
         checkpoints = self.checkpoint_spool()
         for run in sorted(earlier.runs.values(), key=lambda run: run.status == "interrupted"):
-            series = self.spool.series(run.ranks, run.summarised, run.attributes["max_rounds"])
-            series.carry_over(run)
-            series.widen(ranks if run.status == "interrupted" else 0)
-            arrays = _checked_arrays(
-                run, checkpoints if run.status == "interrupted" else self.spool
-            )
-            arrays.setdefault("setup/client_bytes", run.setup_client_bytes())
-            node = self.runs[run.name] = Node(run.attributes, arrays, series)
-            self._shelf.note(run.name, node, run.source.path)
+            for_state = checkpoints if run.status == "interrupted" else self.spool
+            self.keep(run.name, _loaded(run, self.spool, for_state))
+            self._linked.note(run.name, self.runs[run.name], run.source.path)
         earlier.close()
 
-    def publish(self, root: dict[str, Any], system: Node, data: Node) -> Path:
-        """A finished job is one file. An interrupted one may link to its finished runs."""
-        from detmpi.store.writer import write_result
+    def keep(self, name: str, run: RunResult) -> None:
+        self.runs[name], self._spooled = run, self.spool.size
 
+    def free_unkept_rounds(self) -> None:
+        """Give back the disk space of a run that has failed."""
+        self.spool.truncate(self._spooled)
+
+    def publish(self, status: str, config: dict[str, Any], system: Node, data: Node) -> Path:
+        """A finished job is one file. An interrupted one may link to its finished runs."""
+        runs = dict(self.runs)  # another thread may go on changing them
+        root = {"config": json.dumps(config), "status": status}
         groups = {"system": system, "data": data}
-        groups |= {f"allocations/{i}": node for i, node in enumerate([*self.allocations, system])}
-        ended = {
-            n: run for n, run in self.runs.items() if run.attributes["status"] != "interrupted"
-        }
+        for number, node in enumerate([*self.earlier_allocations, system]):
+            groups[f"allocations/{number}"] = node
         self._destination.secure_folder()
-        aimed_at = self._destination.target
-        linked = self._shelf.set_aside(ended) if root["status"] == "interrupted" else {}
-        self._destination.publish(partial(write_result, root, groups, self.runs, elsewhere=linked))
-        if linked and self._destination.target != aimed_at:
-            return self.publish(root, system, data)  # with a folder of its own
+        aimed_at, links = self._destination.target, {}
+        if status == "interrupted":
+            links = self._linked.write({name: run for name, run in runs.items() if run.has_ended})
+        self._destination.publish(partial(write_result, root, groups, runs, links=links))
+        if links and self._destination.target != aimed_at:  # it moved, and needs its own folder
+            return self.publish(status, config, system, data)
         self.has_file = True
-        self._shelf.keep_only(linked)
+        self._linked.remove_all_but(links)
         return self.path
 
 
-def _arrays(run: Run, spool: Spool) -> dict[str, Any]:
-    """All its datasets but the series. The method's state is copied to the spool."""
-    from detmpi.store.writer import group_of
-
-    def read_pieces(path: str) -> Iterator[Array]:
-        # In a generator, so that a full disk is not explained as a fault of the file being read.
-        with run.source.group(group_of(run.name)) as group:
-            yield from pieces(group[path])
-
-    arrays, paths, state = {}, [], {}  # type: ignore[var-annotated]
-    with run.source.group(group_of(run.name)) as group:
-        group.visit(paths.append)
-        for path in paths:
-            top, item = path.partition("/")[0], group[path]
-            if path in (*VALUES, *COSTS) or top in ("summary", "totals", "profile"):
-                continue
-            if not hasattr(item, "shape"):
-                continue
-            if top in ("checkpoint", "end") and "/state/" in path and item.ndim:
-                state[path] = item.shape, np.dtype(item.dtype.name)
-            else:
-                arrays[path] = item[...].astype(item.dtype.name)
-    for path, (shape, dtype) in state.items():
-        arrays[path] = SpooledArray(spool, spool.size, shape, dtype)
-        for piece in read_pieces(path):
-            spool.write(piece.astype(dtype, copy=False))
-    return arrays
-
-
-def _checked_arrays(run: Run, spool: Spool) -> dict[str, Any]:
-    """The run's arrays, checked by their own checksum: an edit removes the whole file's."""
-    from detmpi.store import migrate  # spares the other ranks
-
-    arrays, damaged = _arrays(run, spool), f"{run.source.path} is damaged: the run {run.name}"
-    if run.status == "interrupted":
-        for needed in "checkpoint/", "allocations":
-            if not any(path.startswith(needed) for path in arrays):
-                raise InputError(f"{damaged} has no {needed.rstrip('/')}")
-    if run.arrays_checksum not in (None, arrays_checksum(arrays)):
+def _loaded(run: Run, for_series: Spool, for_state: Spool) -> RunResult:
+    damaged = f"{run.source.path} is damaged: the run {run.name}"
+    series = new_series(for_series, run.ranks, run.summarised, run.attributes["max_rounds"])
+    series.load(run)
+    datasets = run.small_arrays() | _checkpoint_datasets(run, for_state)
+    # An edit removes the whole file's checksum, so a run's arrays have one of their own.
+    if run.arrays_checksum not in (None, arrays_checksum(datasets)):
         raise InputError(f"{damaged} is not as it was written")
-    return migrate.checkpoint(arrays)
+    datasets = migrate.checkpoint(datasets) | {"setup/client_bytes": run.setup_client_bytes()}
+    with explained(run.source.path):
+        try:
+            return RunResult.from_datasets(run.attributes, series, datasets)
+        except KeyError as missing:
+            raise InputError(f"{damaged} has no {missing.args[0]}") from None
+
+
+def _checkpoint_datasets(run: Run, spool: Spool) -> dict[str, Any]:
+    """The arrays of the method's state are copied to the spool, and the rest is read."""
+    datasets: dict[str, Any] = {}
+    to_copy = {}
+
+    def visit(path: str, item: h5py.Dataset | h5py.Group) -> None:
+        if isinstance(item, h5py.Dataset) and path.partition("/")[0] in CHECKPOINT_GROUPS:
+            dtype = np.dtype(item.dtype.name)  # without h5py's byte order, which kernels refuse
+            if "/state/" in path and item.ndim:
+                to_copy[path] = item.shape, dtype
+            else:
+                datasets[path] = np.asarray(item, dtype)
+
+    with run.source.group(group_of(run.name)) as group:
+        group.visititems(visit)
+    for path, (shape, dtype) in to_copy.items():
+        datasets[path] = SpooledArray(spool, spool.size, shape, dtype)
+        for piece in _read_pieces(run, path):
+            spool.write(piece.astype(dtype, copy=False))
+    return datasets
+
+
+def _read_pieces(run: Run, path: str) -> Iterator[Array]:
+    """A generator, so that the spool's errors are not explained as faults of the run's file."""
+    with run.source.group(group_of(run.name)) as group:
+        yield from pieces(group[path])

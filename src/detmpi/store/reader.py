@@ -14,6 +14,7 @@ from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
 from detmpi.core.paths import expanded
 from detmpi.store import migrate
+from detmpi.store.destination import runs_folder
 from detmpi.store.files import (
     FileHandle,
     GroupContents,
@@ -22,7 +23,6 @@ from detmpi.store.files import (
     contents_of,
     explained,
 )
-from detmpi.store.linked import folder_of
 from detmpi.store.run import Run
 from detmpi.store.schema import Node
 
@@ -71,7 +71,7 @@ class Result:
         if name not in self._sources:
             result = self.path.resolve()
             # The link has the folder's old name if the two were renamed, and a copy shares it.
-            places = folder_of(result) / Path(name).name, result.parent / name
+            places = runs_folder(result) / Path(name).name, result.parent / name
             if not (part := next(filter(Path.exists, places), None)):
                 raise InputError(
                     f"{self.path} is incomplete: some of its runs are in {places[0]}, which is "

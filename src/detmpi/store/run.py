@@ -17,6 +17,7 @@ from detmpi.store import migrate, summary
 from detmpi.store.files import AbsentError, FileHandle, arrays_of, attributes_of
 from detmpi.store.schema import (
     BYTES_UP,
+    CHECKPOINT_GROUPS,
     COSTS,
     OBSERVED,
     SCALED_NORM,
@@ -105,9 +106,11 @@ class Run:
         raise AbsentError(f"the run {self.name} of {self.source.path} has no {path!r}: {why}")
 
     def small_arrays(self) -> dict[str, Any]:
-        """Every dataset of the run except its series by round and their summaries."""
+        """Every dataset of the run except its series by round, their summaries and a checkpoint."""
         with self.source.group(self._group_name) as group:
-            return arrays_of(group, (*VALUES, *COSTS, "summary", "totals", "profile"))
+            return arrays_of(
+                group, (*VALUES, *COSTS, "summary", "totals", "profile", *CHECKPOINT_GROUPS)
+            )
 
     def spans(self) -> list[tuple[int, int, int, int]]:
         """(allocation, its ranks, first index, stop) for each part of the series."""

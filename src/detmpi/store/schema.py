@@ -5,14 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from detmpi.core.phases import COMPRESS, GRADIENT, PHASES
-
-if TYPE_CHECKING:
-    from detmpi.store.spool import Series
 
 FORMAT_VERSION = 3  # store/migrate.py reads the earlier ones
 OBSERVED = ("loss", "grad_norm2", "grad_norm2_d")
@@ -25,6 +22,7 @@ COSTS = (*(f"seconds/{phase}" for phase in PHASES), "bytes/uplink", "bytes/downl
 BYTES_UP, BYTES_DOWN = range(len(PHASES), len(COSTS))
 SECONDS = slice(len(PHASES))
 BUSY = slice(GRADIENT, COMPRESS + 1)  # a client's own work, with no waiting in it
+CHECKPOINT_GROUPS = ("checkpoint", "end")  # of an interrupted run, and of a finished one
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,6 @@ class Node:
 
     attributes: dict[str, Any]
     arrays: dict[str, Any]
-    series: Series | None = None
 
 
 def unit(path: str) -> str:

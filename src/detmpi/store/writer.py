@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import compress
 from math import prod
 from typing import Any, BinaryIO
@@ -13,6 +14,7 @@ import h5py
 import numpy as np
 
 from detmpi.store import checksum
+from detmpi.store.run_result import RunResult
 from detmpi.store.schema import (
     FORMAT_VERSION,
     SCALED_NORM,
@@ -21,7 +23,8 @@ from detmpi.store.schema import (
     kind,
     unit,
 )
-from detmpi.store.spool import OnDisk, Series, arrays_checksum, pieces
+from detmpi.store.series import Series
+from detmpi.store.spool import OnDisk, arrays_checksum, pieces
 from detmpi.version import __version__
 
 COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
@@ -34,39 +37,48 @@ def group_of(run_name: str) -> str:
 
 def write_result(
     root: dict[str, Any],
-    groups: dict[str, Node],
-    runs: dict[str, Node],
+    groups: Mapping[str, Node],
+    runs: Mapping[str, RunResult],
     target: BinaryIO,
-    elsewhere: Mapping[str, str] | None = None,
+    links: Mapping[str, str] | None = None,
 ) -> None:
-    """`elsewhere` names a file for each run that is only linked to."""
-    entries: dict[str, Node | h5py.ExternalLink] = {**groups, "runs": Node({}, {})}
-    for name, run in runs.items():
-        path = group_of(name)
-        if elsewhere and name in elsewhere:
-            entries[path] = h5py.ExternalLink(os.fsencode(elsewhere[name]), path)
-            continue
-        marks: dict[str, Any] = {"arrays_crc32": arrays_checksum(run.arrays)}
-        if path != f"runs/{name}":
-            marks["name_json"] = json.dumps(name)
-        entries[path] = Node(run.attributes | marks, run.arrays, run.series)
-    write(root, entries, target)
+    """`links` names a file for each run that is only linked to."""
+    with _new_file(root, groups, target) as file:
+        file.create_group("runs", track_order=True)
+        for name, run in runs.items():
+            path = group_of(name)
+            if links and name in links:
+                file[path] = h5py.ExternalLink(os.fsencode(links[name]), path)
+                continue
+            datasets = run.datasets()
+            attributes = run.attributes | {"arrays_crc32": arrays_checksum(datasets)}
+            if path != f"runs/{name}":
+                attributes["name_json"] = json.dumps(name)
+            group = file.create_group(path)
+            _write_node(group, Node(attributes, datasets))
+            _write_series(group, run.series)
 
 
 def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) -> None:
+    """A file without runs, such as a calibration."""
+    with _new_file(root, groups, target):
+        pass
+
+
+@contextmanager
+def _new_file(
+    root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO
+) -> Iterator[h5py.File]:
+    """A file with these attributes and groups, which gets its checksum once it is closed."""
+    versions = {"format_version": FORMAT_VERSION, "detmpi_version": __version__}
     forgiving = _Forgiving(target)
     # Through a file object, HDF5 takes no lock: they often fail on Lustre and NFS.
     # The layout of HDF5 1.8 is the first that takes attributes of any size.
     with h5py.File(forgiving, "w", libver=("v108", "v108")) as file:
-        _write_node(
-            file,
-            Node({"format_version": FORMAT_VERSION, "detmpi_version": __version__, **root}, {}),
-        )
+        _write_node(file, Node(versions | root, {}))
         for name, node in groups.items():
-            if isinstance(node, h5py.ExternalLink):
-                file[name] = node
-            else:
-                _write_node(file.create_group(name, track_order=name == "runs"), node)
+            _write_node(file.create_group(name), node)
+        yield file
     if forgiving.error:
         raise forgiving.error
     checksum.add(target)
@@ -110,11 +122,10 @@ def _write_node(group: h5py.Group, node: Node) -> None:
             dataset = group.create_dataset(path, values.shape, values.dtype)
             _fill(dataset, values)
         else:
-            how = _COMPRESSED if path.startswith("trace/") and np.size(values) > 2**12 else {}
+            is_long_trace = path.startswith("trace/") and np.size(values) > 2**12
+            how = _COMPRESSED if is_long_trace else {}
             dataset = group.create_dataset(path, data=_storable(values), **how)
         dataset.attrs["unit"] = unit(path)
-    if node.series is not None:
-        _write_series(group, node.series)
 
 
 def _fill(dataset: h5py.Dataset, array: OnDisk) -> None:
@@ -140,9 +151,10 @@ def _write_series(group: h5py.Group, series: Series) -> None:
         create(path, array.shape, array.dtype)[:] = array
     length, shape = len(series), series.cost_shape
     step = min(length, series.slab_rounds)
-    first = dict(zip(VALUES, series.first_values, strict=True))
-    kept = np.array([path != SCALED_NORM or not np.isnan(first[path]) for path in VALUES])
+    # The scaled norm is stored only where it was observed: on badly scaled data.
+    kept = np.array([path != SCALED_NORM or not np.isnan(series.first[path]) for path in VALUES])
     values = [create(path, (length,), float) for path in compress(VALUES, kept)]
+    # A chunk is one slab and is written whole, so it needs no cache.
     costs = [
         create(path, (*shape, length), kind(path), chunks=(*shape, step), rdcc_nbytes=1)
         for path in series.cost_paths

@@ -6,7 +6,6 @@ other ranks' state, and only the server needs to reach the result's folder.
 
 from __future__ import annotations
 
-import json
 import numbers
 import pickle
 from collections import Counter
@@ -22,10 +21,9 @@ from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError, PluginError
 from detmpi.core.state import assign, attributes_of
 from detmpi.methods.base import Method
-from detmpi.store.checkpoint import flatten, rebuild
+from detmpi.store.checkpoint import OwnedState, flatten, rebuild
 from detmpi.store.spool import PIECE_BYTES, Spool, SpooledArray, StackedRows, pieces
 
-_PREFIX, _LAYOUT = "checkpoint/state/", "checkpoint/layout"
 _EACH_RANK = "rank"  # the owner of undeclared state that is neither a vector nor clients' rows
 
 
@@ -43,7 +41,7 @@ class MethodState:
         self._settings = {
             name: _fingerprint(value)
             for name, value in attributes_of(method).items()
-            if not _flat(value)
+            if not _can_be_stored(value)
         }
 
     def here(self) -> dict[str, Any]:
@@ -53,7 +51,7 @@ class MethodState:
             where = f"{type(self._method).__name__}.{name}"
             if name in self._settings and self._settings[name] == _fingerprint(value):
                 continue
-            if not _flat(value):
+            if not _can_be_stored(value):
                 raise PluginError(
                     f"{where} cannot be checkpointed: keep a method's state in numbers, text, "
                     "arrays, and lists, tuples, deques and dictionaries of those"
@@ -79,20 +77,16 @@ class MethodState:
         _, arrays = _taken_apart(self._to_store())
         return sum(self._group.collect(sum(array.nbytes for array in arrays.values())))
 
-    def collect(self, spool: Spool | None = None) -> dict[str, Any]:
-        """Call it on all ranks. The server gives a spool, and gets the datasets in it."""
+    def collect(self, spool: Spool | None) -> OwnedState:
+        """Call it on all ranks. The server gives a spool, and gets the whole state in it."""
         own = self._to_store()
         ranks = _collect(own, spool, self._group)
-        layout: dict[str, Any] = {}
-        arrays: dict[str, Any] = {}
-        for name in dict.fromkeys(name for state in ranks for name in state):
-            parts = [state.get(name) for state in ranks]
-            if name in own and self._is_servers(name, own[name]):
-                owner, value = "server", parts[0]
-            else:
-                owner, value = self._joined(name, parts)
-            layout[name] = owner, flatten(value, _PREFIX + name, arrays)
-        return arrays | {_LAYOUT: np.frombuffer(json.dumps(layout).encode(), np.uint8)}
+        state = {}
+        for name in dict.fromkeys(name for of_rank in ranks for name in of_rank):
+            parts = [of_rank.get(name) for of_rank in ranks]
+            is_servers = name in own and self._is_servers(name, own[name])
+            state[name] = ("server", parts[0]) if is_servers else self._joined(name, parts)
+        return state
 
     def _is_servers(self, name: str, value: Any) -> bool:
         if name in self._owners:
@@ -113,9 +107,9 @@ class MethodState:
                 return "client", None
         return _EACH_RANK, parts
 
-    def restore(self, arrays: Mapping[str, Any]) -> None:
-        """Deal the server's `arrays` to however many ranks there are now."""
-        bounds, state = np.cumsum([0, *self._counts]), _stored(arrays)
+    def restore(self, state: OwnedState) -> None:
+        """Deal the server's `state` to however many ranks there are now. Theirs is empty."""
+        bounds = np.cumsum([0, *self._counts])
         with self._group.agreeing():
             for name, (owner, value) in state.items():
                 if owner == _EACH_RANK and len(value) != self._group.size:
@@ -202,13 +196,7 @@ def _deal(states: list[dict[str, Any]], group: Group) -> dict[str, Any]:
     return rebuild(form, arrays)
 
 
-def _stored(arrays: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
-    """{name: (owner, value)}. Only the server has any."""
-    layout = json.loads(arrays[_LAYOUT].tobytes()) if _LAYOUT in arrays else {}
-    return {name: (owner, rebuild(form, arrays)) for name, (owner, form) in layout.items()}
-
-
-def _flat(value: Any) -> bool:
+def _can_be_stored(value: Any) -> bool:
     try:
         flatten(value, "", {})
     except (TypeError, RecursionError):

@@ -9,10 +9,12 @@ from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, flag, shown
 from detmpi.data.options import FORMATS
+from detmpi.run.progress import Progress
 from detmpi.run.spec import RunSpec
 from detmpi.store.identity import differences
 
 if TYPE_CHECKING:
+    from detmpi.store.output import Output
     from detmpi.store.reader import Result
 
 # Options that may change before a resume. `check_same_data` compares what was read instead.
@@ -20,6 +22,25 @@ _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
 _OF_FILE = {"format", *(name for options in FORMATS.values() for name in options)}
 _SEARCHED = "step_multiplier", "layer_multipliers"  # by --tune
 _OF_THIS_START = {"out", "force", "resume", "same_code"}
+
+
+def config_to_run(config: Config, output: Output | None, progress: Progress) -> Config:
+    """On the server: the given options, or with --resume those that continue the file."""
+    assert output
+    if not output.earlier:
+        if config.resume:
+            progress.say(f"{output.path} does not exist yet, so the job starts anew")
+        return config
+    continued = continued_config(config, output.earlier)
+    inherited = [
+        f"{flag(name)} {shown(getattr(continued, name))}"
+        for name, option in OPTIONS.items()
+        if option.affects is not Affects.NOTHING and name not in config.given
+        if getattr(continued, name) != getattr(config, name)
+    ]
+    if inherited:
+        progress.say(f"{output.path} goes on with its own {' '.join(inherited)}")
+    return continued
 
 
 def stored_config(earlier: Result) -> Config:
@@ -64,16 +85,6 @@ def _is_growth(name: str, stored: Config, continued: Config, earlier: Result) ->
         return all(entry in now or entry.partition(",")[0] not in ran for entry in before)
     # Rounds cannot grow if they are swept, being part of the runs' names, or if tuning used them.
     return name == "rounds" and len(before) == len(now) == 1 and not stored.tune and before < now
-
-
-def inherited(config: Config, continued: Config) -> str:
-    """The options with which a resumed job differs from a new one of the same command."""
-    return " ".join(
-        f"{flag(name)} {shown(getattr(continued, name))}"
-        for name, option in OPTIONS.items()
-        if option.affects is not Affects.NOTHING
-        if getattr(continued, name) != getattr(config, name) and name not in config.given
-    )
 
 
 def grows(continued: Config, earlier: Result) -> bool:

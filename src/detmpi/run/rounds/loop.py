@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from detmpi.comm.group import Group
 from detmpi.comm.transport import Transport
-from detmpi.core.arrays import Array
+from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.methods.network import Network, Transforms
 from detmpi.problems.base import Problem
@@ -18,6 +17,7 @@ from detmpi.run.rounds.meter import Meter
 from detmpi.run.rounds.observer import BestPointObserver, Block, Observer, Score, is_scored
 from detmpi.run.signals import StopRequest
 from detmpi.run.spec import RunSpec
+from detmpi.store.checkpoint import OwnedState
 
 BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
 # State that is not the method's is kept among its attributes, to be checkpointed with them.
@@ -70,14 +70,14 @@ class Loop:
         # wait for each other after each observation.
         self._evaluated_anew = self._meets = False
 
-    def resume(self, index: int, arrays: Mapping[str, Any]) -> None:
-        """Go on at that iterate, from the checkpoint among the server's `arrays`."""
+    def resume(self, index: int, state: OwnedState, x: Floats | None) -> None:
+        """Go on at that iterate. Only the server has the checkpoint's `state`, and the run's x."""
         self._index = index
-        self.state.restore(arrays)
+        self.state.restore(state)
         self._network.downlink.unsent = vars(self._method).get(_UNSENT, {})
         if self._has_client_state:
             self._problem.restore_client_state(vars(self._method)[_OF_PROBLEM])
-        self._observer.resume(arrays.get("x"))
+        self._observer.resume(x)
 
     def _add_other_state(self) -> None:
         if self._spec.downlink != "none":
@@ -156,9 +156,3 @@ class Loop:
     def timeline(self, length: int | None) -> dict[str, Array]:
         """The server gives the series' length, and gets the datasets."""
         return self._meter.timeline.collect(length)
-
-    def checkpoint(self, most_bytes: float = np.inf) -> dict[str, Array]:
-        """The server gets the datasets, unless they would be larger."""
-        if most_bytes < np.inf and self._group.share(self.state.size() > most_bytes):
-            return {}
-        return self.state.collect()

@@ -1,75 +1,60 @@
-"""What a user should know before the first run, and after the last."""
+"""What a user should know before the first run."""
 
 import json
 from collections.abc import Iterator, Mapping
 from math import floor, log10
 
 from detmpi import native
-from detmpi.core.formatting import counted, duration
+from detmpi.core.formatting import counted
 from detmpi.core.options import flag
-from detmpi.core.quality import has_risen
 from detmpi.methods.rules import Guarantee
 from detmpi.problems.catalogue import declaration, options_of
 from detmpi.run.progress import Progress
-from detmpi.run.setup.runs import Preparation
+from detmpi.run.setup.runs import Setup
 from detmpi.run.spec import RunSpec
-from detmpi.run.summary import Outcome
 
-NOTICEABLE_SECONDS = 5
-MOST_NAMES = 12
 _TUNE = "; consider --tune 12"
 
 
-def introduce(
-    job: Preparation, pending: Mapping[str, RunSpec], ranks: int, progress: Progress
-) -> None:
-    done = len(job.specs) - len(pending)
-    specs = job.specs.values()
+def introduce(setup: Setup, pending: Mapping[str, RunSpec], ranks: int, progress: Progress) -> None:
+    done = len(setup.specs) - len(pending)
+    specs = setup.specs.values()
     models = dict.fromkeys(s.smoothness for s in specs if s.algorithm.traits.smoothness)
+    runs = counted(len(specs), "run") + (f" ({done} done)" if done else "")
     progress.say(
-        f"{job.headline}; {counted(len(job.specs), 'run')}{f' ({done} done)' if done else ''} on "
+        f"{setup.headline}; {runs} on "
         f"{counted(ranks, 'rank')}; smoothness: {', '.join(models) or 'none needed'}; "
         f"kernel: {native.describe()}"
     )
-    used = job.facts is job.data.facts
-    progress.say(f"objective: {'; '.join(_objective(job))}")
-    for note in [*job.data.notes * used, *job.plan.notes]:
+    progress.say(f"objective: {'; '.join(_objective(setup))}")
+    notes, warnings = (setup.data.notes, setup.data.warnings) if setup.reads_data else ([], [])
+    for note in [*notes, *setup.notes]:
         progress.say(note)
-    warnings = [*job.data.warnings * used, *_on_kernel()]
+    warnings = [*warnings, *_on_kernel()]
     for name, spec in pending.items():
         if spec.repeat == 0:
-            warnings += [*job.objective(spec).warnings, *_on_run(name, spec, job)]
+            warnings += [*setup.objective(spec).warnings, *_on_run(name, spec, setup)]
     for warning in filter(None, dict.fromkeys(warnings)):
         progress.warn(warning)
-
-
-def conclude(outcome: Outcome, progress: Progress) -> None:
-    if risen := [run.name for run in outcome.runs if has_risen(run.loss, run.first_loss)]:
-        more = f" and {len(risen) - MOST_NAMES:,} more" * (len(risen) > MOST_NAMES)
-        progress.warn(
-            f"the loss ended above its first value in {' '.join(risen[:MOST_NAMES])}{more}"
-        )
-    timed = sum(run.seconds for run in outcome.runs)
-    wall = sum(run.wall_seconds for run in outcome.runs)
-    if wall - timed > max(timed, NOTICEABLE_SECONDS):
-        progress.warn(
-            f"observing losses and true gradients took {duration(wall - timed)} of the "
-            f"{duration(wall)} in rounds; a larger --observe-every takes them less often"
+    if setup.summarises and not setup.config.timings:
+        progress.say(
+            f"up to {setup.most_rounds:,} rounds on {ranks:,} ranks: timings are kept as summaries "
+            "over ranks; --timings full keeps every rank's series"
         )
 
 
-def _objective(job: Preparation) -> Iterator[str]:
+def _objective(setup: Setup) -> Iterator[str]:
     """What is minimised, defaults included: they decide the answer as much as what was given."""
-    config = job.config
+    config = setup.config
     problem = str(config.problem)
     read = options_of(problem)
     yield f"{problem} with the loss {config.loss}" if config.loss else problem
     if declaration(problem).targets == "signs or numbers":
-        yield from _signs(json.loads(job.facts.get("label_mapping", "{}")))
+        yield from _signs(json.loads(setup.facts.get("label_mapping", "{}")))
     if "intercept" in read:
         yield "an unpenalised intercept" if config.intercept else "no intercept"
     if "reg" in read:
-        regs = dict.fromkeys(spec.reg for spec in job.specs.values())
+        regs = dict.fromkeys(spec.reg for spec in setup.specs.values())
         weight = f"λ = {', '.join(f'{reg:g}' for reg in regs)}"
         if "penalty" not in read:
             yield weight
@@ -79,7 +64,7 @@ def _objective(job: Preparation) -> Iterator[str]:
 
 
 def _signs(mapping: dict[str, int]) -> Iterator[str]:
-    """A user's objective may be a regression, whose author does not expect this."""
+    """Say that two labels became ±1, which the author of a regression would not expect."""
     if len(mapping) == 2 and mapping != {"-1": -1, "1": 1}:
         yield "labels " + ", ".join(f"{label} as {sign:+}" for label, sign in mapping.items())
 
@@ -90,9 +75,10 @@ def _on_kernel() -> Iterator[str]:
         yield f"running on the SciPy twin of the kernel, which is several times slower{cause}"
 
 
-def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
-    method, step = spec.algorithm, job.steps(spec).of(spec)
+def _on_run(name: str, spec: RunSpec, setup: Setup) -> Iterator[str]:
+    method, step = spec.algorithm, setup.steps(spec).of(spec)
     if step.over_proven > 1 + 1e-9:
+        # Enough digits to show that it is above 1.
         digits = max(2, 1 - floor(log10(step.over_proven - 1)))
         yield (
             f"{name}: the printed step is {step.over_proven:.{digits}f} times what its theorem "
@@ -100,21 +86,21 @@ def _on_run(name: str, spec: RunSpec, job: Preparation) -> Iterator[str]:
         )
     if step.caveat:
         yield f"{name}: {step.caveat}"
-    if spec.target and spec.observe_every > 1 and not job.config.observe_every:
+    if spec.target and spec.observe_every > 1 and not setup.config.observe_every:
         yield (
             f"{name} is observed every {spec.observe_every:,} rounds, and its target is seen only "
             "then; --observe-every changes that"
         )
     if method.own("omega") is not None:
         yield f"{method.name} keeps its own `omega`; the compressor's is net.omega"
-    if job.config.tune is not None or not method.traits.smoothness:
+    if setup.config.tune is not None or not method.traits.smoothness:
         return
     if spec.smoothness == "estimate":
         yield f"L is estimated from gradients at the start, so no step has a guarantee{_TUNE}"
     ways = spec.sketch, spec.downlink
     if method.states_no_step:
         yield f"{method.name} has no step_size, so no proven step exists for it{_TUNE}"
-    up, down = (spec.build_sketch(way, job.first.problem.dimension) for way in ways)
+    up, down = (spec.build_sketch(way, setup.first.problem.dimension) for way in ways)
     for way, sketch in zip(ways, (up, down), strict=True):
         if not sketch.proven:
             yield f"{way} states no omega, so no proven step exists with it{_TUNE}"

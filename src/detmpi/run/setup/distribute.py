@@ -63,14 +63,15 @@ class Data:
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.facts: dict[str, Any]
-        self.clients: int | None = None  # set, like `partition`, only if the data decides it
-        self.partition: str | None = None
+        self.decided: dict[str, Any] = {}  # the options whose values come with the data
         if not self._problem.targets:
             self.facts = group.on_server(partial(self._problem.generated_facts, config))
         else:
             folder = group.on_server(self._find_folder)
             held = self._read_together(folder) if folder else None
-            self.facts, self.clients = group.on_server(partial(self._load, held))
+            self.facts, clients = group.on_server(partial(self._load, held))
+            if clients:
+                self.decided["clients"] = clients
             with group.agreeing():
                 self.facts |= self._dataset.column_facts() if group.is_server else {}
         rows, self.dimension = self.facts["shape"]
@@ -97,7 +98,7 @@ class Data:
     def _read_together(self, path: Path) -> Source:
         from detmpi.data.readers import folder
 
-        self.partition = "files"
+        self.decided["partition"] = "files"
         source = folder.read(path, ReadOptions.of(self._config), None, self._ranks)
         with self._group.agreeing():
             self._adopt(source)

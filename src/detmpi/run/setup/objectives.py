@@ -20,7 +20,6 @@ from detmpi.problems.base import DISAGREEMENT, Problem, Task
 from detmpi.problems.weighted import weighted
 from detmpi.run.setup import limits
 from detmpi.run.setup.distribute import Data, Split
-from detmpi.store.schema import Node
 
 VERY_UNEQUAL = 10  # the rows of the largest client over those of the smallest
 
@@ -33,10 +32,6 @@ class Objective:
     rows_per_client: Array  # zeros if they are unknown, or if it has no rows
     warnings: tuple[str, ...] = ()  # complete on the server
     input_sizes: Floats | None = None  # on the server, if the data is badly scaled
-
-    @property
-    def of_each_run(self) -> Node:
-        return Node({**self.problem.run_attributes}, {**self.problem.run_arrays})
 
 
 def objectives(

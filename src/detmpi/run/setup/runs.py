@@ -1,7 +1,10 @@
-"""Plan the runs, build the objectives and find the steps, so that bad input is refused early."""
+"""Build a job's objectives, complete its runs for them, and find their steps."""
+
+from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from math import ceil
+from typing import TYPE_CHECKING, Any
 
 from detmpi.comm.group import Group
 from detmpi.comm.transport import Transport
@@ -9,105 +12,108 @@ from detmpi.config import Config
 from detmpi.core.options import Values
 from detmpi.curvature import smoothness
 from detmpi.curvature.answers import copies_of
-from detmpi.run import splices
 from detmpi.run.plan import Plan
 from detmpi.run.rounds.loop import renew
 from detmpi.run.setup import limits
-from detmpi.run.setup.code import OF_OBJECTIVE, Code, names_plugin
+from detmpi.run.setup.code import OF_OBJECTIVE, Code
 from detmpi.run.setup.distribute import Data
 from detmpi.run.setup.objectives import Objective, objectives
 from detmpi.run.setup.steps import Steps, needs_setup
 from detmpi.run.spec import RunSpec
 from detmpi.store.schema import Node
 
+if TYPE_CHECKING:
+    from detmpi.store.reader import Result
 
-class Preparation:
-    """The objectives and the runs of a job, and then their steps. On all ranks."""
 
-    def __init__(self, config: Config, data: Data, group: Group, models: dict[str, Any]) -> None:
-        """`models` holds the --smoothness of each run that a resumed file has already."""
-        self.data, self._group = data, group
-        self.code = Code(config, group)
-        self.stored: splices.Stored | None = None  # the server sets it, if the job is resumed
-        with self.code.excusing_if_refused():
-            self._prepare(config, data, group, models)
+class Setup:
+    """What the runs of a job need, on all ranks.
 
-    def _prepare(self, config: Config, data: Data, group: Group, models: dict[str, Any]) -> None:
-        decided = {"clients": data.clients, "partition": data.partition}
-        with group.agreeing():
-            self.plan = Plan(
-                config, group.size, {n: value for n, value in decided.items() if value}
-            )
-        settings = self.plan.settings
-        counts = sorted({setting.clients for setting in settings})
-        self._channels = {count: Transport(group, "setup", count) for count in counts}
-        self._objectives = objectives(config, data, settings, self._channels, group)
-        self.first = self._objectives[settings[0]]
-        self.facts, self.headline = data.facts, data.headline
+    `specs` are the runs by name. `config` has the defaults that this machine decided, so that a
+    resume keeps them.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        plan: Plan,
+        data: Data,
+        code: Code,
+        earlier: Result | None,
+        group: Group,
+    ) -> None:
+        """Only the server has the `earlier` result of a job that is resumed."""
+        self.data, self.code, self._group = data, code, group
+        if data.decided:
+            with group.agreeing():
+                plan = Plan(config, group.size, data.decided)
+        self.notes = plan.notes
+        self._transports = {
+            clients: Transport(group, "setup", clients)
+            for clients in sorted({setting.clients for setting in plan.settings})
+        }
+        self.objectives = objectives(config, data, plan.settings, self._transports, group)
+        self.first = self.objectives[plan.settings[0]]
+        self._steps: dict[tuple[Values, str], Steps] = {}  # by setting and --smoothness
+
         # A user's objective may ignore its shards. Then the result must not name them.
-        if not group.share(any(group.collect(self.first.problem.reads_data))):
+        self.reads_data = group.share(any(group.collect(self.first.problem.reads_data)))
+        self.facts, self.headline = data.facts, data.headline
+        if not self.reads_data:
             name, dimension = "the objective's own data", self.first.problem.dimension
             self.facts = {"name": name, "source": "", "sha256": "", "shape": (0, dimension)}
             self.headline = f"data: {name}, {dimension:,} dimensions"
-        problem, memory = self.first.problem, limits.memory_per_rank(group)
+
+        stored = earlier.runs.items() if earlier else ()
+        models = group.share({name: run.attributes.get("smoothness") for name, run in stored})
+        memory = limits.memory_per_rank(group)
+        with group.agreeing():
+            self.specs, self.config = self._complete(config, plan, models, memory)
+        with group.agreeing():  # now, since a model's files may be replaced while the job runs
+            self._code_facts = code.attribute(OF_OBJECTIVE, vars(config)) if group.is_server else {}
+        self.most_rounds = sum(spec.rounds for spec in self.specs.values()) * (config.tune or 1)
+        self.summarises = config.summarises(group.size, self.most_rounds)
+
+    def _complete(
+        self, config: Config, plan: Plan, stored_models: dict[str, str | None], memory: int
+    ) -> tuple[dict[str, RunSpec], Config]:
+        """Give each run its model of L, and refuse what would not fit in `memory` bytes a rank."""
+        problem, most_clients = self.first.problem, max(self._transports)
 
         def model_of_l(given: str | None, is_needed: bool, both_ways: bool = False) -> str:
             if given and not is_needed:  # a resumed run has one, which need not fit any more
                 return given
-            return smoothness.choose(given, problem, counts[-1], memory, both_ways)
+            return smoothness.choose(given, problem, most_clients, memory, both_ways)
 
-        with group.agreeing():
-            most_clients = -(-counts[-1] // group.size)
-            limits.check_state(most_clients, problem.dimension, problem.layout.precision, memory)
-            planned = self.plan.runs(problem, int(self.first.rows_per_client.sum()))
-            self.specs = {
-                name: spec.replace(
-                    smoothness=model_of_l(
-                        spec.smoothness or models.get(name), needs_setup(spec), _is_frugal(spec)
-                    )
-                )
-                for name, spec in planned.items()
-            }
-            limits.check_steps(self.specs.values(), problem.dimension // copies_of(problem), memory)
-            for spec in self.specs.values():
-                limits.check_messages(spec, problem.dimension)
-            # Store the defaults that depend on ranks and memory, so that a resume keeps them.
-            by_run = not config.smoothness and any(map(_is_frugal, planned.values()))
-            self.config = config.with_defaults(
-                clients=config.clients or data.clients or group.size,
-                smoothness=None if by_run else model_of_l(config.smoothness, is_needed=False),
-            )
-        with group.agreeing():  # now, since a model's files may be replaced while the job runs
-            self._code_facts = (
-                self.code.attribute(OF_OBJECTIVE, vars(config)) if group.is_server else {}
-            )
-        self._steps: dict[tuple[Values, str], Steps] = {}
+        clients_a_rank = ceil(most_clients / self._group.size)
+        limits.check_state(clients_a_rank, problem.dimension, problem.layout.precision, memory)
+        specs = plan.runs(problem, int(self.first.rows_per_client.sum()))
+        for name, spec in specs.items():
+            given = spec.smoothness or stored_models.get(name)
+            model = model_of_l(given, needs_setup(spec), _compresses_both_ways(spec))
+            specs[name] = spec.replace(smoothness=model)
+        limits.check_steps(specs.values(), problem.dimension // copies_of(problem), memory)
+        for spec in specs.values():
+            limits.check_messages(spec, problem.dimension)
+        differs_by_run = not config.smoothness and any(map(_compresses_both_ways, specs.values()))
+        return specs, config.with_defaults(
+            clients=config.clients or self.data.decided.get("clients") or self._group.size,
+            smoothness=None if differs_by_run else model_of_l(config.smoothness, is_needed=False),
+        )
 
     def find_steps(self, specs: list[RunSpec]) -> None:
-        """Of the runs that are still to do, once it is known that they continue the stored ones."""
-        with self.code.excusing_if_refused():
-            if names_plugin(OF_OBJECTIVE, vars(self.config)):
-                self._check_stored_runs()
-            self._find_steps(specs)
-
-    def _check_stored_runs(self) -> None:
-        for setting, objective in self._objectives.items():
-            names = {name for name, spec in self.specs.items() if spec.setting == setting}
-            splices.check(self.stored, names, objective.problem, setting.clients, self._group)
-
-    def _find_steps(self, specs: list[RunSpec]) -> None:
         alike: dict[tuple[Values, str], list[RunSpec]] = defaultdict(list)
         for spec in specs:
             alike[spec.setting, spec.smoothness].append(spec)
         for (setting, model), runs in alike.items():
-            problem, channel = self._objectives[setting].problem, self._channels[setting.clients]
+            problem = self.objectives[setting].problem
             renew(problem, self._group)
-            steps = Steps(model, problem, channel, self._group)
+            steps = Steps(model, problem, self._transports[setting.clients], self._group)
             steps.find(runs)
             self._steps[setting, model] = steps
 
     def objective(self, spec: RunSpec) -> Objective:
-        return self._objectives[spec.setting]
+        return self.objectives[spec.setting]
 
     def steps(self, spec: RunSpec) -> Steps:
         return self._steps[spec.setting, spec.smoothness]
@@ -118,6 +124,6 @@ class Preparation:
         return Node(self.facts | self._code_facts, arrays | self.first.problem.known_arrays())
 
 
-def _is_frugal(spec: RunSpec) -> bool:
+def _compresses_both_ways(spec: RunSpec) -> bool:
     """With a compressed downlink, exact matrices would be most of a run's bytes."""
     return spec.downlink != "none" and spec.algorithm.traits.smoothness

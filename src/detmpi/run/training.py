@@ -1,0 +1,185 @@
+"""Train one run, from its start or from its checkpoint, and give its result."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from math import nan
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detmpi.comm.group import Group
+from detmpi.run.progress import Progress
+from detmpi.run.resume.stored_runs import can_be_extended
+from detmpi.run.rounds.history import History
+from detmpi.run.rounds.loop import Loop
+from detmpi.run.rounds.observer import Block
+from detmpi.run.setup.code import OF_RUN
+from detmpi.run.setup.runs import Setup
+from detmpi.run.signals import StopRequest
+from detmpi.run.spec import RunSpec
+from detmpi.store.checkpoint import Checkpoint, OwnedState
+from detmpi.store.run_result import RunResult, SetupCosts
+from detmpi.store.schema import SECONDS
+from detmpi.store.series import Series, new_series
+
+if TYPE_CHECKING:
+    from detmpi.store.output import Output
+
+
+class Training:
+    """All ranks run the loop, and call these methods together. The server keeps the history."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        marks: dict[str, Any],
+        earlier: RunResult | None,
+        setup: Setup,
+        output: Output | None,
+        group: Group,
+        stop: StopRequest,
+    ) -> None:
+        """Only the server has an `output`, and the `earlier` result of a run that goes on."""
+        self._spec, self._marks, self._earlier = spec, marks, earlier
+        self._setup, self._output, self._group = setup, output, group
+        self._objective, self._steps = objective, steps = setup.objective(spec), setup.steps(spec)
+        self._status = "interrupted"
+        self.unkept_bytes = 0  # of the state at the end, if that is more than --keep-state
+
+        steps.find([spec])  # a trial's parameters may call for a step of their own
+        checkpoint = earlier.checkpoint if earlier else None
+        resumed = None
+        if earlier and checkpoint:
+            geomean = earlier.attributes["step_geomean"]
+            resumed = len(earlier.series), geomean, checkpoint.searched_shape
+        self._first_round = 0
+        if resumed := group.share(resumed):
+            self._first_round, geomean, searched_shape = resumed
+            steps.keep(spec, geomean, searched_shape)
+        transforms, self._setup_costs = steps.install(spec)
+
+        problem, constants = objective.problem, steps.of(spec).constants
+        score = partial(problem.test_metrics, setup.data.test)
+        self._loop = Loop(
+            spec, problem, objective.rows_per_client, transforms, constants, score, group, stop
+        )
+        if resumed:
+            state, x = (checkpoint.state, earlier.x) if earlier and checkpoint else ({}, None)
+            self._loop.resume(self._first_round, state, x)
+        if output:
+            series, is_trial = self._series(output), marks.get("tuning") == "trial"
+            self._costs_before = series.cost_totals.copy()
+            self._history = History(
+                spec, steps.shape(spec), series, score, is_trial, objective.input_sizes, earlier
+            )
+
+    def _series(self, output: Output) -> Series:
+        if self._earlier:
+            return self._earlier.series.copy(ranks=self._group.size)
+        return new_series(output.spool, self._group.size, self._setup.summarises, self._spec.rounds)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._status != "interrupted"
+
+    def advance(self, deadline: float, progress: Progress) -> tuple[bool, bool]:
+        """Run rounds until the end, a signal, or the server's `deadline` for a checkpoint.
+
+        Returns whether a signal has asked the job to stop, and whether the deadline has passed.
+        """
+        is_stopping = False
+
+        def goes_on(block: Block) -> bool:
+            nonlocal is_stopping
+            history, is_stopping = self._history, block.stop_requested
+            history.add(block)
+            progress.advance(len(history.series) - 1, history.series.last_observed["grad_norm2"])
+            return history.status == "interrupted" and not is_stopping and monotonic() < deadline
+
+        self._loop.run(goes_on)
+        status = self._history.status if self._group.is_server else ""
+        self._status, is_stopping, is_due = self._group.share(
+            (status, is_stopping, monotonic() >= deadline)
+        )
+        return is_stopping, is_due
+
+    def result(self) -> RunResult | None:
+        """The run so far, on the server."""
+        group = self._group
+        by_rank = group.collect([*self._setup_costs, *self._loop.spent()])
+        state = self._collect_state()
+        timeline = self._loop.timeline(len(self._history.series) if group.is_server else None)
+        if not self._output:
+            return None
+
+        history, earlier, step = self._history, self._earlier, self._steps.of(self._spec)
+        padded = history.series.for_all_ranks
+        seconds, uplink, downlink, loop_seconds, observed = map(padded, np.transpose(by_rank))
+        setup = SetupCosts(seconds, uplink, downlink, step.client_bytes, step.round_trips)
+        allocations = [[len(self._output.earlier_allocations), group.size, self._first_round]]
+        if earlier:
+            # A resumed run repeats its set-up, but is charged for the first alone.
+            setup = earlier.setup
+            if setup.round_trips is None:
+                setup = setup._replace(round_trips=step.round_trips)
+            loop_seconds += padded(earlier.loop_seconds)
+            observed += padded(earlier.observation_bytes)
+            allocations = earlier.allocations + allocations
+        checkpoint = None
+        if state is not None:
+            searched_shape = self._steps.searched_shape(self._spec)
+            checkpoint = Checkpoint(state, history.sampled_next, searched_shape)
+        return RunResult(
+            attributes=self._attributes(),
+            series=history.series.copy(),  # the history goes on adding to its own
+            x=history.x,
+            x_sampled=history.x_sampled,
+            scores=history.scores(),
+            setup=setup,
+            loop_seconds=loop_seconds,
+            observation_bytes=observed,
+            allocations=allocations,
+            rows_per_client=self._objective.rows_per_client,
+            checkpoint=checkpoint,
+            extras=timeline | dict(self._objective.problem.run_arrays),
+        )
+
+    def _collect_state(self) -> OwnedState | None:
+        """Of an unfinished run. And of one that --resume could extend, if it is small enough."""
+        state, output = self._loop.state, self._output
+        if not self.has_ended:
+            return state.collect(output.checkpoint_spool() if output else None)
+        if self._status != "finished" or not can_be_extended(self._spec, self._marks):
+            return None
+        size = self._group.share(state.size())
+        if size > 1e6 * self._setup.config.keep_state:
+            self.unkept_bytes = size
+            return None
+        return state.collect(output.spool if output else None)
+
+    def _attributes(self) -> dict[str, Any]:
+        spec, step, series = self._spec, self._steps.of(self._spec), self._history.series
+        seconds = (series.cost_totals - self._costs_before)[:, SECONDS].sum(axis=1).max()
+        gamma = step.gamma * spec.step_multiplier
+        largest_multiplier = spec.step_multiplier * max(spec.layer_multipliers or [1])
+        return {
+            **{name: nan if value is None else value for name, value in spec.items()},
+            "parameters": json.dumps(dict(spec.parameters)),
+            "max_rounds": spec.rounds,
+            "rounds": len(series) - 1,
+            "status": self._status,
+            "seconds": seconds + (self._earlier.attributes["seconds"] if self._earlier else 0),
+            "momentum": nan,  # unless the rule has one
+            **step.constants,
+            "gamma": gamma,
+            "step_geomean": gamma * self._history.shape_geomean,
+            "step_over_proven": step.over_proven * largest_multiplier,
+            **({"step_caveat": step.caveat} if step.caveat else {}),
+            "bounded": step.bounded,
+            **self._marks,
+            **self._objective.problem.run_attributes,
+            **self._setup.code.attribute(OF_RUN, spec),
+        }
