@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import serial
 from scipy.linalg import sqrtm
-from support import OURS, PAPERS_METHODS, contents, real_data
+from support import PAPERS_METHODS, contents, real_data
 
 from detmpi import InputError
 
@@ -65,11 +65,11 @@ def test_matrix_free_steps_are_just_below_dense_ones(train, small, data, rank, s
 
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
-def test_set_up_is_the_same_to_the_bit_on_any_ranks(train, small, tmp_path, ranks):
+def test_set_up_is_the_same_to_the_bit_on_any_ranks(cli, train, small, tmp_path, ranks):
     methods = [f"{method},smoothness=lowrank:3" for method in PAPERS_METHODS]
     methods += ["det-cgd", "det-dasha,shape=optimal", "det-marina,smoothness=narrow,whiten=True"]
     options = "--clients", 5, "--reg", 0.001, "--rounds", 10, "--method", *methods
-    OURS.run(ranks, "--data", small[0], *options, "--out", tmp_path / "r.h5")
+    cli("run", "--data", small[0], *options, "--out", tmp_path / "r.h5", ranks=ranks)
     alone = train(data=small[0], clients=5, reg=0.001, rounds=10, method=methods)
     for name, run in contents(tmp_path / "r.h5").items():
         np.testing.assert_allclose(run["x"], alone[name]["x"], atol=1e-14, rtol=0)

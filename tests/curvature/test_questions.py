@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from bounds import curvature_of, grams
 from scipy.sparse import csr_array
-from support import OURS
+from support import OURS, SHARING_CORES
 
 from detmpi import InputError
 from detmpi.core.operators import Dense
@@ -87,7 +87,7 @@ assert (line.uplink, line.client_bytes) == (2 * rows.nbytes, 48)
 
 
 def test_every_way_of_adding_has_the_same_mean_and_cost():
-    OURS.launch(3, "-c", WAYS)
+    OURS.launch(3, "-c", WAYS, env=SHARING_CORES)
 
 
 @pytest.mark.parametrize("smoothness", ["dense", "narrow", "lowrank:1"])

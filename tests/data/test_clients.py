@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import OURS, assert_one_message, contents
+from support import OURS, SHARING_CORES, assert_one_message, contents
 
 import detmpi
 from detmpi import Config, InputError
@@ -78,7 +78,7 @@ detmpi.train(detmpi.Config(data="sites", out="r.h5", **{options}))
 sites = MPI.COMM_WORLD.gather(sorted(n[4:-4] for n in opened if n[:4] + n[-4:] == "site.csv"))
 print(sites or "", end="")
 """
-    done = OURS.launch(3, "-c", script, cwd=tmp_path)
+    done = OURS.launch(3, "-c", script, cwd=tmp_path, env=SHARING_CORES)
     assert done.stdout == "[['2', '9'], ['10'], ['11']]"
     options["test_data"] = tmp_path / "t.csv"
     expected = train(data=tmp_path / "t.csv", partition="column:site", **options)["det-gd"]

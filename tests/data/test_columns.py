@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from support import OURS, as_arrays
+from support import as_arrays
 
 import detmpi
 from detmpi import InputError
@@ -248,11 +248,11 @@ def test_test_columns_that_cannot_be_matched_are_refused(saved, test, cause):
         held_out(saved("a,b,y\n" + BODY), saved(test, "test.csv"))
 
 
-def test_runs_results_and_describe_say_how_a_table_was_read(saved, tmp_path, capsys):
+def test_runs_results_and_describe_say_how_a_table_was_read(cli, saved, tmp_path, capsys):
     path = saved("Trial\nno,sick,dose,relapse\n" + NUMBERED)
     reading = "--drop-column", "no", "--label-column", "sick"
     flags = *reading, "--method", "gd", "--rounds", 1, "--out", tmp_path / "r.h5"
-    run = OURS.run(0, "--data", path, *flags).stderr
+    run = cli("run", "--data", path, *flags).stderr
     with detmpi.read(tmp_path / "r.h5") as result:
         facts = result.data
     assert (facts["label_column"], facts["label_name"], facts["header_line"]) == (2, "sick", 2)

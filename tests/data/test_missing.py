@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import OURS, contents
+from support import contents
 
 import detmpi
 from detmpi import Config, InputError
@@ -84,9 +84,9 @@ def test_a_folder_is_filled_with_the_means_of_all_its_files(folder, capsys):
     assert "left out: 2 incomplete rows" in dropped.notes[1]
 
 
-def test_ranks_agree_on_the_means(train, folder, tmp_path):
+def test_ranks_agree_on_the_means(cli, train, folder, tmp_path):
     flags = "--missing", "mean", "--scale", "columns", "--method", "gd", "--rounds", 3
-    OURS.run(3, "--data", folder, *flags, "--out", tmp_path / "r.h5")
+    cli("run", "--data", folder, *flags, "--out", tmp_path / "r.h5", ranks=3)
     options = {"clients": 3, "partition": "contiguous", "scale": "columns", "rounds": 3}
     expected = train(data=EXPECTED["mean"], method="gd", **options)["gd"]["x"]
     np.testing.assert_allclose(contents(tmp_path / "r.h5")["gd"]["x"], expected, rtol=1e-13)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import serial
 from sklearn.preprocessing import maxabs_scale, normalize
-from support import OURS, as_arrays, assert_one_message, real_data
+from support import as_arrays, assert_one_message, real_data
 
 from detmpi import InputError, prepare
 
@@ -49,11 +49,13 @@ def test_badly_scaled_data_runs_and_earns_a_hint(train, capfd):
 
 
 @pytest.mark.parametrize("content", [None, "1 1:1\n0 2:1 2:1\n"])
-def test_refused_data_gives_one_message_on_three_ranks(tmp_path, content):
+def test_refused_data_gives_one_message_on_three_ranks(cli, tmp_path, content):
     if content:
         (tmp_path / "w1a").write_text(content)
     elsewhere = {"DETMPI_DATA": str(tmp_path / "data"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    done = OURS.run(3, "--data", "w1a", "--out", "r.h5", status=2, cwd=tmp_path, env=elsewhere)
+    done = cli(
+        "run", "--data", "w1a", "--out", "r.h5", ranks=3, status=2, cwd=tmp_path, env=elsewhere
+    )
     missing = "data/w1a", "cache/detmpi/w1a", "detmpi data fetch w1a"
     assert_one_message(done, *(["w1a, line 2: duplicate"] if content else missing))
     assert not (tmp_path / "r.h5").exists()

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support import OURS, TESTS, as_arrays, contents
+from support import TESTS, as_arrays, contents
 
 from detmpi import InputError, prepare
 from detmpi.cli.main import main
@@ -22,10 +22,10 @@ def ready(small, tmp_path):
     return tmp_path / "small.detmpi"
 
 
-def test_ranks_read_a_prepared_file_like_its_text(train, small, ready, tmp_path):
+def test_ranks_read_a_prepared_file_like_its_text(cli, train, small, ready, tmp_path):
     kinds = "shuffle", "contiguous", "dirichlet:0.5"
     options = "--clients", 5, "--rounds", 9, "--method", "gd", "--partition", *kinds
-    OURS.run(3, "--data", ready, *options, "--out", tmp_path / "r.h5")
+    cli("run", "--data", ready, *options, "--out", tmp_path / "r.h5", ranks=3)
     expected = train(data=small[0], clients=5, rounds=9, method="gd", partition=kinds)
     for name, run in contents(tmp_path / "r.h5").items():
         np.testing.assert_allclose(run["x"], expected[name]["x"], atol=1e-14)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import OURS, as_arrays, assert_same_runs, contents
+from support import OURS, SHARING_CORES, as_arrays, assert_same_runs, contents
 
 import detmpi
 from detmpi.core.randomness import Purpose, child, normals, stream, uniforms
@@ -18,7 +18,7 @@ CASES = [("mlp", "float64"), ("cnn", "float64"), ("cnn", "float32")]
 def twins(tmp_path_factory):
     pytest.importorskip("torch")
     folder = tmp_path_factory.mktemp("twins")
-    OURS.launch(2, HERE / "pytorch_twins.py", cwd=folder, timeout=600)
+    OURS.launch(2, HERE / "pytorch_twins.py", cwd=folder, env=SHARING_CORES, timeout=600)
     return folder
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.special import expit, logsumexp, softmax
 from sklearn.linear_model import LogisticRegression, Ridge
-from support import OURS, assert_same_runs, contents
+from support import as_flags, assert_same_runs, contents
 
 import detmpi
 from detmpi import native
@@ -140,7 +140,7 @@ def test_a_large_intercept_costs_the_loss_no_digits():
     np.testing.assert_allclose(values, 0.5, rtol=1e-14)
 
 
-def test_it_samples_and_resumes_on_two_ranks_as_on_one(train, small, tmp_path):
+def test_it_samples_and_resumes_on_two_ranks_as_on_one(cli, train, small, tmp_path):
     options = {"data": small[0], "test_data": small[0], "weights": "rows", "method": "det-marina"}
     options |= {"clients": 5, "partition": "dirichlet:1", "participation": 0.6, "batch": 3}
     options |= {"observe_every": 1, "intercept": True}
@@ -148,8 +148,7 @@ def test_it_samples_and_resumes_on_two_ranks_as_on_one(train, small, tmp_path):
     train(**options, rounds=10, out=out)
     with pytest.raises(detmpi.InputError, match="--intercept was"):
         train(**options | {"intercept": False}, rounds=30, out=out, resume=True)
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    OURS.run(2, *flags[:-1], "--intercept", "--rounds=30", "--resume", "--out", out)
+    cli("run", *as_flags(options), "--rounds=30", "--resume", "--out", out, ranks=2)
     assert_same_runs(contents(out), train(**options, rounds=30), tolerance=1e-13)
 
 

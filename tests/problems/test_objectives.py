@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
-from support import OURS, assert_same_runs, contents
+from support import as_flags, assert_same_runs, contents
 
 import detmpi
 from detmpi.core.errors import InputError
@@ -57,15 +57,15 @@ def test_weights_by_rows_reach_scikit_learns_optimum_on_any_partition(train, tab
     assert np.abs(equal["x"] - expected).max() > 1e-3
 
 
-def test_softmax_scores_classes_and_runs_alike_on_two_ranks(train, table, tmp_path):
+def test_softmax_scores_classes_and_runs_alike_on_two_ranks(cli, train, table, tmp_path):
     path, rows, labels = table
     options = {"data": path, "test_data": path, "problem": "softmax", "weights": "rows"}
     options |= {"clients": 5, "partition": "dirichlet:0.5", "rounds": 30, "method": "det-marina"}
     runs = train(**options)
     guesses = (rows @ runs["det-marina"]["x"].reshape(4, 5).T).argmax(axis=1)
     assert runs["det-marina"]["test_accuracy"][-1] == np.mean(guesses == labels) > 0.5
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    OURS.run(2, *flags, "--out", tmp_path / "two.h5")
+    flags = as_flags(options)
+    cli("run", *flags, "--out", tmp_path / "two.h5", ranks=2)
     assert_same_runs(contents(tmp_path / "two.h5"), runs, tolerance=1e-13)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from record_every import JOBS, WITH_HORIZON
-from support import OURS, contents
+from support import OURS, SHARING_CORES, contents
 
 ARCHIVE = Path(__file__).parents[1] / "fixtures/every-method.tar.xz"
 EXACT = "bytes/uplink", "bytes/downlink", "rows_read", "test_round"
@@ -45,7 +45,7 @@ def assert_as_recorded(path, recorded, tolerance):
 )
 def test_each_runs_and_resumes_as_recorded(jobs, tmp_path):
     subprocess.run(["tar", "-xf", ARCHIVE], cwd=tmp_path, check=True)
-    here = {"PYTHONPATH": str(Path(__file__).parent)}
+    here = SHARING_CORES | {"PYTHONPATH": str(Path(__file__).parent)}
     OURS.launch(2, "-c", SCRIPT, *jobs, cwd=tmp_path, env=here, timeout=600)
     for job in jobs:
         # Other processors round differently, and searches and float32 amplify that.

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import record
-from support import OURS
 
 import detmpi
 
@@ -127,15 +126,11 @@ FLAGS = {
 
 
 @pytest.mark.parametrize("command", FLAGS)
-def test_commands_keep_their_flags(command, capsys):
-    from detmpi.cli.main import main
-
-    with pytest.raises(SystemExit):
-        main([*command.split(), "--help"])
-    words = capsys.readouterr().out.split()
+def test_commands_keep_their_flags(cli, command):
+    words = cli(*command.split(), "--help").stdout.split()
     assert [flag for flag in FLAGS[command].split() if f"--{flag}" not in words] == []
 
 
-def test_the_releases_files_are_reported():
+def test_the_releases_files_are_reported(cli):
     files = sorted(Path(record.FOLDER).glob("*.h5"))
-    assert "det-dasha" in OURS.launch(0, "-m", "detmpi", "report", *files).stdout
+    assert "det-dasha" in cli("report", *files).stdout

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import record
+from support import SHARING_CORES
 
 import detmpi
 from detmpi.config import OPTIONS
@@ -42,7 +43,9 @@ def upgraded(monkeypatch):
 
 
 @pytest.mark.parametrize("job", record.JOBS)
-def test_steps_iterates_and_bytes_are_the_releases(job, upgraded, tmp_path):
+def test_steps_iterates_and_bytes_are_the_releases(job, upgraded, tmp_path, monkeypatch):
+    for name, value in SHARING_CORES.items():
+        monkeypatch.setenv(name, value)
     runs = record.run_job(upgraded | record.JOBS[job], tmp_path / "r.h5", record.RANKS.get(job, 1))
     assert_as_recorded(job, runs)
 

@@ -11,7 +11,6 @@ from record_stored import FOLDER, JOBS
 from support import assert_same_runs, contents
 
 import detmpi
-from detmpi.cli.main import main
 
 LOSSES = json.loads((FOLDER / "losses.json").read_text())  # of that release, after 9 rounds
 
@@ -30,9 +29,9 @@ def test_it_ends_as_it_would_have_in_its_release(train, copied, job, repeats_its
     assert {tuple(run["allocations"][:, 2]) for run in runs.values()} == {(0, 5)}
 
 
-def test_a_resume_names_the_settings_that_it_inherits(copied, capsys):
-    assert main(["run", "--resume", "--out", copied("defaults"), "--rounds", "5"]) == 0
-    assert " --rule theorem " in capsys.readouterr().err
+def test_a_resume_names_the_settings_that_it_inherits(cli, copied):
+    done = cli("run", "--resume", "--out", copied("defaults"), "--rounds", 5)
+    assert " --rule theorem " in done.stderr
 
 
 def test_a_corrected_method_starts_again_and_says_why(train, copied, capsys, monkeypatch):

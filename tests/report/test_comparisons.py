@@ -8,7 +8,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from support import OURS, contents
+from support import contents
 
 import detmpi
 from detmpi.cli.main import main
@@ -202,11 +202,13 @@ def test_a_tuned_parameter_makes_one_entry_whatever_won(train, small, report, pr
     assert f"beta={won[0]:.4g}" in printed(tmp_path / "r.h5")
 
 
-def test_ranks_split_only_the_times_of_a_resumed_job(small, train_until, report, printed, tmp_path):
+def test_ranks_split_only_the_times_of_a_resumed_job(
+    cli, small, train_until, report, printed, tmp_path
+):
     path = tmp_path / "r.h5"
     train_until(2, data=small[0], clients=4, method="dasha", seed=[*range(5)], rounds=60, out=path)
     options = "--clients", 4, "--method", "dasha", "--seed", *range(5), "--rounds", 60
-    OURS.run(2, "--data", small[0], *options, "--resume", "--out", path)
+    cli("run", "--data", small[0], *options, "--resume", "--out", path, ranks=2)
     found = report(path, "--target", 0.7)
     [entry] = found["contests"][0]["entries"]
     alone, others = ([run for run in entry["runs"] if run["ranks"] == n] for n in (1, 2))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import OURS, TESTS, contents
+from support import TESTS, contents
 
 import detmpi
 from detmpi.report.analysis import traffic
@@ -29,11 +29,21 @@ METHODS = {
 
 
 @pytest.fixture(scope="module")
-def file(small, tmp_path_factory):
+def file(cli, small, tmp_path_factory):
     """On two ranks, whose three clients each send as many compressed bytes as one whole vector."""
     out = tmp_path_factory.mktemp("model") / "r.h5"
     options = "--clients", 6, "--tau", 3, "--rule", "sharp", "--target", 1e-3, "--out", out
-    OURS.run(2, "--data", small[0], *options, "--rounds", 9000, "--method", *METHODS.values())
+    cli(
+        "run",
+        "--data",
+        small[0],
+        *options,
+        "--rounds",
+        9000,
+        "--method",
+        *METHODS.values(),
+        ranks=2,
+    )
     return out
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 import serial
-from support import OURS, ROOT, TESTS, assert_one_message, assert_same_runs, contents
+from support import ROOT, TESTS, as_flags, assert_one_message, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
@@ -167,7 +167,9 @@ def interrupted(monkeypatch, **options):
         assert detmpi.train(detmpi.Config(**options)).status == "interrupted"
 
 
-def test_declared_state_of_any_kind_resumes_on_other_ranks(train, small, tmp_path, monkeypatch):
+def test_declared_state_of_any_kind_resumes_on_other_ranks(
+    cli, train, small, tmp_path, monkeypatch
+):
     monkeypatch.syspath_prepend(TESTS / "run")
     options = {"data": small[0], "method": "test_declared:Newton", "clients": 3, "rounds": 40}
     whole = train(**options)
@@ -176,8 +178,8 @@ def test_declared_state_of_any_kind_resumes_on_other_ranks(train, small, tmp_pat
     assert run["bytes/uplink"][0, :2].tolist() == [3 * 8 * 81, 3 * 8 * (9 + 1 + 1)]
     assert run["grad_norm2"][-1] < 0.1 * run["grad_norm2"][0]
     interrupted(monkeypatch, out=tmp_path / "r.h5", **options)
-    flags = [part for name, value in options.items() for part in (f"--{name}", value)]
-    OURS.run(2, *flags, "--resume", "--out", tmp_path / "r.h5", cwd=TESTS / "run")
+    flags = as_flags(options)
+    cli("run", *flags, "--resume", "--out", tmp_path / "r.h5", ranks=2, cwd=TESTS / "run")
     assert_same_runs(contents(tmp_path / "r.h5"), whole, tolerance=1e-12)
 
 
@@ -190,12 +192,16 @@ class Undeclared(Plain):
         self.x = net.step(self.x, self.square @ np.mean(self.past, axis=0))
 
 
-def test_undeclared_lists_and_matrices_resume_on_as_many_ranks(train, small, tmp_path, monkeypatch):
+def test_undeclared_lists_and_matrices_resume_on_as_many_ranks(
+    cli, train, small, tmp_path, monkeypatch
+):
     monkeypatch.syspath_prepend(TESTS / "run")
     options = {"data": small[0], "method": "test_declared:Undeclared", "clients": 3, "rounds": 40}
     interrupted(monkeypatch, out=tmp_path / "r.h5", **options)
-    flags = [part for name, value in options.items() for part in (f"--{name}", value)]
-    done = OURS.run(2, *flags, "--resume", "--out", tmp_path / "r.h5", cwd=TESTS / "run", status=2)
+    flags = as_flags(options)
+    done = cli(
+        "run", *flags, "--resume", "--out", tmp_path / "r.h5", ranks=2, cwd=TESTS / "run", status=2
+    )
     assert_one_message(done, "Undeclared.past", "detmpi.State")
     assert_same_runs(train(out=tmp_path / "r.h5", resume=True, **options), train(**options))
 
@@ -241,9 +247,9 @@ def test_among_peers_a_message_must_still_go_up(train, small):
         train(data=small[0], method=NoWayUp, clients=3, exchange="peers")
 
 
-def test_ranks_that_disagree_on_x_are_stopped(small, tmp_path):
+def test_ranks_that_disagree_on_x_are_stopped(cli, small, tmp_path):
     flags = "--data", small[0], "--method", "test_declared:Nudged", "--out", tmp_path / "r.h5"
-    done = OURS.run(2, *flags, cwd=TESTS / "run", status=2)
+    done = cli("run", *flags, ranks=2, cwd=TESTS / "run", status=2)
     assert_one_message(done, "ranks 0 and 1 disagree on x")
 
 
@@ -277,10 +283,8 @@ def test_differently_set_objectives_stay_apart_and_name_no_data(train, tmp_path,
         train(problem=closure(0.5), method="gd", rounds=3, out=path, resume=True)
 
 
-def test_every_method_is_in_the_help(capsys):
-    with pytest.raises(SystemExit):
-        main(["run", "--help"])
-    words = "".join(capsys.readouterr().out.split())
+def test_every_method_is_in_the_help(cli):
+    words = "".join(cli("run", "--help").stdout.split())
     assert [name for name in METHODS if name not in words] == []
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import OURS, assert_same_runs, contents
+from support import OURS, SHARING_CORES, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
@@ -141,7 +141,8 @@ attempt()
 
 def test_ranks_must_hold_the_same_plug_in(tmp_path, small):
     (tmp_path / "job.py").write_text(f"DATA = {str(small[0])!r}\n{RANKS}")
-    first, second, other, meant = OURS.launch(2, "job.py", cwd=tmp_path).stdout.splitlines()
+    done = OURS.launch(2, "job.py", cwd=tmp_path, env=SHARING_CORES)
+    first, second, other, meant = done.stdout.splitlines()
     assert first == second == meant == "finished"
     assert "rank 1: __main__:Bowl is not the same as on rank 0: job.scale differs" in other
 

@@ -65,12 +65,10 @@ def test_what_no_run_uses_is_refused_with_the_reason(run, options, cause):
         run(**options)
 
 
-def test_an_option_may_serve_some_runs_or_other_jobs(run, small, tmp_path, capsys):
-    from detmpi.cli.main import main
-
-    flags = ["--rounds", "2", "--method", "marina", "diana", "--rule", "printed", "--data"]
-    assert main(["run", *flags, str(small[0]), "--out", str(tmp_path / "r.h5")]) == 0
-    assert "--rule printed does not apply to diana" in capsys.readouterr().err
+def test_an_option_may_serve_some_runs_or_other_jobs(cli, run, small, tmp_path):
+    flags = "--rounds", 2, "--method", "marina", "diana", "--rule", "printed"
+    done = cli("run", *flags, "--data", small[0], "--out", tmp_path / "r.h5")
+    assert "--rule printed does not apply to diana" in done.stderr
     assert list(run(method="gd", tau=[2, 3], if_applicable="tau")) == ["gd"]
     with pytest.raises(InputError, match="did you mean 'tau'"):
         Config(if_applicable="taus")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from support import OURS, assert_same_runs, contents
+from support import assert_same_runs, contents
 
 import detmpi
 
@@ -48,10 +48,10 @@ def test_each_round_holds_the_best_point_so_far(train, small, tmp_path, every):
     assert_same_runs(train(rounds=12, out=tmp_path / "r.h5", resume=True, **options), whole)
 
 
-def test_quasi_newton_runs_end_on_no_rejected_trial(small, tmp_path):
+def test_quasi_newton_runs_end_on_no_rejected_trial(cli, small, tmp_path):
     flags = "--clients", 3, "--weights", "rows", "--reg", 0, "--step-multiplier", 1000
     flags += "--rounds", 1, 2, 30, "--method", "lbfgs", "det-qn"
-    OURS.run(2, *flags, "--data", small[0], "--out", tmp_path / "r.h5")
+    cli("run", *flags, "--data", small[0], "--out", tmp_path / "r.h5", ranks=2)
     for name, run in contents(tmp_path / "r.h5").items():
         assert np.all(np.diff(run["loss"]) <= 1e-12), name
         assert run["loss"][-1] == pytest.approx(loss_and_gradient(small, run["x"])[0])

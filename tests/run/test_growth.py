@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import OURS, assert_same_runs, contents
+from support import assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
@@ -25,12 +25,12 @@ def test_100_rounds_extended_by_100_equal_200(train, small, tmp_path):
     assert {tuple(run["allocations"][:, 2]) for run in grown.values()} == {(0, 101)}
 
 
-def test_more_methods_repeat_no_work(train, small, tmp_path):
+def test_more_methods_repeat_no_work(cli, train, small, tmp_path):
     options = {"data": small[0], "clients": 3, "rounds": 20, "tau": [2, 3]}
     out = tmp_path / "r.h5"
     first = train(method="dasha", out=out, **options)
     flags = "--data", small[0], "--rounds", 20, "--tau", 2, 3, "--method", "dcgd", "dasha"
-    OURS.run(2, *flags, "--out", out, "--resume")
+    cli("run", *flags, "--out", out, "--resume", ranks=2)
     grown = contents(out)
     assert_same_runs(grown, train(method=["dasha", "dcgd"], **options), tolerance=1e-9)
     for name, run in first.items():

@@ -99,12 +99,13 @@ def fail(*_):
     raise ZeroDivisionError("planted")
 
 if MPI.COMM_WORLD.rank == int(sys.argv[1]):
+    assert hasattr(Logistic, sys.argv[2])
     setattr(Logistic, sys.argv[2], fail)
 sys.exit(main(["run", "--method", "marina", "--out", "r.h5"]))
 """
 
 
-@pytest.mark.parametrize(("rank", "where"), [(2, "gradients"), (0, "gradients"), (1, "smoothness")])
+@pytest.mark.parametrize(("rank", "where"), [(2, "evaluate"), (0, "evaluate"), (1, "smoothness")])
 def test_an_exception_on_one_rank_ends_the_job(tmp_path, rank, where):
     done = OURS.launch(3, "-c", FAULTY, rank, where, status=None, cwd=tmp_path)
     assert done.returncode != 0

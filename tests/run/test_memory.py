@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import OURS, TESTS, assert_same_runs, contents
+from support import OURS, SHARING_CORES, TESTS, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
@@ -63,7 +63,7 @@ def test_the_server_holds_no_other_ranks_state_to_write_or_resume(tmp_path, monk
     monkeypatch.syspath_prepend(TESTS / "run")
     import large_state
 
-    done = OURS.launch(2, large_state.__file__, cwd=tmp_path)
+    done = OURS.launch(2, large_state.__file__, cwd=tmp_path, env=SHARING_CORES)
     writing, resuming = map(int, done.stdout.split())
     own = large_state.CLIENTS // 2 * 8 * large_state.WIDTH
     assert own < writing < 1.75 * own

@@ -10,7 +10,6 @@ from support import TESTS, assert_same_runs, contents
 
 import detmpi
 from detmpi.cli import progress
-from detmpi.cli.main import main
 from detmpi.run.progress import Progress
 from detmpi.store import linked
 
@@ -81,7 +80,7 @@ def test_a_running_job_writes_a_lost_part_again(checkpoint):
     assert len(detmpi.read(checkpoint).runs) == 2
 
 
-def test_the_stop_message_names_the_folder_too(small, tmp_path, monkeypatch, capsys):
+def test_the_stop_message_names_the_folder_too(small, tmp_path, monkeypatch, cli):
     def stop_in_the_second_run(_, label, rounds):
         if label.startswith("[2/2]"):
             signal.raise_signal(signal.SIGUSR1)
@@ -91,5 +90,5 @@ def test_the_stop_message_names_the_folder_too(small, tmp_path, monkeypatch, cap
     monkeypatch.setattr(Progress, "begin_run", stop_in_the_second_run)
     out = tmp_path / "r.h5"
     flags = "--data", str(small[0]), "--method", "gd", "dasha", "--out", str(out)
-    assert main(["run", *flags]) == 75
-    assert f"--out {out}. Its finished runs are in {out}.runs" in capsys.readouterr().err
+    done = cli("run", *flags, status=75)
+    assert f"--out {out}. Its finished runs are in {out}.runs" in done.stderr

@@ -139,10 +139,10 @@ def test_a_result_is_read_by_the_name_that_it_was_written_to(small, tmp_path, mo
 
 
 @pytest.mark.parametrize("command", [("study", "s.toml", "--list"), ("doctor",)])
-def test_a_folder_at_home_needs_no_shell_to_expand_it(tmp_path, command):
+def test_a_folder_at_home_needs_no_shell_to_expand_it(cli, tmp_path, command):
     (tmp_path / "s.toml").write_text("method = 'gd'")
     home = tmp_path / "home"
-    done = OURS.launch(0, "-m", "detmpi", *command, "--out=~/x", cwd=tmp_path, env={"HOME": home})
+    done = cli(*command, "--out=~/x", cwd=tmp_path, env={"HOME": str(home)})
     assert str(home / "x") in done.stdout
     assert not (tmp_path / "~").exists()
 

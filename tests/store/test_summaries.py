@@ -50,13 +50,13 @@ def test_a_summarised_job_has_the_same_table(small, tmp_path):
         summarised["bytes/uplink"]
 
 
-def test_a_large_job_is_summarised_and_says_so(small, tmp_path, monkeypatch, capsys):
+def test_a_large_job_is_summarised_and_says_so(cli, small, tmp_path, monkeypatch):
     monkeypatch.setattr(options, "MOST_FULL_RANKS", 0)
     monkeypatch.setattr(options, "MOST_FULL_RANK_ROUNDS", 15)
     for methods, summarised in (["gd"], False), (["gd", "dasha"], True):
         flags = ["--rounds", "10", "--force", "--out", str(tmp_path / "r.h5"), "--method", *methods]
-        assert main(["run", "--data", str(small[0]), *flags]) == 0
-        assert ("kept as summaries" in capsys.readouterr().err) == summarised
+        done = cli("run", "--data", small[0], *flags)
+        assert ("kept as summaries" in done.stderr) == summarised
         assert detmpi.read(tmp_path / "r.h5").runs["gd"].summarised == summarised
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from detmpi import InputError
-from detmpi.cli.main import main
 from detmpi.study.file import read_study
 from detmpi.study.state import progress_of, write_config
 
@@ -21,9 +20,9 @@ def study(methods, data=A, ranks=1, more="rounds = 2"):
     return read_study(Path("s.toml"), None, None)
 
 
-def finish(study):
+def finish(cli, study):
     for job in study.jobs:
-        assert main(["run", "--config", str(write_config(study, job))]) == 0
+        cli("run", "--config", write_config(study, job))
 
 
 def states(study):
@@ -40,9 +39,9 @@ GD, RAND, RAND_2 = "'gd'", "'dasha'", "'dasha', tau = 2"
 
 
 @pytest.mark.parametrize("with_configs", [True, False])
-def test_only_new_jobs_are_missing(with_configs):
-    finish(study([GD, RAND]))
-    finish(study([RAND_2, GD, RAND]))
+def test_only_new_jobs_are_missing(cli, with_configs):
+    finish(cli, study([GD, RAND]))
+    finish(cli, study([RAND_2, GD, RAND]))
     if not with_configs:  # as on a laptop to which only the results were copied
         shutil.rmtree("results/s/jobs")
     new, done = "missing", "done"
@@ -54,22 +53,22 @@ def test_only_new_jobs_are_missing(with_configs):
     assert states(study([RAND_2])) == [done]
 
 
-def test_a_single_job_may_become_one_of_many():
-    finish(study([GD]))
+def test_a_single_job_may_become_one_of_many(cli):
+    finish(cli, study([GD]))
     found = states(study([RAND, GD], data=[B, A], ranks=[1, 2]))
     assert found == ["missing"] * 5 + ["done"] + ["missing"] * 2
 
 
-def test_a_job_is_followed_through_an_edit_too():
-    finish(study([RAND, GD]))
+def test_a_job_is_followed_through_an_edit_too(cli):
+    finish(cli, study([RAND, GD]))
     moved = [RAND_2, GD, RAND]
     assert states(study(moved, more="rounds = 3")) == ["missing", "partial", "partial"]
     with pytest.raises(InputError, match="seed was 0 and is now 1"):
         states(study(moved, more="rounds = 2\nseed = 1"))
 
 
-def test_names_stay_while_their_config_files_are_being_written():
-    finish(study([GD, RAND]))
+def test_names_stay_while_their_config_files_are_being_written(cli):
+    finish(cli, study([GD, RAND]))
     grown = study([RAND_2, "'marina'", GD, "'ef21'", RAND])
     for job in grown.jobs:
         write_config(grown, job)
