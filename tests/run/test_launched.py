@@ -94,7 +94,7 @@ from detmpi.cli.main import main
 from detmpi.comm.mpi import MPI
 from detmpi.problems.linear.models import Logistic
 
-def fail(*_):
+def fail(*_, **__):
     print("failing at", __import__("time").time(), file=sys.stderr, flush=True)
     raise ZeroDivisionError("planted")
 
