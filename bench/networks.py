@@ -14,7 +14,7 @@ from detmpi.core.options import Values
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Task
+from detmpi.problems.base import ProblemSpec
 from detmpi.problems.catalogue import declaration
 
 IMAGES, REPEATS = 4000, 15
@@ -27,7 +27,7 @@ def twin() -> nn.Module:
 
 def ours(shards: Shards, facts: dict, **options: object) -> Callable[[], object]:
     given = Values(vars(detmpi.Config(**options)) | {"reg": 0.0, "seed": 0})
-    problem = declaration(given.problem).build(Task(given, range(1), shards, [IMAGES], facts))
+    problem = declaration(given.problem).load().build(ProblemSpec(given, range(1), shards, facts))
     x = problem.start()
     return lambda: problem.evaluate(x)
 

@@ -173,7 +173,7 @@ class Config(OutputOptions, RunOptions, ProblemOptions, DataOptions):
     def unread(self) -> dict[str, str]:
         """The given options that its problem does not read, each with a message."""
         problem = str(self.problem)
-        names = problems.OPTIONS.keys() - problems.options_of(problem)
+        names = problems.OPTIONS.keys() - problems.declaration(problem).options
         if not problems.declaration(problem).targets:  # it is generated, in --features dimensions
             names |= {name for name in OPTIONS if OPTIONS[name].affects is Affects.DATA}
             names.remove("features")

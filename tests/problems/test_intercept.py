@@ -14,7 +14,7 @@ from detmpi import native
 from detmpi.core.options import Values
 from detmpi.data.shards import Shards
 from detmpi.problems import catalogue
-from detmpi.problems.base import Task
+from detmpi.problems.base import ProblemSpec
 from detmpi.report.analysis.objectives import objectives
 
 REG = 0.03
@@ -86,8 +86,8 @@ def built(problem, labels, **options):
     config = detmpi.Config(problem=problem, intercept=True, **options)
     shards = Shards(csr_array(ROWS), labels, OFFSETS)
     facts = {"label_mapping": '{"last class": 2}'}
-    task = Task(Values(vars(config) | {"reg": REG}), range(3), shards, np.diff(OFFSETS), facts)
-    return catalogue.declaration(problem).build(task)
+    spec = ProblemSpec(Values(vars(config) | {"reg": REG}), range(3), shards, facts)
+    return catalogue.declaration(problem).load().build(spec)
 
 
 def plainly(problem, x, rows):

@@ -11,7 +11,7 @@ from detmpi.core.options import Values
 from detmpi.data.load import read
 from detmpi.data.shards import Shards
 from detmpi.problems import estimate
-from detmpi.problems.base import Task
+from detmpi.problems.base import ProblemSpec
 from detmpi.problems.linear.models import LeastSquares
 from detmpi.problems.neural.mlp import Mlp
 from detmpi.problems.quadratic import Quadratic
@@ -27,7 +27,7 @@ def shards(density, rng=RNG):
 
 def mlp(shards, **options):
     given = Values(vars(detmpi.Config(problem="mlp", widths=[4, 5])) | {"seed": 0} | options)
-    return Mlp.build(Task(given, range(2), shards, [9, 12], {"label_mapping": '{"c": 2}'}))
+    return Mlp.build(ProblemSpec(given, range(2), shards, {"label_mapping": '{"c": 2}'}))
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,8 @@ def test_cifar_is_read_from_a_folder_or_its_archive(cifar, tmp_path):
 def test_a_stored_job_without_a_test_set_is_not_given_the_datas_own(cifar):
     config = detmpi.Config(data=cifar, problem="least-squares")
     assert len(Data(config, Group()).test.labels) == 5
-    assert Data(config, Group(), {"sha256": "and no test_sha256"}).test is None
+    stored = {"sha256": "and no test_sha256", "partition_version": 1}
+    assert Data(config, Group(), stored).test is None
 
 
 def test_every_method_runs_on_the_network(train, cifar):

@@ -28,7 +28,7 @@ class Twin(nn.Module):
 
 
 def test_a_twin_of_mlp_gives_the_same_iterates(train, small, monkeypatch):
-    monkeypatch.setattr("detmpi.problems.neural.torch_model.MOST_ROWS_A_CHUNK", 12)
+    monkeypatch.setattr("detmpi.problems.neural.pytorch.MOST_ROWS_A_CHUNK", 12)
     options = {"data": small[0], "test_data": small[0], "clients": 3, "reg": 0.01, "rounds": 30}
     options |= {"method": ["det-gd", "det-dasha"], "shape": "layerwise", "rule": "sharp"}
     network = {"problem": "mlp", "widths": [4, 3]}

@@ -6,11 +6,14 @@ from functools import partial
 import numpy as np
 import pytest
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from support import OURS, TESTS, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
 from detmpi.core.options import Values
+from detmpi.data.shards import Shards
+from detmpi.problems.base import ProblemSpec
 
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
@@ -30,12 +33,13 @@ def fit(small, tmp_path):
 
 
 def tried(model, small, precision="float64", device="cpu", clients=1):
-    from detmpi.problems.neural.torch_model import Model
+    from detmpi.problems.neural.pytorch import TorchNetwork
 
-    config = detmpi.Config(problem="torch", model=model, device=device)
-    rows, labels = small[1].astype(precision), (small[2] > 0).astype(int)
-    shards = list(zip(*(np.array_split(part, clients) for part in (rows, labels)), strict=True))
-    return Model(Values(vars(config) | {"seed": 0}), 2, shards), rows, labels
+    config = detmpi.Config(problem="torch", model=model, device=device, precision=precision)
+    offsets = np.linspace(0, len(small[1]), clients + 1).astype(int)
+    shards = Shards(csr_array(small[1]), (small[2] > 0).astype(float), offsets)
+    options, facts = Values(vars(config) | {"seed": 0, "reg": 0}), {"label_mapping": '{"1": 1}'}
+    return TorchNetwork(ProblemSpec(options, range(clients), shards, facts))
 
 
 class Drawn(nn.Module):
@@ -235,13 +239,11 @@ def test_sound_modules_pass_and_keep_their_start(small, precision):
     for layer, forward in SOUND:
         module = Through(layer, forward).eval()
         start = nn.utils.parameters_to_vector(module.parameters()).detach()
-        np.testing.assert_array_equal(tried(module, small, precision)[0].start, start)
+        np.testing.assert_array_equal(tried(module, small, precision).start(), start)
 
 
-def gradient_of(model, rows, labels):
-    model.weights.load(model.start / 2)
-    model.mean_loss(rows, labels, gradient := np.empty(len(model.start)))
-    return gradient
+def gradient_of(problem):
+    return problem.evaluate(problem.start() / 2)[1]
 
 
 class Awkward(nn.Module):
@@ -263,17 +265,18 @@ class Awkward(nn.Module):
 
 
 def test_flat_weights_give_the_gradient_that_the_module_itself_has(small):
-    model, rows, labels = tried(Awkward, small, "float32")
-    x, module = np.random.default_rng(0).normal(size=len(model.start)).astype("float32"), Awkward()
-    for parameter, view in zip(module.parameters(), model.weights.layout.views(x), strict=True):
+    problem, module = tried(Awkward, small, "float32"), Awkward()
+    x = np.random.default_rng(0).normal(size=problem.dimension).astype("float32")
+    for parameter, view in zip(module.parameters(), problem.layout.views(x), strict=True):
         parameter.data.copy_(torch.tensor(view))
-    loss = functional.cross_entropy(module(torch.tensor(rows)), torch.tensor(labels))
+    rows, labels = torch.tensor(small[1]).float(), torch.tensor(small[2] > 0).long()
+    loss = functional.cross_entropy(module(rows), labels)
     expected = torch.autograd.grad(loss, [*module.parameters()], materialize_grads=True)
-    for point in model.start, x:
-        model.weights.load(point)
-        model.mean_loss(rows, labels, gradient := np.empty_like(x))
+    gradient_of(problem)  # which must leave nothing behind
+    _, [gradient] = problem.evaluate(x)
+    assert gradient.dtype == np.float32
     np.testing.assert_allclose(gradient, torch.cat([g.flatten() for g in expected]), atol=1e-5)
-    assert [(t.layer, t.shape, t.kind) for t in model.weights.layout.tensors[:7]] == [
+    assert [(t.layer, t.shape, t.kind) for t in problem.layout.tensors[:7]] == [
         ("head", (4, 2), "other"),
         ("unused", (7,), "other"),
         ("scalar", (), "other"),
@@ -294,12 +297,12 @@ def test_no_float64_reaches_a_float32_device(small):
 
     trial = tried(partial(nn.Linear, 9, 2), small, "float32")
     with Watch():
-        gradient_of(*trial)
+        gradient_of(trial)
     assert (torch.float32 in seen, torch.float64 in seen) == (True, False)
 
 
 def test_the_mode_that_cudnn_needs_changes_no_output(small):
-    from detmpi.problems.neural.torch_model import _let_cudnn_differentiate
+    from detmpi.problems.neural.pytorch import _let_cudnn_differentiate
 
     module, rows = Through(*SOUND[0]).double().eval(), torch.tensor(small[1])
     before = module(rows)
@@ -313,7 +316,7 @@ def test_the_mode_that_cudnn_needs_changes_no_output(small):
 def test_modules_in_evaluation_mode_have_the_same_gradients_on_a_gpu(small, precision):
     for layer, forward in SOUND[:3]:
         module = Through(layer, forward).eval()
-        here, there = (gradient_of(*tried(module, small, precision, on)) for on in ("cpu", "cuda"))
+        here, there = (gradient_of(tried(module, small, precision, on)) for on in ("cpu", "cuda"))
         np.testing.assert_allclose(there, here, atol=1e-10 if precision == "float64" else 1e-4)
 
 

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 import detmpi
 from detmpi.core.options import Values
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Task
+from detmpi.problems.base import ProblemSpec
 from detmpi.problems.user.problem import UserProblem
 
 ROWS, LABELS = np.random.default_rng(0).normal(size=(10, 3)), np.arange(10.0)
@@ -16,7 +16,7 @@ SHARDS = Shards(csr_array(ROWS), LABELS, np.array([0, 4, 10]))
 
 def built(factory):
     given = Values(vars(detmpi.Config(problem=factory)) | {"clients": 2, "reg": 0, "seed": 0})
-    return UserProblem.build(Task(given, range(2), SHARDS, [4, 6], {}))
+    return UserProblem.build(ProblemSpec(given, range(2), SHARDS, {}))
 
 
 class Squares:

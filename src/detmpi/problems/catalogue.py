@@ -4,38 +4,83 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from detmpi.core import plugins
+from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, Plugin, between, named_or_plugin, option
 
 if TYPE_CHECKING:
+    from detmpi.data.labels import Targets
     from detmpi.problems.base import Problem
 
-# Each is imported when it is asked for, so that a rank loads only the one that it runs.
-PROBLEMS = {
-    "logistic": "linear.models:Logistic",
-    "least-squares": "linear.models:LeastSquares",
-    "softmax": "linear.models:Softmax",
-    "quadratic": "quadratic:Quadratic",
-    "mlp": "neural.mlp:Mlp",
-    "torch": "neural.pytorch:TorchClassifier",
-    "torch-regression": "neural.pytorch:TorchRegressor",
-}
 DEFAULT_REG = 0.1
-# Small, and needs no data.
+
+
+@dataclass(frozen=True)
+class ProblemKind:
+    """What is known of a problem before its code is imported."""
+
+    code: str  # MODULE:CLASS within this package
+    targets: Targets | None  # what its labels become; None if it is generated and reads no data
+    options: tuple[str, ...]  # the `ProblemOptions` that it reads
+    defaults: Mapping[str, Any] = field(default_factory=lambda: {"reg": DEFAULT_REG})
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # swept options that mean nothing to it
+    is_linear: bool = False
+    may_have_layers: bool = False  # more than one
+    least_loss: float | None = None  # f*, if it is known
+
+    def load(self) -> type[Problem]:
+        """Only now is it imported, so a rank loads only the problem that it runs."""
+        try:
+            return pkgutil.resolve_name(f"detmpi.problems.{self.code}")
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            raise InputError("PyTorch is not installed; pip install 'detmpi[torch]'") from None
+
+
+def _linear(name: str, targets: Targets, *more: str) -> ProblemKind:
+    options = "reg", "penalty", "intercept", *more, "weights"
+    return ProblemKind(f"linear.models:{name}", targets, options, is_linear=True)
+
+
+def _network(code: str, targets: Targets, *more: str) -> ProblemKind:
+    options = "reg", "penalty", "precision", "estimate_rows", *more, "weights"
+    return ProblemKind(f"neural.{code}", targets, options, {"reg": 0.0}, may_have_layers=True)
+
+
+PROBLEMS = {
+    "logistic": _linear("Logistic", "signs", "threads"),
+    "least-squares": _linear("LeastSquares", "numbers", "threads"),
+    "softmax": _linear("Softmax", "classes"),
+    "quadratic": ProblemKind(
+        "quadratic:Quadratic",
+        None,
+        ("condition", "heterogeneity"),
+        fixed={"reg": 0.0, "partition": "none"},
+        least_loss=0.0,
+    ),
+    "mlp": _network("mlp:Mlp", "classes", "widths"),
+    "torch": _network("pytorch:TorchNetwork", "classes", "model", "loss", "device"),
+    "torch-regression": _network("pytorch:TorchRegression", "numbers", "model", "loss", "device"),
+}
+_OF_A_USER = ProblemKind(
+    "user.problem:UserProblem", "signs or numbers", ("reg", "weights"), may_have_layers=True
+)
+# For `detmpi conform`: it is small, and needs no data.
 TEST_PROBLEM: dict[str, Any] = {"problem": "quadratic", "features": 12, "condition": 5}
 
 
-def declaration(name: str) -> type[Problem]:
-    """The class that declares and builds a named problem, or a user's."""
-    return pkgutil.resolve_name(f"detmpi.problems.{PROBLEMS.get(name, 'user.problem:UserProblem')}")
+def declaration(name: str) -> ProblemKind:
+    """Of a named problem, or of a user's MODULE:FACTORY."""
+    return PROBLEMS.get(name, _OF_A_USER)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProblemOptions:
-    """Each problem lists those that it reads in `Problem.options`."""
+    """Each problem lists those that it reads in `ProblemKind.options`."""
 
     # fmt: off
     problem: str | Callable[..., Any] = option(
@@ -87,21 +132,15 @@ class ProblemOptions:
 OPTIONS = {entry.name: entry for entry in fields(ProblemOptions) if entry.name != "problem"}
 
 
-def options_of(problem: str) -> tuple[str, ...]:
-    """Those that it reads. Any problem with rows can be weighted by them."""
-    declared = declaration(problem)
-    return (*declared.options, "weights") if declared.targets else declared.options
-
-
 def conflicts(config: Any) -> dict[str, Any]:
-    """{message: whether it applies}."""
+    """Each refusal's message, and whether it applies."""
+    name, kind = config.problem, declaration(config.problem)
+    lacks_model = "model" in kind.options and config.model is None
     has_files = config.data != "synthetic" or config.test_data
     return {
         "--widths takes two values, one for each hidden layer": len(config.widths) != 2,
-        f"--problem {config.problem} needs --model MODULE:NAME": config.model is None
-        and "model" in declaration(config.problem).options,
-        f"--problem {config.problem} is generated, and takes no data": has_files
-        and not declaration(config.problem).targets,
+        f"--problem {name} needs --model MODULE:NAME": lacks_model,
+        f"--problem {name} is generated, and takes no data": has_files and not kind.targets,
     }
 
 
@@ -114,7 +153,7 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     found = {"problem": problem}
     for name, entry in OPTIONS.items():
         declared, value = entry.metadata["option"], _hashable(config.get(name, entry.default))
-        changes_f = declared.affects is Affects.OBJECTIVE and name in options_of(problem)
+        changes_f = declared.affects is Affects.OBJECTIVE and name in declaration(problem).options
         if changes_f and not declared.sweep and value != entry.default:
             found[name] = value
     return found
@@ -122,13 +161,14 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def title(config: Mapping[str, Any]) -> str:
     """Such as "mlp 32-32" or "softmax, penalty l2, weights rows"."""
-    return "".join(_in_title(*pair) for pair in identity(config).items()).removeprefix(", problem ")
-
-
-def _in_title(name: str, value: Any) -> str:
-    if isinstance(value, tuple):
-        return f" {'-'.join(map(str, value))}"
-    return f", {name}" if value is True else f", {name} {value}"
+    options = identity(config)
+    text = str(options.pop("problem"))
+    for name, value in options.items():
+        if isinstance(value, tuple):
+            text += f" {'-'.join(map(str, value))}"
+        else:
+            text += f", {name}" if value is True else f", {name} {value}"
+    return text
 
 
 def _hashable(value: Any) -> Any:

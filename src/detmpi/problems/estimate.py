@@ -7,10 +7,10 @@ from detmpi.core.operators import Dense, Diagonal, LowRank, Operator, lanczos
 from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.problems.base import Problem
 
-POWER_STEPS = 12
-RANK = 24
-MOST_PROBED = 2000  # directions, if each gets a gradient of its own
-MOST_ENTRIES = 5e7  # in all clients' matrices together
+POWER_STEPS = 12  # for each layer
+RANK = 24  # of the estimate, where the whole matrix costs too much
+# The whole matrix takes a gradient for each dimension, and d² entries for each client.
+MOST_PROBED, MOST_ENTRIES = 2000, 5e7
 _FLOOR = 1e-8  # of the diagonal, so that a flat direction at x⁰ gets no endless step
 
 
@@ -24,6 +24,8 @@ def smoothness(client: Problem, clients: int) -> Operator:
 
 
 class Hessian:
+    """Its products with unit vectors, from differences of one client's gradients."""
+
     def __init__(self, client: Problem) -> None:
         self._client, self._x = client, client.start()
         self._gradient = self._gradient_at(self._x)
@@ -34,18 +36,19 @@ class Hessian:
         return gradients[0]
 
     def secant(self, direction: Floats) -> Floats:
-        """Across x⁰, and long enough to average over the kinks of a ReLU."""
+        """A central difference, over a step long enough to average over the kinks of a ReLU."""
         move = 5 * self._stride * direction
         ahead, behind = (self._gradient_at(self._x + sign * move) for sign in (1, -1))
         return (ahead - behind) / (10 * self._stride)
 
     def tangent(self, direction: Floats) -> Floats:
-        """Shortened until the gradient changes little, since unscaled features saturate a loss."""
+        """A forward difference, over a step so short that unscaled features saturate no loss."""
         stride, allowed = self._stride, 1e-2 * np.linalg.norm(self._gradient)
         while True:
             moved = self._gradient_at(self._x + stride * direction)
             product = (moved - self._gradient) / stride
-            if not 0 < allowed < stride * np.linalg.norm(product) or stride < 1e-8 * self._stride:
+            is_too_long = 0 < allowed < stride * np.linalg.norm(product)
+            if not is_too_long or stride < 1e-8 * self._stride:
                 return product
             stride /= 30
 
@@ -75,7 +78,7 @@ def _in_full(hessian: Hessian, dimension: int) -> Dense:
 
 
 def _in_low_rank(hessian: Hessian, dimension: int) -> LowRank:
-    """Subspace iteration for the largest eigenvalues in size; the last stands for the rest."""
+    """The RANK largest eigenvalues by subspace iteration. The next one stands for all the rest."""
     products = (
         uniforms(stream(0, Purpose.PROBE), (RANK + 1) * dimension).reshape(RANK + 1, -1) - 0.5
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
 from detmpi.core.randomness import Purpose, child, stream, uniforms
 from detmpi.core.tensors import Layout
-from detmpi.problems.base import Evaluation, Problem, Task
+from detmpi.problems.base import Evaluation, Problem, ProblemSpec
 
 
 def _rotate(vectors: Floats) -> Floats:
@@ -26,6 +26,8 @@ def _rotate(vectors: Floats) -> Floats:
 
 
 class Rotated(Operator):
+    """A matrix with these eigenvalues in the Hartley basis."""
+
     def __init__(self, values: Floats) -> None:
         self._values, self.dimension = values, len(values)
 
@@ -38,51 +40,42 @@ class Rotated(Operator):
         return self._values.mean() - np.fft.fft(self._values).imag[2 * np.arange(d) % d] / d
 
 
-def minimiser(dimension: int) -> Floats:
-    return 2 * uniforms(child(stream(0, Purpose.DATA), 100), dimension) - 1
+def generated_facts(config: Any) -> dict[str, Any]:
+    """What stands in the result's /data, in place of a file's facts."""
+    dimension = config.features or 100
+    settings = f"condition {config.condition:g}, heterogeneity {config.heterogeneity:g}"
+    digest = hashlib.sha256(f"{dimension} {config.condition} {config.heterogeneity}".encode())
+    return {
+        "name": f"synthetic quadratic ({settings})",
+        "source": "synthetic",
+        "sha256": digest.hexdigest(),
+        "shape": (0, dimension),
+    }
 
 
 class Quadratic(Problem):
-    options = ("condition", "heterogeneity")
-    fixed: ClassVar = {"reg": 0.0, "partition": "none"}
-    targets = None
-    least_loss = 0.0
-
     def __init__(
         self, dimension: int, condition: float, heterogeneity: float, own: range, clients: int
     ) -> None:
         self.layout, self.clients = Layout.of_vectors(dimension), len(own)
-        self._minimiser = minimiser(dimension)
+        self._minimiser = 2 * uniforms(child(stream(0, Purpose.DATA), 100), dimension) - 1
+        self.data_arrays = {"minimiser": self._minimiser}
         order, *phases = uniforms(child(stream(0, Purpose.DATA), 101), 3 * dimension).reshape(3, -1)
         values = np.geomspace(1, 1 / condition, dimension)[order.argsort()]
-        # Points evenly round a circle add up to zero, so no rank needs another's clients.
-        turns, spread = np.array(own)[:, None] / clients, heterogeneity * (clients > 1)
+        # Clients differ from the mean by cosines of evenly spaced angles. Those add up to zero,
+        # so no rank needs to know another's clients.
+        turns, spread = np.array(own)[:, None] / clients, heterogeneity if clients > 1 else 0.0
         self._values = values * (1 + spread * np.cos(2 * np.pi * (turns + phases[0])))
         self._slopes = values * spread * np.cos(2 * np.pi * (turns + phases[1]))
 
     @classmethod
-    def generated_facts(cls, config: Any) -> dict[str, Any]:
-        dimension = config.features or 100
-        settings = f"condition {config.condition:g}, heterogeneity {config.heterogeneity:g}"
-        digest = hashlib.sha256(f"{dimension} {config.condition} {config.heterogeneity}".encode())
-        return {
-            "name": f"synthetic quadratic ({settings})",
-            "source": "synthetic",
-            "sha256": digest.hexdigest(),
-            "shape": (0, dimension),
-        }
+    def dimension_of(cls, spec: ProblemSpec) -> int:
+        return spec.facts["shape"][1]
 
     @classmethod
-    def dimension_of(cls, task: Task) -> int:
-        return task.facts["shape"][1]
-
-    @classmethod
-    def build(cls, task: Task) -> Quadratic:
-        given, dimension = task.options, cls.dimension_of(task)
-        return cls(dimension, given.condition, given.heterogeneity, task.own, given.clients)
-
-    def known_arrays(self) -> dict[str, Array]:
-        return {"minimiser": self._minimiser}
+    def build(cls, spec: ProblemSpec) -> Quadratic:
+        given, dimension = spec.options, cls.dimension_of(spec)
+        return cls(dimension, given.condition, given.heterogeneity, spec.own, given.clients)
 
     def evaluate(
         self,

@@ -15,11 +15,11 @@ def weighted(problem: Problem, factors: Floats) -> Problem:
 
 
 class Weighted:
-    """It has all that scales with f_i, and leaves the rest to the problem within."""
+    """It scales values, gradients and bounds, and passes every other member through."""
 
     def __init__(self, problem: Problem, factors: Floats) -> None:
         self._problem, self.factors = problem, factors
-        if problem.clients == 1:  # a bound on all clients also bounds their weighted mean
+        if problem.clients == 1:  # only a single client's bound is ever asked for
             self.lower_bound = problem.lower_bound * factors[0]
 
     def __getattr__(self, name: str) -> Any:
@@ -48,7 +48,7 @@ class Weighted:
 
     def local_minimum(self) -> float | None:
         least = self._problem.local_minimum()
-        return least and least * self.factors[0]
+        return None if least is None else least * self.factors[0]
 
     def smoothness(self, client: int) -> Operator:
         return self._problem.smoothness(client).blend(self.factors[client], 0)

@@ -10,6 +10,7 @@ import torch
 from detmpi.config import OPTIONS
 from detmpi.core.errors import InputError
 from detmpi.problems.neural import torch_module as modules
+from detmpi.problems.neural import torch_weights
 
 if TYPE_CHECKING:
     from detmpi.store.reader import Run
@@ -47,5 +48,5 @@ def trained_module(run: Run, model: Any = None) -> torch.nn.Module:
             "its frozen weights or buffers are others. A result keeps only small ones, so give it "
             "the files that it loaded then"
         )
-    modules.load(module, x)
+    torch_weights.load(module, x)
     return module

@@ -12,7 +12,6 @@ import numpy as np
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.problems.catalogue import declaration
-from detmpi.problems.linear.models import Linear, Softmax
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Weights:
     def of(cls, x: Floats, config: Mapping[str, Any], data: Mapping[str, Any]) -> Weights:
         """`config` and `data` are those of x's result."""
         problem = config["problem"]
-        if not issubclass(declaration(problem), Linear):
+        if not declaration(problem).is_linear:
             raise InputError(f"weights() is for linear models, and --problem {problem} is none")
         width, has_intercept = data["shape"][1], bool(config.get("intercept"))
         vectors = x.reshape(-1, width + has_intercept)  # one for each class of softmax
@@ -36,7 +35,7 @@ class Weights:
         intercepts = vectors[:, width] if has_intercept else np.zeros(len(vectors))
         names = tuple(json.loads(data.get("feature_names", "[]")))
         labels = json.loads(data["label_mapping"])
-        if declaration(problem) is Softmax:
+        if declaration(problem).targets == "classes":
             return cls(coefficients, intercepts, names, labels)
         return cls(coefficients[:, 0], float(intercepts[0]), names, labels)
 

@@ -11,18 +11,20 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.data.shards import Shards
 from detmpi.problems.linear import multiples, patterns, slicing
 
-DENSE_SHARE = 0.4
-FEWEST_DENSE_ENTRIES = 256  # a client
-SMALL_CLIENT = 400  # rows. Below that, clients share blocks
-BLOCK_ROWS = 2048  # their slopes take half of an L1 cache
-SHARED_OUTPUT = 2**15  # entries in the gradients of a block of small clients
-WIDE_BLOCK_ROWS = 8192  # with more columns than that, fewer blocks save more than the cache does
-FACTORED_ROWS = 32_768
+DENSE_SHARE = 0.4  # of nonzeros, from which a client's rows count as dense
+FEWEST_DENSE_ENTRIES = 256  # of a client, for it to be stored as a dense matrix
+SMALL_CLIENT = 400  # clients with fewer rows than this share a block
+BLOCK_ROWS = 2048  # so that a float64 for each row fills half of an L1 cache
+SHARED_OUTPUT = 2**15  # the most entries in all the gradients of a shared block
+WIDE_BLOCK_ROWS = 8192  # replaces BLOCK_ROWS on data with more columns than this
+FACTORED_ROWS = 32_768  # the most rows that are searched for common patterns together
+# A task is the blocks that one thread takes at once. Its gradient must be added to the other
+# tasks', which pays only if it has this many nonzeros, in all and for each column.
 TASK_ENTRIES = 2**17
-ENTRIES_A_COLUMN = 16  # in a task at least, since its gradient has to be added to the others
+ENTRIES_A_COLUMN = 16
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     client: int
     clients: int
     first: int
@@ -32,7 +34,7 @@ class Block(NamedTuple):
     sparse: slicing.Sparse | None
 
 
-class Layout(NamedTuple):
+class KernelData(NamedTuple):
     clients: int
     dimension: int
     offsets: Array
@@ -40,13 +42,13 @@ class Layout(NamedTuple):
     columns: Array
     values: Floats | None
     labels: Floats
-    blocks: tuple[Block, ...]
+    blocks: tuple[RowBlock, ...]
 
 
-def arrange(shards: Shards) -> Layout:
+def arrange(shards: Shards) -> KernelData:
     """All but the blocks share their memory with `shards`."""
     matrix = shards.matrix
-    return Layout(
+    return KernelData(
         shards.clients,
         matrix.shape[1],
         np.ascontiguousarray(shards.offsets, np.int64),
@@ -71,10 +73,11 @@ def as_dense(matrix: csr_array) -> Floats:
 
 
 def _common(values: Floats) -> float | None:
+    """The value that all have, if there is one."""
     return float(values[0]) if len(values) and values.min() == values.max() else None
 
 
-def _blocks(shards: Shards) -> Iterator[Block]:
+def _blocks(shards: Shards) -> Iterator[RowBlock]:
     matrix, offsets = shards.matrix, shards.offsets.tolist()
     is_dense = dense_clients(shards, DENSE_SHARE, FEWEST_DENSE_ENTRIES)
     is_small = (np.diff(offsets) < SMALL_CLIENT) & ~is_dense
@@ -95,21 +98,21 @@ def _blocks(shards: Shards) -> Iterator[Block]:
         client = stop
 
 
-def _shared_block(shards: Shards, client: int, stop: int) -> Block:
+def _shared_block(shards: Shards, client: int, stop: int) -> RowBlock:
     first, last = shards.offsets[[client, stop]].tolist()
     scales, matrix = multiples.factor(shards.rows(first, last))
     owners = shards.owners(first, last) - client
     sparse = slicing.sparse(matrix, scales, shards.labels[first:last], owners=owners)
-    return Block(client, stop - client, first, last - first, True, None, sparse)
+    return RowBlock(client, stop - client, first, last - first, True, None, sparse)
 
 
-def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[Block]:
+def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[RowBlock]:
     start, stop = shards.offsets[client : client + 2].tolist()
     whole, starts = shards.rows(start, stop), shards.matrix.indptr
     common, least = _common(whole.data), max(TASK_ENTRIES, ENTRIES_A_COLUMN * whole.shape[1])
     if is_dense and (common is None or stop - start < SMALL_CLIENT):
         for first, last in _parts(start, stop, max(1, least // whole.shape[1])):
-            yield Block(
+            yield RowBlock(
                 client, 1, first, last - first, True, as_dense(shards.rows(first, last)), None
             )
         return
@@ -117,7 +120,7 @@ def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[Block]:
     for first, last, sparse in _sparse_parts(shards, start, stop):
         if min(starts[first] - starts[opened], starts[stop] - starts[first]) >= least:
             opened = first
-        yield Block(client, 1, first, last - first, first == opened, None, sparse)
+        yield RowBlock(client, 1, first, last - first, first == opened, None, sparse)
 
 
 def _sparse_parts(

@@ -1,6 +1,7 @@
-"""A link takes each row's products with x, [rows, outputs], and its label, [rows].
+"""The losses of linear models, each as a link from a row's products ⟨a, x⟩ to its loss.
 
-It gives the derivatives of each row's loss by those products, and the loss.
+A link takes the products, [rows, outputs], and the labels, [rows]. It gives the slopes, which are
+the derivatives of each row's loss by its products, and the losses.
 """
 
 from collections.abc import Callable

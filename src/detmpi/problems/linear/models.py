@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array, hstack
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.core.operators import Operator
+from detmpi.core.operators import Diagonal, LowRank, Operator
+from detmpi.core.operators.base import Blend, Sum
 from detmpi.core.operators.gram import Gram
 from detmpi.core.operators.repeated import block_of, repeat
 from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Evaluation, Problem, Task
+from detmpi.problems.base import Evaluation, Problem, ProblemSpec
 from detmpi.problems.linear import kernels, links
-from detmpi.problems.linear.forms import quadratic_forms
-from detmpi.problems.linear.intercept import FreeIntercepts, with_ones
 from detmpi.problems.penalty import Penalty
+
+DENSE_ENTRIES = 2**20  # of rows that are made dense at a time
 
 
 class Linear(Problem):
     """x holds a vector of weights for each of `outputs`, one after another.
 
-    With an intercept, the last column of `shards` holds ones. L keeps the penalty's bound there.
+    With an intercept, the last column of `shards` holds ones. That weight has no penalty, but L
+    keeps the penalty's 2λ there, which is still a bound.
     """
 
-    options: ClassVar[tuple[str, ...]] = (*Problem.options, "penalty", "intercept", "threads")
     lower_bound = 0.0
     takes_batches = bounds_rows = True
     link: links.Link
-    second_derivative: float  # a bound on the loss's
+    second_derivative: float  # of the loss by ⟨a, x⟩, at most
 
     def __init__(
         self,
@@ -45,25 +48,25 @@ class Linear(Problem):
         weights = Tensor((width,)) if outputs == 1 else Tensor((outputs, width), kind="linear")
         self.layout, self.clients = Layout((weights,)), shards.clients
         self._plain_kernel = kernel = kernel or kernels.fastest(shards, self.link, outputs)
-        self._kernel = FreeIntercepts(kernel, width) if has_intercept else kernel
+        self._kernel = kernels.FreeIntercepts(kernel, width) if has_intercept else kernel
 
     @classmethod
-    def outputs_of(cls, task: Task) -> int:
+    def outputs_of(cls, spec: ProblemSpec) -> int:
         return 1
 
     @classmethod
-    def dimension_of(cls, task: Task) -> int:
-        return cls.outputs_of(task) * (task.shards.matrix.shape[1] + task.options.intercept)
+    def dimension_of(cls, spec: ProblemSpec) -> int:
+        return cls.outputs_of(spec) * (spec.shards.matrix.shape[1] + spec.options.intercept)
 
     @classmethod
-    def build(cls, task: Task) -> Self:
-        given, outputs = task.options, cls.outputs_of(task)
+    def build(cls, spec: ProblemSpec) -> Self:
+        given, outputs = spec.options, cls.outputs_of(spec)
 
         def arrange() -> tuple[Shards, kernels.Kernel]:
-            shards = with_ones(task.shards) if given.intercept else task.shards
+            shards = _with_ones(spec.shards) if given.intercept else spec.shards
             return shards, kernels.fastest(shards, cls.link, outputs, given.threads)
 
-        shards, kernel = task.once(arrange)
+        shards, kernel = spec.once(arrange)
         return cls(shards, *Penalty.of(given), outputs, kernel, given.intercept)
 
     def evaluate(
@@ -93,7 +96,7 @@ class Linear(Problem):
         return out[0], out[1]
 
     def row_top(self, client: int, norm: Operator) -> float:
-        forms = quadratic_forms(self.shards.of(client).matrix, block_of(norm, self.outputs))
+        forms = _quadratic_forms(self.shards.of(client).matrix, block_of(norm, self.outputs))
         return self.second_derivative * float(forms.max())
 
     def smoothness(self, client: int) -> Operator:
@@ -107,9 +110,12 @@ class Linear(Problem):
         own = self.shards.of(client)
         return type(self)(own, *self.penalty, self.outputs, kernel, self.has_intercept)
 
-    def accuracy(self, test: Shards, x: Floats) -> float:
-        """A margin of zero counts as −1."""
-        return float(np.mean((self._products(test, x)[:, 0] > 0) == (test.labels > 0)))
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        return {} if test is None else self._score(self._products(test, x), test.labels)
+
+    def _score(self, products: Floats, labels: Floats) -> dict[str, float]:
+        """A product of zero predicts −1."""
+        return {"accuracy": float(np.mean((products[:, 0] > 0) == (labels > 0)))}
 
     def _products(self, test: Shards, x: Floats) -> Floats:
         """[rows, outputs]. Test rows have no column of ones."""
@@ -119,14 +125,9 @@ class Linear(Problem):
         return test.matrix @ weights
 
 
-def _int64(numbers: Array | None) -> Any:
-    return None if numbers is None else np.ascontiguousarray(numbers, np.int64)
-
-
 class Logistic(Linear):
     """log(1 + exp(−b⟨a, x⟩))."""
 
-    targets = "signs"
     link = staticmethod(links.logistic)
     second_derivative = 0.25
 
@@ -134,40 +135,64 @@ class Logistic(Linear):
 class LeastSquares(Linear):
     """½(⟨a, x⟩ − b)²."""
 
-    targets = "numbers"
     link = staticmethod(links.square)
     second_derivative = 1.0
     classifies = False  # whether its targets are signs
 
     @classmethod
-    def build(cls, task: Task) -> Self:
-        problem = super().build(task)
-        problem.classifies = not task.keeps_labels
+    def build(cls, spec: ProblemSpec) -> Self:
+        problem = super().build(spec)
+        problem.classifies = not spec.keeps_labels
         return problem
 
-    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
-        if test is None or self.classifies:
-            return super().test_metrics(test, x)
-        _, losses = self.link(self._products(test, x), test.labels)
+    def _score(self, products: Floats, labels: Floats) -> dict[str, float]:
+        if self.classifies:
+            return super()._score(products, labels)
+        _, losses = self.link(products, labels)
         return {"loss": float(losses.mean())}
 
 
 class Softmax(Linear):
     """log Σ_c exp⟨a, x_c⟩ − ⟨a, x_b⟩. Its Hessian in the products is at most I/2 (Böhning)."""
 
-    options = (*Problem.options, "penalty", "intercept")
-    targets = "classes"
     link = staticmethod(links.softmax)
     second_derivative = 0.5
 
     @classmethod
-    def outputs_of(cls, task: Task) -> int:
-        return task.classes
+    def outputs_of(cls, spec: ProblemSpec) -> int:
+        return spec.classes
 
     @classmethod
-    def working_bytes(cls, task: Task) -> int:
+    def working_bytes(cls, spec: ProblemSpec) -> int:
         """Four arrays with a number for each row and class."""
-        return 4 * 8 * task.classes * len(task.shards.labels)
+        return 4 * 8 * spec.classes * len(spec.shards.labels)
 
-    def accuracy(self, test: Shards, x: Floats) -> float:
-        return float(np.mean(self._products(test, x).argmax(axis=1) == test.labels))
+    def _score(self, products: Floats, labels: Floats) -> dict[str, float]:
+        return {"accuracy": float(np.mean(products.argmax(axis=1) == labels))}
+
+
+def _with_ones(shards: Shards) -> Shards:
+    ones = csr_array(np.ones((len(shards.labels), 1)))
+    return replace(shards, matrix=hstack([shards.matrix, ones], "csr"))
+
+
+def _int64(numbers: Array | None) -> Any:
+    return None if numbers is None else np.ascontiguousarray(numbers, np.int64)
+
+
+def _quadratic_forms(rows: csr_array, norm: Operator) -> Floats:
+    """aᵀNa for every row a, at a cost that follows the nonzeros where the norm N allows."""
+    if isinstance(norm, Diagonal):
+        return rows.power(2) @ norm.diagonal()
+    if isinstance(norm, Blend):
+        own, diagonal = norm.weights
+        on_diagonal = rows.power(2) @ norm.inner.diagonal()
+        return own * _quadratic_forms(rows, norm.inner) + diagonal * on_diagonal
+    if isinstance(norm, Sum):
+        return _quadratic_forms(rows, norm.first) + _quadratic_forms(rows, norm.second)
+    if isinstance(norm, LowRank):
+        low = (rows @ (norm.basis * norm.scales).T) ** 2 @ (norm.values - norm.rest)
+        return low + norm.rest * (rows.power(2) @ norm.scales**2)
+    step = max(1, DENSE_ENTRIES // norm.dimension)
+    pieces = (rows[start : start + step].toarray() for start in range(0, rows.shape[0], step))
+    return np.concatenate([np.vecdot(piece, norm.apply(piece)) for piece in pieces])

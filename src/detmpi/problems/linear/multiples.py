@@ -10,13 +10,13 @@ from scipy.sparse import csr_array
 from detmpi.core.arrays import Floats
 
 _ROUNDING = 2 * np.finfo(float).eps  # what normalising, and dividing again, can leave
-_LARGEST_COUNT = 2**24  # float32 holds it
+_LARGEST_COUNT = 2**24  # float32 holds whole numbers up to this exactly
 
 
 def factor(matrix: csr_array) -> tuple[Floats | None, csr_array]:
     """(scales, rest) with matrix = diag(scales)·rest, to rounding. None if all scales are 1.
 
-    A row's scale is its smallest size, or 1. It depends on no other row.
+    A row's scale is its entry nearest to zero, or 1. It depends on no other row.
     """
     values, lengths = matrix.data, np.diff(matrix.indptr)
     if (values == 1).all():
@@ -24,7 +24,7 @@ def factor(matrix: csr_array) -> tuple[Floats | None, csr_array]:
     filled = np.flatnonzero(lengths)
     starts, lengths = matrix.indptr[filled], lengths[filled]
     smallest = np.copysign(np.minimum.reduceat(np.abs(values), starts), values[starts])
-    with np.errstate(all="ignore"):  # a stored zero fits nothing
+    with np.errstate(all="ignore"):  # a row with a stored zero gets NaN, and keeps the scale 1
         ratios = values / np.repeat(smallest, lengths)
         counts = np.rint(ratios)
         fits = (np.abs(counts / ratios - 1) <= _ROUNDING) & (np.abs(counts) <= _LARGEST_COUNT)

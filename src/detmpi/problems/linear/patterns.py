@@ -13,8 +13,8 @@ from detmpi.core import randomness
 from detmpi.core.arrays import Array
 
 MOST_PATTERNS = 60_000  # they are numbered in 16 bits
-_RANGES = (2, 3, 4, 6, 10, 16)
-_PATTERN_COST = 2  # beyond its entries, in entries
+_RANGES = (2, 3, 4, 6, 10, 16)  # the numbers of column ranges that are tried
+_PATTERN_COST = 2  # the overhead of a pattern, as a number of entries
 
 
 class Factors(NamedTuple):
@@ -30,7 +30,7 @@ class Factors(NamedTuple):
 
 
 def best_ranges(matrix: csr_array) -> int | None:
-    """The number of column ranges that saves most; None if none saves a sixth."""
+    """The number of column ranges that saves most; None if none saves a sixth of the entries."""
     costs = {}
     for ranges in _RANGES:
         costs[ranges] = factor(matrix, ranges).cost()

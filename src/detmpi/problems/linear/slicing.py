@@ -1,4 +1,8 @@
-"""Store a block's entries in slices, by rows and by columns; native/gradient.h explains them."""
+"""Store a block's entries for vector instructions, once by rows and once by columns.
+
+A slice interleaves LANES rows (or columns) of about one length, so that one instruction takes the
+next entry of each. A row's place among all slices is its lane. native/gradient.h has the fields.
+"""
 
 from typing import NamedTuple
 
@@ -46,7 +50,7 @@ def sparse(
     dimension = matrix.shape[1]
     values = None if (matrix.data == 1).all() else _narrowest(matrix.data)
     lengths, indices = factors[2:] if factors else (np.diff(matrix.indptr), matrix.indices)
-    # Neighbours in a slice are of different clients, so that their losses are added in parallel.
+    # Clients take turns within a slice, so that successive losses go to different sums.
     turns = 0 if owners is None else positions(np.bincount(owners))
     rows, lanes = _slice(lengths, indices, values, dimension, (0, turns))
     past_rows = LANES * rows.slices
@@ -70,7 +74,7 @@ def sparse(
 
     members = None
     if factors:
-        # A file's neighbours often share patterns, and additions to one place wait in line.
+        # Neighbouring rows often share a pattern. Shuffled, they do not queue to add to one sum.
         scrambled = randomness.words(0, matrix.shape[0])
         members, lanes = _slice(
             factors.member_lengths, lanes[factors.members], None, past_rows, (0, scrambled)
@@ -103,7 +107,7 @@ def _slice(
 ) -> tuple[Sliced, Array]:
     """Interleave consecutive lists, and tell the lane that each one got.
 
-    They are sorted by the first of `keys`, longest first, most ones first, and by the second.
+    They are ordered by keys[0], then longest first, then most ones first, then by keys[1].
     """
     ones, steps = lengths, positions(lengths)
     if values is not None:
@@ -115,7 +119,7 @@ def _slice(
     slices, lane = np.divmod(lanes, LANES)
 
     def places(sizes: Array, skipped: Array | int) -> Array:
-        """Of each entry, in slices of these sizes that leave out their first steps."""
+        """Each entry's index, in slices of `sizes` steps without their first `skipped`."""
         firsts = np.cumsum(sizes, dtype=np.int64) - sizes - skipped
         return np.repeat(LANES * firsts[slices] + lane, lengths) + LANES * steps
 

@@ -16,7 +16,7 @@ from detmpi.problems.penalty import Penalty
 
 DENSE_SHARE = 0.65
 DENSE_SHARE_FOR_CLASSES = 0.15  # products with matrices favour BLAS sooner than those with vectors
-FEWEST_DENSE_PRODUCTS = 150_000  # a client; below that, the calls cost more than BLAS saves
+FEWEST_DENSE_PRODUCTS = 150_000  # of one client; for fewer, the calls cost more than BLAS saves
 
 
 class _Piece:
@@ -35,7 +35,7 @@ class _Piece:
         self.transposed = self.apart.T
 
     def add_gradients(self, link: Link, x: Floats, out: Floats) -> Floats:
-        """Gives these clients' mean losses."""
+        """Add these clients' gradients to their rows of `out`, and give their mean losses."""
         count, width = len(self.places), self.rows.shape[1]
         if x.ndim == 1:
             products = self.rows @ x.reshape(-1, width).T

@@ -1,21 +1,21 @@
-"""What neural networks share: rows in one precision, the regulariser, cohorts and batches."""
+"""What neural networks share: rows in one precision, the penalty, cohorts and batches."""
 
 from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.randomness import Purpose, shuffled, stream
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Evaluation, Problem, Task
+from detmpi.problems.base import Evaluation, Problem, ProblemSpec
 from detmpi.problems.penalty import Penalty
 
 Rows = tuple[Any, Array]  # inputs, dense or sparse, and their labels
-DENSE_SHARE = 0.15  # products with matrices favour BLAS sooner than products with vectors
+DENSE_SHARE = 0.15  # of nonzeros, from which dense products are the faster
 
 
 class NeuralNetwork(Problem):
@@ -24,40 +24,32 @@ class NeuralNetwork(Problem):
     The loss is computed in `precision`. x is in that or in float64, and its gradients are as x.
     """
 
-    options: ClassVar[tuple[str, ...]] = ("reg", "penalty", "precision", "estimate_rows")
-    defaults: ClassVar = {"reg": 0.0}
-    may_have_layers = True
     has_smoothness = False
     takes_batches = True
+    classifies = True  # or its targets are numbers
 
-    def __init__(self, task: Task) -> None:
-        given, shards = task.options, task.shards
+    def __init__(self, spec: ProblemSpec) -> None:
+        given, shards = spec.options, spec.shards
         self.penalty, self.precision = Penalty.of(given), np.dtype(given.precision)
         self.clients, self._estimate_rows = shards.clients, given.estimate_rows
-        self._shards = task.once(
+        self._shards = spec.once(
             lambda: [self._converted(shards.of(i)) for i in range(self.clients)]
         )
         self._test: Rows | None = None
-
-    @classmethod
-    def build(cls, task: Task) -> Self:
-        return cls(task)
 
     @abstractmethod
     def _mean_losses(self, x: Floats, shards: list[Rows], gradients: Floats) -> list[float]:
         """The mean loss of each shard's rows at x. Its gradient goes to a row of `gradients`."""
 
+    @abstractmethod
+    def _score(self, x: Floats, inputs: Any, labels: Array) -> dict[str, float]:
+        """The test metrics of these rows."""
+
     def _converted(self, shard: Shards) -> Rows:
         inputs = shard.matrix.astype(self.precision, copy=False)
         if inputs.nnz >= DENSE_SHARE * np.prod(inputs.shape):
             inputs = inputs.toarray()
-        return inputs, shard.labels.astype(
-            np.int64 if self.targets == "classes" else self.precision
-        )
-
-    def _test_rows(self, test: Shards) -> Rows:
-        self._test = self._test or self._converted(test)
-        return self._test
+        return inputs, shard.labels.astype(np.int64 if self.classifies else self.precision)
 
     def evaluate(
         self,
@@ -85,6 +77,23 @@ class NeuralNetwork(Problem):
                 return None, gradients  # the penalty's value would cost more passes over x
             values += self.penalty.value(x)
         return values, gradients
+
+    def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
+        if test is None:
+            return {}
+        self._test = self._test or self._converted(test)
+        return self._score(x, *self._test)
+
+    def input_sizes(self, peaks: Floats) -> Floats | None:
+        """Known if the first tensor has a weight for each input, as a linear layer's has."""
+        sizes = np.ones(self.dimension)
+        first = self.layout.views(sizes)[0]
+        if self.layout.tensors[0].outputs_last:
+            first = first.T
+        if first.shape[-1:] != peaks.shape:
+            return None
+        first[:] = peaks
+        return sizes
 
     def of(self, client: int) -> Self:
         alone = copy.copy(self)

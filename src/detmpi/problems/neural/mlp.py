@@ -10,8 +10,7 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.core.tensors import Layout, Tensor
-from detmpi.data.shards import Shards
-from detmpi.problems.base import Task
+from detmpi.problems.base import ProblemSpec
 from detmpi.problems.neural.base import NeuralNetwork, Rows
 
 Layers = list[tuple[Array, Array]]  # the weights and the biases of each
@@ -20,33 +19,25 @@ Layers = list[tuple[Array, Array]]  # the weights and the biases of each
 class Mlp(NeuralNetwork):
     """x holds the layers in order, each as its [inputs, outputs] weights and then its biases."""
 
-    options = (*NeuralNetwork.options, "widths")
-    targets = "classes"
     lower_bound = 0.0
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task)
-        self.seed, self.layout = task.options.seed, _layout(task)
+    def __init__(self, spec: ProblemSpec) -> None:
+        super().__init__(spec)
+        self.seed, self.layout = spec.options.seed, _layout(spec)
 
     @classmethod
-    def dimension_of(cls, task: Task) -> int:
-        return _layout(task).size
+    def dimension_of(cls, spec: ProblemSpec) -> int:
+        return _layout(spec).size
 
     @classmethod
-    def working_bytes(cls, task: Task) -> int:
-        """Each unit's value and slope, and a temporary, for the rows of the largest client."""
-        units, rows = sum(task.options.widths) + task.classes, np.diff(task.shards.offsets).max()
-        return 3 * np.dtype(task.options.precision).itemsize * units * int(rows)
+    def working_bytes(cls, spec: ProblemSpec) -> int:
+        """Each unit's value, derivative and a temporary, for each row of the largest client."""
+        units, rows = sum(spec.options.widths) + spec.classes, np.diff(spec.shards.offsets).max()
+        return 3 * np.dtype(spec.options.precision).itemsize * units * int(rows)
 
     def _split(self, x: Array) -> Layers:
-        """As views."""
         views = self.layout.views(x)
         return list(zip(views[::2], views[1::2], strict=True))
-
-    def input_sizes(self, peaks: Floats) -> Floats:
-        sizes = np.ones(self.dimension)
-        self.layout.views(sizes)[0][:] = peaks[:, None]
-        return sizes
 
     def start(self) -> Floats:
         """Uniform weights of variance 1/inputs, and no bias."""
@@ -63,10 +54,9 @@ class Mlp(NeuralNetwork):
             for (inputs, labels), gradient in zip(shards, gradients, strict=True)
         ]
 
-    def accuracy(self, test: Shards, x: Floats) -> float:
-        inputs, classes = self._test_rows(test)
+    def _score(self, x: Floats, inputs: Any, labels: Array) -> dict[str, float]:
         logits = _forward(self._split(x.astype(self.precision, copy=False)), inputs)[-1]
-        return float(np.mean(logits.argmax(axis=1) == classes))
+        return {"accuracy": float(np.mean(logits.argmax(axis=1) == labels))}
 
 
 def _forward(layers: Layers, inputs: Any) -> list[Any]:
@@ -96,10 +86,10 @@ def _backward(layers: Layers, inputs: Any, labels: Array, gradient: Layers) -> f
     return float(loss)
 
 
-def _layout(task: Task) -> Layout:
-    sizes = task.shards.matrix.shape[1], *task.options.widths, task.classes
+def _layout(spec: ProblemSpec) -> Layout:
+    sizes = spec.shards.matrix.shape[1], *spec.options.widths, spec.classes
     tensors = []
     for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
         tensors.append(Tensor((inputs, outputs), str(depth), "linear", outputs_last=True))
         tensors.append(Tensor((outputs,), str(depth), "linear"))
-    return Layout(tuple(tensors), task.options.precision)
+    return Layout(tuple(tensors), spec.options.precision)

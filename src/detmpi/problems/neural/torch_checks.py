@@ -12,16 +12,17 @@ import torch
 from torch import nn
 
 from detmpi.core.errors import InputError
-from detmpi.problems import generators
+from detmpi.problems import global_generators
 from detmpi.problems.neural.torch_module import trained
 
 NO_MEAN = (
     "the loss of several rows must be the plain mean of their own losses: no sum, and no "
     "division by class weights. Write (weights[targets] * losses).mean() for those"
 )
-# Of the outputs' size. Another number of rows takes other kernels, which round differently.
+# By what share of their size a row's outputs may differ beside other rows, and alone. A batch of
+# another size takes other kernels, which round differently.
 ROUNDING_BESIDE_OTHERS, ROUNDING_ALONE = 1e-4, 1e-3
-SLOPE_ERROR = 0.05
+SLOPE_ERROR = 0.05  # by what share finite differences may contradict the gradient
 
 
 class FaultError(Exception):
@@ -43,7 +44,7 @@ def refusing(name: str, rows: Any) -> Iterator[None]:
 
 @torch.no_grad()
 def check_outputs(module: nn.Module, rows: Any, classes: int | None) -> bool:
-    """Tells whether one output stands for two classes."""
+    """Refuse faulty outputs. Tells whether the module has one output for two classes."""
     _check_layers(module)
     outputs = _check_repeatable(module, rows)
     shape = list(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
@@ -51,9 +52,9 @@ def check_outputs(module: nn.Module, rows: Any, classes: int | None) -> bool:
     if classes is None and not is_single:
         raise FaultError(f"it must give one number for each of {len(rows)} rows, and gives {shape}")
     if classes and shape != [len(rows), classes] and not (is_single and classes <= 2):
+        or_one = ", or one," if classes == 2 else ""
         raise FaultError(
-            f"it must give {classes} class scores{', or one,' * (classes == 2)} for each of "
-            f"{len(rows)} rows, not {shape}"
+            f"it must give {classes} class scores{or_one} for each of {len(rows)} rows, not {shape}"
         )
     _check_parameters_stay(module, rows)
     with _moved(module):
@@ -66,11 +67,10 @@ def _check_layers(module: nn.Module) -> None:
         if isinstance(part, nn.modules.batchnorm._BatchNorm) and (
             part.training or not part.track_running_stats
         ):
+            freeze = ", or return module.eval() to freeze the statistics"
             raise FaultError(
                 f"its batch norm {path!r} makes a row's loss depend on the other rows. Use "
-                "nn.GroupNorm"
-                + ", or return module.eval() to freeze the statistics"
-                * part.track_running_stats
+                f"nn.GroupNorm{freeze if part.track_running_stats else ''}"
             )
     if not trained(module):
         raise FaultError("it has no parameter to train")
@@ -84,9 +84,9 @@ def _check_layers(module: nn.Module) -> None:
 
 def _check_repeatable(module: nn.Module, rows: Any) -> Any:
     module(rows.clone())  # it may fill a cache now
-    draws, buffers = generators.states(), [buffer.clone() for buffer in module.buffers()]
+    draws, buffers = global_generators.states(), [buffer.clone() for buffer in module.buffers()]
     outputs = module(rows.clone())
-    if draws != generators.states():
+    if draws != global_generators.states():
         raise FaultError(
             "it draws random numbers, as dropout does, so no gradient would be a true one. "
             "Return module.eval() to turn dropout off"
@@ -105,7 +105,7 @@ def _check_repeatable(module: nn.Module, rows: Any) -> Any:
 
 @contextmanager
 def _moved(module: nn.Module, factor: float = 1) -> Iterator[dict[str, Any]]:
-    """Away from the start, where a layer of zeros may hide a fault. Gives the moved weights."""
+    """Move the weights for a while, since a layer that starts at zero may hide a fault."""
     parameters, draw = trained(module), torch.Generator().manual_seed(0)
     start = {name: own.detach().clone() for name, own in parameters.items()}
     moved = {}
@@ -126,13 +126,13 @@ def _set(parameters: dict[str, Any], values: dict[str, Any]) -> None:
 
 
 def _check_parameters_stay(module: nn.Module, rows: Any) -> None:
-    """Also when they are large, since a limit may bind only after some training."""
+    """Large weights are tried too, since a limit on them may bind only after some training."""
     for factor in 1, 1000:
         with _moved(module, factor) as weights:
             try:
                 module(rows.clone())
             except (RuntimeError, ValueError):
-                continue  # such weights are beyond it
+                continue  # it cannot run with such weights
             for name, own in trained(module).items():
                 if not torch.equal(own, weights[name]):
                     raise FaultError(
@@ -183,7 +183,7 @@ def check_loss(module: nn.Module, loss: Any, rows: Any, targets: Any) -> None:
 
 
 def _check_gradient(loss: Callable[[], Any], parameters: dict[str, Any], x: dict[str, Any]) -> None:
-    """Along the gradient, the loss must rise as fast as that says, over a step of some length."""
+    """Finite differences along the gradient must confirm it, for at least one length of step."""
     value = loss()
     found = torch.autograd.grad(value, [*parameters.values()], materialize_grads=True)
     g = {name: own.to_dense() for name, own in zip(parameters, found, strict=True)}
@@ -202,7 +202,7 @@ def _check_gradient(loss: Callable[[], Any], parameters: dict[str, Any], x: dict
         shares.append((losses[0] - losses[1]) / rise)
         if abs(shares[-1] - 1) <= SLOPE_ERROR:
             return
-    # Only steps that agree with each other have measured the slope.
+    # None did. That is a fault only if the shortest steps agree with each other on the slope.
     if steady := [b for a, b in pairwise(shares[-3:]) if abs(a - b) <= SLOPE_ERROR / 5]:
         raise FaultError(
             f"its gradient is false: along it, the loss changes {steady[-1]:.2g} times as fast as "

@@ -20,7 +20,7 @@ from detmpi.problems.client_state import ClientState
 ROUNDING = 1e-5  # by which two answers may differ: a GPU sums float32 in any order
 
 
-class Objective:
+class CheckedObjective:
     def __init__(self, index: int, given: Any) -> None:
         self.index = index
         self.use(given)
@@ -73,7 +73,7 @@ class Objective:
         )
         return Dense(bound) if bound.ndim == 2 else Diagonal(np.maximum(bound, 0), d)
 
-    def agrees_with(self, other: Objective) -> bool:
+    def agrees_with(self, other: CheckedObjective) -> bool:
         return (
             np.array_equal(self.start, other.start)
             and self.layers == other.layers
@@ -100,7 +100,7 @@ class Objective:
                 )
 
     def answers(self, x: Floats, test: Shards | None = None) -> Floats:
-        """All that it tells at x, in one vector. Empty if it fails, which a run will report."""
+        """Its value, gradient and metrics in one vector. Empty if it fails, as a run will tell."""
         try:
             with self.state.preserved():
                 metrics = self.test_metrics(x, test).values() if test else ()
@@ -187,13 +187,13 @@ def _in_brief(answers: Floats) -> Floats:
 
 
 def _differ(first: Floats, second: Floats) -> bool:
-    """Of two `answers`, by more than rounding."""
+    """Whether two `answers` differ by more than rounding."""
     if len(first) != len(second) or not len(first):
         return len(first) != len(second)
     with np.errstate(all="ignore"):
         gap = np.abs(first - second)
-        doubt = ROUNDING * max(abs(first[0]), 1), ROUNDING * np.abs(first[1:]).max()
-    return bool(gap[0] > doubt[0] or gap[1:].max() > doubt[1])
+        of_value, of_rest = ROUNDING * max(abs(first[0]), 1), ROUNDING * np.abs(first[1:]).max()
+    return bool(gap[0] > of_value or gap[1:].max() > of_rest)
 
 
 def _is_count(given: Any) -> bool:
@@ -206,6 +206,7 @@ def _is_metric(name: Any, value: Any) -> bool:
 
 
 def _numbers(given: Any) -> Floats:
+    """A single NaN if they are no numbers, which then fails any check of a shape."""
     try:
         return np.array(given, dtype=float)
     except (TypeError, ValueError):

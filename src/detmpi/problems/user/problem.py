@@ -1,9 +1,8 @@
-"""An objective that a user supplies, one client at a time, with its answers checked."""
+"""A problem made of the objectives that a user's factory gives, one for each client."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +16,12 @@ from detmpi.core.errors import InputError
 from detmpi.core.operators import Operator
 from detmpi.core.tensors import Layout
 from detmpi.data.shards import Shards
-from detmpi.problems import generators
-from detmpi.problems.base import DISAGREEMENT, Evaluation, Problem, Task
-from detmpi.problems.user.objective import Objective
-from detmpi.problems.user.state import Snapshot
+from detmpi.problems import global_generators
+from detmpi.problems.base import DISAGREEMENT, Evaluation, Problem, ProblemSpec
+from detmpi.problems.user.objective import CheckedObjective
+from detmpi.problems.user.snapshot import Snapshot
 
-RUNAWAY = 1e3  # times its first size: a loss beyond that is the step's fault, not the code's
+RUNAWAY = 1e3  # a run has diverged once its loss is this many times the first
 
 
 @dataclass(frozen=True)
@@ -48,71 +47,78 @@ class WatchedClient(Client):
         return object.__getattribute__(self, name)
 
 
+class Divergence:
+    """A diverged run goes on to the end of its block of rounds, at ever larger x.
+
+    An exception or a NaN from the user's code is then the step's fault, and ends no job.
+    """
+
+    def __init__(self) -> None:
+        self._ceiling, self._has_diverged = np.inf, False
+
+    def note(self, values: Floats) -> None:
+        loss = abs(values.sum())
+        if np.isinf(self._ceiling):
+            self._ceiling = RUNAWAY * max(loss, len(values))
+        self._has_diverged = not loss <= self._ceiling
+
+    def forgiving(self, x: Floats) -> AbstractContextManager[Any]:
+        is_sound = not self._has_diverged and np.abs(x).max(initial=0) < 1e100
+        return nullcontext() if is_sound else suppress(Exception)
+
+
 class UserProblem(Problem):
-    may_have_layers = True
     may_hold_state = True
 
-    def __init__(self, own: range, make: Callable[[], list[Any]], shards: Shards) -> None:
-        """`make` calls the user's factory for each of the clients in `own`."""
-        self._make, self._shards, self._draws = make, shards, generators.states()
-        made = make()
+    def __init__(self, spec: ProblemSpec) -> None:
+        self._spec, self._factory = spec, plugins.load(spec.options.problem)
+        self._generators_at_first = global_generators.states()
+        told = self._tell_clients()
+        made = [self._factory(client) for client in told]
         self._as_made = Snapshot(made)
-        objectives = [Objective(index, given) for index, given in zip(own, made, strict=True)]
-        self._objectives, first = objectives, objectives[0]
+        objectives = self._objectives = list(map(CheckedObjective, spec.own, made))
+        _check(objectives)
+        first, name = objectives[0], spec.options.problem
+        if spec.options.test_data and not first.scores_rows:
+            raise InputError(f"--test-data needs a method test_metrics(x, rows, labels) in {name}")
+
         self.clients, self.layout = len(objectives), Layout.of_vectors(*first.layers)
         self.has_smoothness, self.lower_bound = first.smoothness is not None, first.lower_bound
-        for other in objectives:
-            if not other.agrees_with(first):
-                raise InputError(f"client {other.index}: {DISAGREEMENT}")
-        _refuse_shared_state(objectives)
-        for objective in objectives:
-            objective.refuse_if_random()
-        self.start()
-
-    @classmethod
-    def build(cls, task: Task) -> UserProblem:
-        given, factory = task.options, plugins.load(task.options.problem)
-        clients: list[WatchedClient] = []
-
-        def make() -> list[Any]:
-            clients[:] = [
-                WatchedClient(
-                    i, given.clients, own.matrix.copy(), own.labels.copy(), given.reg, given.seed
-                )
-                for i, own in zip(task.own, map(task.shards.of, range(len(task.own))), strict=True)
-            ]
-            return [factory(client) for client in clients]
-
-        problem = cls(task.own, make, task.shards)
-        objectives = problem._objectives
-        if given.test_data and not objectives[0].scores_rows:
-            raise InputError(
-                f"--test-data needs a method test_metrics(x, rows, labels) in {given.problem}"
-            )
-        problem.reads_data = any(client.was_read for client in clients)
+        self.reads_data = any(client.was_read for client in told)
         if all(objective.row_count for objective in objectives):
-            problem.row_counts = np.array([objective.row_count for objective in objectives])
-        problem.takes_batches = all(objective.takes_batches for objective in objectives)
-        if problem.takes_batches and not problem.reads_data and problem.row_counts is None:
+            self.row_counts = np.array([objective.row_count for objective in objectives])
+        self.takes_batches = all(objective.takes_batches for objective in objectives)
+        if self.takes_batches and not self.reads_data and self.row_counts is None:
             raise InputError(
-                f"{given.problem} has a batch_gradient and data of its own, so it needs a "
-                "`row_count` from which batches are drawn"
+                f"{name} has a batch_gradient and data of its own, so it needs a `row_count` from "
+                "which batches are drawn"
             )
-        return problem
+        self._divergence = Divergence()
+
+    def _tell_clients(self) -> list[WatchedClient]:
+        """The factory's arguments. Each has a copy of its shard, which the factory may change."""
+        given, told = self._spec.options, []
+        for place, index in enumerate(self._spec.own):
+            shard = self._spec.shards.of(place)
+            rows, labels = shard.matrix.copy(), shard.labels.copy()
+            told.append(WatchedClient(index, given.clients, rows, labels, given.reg, given.seed))
+        return told
 
     def renew(self) -> None:
-        """Make the objectives anew if they have changed their state, so all runs start alike."""
+        """Declared state is put back. If any other has changed, the factory is called again."""
+        self._divergence = Divergence()
         for objective in self._objectives:
             objective.state.as_made.put_back()
         used = [objective.given for objective in self._objectives]
         if self._as_made.matches(used):
             return
         self._as_made.restore_buffers()
-        now = generators.states()
-        generators.restore(self._draws)  # a factory may draw its data
-        fresh = self._make()
-        generators.restore(now)
-        # A factory with a generator of its own makes other objectives, so the used ones may stay.
+        now = global_generators.states()
+        global_generators.restore(self._generators_at_first)  # a factory may draw its data
+        fresh = [self._factory(client) for client in self._tell_clients()]
+        global_generators.restore(now)
+        # A factory with a generator of its own makes different objectives each time. Then the used
+        # ones are kept, if they still give their first answers.
         for candidates in fresh, used:
             for objective, given in zip(self._objectives, candidates, strict=True):
                 objective.use(given)
@@ -127,7 +133,7 @@ class UserProblem(Problem):
         )
 
     def remembers(self) -> bool:
-        return any(own.remembers(self._shards.of(i)) for i, own in enumerate(self._objectives))
+        return any(own.remembers(self._spec.shards.of(i)) for i, own in enumerate(self._objectives))
 
     def client_state(self) -> list[dict[str, Any]] | None:
         states = [objective.state for objective in self._objectives]
@@ -138,13 +144,7 @@ class UserProblem(Problem):
             objective.state.restore(item)
 
     def start(self) -> Floats:
-        self._ceiling, self._has_diverged = np.inf, False
         return self._objectives[0].start.copy()
-
-    def _forgiving(self, x: Floats) -> AbstractContextManager[Any]:
-        """A run that has diverged goes on to its block's end; what it meets there is no error."""
-        is_sound = not self._has_diverged and np.abs(x).max(initial=0) < 1e100
-        return nullcontext() if is_sound else suppress(Exception)
 
     def evaluate(
         self,
@@ -158,7 +158,7 @@ class UserProblem(Problem):
         values = np.full(len(asked), np.nan)
         gradients = np.full((len(asked), self.dimension), np.nan)
         x = np.array(x, float)  # an objective may keep its x, and a method may change its own
-        with self._forgiving(x):
+        with self._divergence.forgiving(x):
             for k, objective in enumerate(asked if np.isfinite(x).all() else []):
                 point = x if x.ndim == 1 else x[k]
                 may_change = training or not objective.state.names
@@ -168,10 +168,7 @@ class UserProblem(Problem):
                     else:
                         gradients[k] = objective.batch_gradient(point, rows[k])
         if clients is None and rows is None:
-            loss = abs(values.sum())
-            if np.isinf(self._ceiling):
-                self._ceiling = RUNAWAY * max(loss, self.clients)
-            self._has_diverged = not loss <= self._ceiling
+            self._divergence.note(values)
         return values if rows is None else None, gradients
 
     def smoothness(self, client: int) -> Operator:
@@ -180,20 +177,29 @@ class UserProblem(Problem):
     def of(self, client: int) -> UserProblem:
         alone = copy.copy(self)
         alone.clients, alone._objectives = 1, [self._objectives[client]]
-        alone.lower_bound = self._objectives[client].lower_bound
+        alone.lower_bound, alone._divergence = self._objectives[client].lower_bound, Divergence()
         return alone
 
     def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
         """The server's first client speaks for all."""
         objective = self._objectives[0]
-        with self._forgiving(x), objective.state.preserved():
+        with self._divergence.forgiving(x), objective.state.preserved():
             if np.isfinite(x).all():
                 return objective.test_metrics(x, test)
         return dict.fromkeys(objective.metric_names or (), np.nan)
 
 
-def _refuse_shared_state(objectives: list[Objective]) -> None:
-    """A run would depend on which clients lie on one rank."""
+def _check(objectives: list[CheckedObjective]) -> None:
+    for other in objectives:
+        if not other.agrees_with(objectives[0]):
+            raise InputError(f"client {other.index}: {DISAGREEMENT}")
+    _refuse_shared_state(objectives)
+    for objective in objectives:
+        objective.refuse_if_random()
+
+
+def _refuse_shared_state(objectives: list[CheckedObjective]) -> None:
+    """With it, a run would depend on which clients lie on one rank."""
     owners: dict[int, int] = {}
     for objective in objectives:
         for own in objective.state.as_made.objects:

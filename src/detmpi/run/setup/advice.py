@@ -8,7 +8,7 @@ from detmpi import native
 from detmpi.core.formatting import counted
 from detmpi.core.options import flag
 from detmpi.methods.rules import Guarantee
-from detmpi.problems.catalogue import declaration, options_of
+from detmpi.problems.catalogue import declaration
 from detmpi.run.progress import Progress
 from detmpi.run.setup.runs import Setup
 from detmpi.run.spec import RunSpec
@@ -47,7 +47,7 @@ def _objective(setup: Setup) -> Iterator[str]:
     """What is minimised, defaults included: they decide the answer as much as what was given."""
     config = setup.config
     problem = str(config.problem)
-    read = options_of(problem)
+    read = declaration(problem).options
     yield f"{problem} with the loss {config.loss}" if config.loss else problem
     if declaration(problem).targets == "signs or numbers":
         yield from _signs(json.loads(setup.facts.get("label_mapping", "{}")))

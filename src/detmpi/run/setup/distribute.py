@@ -65,7 +65,9 @@ class Data:
         self.facts: dict[str, Any]
         self.decided: dict[str, Any] = {}  # the options whose values come with the data
         if not self._problem.targets:
-            self.facts = group.on_server(partial(self._problem.generated_facts, config))
+            from detmpi.problems.quadratic import generated_facts
+
+            self.facts = group.on_server(partial(generated_facts, config))
         else:
             folder = group.on_server(self._find_folder)
             held = self._read_together(folder) if folder else None

@@ -16,7 +16,7 @@ from detmpi.core.errors import InputError
 from detmpi.core.formatting import counted, size
 from detmpi.core.options import Values
 from detmpi.problems import catalogue
-from detmpi.problems.base import DISAGREEMENT, Problem, Task
+from detmpi.problems.base import DISAGREEMENT, Problem, ProblemSpec
 from detmpi.problems.weighted import weighted
 from detmpi.run.setup import limits
 from detmpi.run.setup.distribute import Data, Split
@@ -41,18 +41,19 @@ def objectives(
     kind, memory = catalogue.declaration(config.problem), limits.memory_per_rank(group)
     splits = {setting: Split(*(setting[name] for name in Split._fields)) for setting in settings}
     dealt = data.deal(list(dict.fromkeys(splits.values()))) if kind.targets else {}
-    kept: dict[Split, list[Any]] = {split: [] for split in splits.values()}
+    caches: dict[Split, list[Any]] = {split: [] for split in splits.values()}
     problems, sizes = {}, {}
     with group.agreeing():
+        problem_class = kind.load()
         for setting, split in splits.items():
             channel = channels[split.clients]
             own = range(channel.first_client, channel.first_client + channel.local_clients)
             shards, sizes[setting] = dealt.get(split) or (None, np.zeros(split.clients, int))
             options = Values(vars(config) | dict(setting))
-            task = Task(options, own, shards, sizes[setting], data.facts, kept[split])
-            _check_fit(kind, task, memory)
-            problems[setting] = kind.build(task)
-    if kind.dimension_of(task) is None:  # a user's code built it, so the ranks may disagree
+            spec = ProblemSpec(options, own, shards, data.facts, caches[split])
+            _check_fit(problem_class, spec, memory)
+            problems[setting] = problem_class.build(spec)
+    if problem_class.dimension_of(spec) is None:  # a user's code built it, so ranks may disagree
         _check_agreement(list(problems.values()), group)
         sizes = {key: _counted_rows(problems[key], rows, group) for key, rows in sizes.items()}
 
@@ -69,12 +70,13 @@ def objectives(
     return built
 
 
-def _check_fit(kind: type[Problem], task: Task, memory: int) -> None:
-    precision = task.options.precision if "precision" in kind.options else "float64"
-    limits.check_state(len(task.own), kind.dimension_of(task) or 0, precision, memory)
-    if (needed := kind.working_bytes(task)) > memory:
+def _check_fit(problem_class: type[Problem], spec: ProblemSpec, memory: int) -> None:
+    is_network = "precision" in catalogue.declaration(spec.options.problem).options
+    precision = spec.options.precision if is_network else "float64"
+    limits.check_state(len(spec.own), problem_class.dimension_of(spec) or 0, precision, memory)
+    if (needed := problem_class.working_bytes(spec)) > memory:
         raise InputError(
-            f"a gradient of {task.options.problem} would not fit: it needs {size(needed)} of "
+            f"a gradient of {spec.options.problem} would not fit: it needs {size(needed)} of "
             f"memory a rank for its rows, with {size(memory)} at hand. Use a smaller model, or "
             "more clients on more nodes"
         )

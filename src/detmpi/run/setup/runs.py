@@ -121,7 +121,7 @@ class Setup:
     def data_node(self) -> Node:
         """The result's /data."""
         arrays: dict[str, Any] = {"rows_per_client": self.first.rows_per_client}
-        return Node(self.facts | self._code_facts, arrays | self.first.problem.known_arrays())
+        return Node(self.facts | self._code_facts, {**arrays, **self.first.problem.data_arrays})
 
 
 def _compresses_both_ways(spec: RunSpec) -> bool:

@@ -1,4 +1,4 @@
-"""Notice when users' objectives have changed their own state, such as batch norm's statistics."""
+"""Notice when users' objectives have changed state that they have not declared."""
 
 import pickle
 import zlib
@@ -28,7 +28,7 @@ class Snapshot:
         return _digest(_walk(objectives)) == self._digest
 
     def restore_buffers(self) -> None:
-        """A PyTorch module that was made outside the factory outlives its objectives."""
+        """Calling the factory again does not renew a PyTorch module that was made outside it."""
         for buffer, first in self._buffers:
             with suppress(RuntimeError):  # it has been resized, or cannot be written to
                 buffer.data.copy_(first)
@@ -36,7 +36,7 @@ class Snapshot:
 
 def _walk(objectives: list[Any]) -> Walk:
     by_index = {str(index): own for index, own in enumerate(objectives)}
-    return Walk(SimpleNamespace(**by_index), local=True)  # a long list would only be sampled
+    return Walk(SimpleNamespace(**by_index), local=True)  # it would only sample a long list
 
 
 def _digest(walk: Walk) -> str:
