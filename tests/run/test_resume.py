@@ -154,7 +154,7 @@ def test_a_changed_job_is_refused_by_name(small, train, tmp_path):
     train(data=small[0], tau=2, **options)
     train(data=moved, tau=2, **options)
     with pytest.raises(
-        detmpi.InputError, match="--tau was 2 and is now 3; --seed was 0 and is now 1"
+        detmpi.InputError, match="--seed was 0 and is now 1; --tau was 2 and is now 3"
     ):
         train(data=moved, tau=3, seed=1, **options)
     moved.write_bytes(small[0].read_bytes() + b"1 1:1\n")

@@ -25,6 +25,8 @@ ROUNDS, TAU, DIMENSION = 150, 4, TEST_PROBLEM["features"]
 
 
 class _Quiet(Progress):
+    """Says nothing. Given a `stop`, it interrupts the run after a few rounds."""
+
     def __init__(self, stop: StopRequest | None) -> None:
         self._stop = stop
 
@@ -78,7 +80,7 @@ def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
     [entry] = entries(config)
     whole = run(group, "whole")
     stopped, resumed = run(group, "resumed", pauses=True), run(group, "resumed")
-    # A relay sends no step, so its twin must not compress one.
+    # A relay sends no step, so the run that it is compared with must not compress one.
     plain = ",".join([*(p for p in entry.text.split(",") if "downlink=" not in p), "downlink=none"])
     losses, alone = whole[DIMENSION:][: ROUNDS + 1], group.alone()
     found = {

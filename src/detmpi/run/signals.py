@@ -10,7 +10,7 @@ _STOPPING = signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
 def hold_ctrl_c() -> None:
-    """Keep it pending. It would break an import, or leave other ranks waiting for this one."""
+    """Keep Ctrl-C pending. It would break an import, or leave other ranks waiting for this one."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
@@ -23,10 +23,12 @@ def release_ctrl_c() -> None:
 
 
 class StopRequest:
+    """`made` tells whether a signal has come. The loop looks at it after each block."""
+
     def __init__(self) -> None:
         self.made = False
         self._interrupted = False
-        self._shields: list[None] = []  # a list, since two threads may add to it
+        self._shields: list[None] = []  # a count that two threads can change: `+=` is not atomic
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if number == signal.SIGINT and self._interrupted and not self._shields:
@@ -36,9 +38,8 @@ class StopRequest:
 
     def listen(self) -> None:
         for number in _STOPPING:
-            if not (
-                number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
-            ):  # nohup
+            is_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not is_nohup:
                 signal.signal(number, self._note)
 
     @contextmanager

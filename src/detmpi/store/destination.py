@@ -1,4 +1,7 @@
-"""A path that is only ever replaced whole, and only by the job that owns it. No locks."""
+"""A path that is only ever replaced whole, and only by the job that owns it.
+
+A file is written as a draft under another name, and then renamed. That needs no locks.
+"""
 
 import contextlib
 import glob
@@ -32,7 +35,7 @@ class Destination:
         self.moves: list[str] = []  # why `path` is no longer the one that was asked for
         try:
             self.target = Path(os.path.realpath(self.path))
-            self._ours = identity(self.target)
+            self._ours = identity(self.target)  # of the one file that this job may replace
             if self.path.exists():
                 self._refuse_to_lose(replace, advice, inputs)
             _probe(self.target)
@@ -96,6 +99,7 @@ class Destination:
         return self.path
 
     def _claim(self, draft: Path) -> bool:
+        """Give the draft the target's name, unless another job's file has it."""
         # A link fails if the name is taken, so two jobs that start together cannot both win.
         with contextlib.suppress(OSError):
             self.target.hardlink_to(draft)
@@ -162,6 +166,7 @@ def _unique(path: Path) -> Path:
 
 
 def _probe(path: Path) -> None:
+    """Make its folder, and raise OSError if no file can be made there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft(path)
     draft.touch()

@@ -28,8 +28,11 @@ _EACH_RANK = "rank"  # the owner of undeclared state that is neither a vector no
 
 
 class MethodState:
-    """Undeclared numbers and vectors are the server's, and matrices with a row for each client are
-    the clients'. Of anything else every rank's copy is kept, so it resumes on as many ranks only.
+    """All of a method's attributes, each with its owner.
+
+    Where no owner is declared, numbers and vectors are taken for the server's, and matrices with a
+    row for each client for the clients'. Of anything else every rank's copy is kept, so the run
+    resumes on as many ranks only.
     """
 
     def __init__(
@@ -37,7 +40,7 @@ class MethodState:
     ) -> None:
         self._method, self._owners, self._group = method, owners, group
         self._counts = clients_per_rank(clients, group.size)
-        # Objects that the method was made with are settings for as long as they do not change.
+        # What the method was made with, such as a function, need not be stored until it changes.
         self._settings = {
             name: _fingerprint(value)
             for name, value in attributes_of(method).items()
@@ -120,9 +123,9 @@ class MethodState:
                     )
 
         def part_of(rank: int) -> dict[str, Any]:
-            own = {"client": slice(bounds[rank], bounds[rank + 1]), _EACH_RANK: rank}
+            places = {"client": slice(bounds[rank], bounds[rank + 1]), _EACH_RANK: rank}
             return {
-                name: value[own[owner]] if owner in own and value is not None else value
+                name: value if owner == "server" or value is None else value[places[owner]]
                 for name, (owner, value) in state.items()
             }
 

@@ -11,7 +11,6 @@ from detmpi.core.options import Affects, flag, shown
 from detmpi.data.options import FORMATS
 from detmpi.run.progress import Progress
 from detmpi.run.spec import RunSpec
-from detmpi.store.identity import differences
 
 if TYPE_CHECKING:
     from detmpi.store.output import Output
@@ -19,9 +18,10 @@ if TYPE_CHECKING:
 
 # Options that may change before a resume. `check_same_data` compares what was read instead.
 _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
+# Options that describe a file's format, and so are not inherited if --data names another file.
 _OF_FILE = {"format", *(name for options in FORMATS.values() for name in options)}
 _SEARCHED = "step_multiplier", "layer_multipliers"  # by --tune
-_OF_THIS_START = {"out", "force", "resume", "same_code"}
+_OF_THIS_START = {"out", "force", "resume", "same_code"}  # never taken from the file
 
 
 def config_to_run(config: Config, output: Output | None, progress: Progress) -> Config:
@@ -58,12 +58,11 @@ def continued_config(config: Config, earlier: Result) -> Config:
     stored = stored_config(earlier)
     given = {name: getattr(config, name) for name in config.given | _OF_THIS_START}
     changed = [name for name in OPTIONS if name in given and given[name] != getattr(stored, name)]
-    # What the file's job went without is no reason to refuse it now.
+    # An option that no run uses is refused, unless the stored job has accepted it already.
     accepted = {*(stored.if_applicable or ()), *(config.if_applicable or ())}
     if "method" in changed:  # an option may have served only a method that is now left out
         accepted |= stored.given - config.given
     given["if_applicable"] = sorted(accepted) or None
-    # Another file may hold the same rows in another format.
     forgotten = dict.fromkeys(_OF_FILE if "data" in changed else ())
     continued = stored.overridden(**forgotten | given)
     refuse(
@@ -79,6 +78,7 @@ def continued_config(config: Config, earlier: Result) -> Config:
 
 
 def _is_growth(name: str, stored: Config, continued: Config, earlier: Result) -> bool:
+    """Whether the change of this option only adds to what the file holds."""
     before, now = getattr(stored, name), getattr(continued, name)
     if name == "method":  # one that never ran, perhaps since it failed, may be left out
         ran = {run.attributes["method"] for run in earlier.runs.values()}
@@ -94,21 +94,24 @@ def grows(continued: Config, earlier: Result) -> bool:
 
 
 def has_new_rounds(continued: Config, earlier: Result) -> bool:
-    """Rounds that are now given displace a method's own default, whatever their number."""
+    """Even the same number is new if it is now given, since it displaces a method's default."""
     stored = stored_config(earlier)
     return continued.rounds != stored.rounds or "rounds" in continued.given - stored.given
 
 
 def check_same_data(facts: dict[str, Any], earlier: Result) -> None:
-    refuse(
-        earlier,
-        differences(facts, earlier.data, earlier.config),
-        "Read the data as then, or choose",
-    )
+    from detmpi.store.identity import differences  # it loads parsers, which other ranks do not need
+
+    reasons = differences(facts, earlier.data, earlier.config)
+    refuse(earlier, reasons, "Read the data as then, or choose")
 
 
 def check_same_runs(specs: Mapping[str, RunSpec], earlier: Result) -> None:
-    """An option that is now given may displace a method's own default, though its value is old."""
+    """Catches what comparing the options cannot.
+
+    An option that is now given with the value that it had by default looks unchanged. But being
+    given, it displaces a method's own default.
+    """
     changes = []
     for run in earlier.runs.values():
         name = run.attributes.get("tuned_run", run.name)  # a trial belongs to its run

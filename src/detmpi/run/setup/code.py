@@ -1,4 +1,8 @@
-"""The fingerprints of a job's plug-ins, which its ranks and its stored result must share."""
+"""The fingerprints of a job's plug-ins, which its ranks and its stored result must share.
+
+A plug-in's *parts* are its code and the values that it relies on, each under a path. Its
+fingerprint is a hash of them all: see core/fingerprint.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +23,11 @@ if TYPE_CHECKING:
 
 ATTRIBUTE = "code_sha256"
 OF_OBJECTIVE, OF_RUN = ("problem", "model", "loss"), ("method", "sketch", "downlink")
-# Of an option and the plug-in that it names. None if that cannot be loaded here.
+# Gives it for an option and the plug-in that it names, or None if that cannot be loaded here.
 Fingerprint = Callable[[str, str], str | None]
 
-# What jobs of this process did to variables, such as logs and caches: {path: (after, before)}.
+# A job may change its plug-ins' variables, such as logs and caches. The next job in the same
+# process must not take that for an edit, so this has {path: (value after, value before)}.
 _changed_by_jobs: dict[str, tuple[str, str | None]] = {}
 
 
@@ -42,7 +47,7 @@ class Code:
             with group.agreeing():
                 for reference, parts in self._parts.items():
                     _refuse_other(reference, parts, servers[reference], ignored, group.rank)
-        self._parts = {name: _as_first_found(parts) for name, parts in self._parts.items()}
+        self._parts = {name: _without_jobs_changes(parts) for name, parts in self._parts.items()}
 
     def fingerprint(self, option: str, reference: str) -> str:
         if (key := (option, reference)) not in self._known:
@@ -55,7 +60,7 @@ class Code:
 
     @contextmanager
     def excusing_if_refused(self) -> Iterator[None]:
-        """A refused job has called its plug-ins too, and may be tried again."""
+        """A job that is refused has called its plug-ins too, and the user may try again."""
         try:
             yield
         except InputError:
@@ -63,7 +68,7 @@ class Code:
             raise
 
     def excuse_changes(self) -> None:
-        """What the job did to its plug-ins' variables is no edit, for this process's next job."""
+        """Note what this job did to its plug-ins' variables, in `_changed_by_jobs`."""
         for reference, before in self._parts.items():
             plugins.keep_name(reference)
             for path, after in plugins.parts_of(reference).items():
@@ -72,6 +77,7 @@ class Code:
 
 
 def _references(config: Config) -> list[str]:
+    """Every MODULE:NAME that the job uses: in an option, an entry of --method or a default."""
     named: list[Any] = [name for names in plugin_names(config).values() for name in names]
     for entry in entries(config):
         own = {**entry.algorithm.traits.defaults, **entry.options}
@@ -87,6 +93,7 @@ def _as_reference(value: Any) -> str | None:
 def _refuse_other(reference: str, own: Parts, servers: Parts, ignored: set[str], rank: int) -> None:
     for path in {**servers, **own}:
         pair = servers.get(path), own.get(path)
+        # A module may keep its rank in a variable, which is meant to differ.
         holds_rank = pair == (describe(0), describe(rank)) and "rank" in path.lower()
         if pair[0] != pair[1] and path not in ignored and not holds_rank:
             raise InputError(
@@ -97,12 +104,14 @@ def _refuse_other(reference: str, own: Parts, servers: Parts, ignored: set[str],
             )
 
 
-def _as_first_found(parts: Parts) -> Parts:
+def _without_jobs_changes(parts: Parts) -> Parts:
+    """The parts as they were before earlier jobs of this process ran, but with later edits."""
     found = {}
     for path, text in parts.items():
         after, before = _changed_by_jobs.get(path, (text, text))
-        if first := before if text == after else text:
-            found[path] = first
+        original = before if text == after else text
+        if original:  # else a job has created the variable
+            found[path] = original
     return found
 
 
@@ -118,7 +127,9 @@ def _fingerprint(option: str, reference: str, parts: Parts) -> str:
 def _combined(options: tuple[str, ...], values: Mapping[str, Any], of: Fingerprint) -> str | None:
     """The fingerprint of the plug-ins that these options name. Empty if there are none."""
     found = [of(option, reference) for option, reference in _named(options, values)]
-    return None if None in found else sha256_of(found) if found else ""
+    if None in found:
+        return None
+    return sha256_of(found) if found else ""
 
 
 def names_plugin(options: tuple[str, ...], values: Mapping[str, Any]) -> bool:

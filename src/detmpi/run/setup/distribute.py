@@ -37,7 +37,7 @@ class Split(NamedTuple):
     partition: str
     seed: int
 
-    def plain(self) -> "Split":
+    def canonical(self) -> "Split":
         """With seed 0 if the partition ignores the seed, so that equal shards are dealt once."""
         return self if is_random(self.partition) else self._replace(seed=0)
 
@@ -45,7 +45,8 @@ class Split(NamedTuple):
 class Data:
     """A job's data set, on all ranks.
 
-    Only the server has `test`, `uneven_peaks`, `notes`, `warnings`, and the `facts` of each column.
+    `facts` become the attributes of the result's /data. Only the server has those of them that
+    describe each column, and `test`, `uneven_peaks`, `notes` and `warnings`.
     """
 
     def __init__(
@@ -70,8 +71,8 @@ class Data:
             self.facts = group.on_server(partial(generated_facts, config))
         else:
             folder = group.on_server(self._find_folder)
-            held = self._read_together(folder) if folder else None
-            self.facts, clients = group.on_server(partial(self._load, held))
+            files = self._read_together(folder) if folder else None
+            self.facts, clients = group.on_server(partial(self._load, files))
             if clients:
                 self.decided["clients"] = clients
             with group.agreeing():
@@ -103,23 +104,26 @@ class Data:
         self.decided["partition"] = "files"
         source = folder.read(path, ReadOptions.of(self._config), None, self._ranks)
         with self._group.agreeing():
-            self._adopt(source)
+            self._make_dataset(source)
         return source
 
-    def _adopt(self, source: Source) -> None:
+    def _make_dataset(self, source: Source) -> None:
         config, wanted = self._config, cast(Targets, self._problem.targets)
         self._dataset = Dataset.for_problem(wanted, source, config.positive, config.scale)
 
-    def _load(self, held: Source | None) -> tuple[dict[str, Any], int | None]:
-        """On the server: the facts, and the number of clients if the data decides it."""
+    def _load(self, files: Source | None) -> tuple[dict[str, Any], int | None]:
+        """On the server: the facts, and the number of clients if the data decides it.
+
+        `files` is a folder that the ranks have read together. Any other data is read here.
+        """
         from detmpi.data import load
 
         config, reading = self._config, ReadOptions.of(self._config)
-        if held:
-            source = load.with_test(held, config.test_data, reading)
+        if files:
+            source = load.with_test(files, config.test_data, reading)
         else:
             source = load.read_with_test(config.data, config.test_data, reading)
-            self._adopt(source)
+            self._make_dataset(source)
         _refuse_overlaps(source, config.out)
         self.notes += source.notes
         hint = self._dataset.scaling_hint(config.intercept)
@@ -129,6 +133,7 @@ class Data:
         return facts | {"partition_version": self._version}, self._natural_clients(source, reading)
 
     def _hold_out(self, test: Source | None) -> dict[str, Any]:
+        """Keep the test set, and give its facts."""
         # A test set that comes with the data is not forced on a stored job that left it alone.
         was_unscored = self._stored and "test_sha256" not in self._stored
         if not test or (was_unscored and self._config.test_data is None):
@@ -161,12 +166,12 @@ class Data:
 
     def deal(self, splits: list[Split]) -> dict[Split, tuple[Shards, Array]]:
         """This rank's shards and every client's size, for each split. The whole set is dropped."""
-        distinct = list(dict.fromkeys(split.plain() for split in splits))
+        distinct = list(dict.fromkeys(split.canonical() for split in splits))
         if len(distinct) > 1:
             self._refuse_too_many(len(distinct))
         dealt = {split: self._deal(split) for split in distinct}
-        vars(self).pop("_dataset", None)
-        return {split: dealt[split.plain()] for split in splits}
+        vars(self).pop("_dataset", None)  # not every rank has one
+        return {split: dealt[split.canonical()] for split in splits}
 
     def _refuse_too_many(self, splits: int) -> None:
         """A job sets up all its objectives before its first run, so it holds every split."""
@@ -181,18 +186,19 @@ class Data:
                 )
 
     def _deal(self, split: Split) -> tuple[Shards, Array]:
-        group, is_held = self._group, split.partition == "files"
+        group = self._group
+        has_read = split.partition == "files"  # then each rank holds its own clients' rows already
         with group.agreeing():
-            if group.is_server or is_held:
+            if group.is_server or has_read:
                 dataset, dealt = self._dataset, self._partition(split)
 
-        def parcel(rank: int) -> tuple[Any, Array]:
+        def part_of(rank: int) -> tuple[Any, Array]:
             """The shards, or, if the file is a prepared one, the call that reads them."""
             own = self._ranks.own(split.clients, rank)
             take = partial(dataset.shards, *dealt.of(own.start, own.stop))
             return take if isinstance(dataset.source.rows, PreparedRows) else take(), dealt.sizes
 
-        contents, sizes = parcel(group.rank) if is_held else group.deal(parcel)
+        contents, sizes = part_of(group.rank) if has_read else group.deal(part_of)
         with group.agreeing():
             return contents if isinstance(contents, Shards) else contents(), sizes
 
@@ -219,7 +225,7 @@ def _refuse_overlaps(source: Source, out: str | None) -> None:
 
 
 class _Ranks:
-    """Implements `data.folder.Readers` on an MPI group."""
+    """Implements `data.readers.folder.Readers` on an MPI group."""
 
     def __init__(self, group: Group) -> None:
         self._group = group
