@@ -1,6 +1,5 @@
 """lbfgs and det-qn: against a transcription with a dense H, against SciPy, and at their edges."""
 
-import signal
 from collections import Counter
 
 import numpy as np
@@ -15,7 +14,6 @@ from detmpi.compress.dither import Dither
 from detmpi.core.randomness import Purpose, child, stream
 from detmpi.methods.quasi_newton import Search
 from detmpi.methods.sampling import DRAWS_A_ROUND
-from detmpi.run.progress import Progress
 
 BOTH = ["lbfgs", "det-qn"]
 
@@ -156,17 +154,13 @@ def test_ranks_change_neither_iterates_nor_a_clients_cost(
         np.testing.assert_array_equal(run["client_bytes"], alone[name]["client_bytes"])
 
 
-def test_resume_is_exact(small, saved, train, tmp_path, monkeypatch):
+def test_resume_is_exact(small, saved, train, train_with_stops):
     data = saved(small[1] * np.logspace(0, 2, 9), small[2])
     options = {"data": data, "clients": 3, "reg": 0.01, "rounds": 30}
     options["method"] = ["lbfgs,pairs=4", "det-qn,pairs=4", "lbfgs,downlink=top"]
-    whole = train(**options)
-    monkeypatch.setattr(Progress, "advance", lambda *_: signal.raise_signal(signal.SIGUSR1))
-    config, stops = detmpi.Config(out=tmp_path / "r.h5", resume=True, **options), 0
-    while detmpi.train(config).status == "interrupted":
-        stops += 1
+    resumed, stops = train_with_stops(**options)
     assert stops >= 4
-    assert_same_runs(contents(config.out), whole)
+    assert_same_runs(resumed, train(**options))
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,10 @@
 """det-qn, where the server's own client tells the sizes of the columns wrongly."""
 
-import signal
-
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
 from support import as_flags, assert_same_runs, contents
-
-import detmpi
-from detmpi.run.progress import Progress
 
 REG, ROWS, D = 1e-3, 400, 12
 OPTIONS = {"partition": "contiguous", "reg": REG, "penalty": "l2", "clients": 4}
@@ -81,7 +76,7 @@ def test_a_sound_shape_is_checked_once_and_late(small, train):
 
 
 def test_the_new_start_is_the_same_on_any_ranks_and_after_a_resume(
-    cli, tmp_path, train, monkeypatch
+    cli, tmp_path, train, train_with_stops
 ):
     options = OPTIONS | {"data": written(rare, tmp_path)[0], "rounds": 12}
     methods = ["det-qn", "det-qn,exchange=relay"]
@@ -90,8 +85,6 @@ def test_the_new_start_is_the_same_on_any_ranks_and_after_a_resume(
     for name, run in contents(tmp_path / "two.h5").items():
         np.testing.assert_array_equal(run["client_bytes"], whole[name]["client_bytes"])
         np.testing.assert_allclose(run["loss"], whole[name]["loss"], rtol=1e-13)
-    monkeypatch.setattr(Progress, "advance", lambda *_: signal.raise_signal(signal.SIGUSR1))
-    config = detmpi.Config(out=tmp_path / "r.h5", resume=True, method=methods, **options)
-    while detmpi.train(config).status == "interrupted":
-        pass
-    assert_same_runs(contents(config.out), whole)
+    resumed, stops = train_with_stops(method=methods, **options)
+    assert stops
+    assert_same_runs(resumed, whole)
