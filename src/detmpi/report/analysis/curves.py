@@ -1,6 +1,7 @@
 """One run, reduced to its curves and to what it spent until the target."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,6 @@ class Curves:
         self.parameters = parameters_of(self.attributes, ())  # of its method
         self.clients: int = self.attributes["clients"]
         self.rounds, self.spans = run.rounds, run.spans()
-        self.dimension = len(run["x"])
         self.is_proven = bool(self.attributes.get("step_over_proven", 1) <= 1 + 1e-9)
         self.oversubscribed = any(
             result.machine(allocation).get("oversubscribed") for allocation, *_ in self.spans
@@ -155,6 +155,11 @@ class Curves:
             "client_bytes": spent["client_bytes"],
             "rows_read": spent["rows_read"],
         }
+
+    @cached_property
+    def dimension(self) -> int:
+        """On demand, since a network's x is large, and a job's closing table does not need it."""
+        return len(self.stored["x"])
 
     def points(self, measure: str) -> dict[str, Array]:
         """Every column, at the rounds in which this measure was taken."""
