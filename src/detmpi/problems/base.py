@@ -18,6 +18,7 @@ from detmpi.core.tensors import Layout
 from detmpi.data.shards import Shards
 
 T = TypeVar("T")
+Subset = Array | None  # the numbers of some clients, or of some rows; None stands for all
 Evaluation = tuple[Any, Floats]  # values, which a sample may leave as None, and gradients
 DISAGREEMENT = (
     "all clients must have the same dimension, start and layers, and all or none a smoothness. "
@@ -94,23 +95,18 @@ class Problem(ABC):
 
     @abstractmethod
     def evaluate(
-        self,
-        x: Floats,
-        clients: Array | None = None,
-        rows: Array | None = None,
-        *,
-        training: bool = False,
+        self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         """Each client's f_i(x), and ∇f_i(x) in row i: new arrays, with the same bits on any rank.
 
-        `clients` are k ascending numbers; None stands for all. x is one point, or a point for each
-        of them. `rows` is [k, B]: the numbers, within its shard, of the rows that each client
-        averages over; None stands for all. The values may be None unless all clients evaluate
-        one point on all rows. Only a `training` call may change the clients' own state.
+        `clients` are k ascending numbers. x is one point, or a point for each of them. `rows` is
+        [k, B]: the numbers, within its shard, of the rows that each client averages over. The
+        values may be None unless `clients` and `rows` are None and x is one point. Only a
+        `training` call may change the clients' own state.
         """
 
     def sampled_pair(
-        self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
+        self, x: Floats, y: Floats, clients: Array, rows: Subset = None
     ) -> tuple[Floats, Floats]:
         """A method's gradients at two points, which a kernel may find in one pass over the rows."""
         _, at_x = self.evaluate(x, clients, rows, training=True)

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.core.arrays import Array, Floats
+from detmpi.core.arrays import Floats
 from detmpi.core.operators import Operator
 from detmpi.core.randomness import Purpose, child, stream, uniforms
 from detmpi.core.tensors import Layout
-from detmpi.problems.base import Evaluation, Problem, ProblemSpec
+from detmpi.problems.base import Evaluation, Problem, ProblemSpec, Subset
 
 
 def _rotate(vectors: Floats) -> Floats:
@@ -78,12 +78,7 @@ class Quadratic(Problem):
         return cls(dimension, given.condition, given.heterogeneity, spec.own, given.clients)
 
     def evaluate(
-        self,
-        x: Floats,
-        clients: Array | None = None,
-        rows: Array | None = None,
-        *,
-        training: bool = False,
+        self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         offset = _rotate(x - self._minimiser)
         if clients is not None:

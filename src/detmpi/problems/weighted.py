@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Operator
-from detmpi.problems.base import Evaluation, Problem
+from detmpi.problems.base import Evaluation, Problem, Subset
 
 
 def weighted(problem: Problem, factors: Floats) -> Problem:
@@ -26,12 +26,7 @@ class Weighted:
         return getattr(self._problem, name)
 
     def evaluate(
-        self,
-        x: Floats,
-        clients: Array | None = None,
-        rows: Array | None = None,
-        *,
-        training: bool = False,
+        self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         values, gradients = self._problem.evaluate(x, clients, rows, training=training)
         factors = self.factors if clients is None else self.factors[clients]
@@ -39,7 +34,7 @@ class Weighted:
         return None if values is None else factors * values, gradients
 
     def sampled_pair(
-        self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
+        self, x: Floats, y: Floats, clients: Array, rows: Subset = None
     ) -> tuple[Floats, Floats]:
         pair = self._problem.sampled_pair(x, y, clients, rows)
         for gradients in pair:

@@ -15,7 +15,7 @@ from detmpi.core.operators.gram import Gram
 from detmpi.core.operators.repeated import block_of, repeat
 from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Evaluation, Problem, ProblemSpec
+from detmpi.problems.base import Evaluation, Problem, ProblemSpec, Subset
 from detmpi.problems.linear import kernels, links
 from detmpi.problems.penalty import Penalty
 
@@ -70,12 +70,7 @@ class Linear(Problem):
         return cls(shards, *Penalty.of(given), outputs, kernel, given.intercept)
 
     def evaluate(
-        self,
-        x: Floats,
-        clients: Array | None = None,
-        rows: Array | None = None,
-        *,
-        training: bool = False,
+        self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         if clients is None and rows is None and x.ndim == 1:
             values, gradients = np.empty(self.clients), np.empty((self.clients, self.dimension))
@@ -87,7 +82,7 @@ class Linear(Problem):
         return None, gradients
 
     def sampled_pair(
-        self, x: Floats, y: Floats, clients: Array, rows: Array | None = None
+        self, x: Floats, y: Floats, clients: Array, rows: Subset = None
     ) -> tuple[Floats, Floats]:
         if x.ndim > 1 or y.ndim > 1:
             return super().sampled_pair(x, y, clients, rows)

@@ -11,7 +11,7 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.randomness import Purpose, shuffled, stream
 from detmpi.data.shards import Shards
-from detmpi.problems.base import Evaluation, Problem, ProblemSpec
+from detmpi.problems.base import Evaluation, Problem, ProblemSpec, Subset
 from detmpi.problems.penalty import Penalty
 
 Rows = tuple[Any, Array]  # inputs, dense or sparse, and their labels
@@ -52,12 +52,7 @@ class NeuralNetwork(Problem):
         return inputs, shard.labels.astype(np.int64 if self.classifies else self.precision)
 
     def evaluate(
-        self,
-        x: Floats,
-        clients: Array | None = None,
-        rows: Array | None = None,
-        *,
-        training: bool = False,
+        self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         shards = self._shards if clients is None else [self._shards[i] for i in clients]
         if rows is not None:

@@ -11,13 +11,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core import plugins
-from detmpi.core.arrays import Array, Floats
+from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
 from detmpi.core.operators import Operator
 from detmpi.core.tensors import Layout
 from detmpi.data.shards import Shards
 from detmpi.problems import global_generators
-from detmpi.problems.base import DISAGREEMENT, Evaluation, Problem, ProblemSpec
+from detmpi.problems.base import DISAGREEMENT, Evaluation, Problem, ProblemSpec, Subset
 from detmpi.problems.user.objective import CheckedObjective
 from detmpi.problems.user.snapshot import Snapshot
 
@@ -147,12 +147,7 @@ class UserProblem(Problem):
         return self._objectives[0].start.copy()
 
     def evaluate(
-        self,
-        x: Floats,
-        clients: Array | None = None,
-        rows: Array | None = None,
-        *,
-        training: bool = False,
+        self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         asked = self._objectives if clients is None else [self._objectives[i] for i in clients]
         values = np.full(len(asked), np.nan)
