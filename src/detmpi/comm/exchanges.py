@@ -25,7 +25,8 @@ class Exchange:
         transport, senders, to_all = self._transport, message.senders, self.every_rank_serves
         if not (self.adds_on_the_way and message.is_whole):
             return message.mean(transport.gather(message.payload, senders, to_all))
-        total = transport.sum(np.add.reduce(message.payload), senders, to_all)
+        rows = message.payload
+        total = transport.sum(rows[0] if len(rows) == 1 else np.add.reduce(rows), senders, to_all)
         if total is None:
             return message.mean(None)
         return np.divide(total, senders.total, dtype=message.precision)

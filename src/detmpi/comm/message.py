@@ -53,6 +53,8 @@ class Message:
         if received is None:
             return np.zeros(self.sketch.dimension, self.precision)
         if self.is_whole:
-            return np.add.reduce(received, 0, self.precision) / len(received)
+            total = np.add.reduce(received, 0, self.precision)
+            total /= float(len(received))
+            return total
         draw = Draw(self.draw.key, 0) if self.draw.first_client else self.draw
         return self.sketch.mean(received, draw).astype(self.precision, copy=False)

@@ -47,9 +47,10 @@ class Downlink:
         buffer, draw = self._buffer_for(compressor), Draw(self._draws.key(Purpose.DOWNLINK), 0)
         keeps_error = self._is_server and self._feeds_back and not compressor.unbiased
         if self._is_server:
-            vector = np.broadcast_to(np.asarray(values, float), into.shape).ravel()
+            vector = np.empty(into.size)
+            vector.reshape(into.shape)[...] = values
             if keeps_error:
-                vector = vector + self.unsent.get(place, 0.0)
+                vector += self.unsent.get(place, 0.0)
             buffer[:] = compressor.encode(vector[None], draw)
         arrived = compressor.mean(self._carry(buffer, header), draw)
         if keeps_error:

@@ -189,7 +189,7 @@ class Network:
         if name == "none":
             payload = np.ascontiguousarray(rows, wire)
         elif count:
-            payload = sketch.encode(np.ascontiguousarray(rows, float), draw)
+            payload = sketch.encode(rows if rows.dtype is _FLOAT64 else rows.astype(float), draw)
         else:  # a rank without senders still needs the form of a message, to receive the others'
             payload = sketch.encode(np.zeros((1, sketch.dimension)), draw)[:0]
         if wire is not _FLOAT64 and payload.dtype == _FLOAT64:
@@ -236,13 +236,13 @@ class Network:
         """x − Dg from the server's g, on every rank."""
         step = self._sent_down(self.direction(g) if self.is_server else g)
         step = step if self._on_arrival is None else self._on_arrival(step)
-        return np.subtract(x, step, dtype=self._precision)
+        return (x - step).astype(self._precision, copy=False)
 
     def move(self, x: Floats, move: Floats) -> Floats:
         """x + the server's move, on every rank. --downlink compresses steps and moves."""
         if np.shape(move) != self._point_shape:
             raise PluginError(f"a move has the shape {self._point_shape}, not {np.shape(move)}")
-        return np.add(x, self._sent_down(move), dtype=self._precision)
+        return (x + self._sent_down(move)).astype(self._precision, copy=False)
 
     def _sent_down(self, move: Floats) -> Floats:
         if not self.sends_down:

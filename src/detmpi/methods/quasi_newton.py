@@ -18,6 +18,7 @@ from detmpi.methods.network import Network
 from detmpi.optim.acceptance import TriedMove
 from detmpi.optim.lbfgs import InverseHessian, ShapedInverseHessian
 
+_TINY = np.finfo(float).tiny
 _STRETCH = 4  # of H₀, after a move along which f is flat or concave
 _POOR_FALL = 0.25  # of what the slope promised
 _EASING = 1 / 8  # bits given back after a good move
@@ -256,9 +257,10 @@ class DetQn(
 
 def _fit(moves: Floats, planned: Floats) -> Floats:
     """Least squares, with a ridge that keeps the weights of two parallel moves from cancelling."""
-    gram = np.array([[u @ v for v in moves] for u in moves])
-    gram += np.diag(1e-4 * gram.diagonal() + np.finfo(float).tiny)
-    return np.linalg.solve(gram, moves @ planned).clip(-6e4, 6e4)
+    last, before = moves[0], moves[1]
+    a, b, c = last.dot(last), last.dot(before), before.dot(before)
+    gram = np.array([[a + (1e-4 * a + _TINY), b], [b, c + (1e-4 * c + _TINY)]])
+    return np.minimum(np.maximum(np.linalg.solve(gram, moves @ planned), -6e4), 6e4)  # float16
 
 
 def _finer(sketch: str, extra_bits: int) -> str:

@@ -1,10 +1,11 @@
 """L-BFGS: an inverse Hessian H, learned from the last few moves."""
 
+from functools import lru_cache
 from math import sqrt
 
 import numpy as np
 
-from detmpi.core.arrays import Floats
+from detmpi.core.arrays import Array, Floats
 from detmpi.core.state import Parameter, State, Stateful
 
 _LEAST_CURVATURE = 1e-4  # ⟨s, y⟩ over |⟨g, s⟩|. Its inverse is how far a pair can stretch s
@@ -54,8 +55,8 @@ class InverseHessian(Stateful):
         """
         rows = np.arange(max(0, self.learned - self.pairs), self.learned) % self.pairs
         s, y, wy = self.s[: len(rows)], self.y[: len(rows)], self.wy[: len(rows)]
-        by_age, inverse = np.ix_(rows, rows), np.empty((len(rows), len(rows)))
-        inverse[by_age] = np.linalg.inv(np.triu(self.products[by_age]))
+        by_age, inverse = (rows[:, None], rows), np.empty((len(rows), len(rows)))
+        inverse[by_age] = np.linalg.inv(np.where(_upper(len(rows)), self.products[by_age], 0))
         alpha = inverse @ (s @ g)
         r = self.theta[0] * (wg - alpha @ wy)
         if self.theta[1]:
@@ -71,6 +72,12 @@ class ShapedInverseHessian(InverseHessian):
     def start(self, dimension: int, theta_1: float) -> None:
         super().start(dimension, theta_1)
         self.wy = np.zeros(self.y.shape)
+
+
+@lru_cache(maxsize=1)
+def _upper(size: int) -> Array:
+    """The mask of an upper triangle. np.triu would take a tenth of a small round to make it."""
+    return ~np.tri(size, k=-1, dtype=bool)
 
 
 def _best_mix(norms: Floats) -> Floats:

@@ -53,10 +53,10 @@ class Observer:
         self._ones = np.ones(problem.clients)
         self._watched_x, self._watched_loss = b"", 0.0
         self._losses: list[float] = []
-        self._due: list[int] = []
+        self._is_due: list[bool] = []
         self._iterates: list[Floats] = []
         self._scores: dict[int, dict[str, float]] = {}
-        self._counters: list[tuple[int, ...]] = [(0,) * len(TALLIES)]
+        self._counters: list[int] = [0] * len(TALLIES)  # before the block, then after each round
 
     @property
     def bytes_sent(self) -> int:
@@ -67,17 +67,17 @@ class Observer:
 
     def watch(self, x: Floats, values: Floats, gradients: Floats) -> None:
         """Add up an evaluation. A method may change x, the values and the gradients afterwards."""
-        self._watched_x, self._watched_loss = x.tobytes(), self._ones.dot(values)
-        if len(gradients) == 1:
-            self._sums[len(self._losses)] = gradients[0]
+        self._watched_x, total = x.tobytes(), self._sums[len(self._losses)]
+        if len(values) == 1:
+            self._watched_loss, total[...] = values.item(), gradients
         else:
-            self._ones.dot(gradients, self._sums[len(self._losses)])
+            self._watched_loss = self._ones.dot(values)
+            self._ones.dot(gradients, total)
 
     def record(self, x: Floats, counters: tuple[int, ...], is_due: bool) -> None:
         """After every round. `counters` are the running totals of the TALLIES."""
-        if is_due:
-            self._due.append(len(self._counters) - 1)
-        self._counters.append(counters)
+        self._is_due.append(is_due)
+        self._counters += counters
         if self._is_server:
             self._iterates.append(x.copy())
 
@@ -98,14 +98,15 @@ class Observer:
     def reduce(self, costs: Floats, stop_requested: bool) -> Block | None:
         """End a block. The server gets it."""
         totals = self._transport.sum(np.array([*self._losses, stop_requested], float))
-        due = np.array(self._due, int)
+        due = np.flatnonzero(self._is_due)
         iterates, losses, gradients = self._reported(due, totals)
         all_costs = self._transport.gather(costs.reshape(1, -1))
         counters, scores = self._counters, self._scores
-        self._due, self._iterates, self._scores, self._counters = [], [], {}, counters[-1:]
+        self._is_due, self._iterates, self._scores = [], [], {}
+        self._counters = counters[-len(TALLIES) :]
         if not self._is_server:
             return None
-        tallies = np.diff(counters, axis=0).astype(float)
+        tallies = np.diff(np.reshape(counters, (-1, len(TALLIES))), axis=0).astype(float)
         tallies[:, 0] /= self._clients  # from the bill of all clients to that of one
         gradients /= self._clients
         return Block(
