@@ -18,12 +18,12 @@ class Exchange:
     adds_on_the_way: ClassVar[bool] = False  # uncompressed messages are summed, never gathered
 
     def __init__(self, transport: Transport, wire: np.dtype) -> None:
-        self._transport, self._wire = transport, wire
+        self._transport, self._wire, self._to_all = transport, wire, self.every_rank_serves
 
     def mean(self, message: Message) -> Array:
         """Of the senders' decoded messages; zeros on a rank that does not get it."""
-        transport, senders, to_all = self._transport, message.senders, self.every_rank_serves
-        if not (self.adds_on_the_way and message.is_whole):
+        transport, senders, to_all = self._transport, message.senders, self._to_all
+        if not (message.is_whole and self.adds_on_the_way):
             return message.mean(transport.gather(message.payload, senders, to_all))
         rows = message.payload
         total = transport.sum(rows[0] if len(rows) == 1 else np.add.reduce(rows), senders, to_all)

@@ -6,36 +6,36 @@ from detmpi.comm.transport import Senders
 from detmpi.compress.base import Draw, Sketch, Whole
 from detmpi.core.arrays import Array, Floats
 
+_FLOAT64 = np.dtype(float)
+
 
 class Message:
     """The `payload` has a row for each sender on this rank, exactly as it goes to MPI."""
 
-    __slots__ = (
-        "clients",
-        "draw",
-        "is_whole",
-        "payload",
-        "precision",
-        "senders",
-        "shape",
-        "sketch",
-    )
+    __slots__ = ("draw", "is_whole", "payload", "precision", "senders", "shape", "sketch")
 
     def __init__(
         self,
-        payload: Array,
+        rows: Array,
         sketch: Sketch,
         draw: Draw,
         senders: Senders,
-        clients: Array,
+        wire: np.dtype,
         precision: np.dtype,
-        shape: tuple[int, ...] | None,
     ) -> None:
-        self.payload, self.sketch, self.draw, self.senders = payload, sketch, draw, senders
-        self.is_whole = type(sketch) is Whole
-        self.clients = clients  # the senders' places among this rank's clients
-        self.precision = precision  # of the mean
-        self.shape = shape  # of a client's part, if that is no vector
+        """Encodes the rows. Numbers travel as the type `wire`, and their mean has `precision`."""
+        self.sketch, self.draw, self.senders = sketch, draw, senders
+        self.precision, self.is_whole = precision, type(sketch) is Whole
+        self.shape: tuple[int, ...] | None = None  # of a client's part, if that is no vector
+        if self.is_whole:
+            payload = np.ascontiguousarray(rows, wire)
+        elif senders.own:
+            payload = sketch.encode(rows if rows.dtype is _FLOAT64 else rows.astype(float), draw)
+        else:  # a rank without senders still needs the form of a message, to receive the others'
+            payload = sketch.encode(np.zeros((1, sketch.dimension)), draw)[:0]
+        if wire is not _FLOAT64 and payload.dtype == _FLOAT64:
+            payload = payload.astype(wire)
+        self.payload: Array = payload
 
     def add_to(self, rows: Floats, weight: float | Floats = 1.0) -> None:
         """Add to each client's row `weight` times what the server will decode from its message.
@@ -46,15 +46,15 @@ class Message:
             self.sketch.add(self.payload, self.draw, rows, float(weight))
         elif len(self.payload):
             decoded = self.sketch.decode(self.payload, self.draw).reshape(-1, *rows.shape[1:])
-            rows[slice(None) if len(rows) == len(decoded) else self.clients] += weight * decoded
+            places = slice(None) if len(rows) == len(decoded) else self.senders.places
+            rows[places] += weight * decoded
 
     def mean(self, received: Array | None) -> Array:
         """Of all senders' payloads, added in client order; zeros where they did not arrive."""
         if received is None:
             return np.zeros(self.sketch.dimension, self.precision)
         if self.is_whole:
-            total = np.add.reduce(received, 0, self.precision)
-            total /= float(len(received))
-            return total
+            return np.add.reduce(received, 0, self.precision) / float(len(received))
         draw = Draw(self.draw.key, 0) if self.draw.first_client else self.draw
-        return self.sketch.mean(received, draw).astype(self.precision, copy=False)
+        mean = self.sketch.mean(received, draw)
+        return mean if self.precision is _FLOAT64 else mean.astype(self.precision)

@@ -27,9 +27,10 @@ def clients_per_rank(clients: int, ranks: int) -> Array:
 class Senders:
     """The clients that send a message: how many each rank has, and where this rank's begin."""
 
-    __slots__ = ("counts", "even", "first", "own", "total")
+    __slots__ = ("counts", "even", "first", "own", "places", "total")
 
-    def __init__(self, counts: Array, rank: int) -> None:
+    def __init__(self, counts: Array, rank: int, places: Array) -> None:
+        self.places = places  # of this rank's senders among its clients
         self.counts, self.total = counts, int(counts.sum())
         self.own, self.first = int(counts[rank]), int(counts[:rank].sum())
         self.even = int(counts.max()) * len(counts) == self.total
@@ -44,7 +45,8 @@ class Transport:
     def __init__(self, group: Group, name: str, clients: int) -> None:
         self._comm = group.communicator(name)
         self.rank, self.is_server, self.clients = group.rank, group.is_server, clients
-        self.everyone = Senders(clients_per_rank(clients, group.size), group.rank)
+        counts = clients_per_rank(clients, group.size)
+        self.everyone = Senders(counts, group.rank, np.arange(counts[group.rank]))
         self.local_clients, self.first_client = self.everyone.own, self.everyone.first
         self.enter: Callable[[int], None] = lambda phase: None  # a run's meter takes its place
 
@@ -62,13 +64,18 @@ class Transport:
         """The mean client's bill."""
         return Fraction(self.billed, self.clients)
 
-    def broadcast(self, buffer: Array) -> None:
-        """Fill the buffer with the server's."""
+    def broadcast(self, buffer: Array, header: Array | None = None) -> None:
+        """Fill the buffer with the server's; and the header too, in the same collective."""
+        if header is not None:
+            front, back = header.reshape(-1).view(np.uint8), buffer.reshape(-1).view(np.uint8)
+            self.broadcast(joined := np.concatenate([front, back]))
+            front[:], back[:] = joined[: len(front)], joined[len(front) :]
+            return
         self.enter(DOWNLINK)
         self._comm.Bcast([buffer, "B"])  # as bytes, since MPI knows neither float16 nor records
         self.enter(COMPRESS)
-        self.downlink += buffer.nbytes
-        self.billed += buffer.nbytes * self.clients
+        self.downlink += (size := buffer.nbytes)
+        self.billed += size * self.clients
         self.messages_down += 1
 
     def gather(self, rows: Array, senders: Senders | None = None, to_all: bool = False) -> Any:

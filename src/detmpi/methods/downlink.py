@@ -40,7 +40,8 @@ class Downlink:
         if sketch == "none":
             if self._is_server:
                 into[...] = values
-            return self._carry(into, header)
+            self._transport.broadcast(into, header)
+            return into
 
         compressor = self._sketch_for(sketch, into.size)
         place = self._draws.used.get(Purpose.DOWNLINK, 0)
@@ -52,7 +53,8 @@ class Downlink:
             if keeps_error:
                 vector += self.unsent.get(place, 0.0)
             buffer[:] = compressor.encode(vector[None], draw)
-        arrived = compressor.mean(self._carry(buffer, header), draw)
+        self._transport.broadcast(buffer, header)
+        arrived = compressor.mean(buffer, draw)
         if keeps_error:
             self.unsent[place] = vector - arrived
         return arrived.reshape(into.shape)
@@ -64,13 +66,3 @@ class Downlink:
             form = self._wire if message.dtype == float else message.dtype
             self._buffers[compressor] = message.astype(form)
         return self._buffers[compressor]
-
-    def _carry(self, buffer: Array, header: Array | None) -> Array:
-        if header is None:
-            self._transport.broadcast(buffer)
-            return buffer
-        front, back = header.reshape(-1).view(np.uint8), buffer.reshape(-1).view(np.uint8)
-        joined = np.concatenate([front, back])
-        self._transport.broadcast(joined)
-        front[:], back[:] = joined[: len(front)], joined[len(front) :]
-        return buffer

@@ -6,6 +6,7 @@ memory with the rows that it was made from, so those must stay as they are until
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.message import Message
-from detmpi.comm.transport import Transport
+from detmpi.comm.transport import Senders, Transport
 from detmpi.compress import catalogue
 from detmpi.compress.base import Draw, Sketch
 from detmpi.core.arrays import Array, Floats
@@ -66,9 +67,14 @@ class Network:
         self._exchange = EXCHANGES[options.exchange](transport, self._wire)
         self._draws = draws = Draws(options)
         self._sampler = Sampler(options, transport, draws, rows_per_client, problem.factors)
-        self._everyone = self._sampler.everyone
-        self._sketches: dict[tuple[str, int], Sketch] = {}
+        self._everyone, self._senders = self._sampler.everyone, transport.everyone
+        self._sketch_for = _sketches(options, problem.dimension)
+        self._sketch = self._sketch_for(options.sketch, problem.dimension)
+        self._whole = self._sketch_for("none", problem.dimension)
+        self._usual_shape = problem.clients, problem.dimension
         self._down_wire = _FLOAT64 if traits.sends_steps_back else self._wire
+        self._move_buffer = np.empty(problem.dimension, self._down_wire)
+        self._down_sketch = options.downlink
         self._values: Floats | None = None
 
         # For methods.
@@ -77,7 +83,7 @@ class Network:
         self.round = 0  # 0 during `start`
         self.gamma = transforms.gamma  # of the step D = γW, with any multiplier
         self.shape: Any = transforms.shape  # W, on the server
-        self.omega = self._sketch_for(options.sketch, problem.dimension).omega
+        self.omega = self._sketch.omega
         self.clients, self.local_clients = options.clients, problem.clients
         self.samples = options.participation < 1 or options.batch is not None
         self.weighs_clients = problem.factors is not None  # by their rows
@@ -96,7 +102,7 @@ class Network:
 
     def begin_round(self, index: int) -> None:
         self.round, self._values = index, None
-        self._draws.begin_round(index)
+        self._draws.round, self._draws.used = index, {}
         self._enter(COMPRESS)
 
     # Randomness, the same on every rank.
@@ -121,7 +127,8 @@ class Network:
     def gradients(self, x: Floats, sample: Sample | None = None) -> Floats:
         """∇f_i(x), a row for each client. `x` is one point, or a row for each client."""
         self._enter(GRADIENT)
-        sample = sample or self._everyone
+        if sample is None:
+            sample = self._everyone
         if sample is self._everyone and x.shape == self._point_shape:
             values, rows = self._problem.evaluate(x, training=True)
             self._values = values
@@ -171,39 +178,36 @@ class Network:
         self, rows: Floats, sample: Sample | None = None, *, sketch: str | None = None
     ) -> Message:
         """S_i of each row, with a fresh draw. `sketch` names another compressor than the run's."""
-        sample = sample or self._everyone
+        senders = self._senders if sample is None else sample.senders
         # Draws go to the senders in their order, so they too are the same on any ranks.
-        draw = Draw(self._draws.key(_SKETCH), sample.senders.first)
-        return self._message(rows, sample, sketch or self.options.sketch, draw, False)
+        draw = Draw(self._draws.key(_SKETCH), senders.first)
+        if sketch is None and sample is None and rows.shape == self._usual_shape:
+            return Message(rows, self._sketch, draw, senders, self._wire, self._precision)
+        name = sketch or self.options.sketch
+        return self._of_any_shape(rows, name, draw, senders, self._wire, self._precision)
 
     def whole(self, rows: Floats, sample: Sample | None = None, *, exact: bool = False) -> Message:
         """Each row uncompressed. An `exact` one travels in float64, whatever the run's wire."""
-        return self._message(np.asarray(rows), sample or self._everyone, "none", _NO_DRAW, exact)
-
-    def _message(self, rows: Array, sample: Sample, name: str, draw: Draw, exact: bool) -> Message:
-        count, shape = len(sample.clients), None
-        if rows.ndim != 2 or len(rows) != count or not rows.shape[1]:
-            rows, shape = _as_matrix(rows, count), rows.shape[1:]
+        rows, senders = np.asarray(rows), self._senders if sample is None else sample.senders
         wire, precision = (_FLOAT64, _FLOAT64) if exact else (self._wire, self._precision)
-        sketch = self._sketch_for(name, rows.shape[1])
-        if name == "none":
-            payload = np.ascontiguousarray(rows, wire)
-        elif count:
-            payload = sketch.encode(rows if rows.dtype is _FLOAT64 else rows.astype(float), draw)
-        else:  # a rank without senders still needs the form of a message, to receive the others'
-            payload = sketch.encode(np.zeros((1, sketch.dimension)), draw)[:0]
-        if wire is not _FLOAT64 and payload.dtype == _FLOAT64:
-            payload = payload.astype(wire)
-        return Message(payload, sketch, draw, sample.senders, sample.clients, precision, shape)
+        if sample is None and rows.shape == self._usual_shape:
+            return Message(rows, self._whole, _NO_DRAW, senders, wire, precision)
+        return self._of_any_shape(rows, "none", _NO_DRAW, senders, wire, precision)
 
-    def _sketch_for(self, name: str, length: int) -> Sketch:
-        """A sparsifier keeps the same share of a message of any length."""
-        if (sketch := self._sketches.get((name, length))) is None:
-            options, d = self.options, self._problem.dimension
-            tau = -(-(options.tau or d) * length // d)
-            sketch = catalogue.build(name, length, tau, options.clients, options.wire)
-            self._sketches[name, length] = sketch
-        return sketch
+    def _of_any_shape(
+        self, rows: Array, name: str, draw: Draw, senders: Senders, *types: np.dtype
+    ) -> Message:
+        """A client's part of a message may be a number, or an array of any shape."""
+        length = prod(rows.shape[1:])
+        if rows.shape[:1] != (senders.own,) or not length:
+            raise PluginError(
+                f"a message needs a row for each of this rank's {senders.own} senders, not the "
+                f"shape {rows.shape}"
+            )
+        matrix, sketch = rows.reshape(senders.own, length), self._sketch_for(name, length)
+        message = Message(matrix, sketch, draw, senders, *types)
+        message.shape = None if rows.ndim == 2 else rows.shape[1:]
+        return message
 
     def average(self, message: Message, *more: Message) -> Any:
         """Send the messages, and give their mean, or zeros if nobody sends. Only the server has it.
@@ -234,21 +238,20 @@ class Network:
 
     def step(self, x: Floats, g: Floats) -> Floats:
         """x − Dg from the server's g, on every rank."""
-        step = self._sent_down(self.direction(g) if self.is_server else g)
-        step = step if self._on_arrival is None else self._on_arrival(step)
-        return (x - step).astype(self._precision, copy=False)
+        if self.is_server:
+            g = self.direction(g)
+        if self.sends_down:
+            g = self.downlink.send(g, self._move_buffer, self._down_sketch)
+        x = x - (g if self._on_arrival is None else self._on_arrival(g))
+        return x if x.dtype is self._precision else x.astype(self._precision)
 
     def move(self, x: Floats, move: Floats) -> Floats:
         """x + the server's move, on every rank. --downlink compresses steps and moves."""
         if np.shape(move) != self._point_shape:
             raise PluginError(f"a move has the shape {self._point_shape}, not {np.shape(move)}")
-        return (x + self._sent_down(move)).astype(self._precision, copy=False)
-
-    def _sent_down(self, move: Floats) -> Floats:
-        if not self.sends_down:
-            return move
-        into = np.empty(self._point_shape, self._down_wire)
-        return self.downlink.send(move, into, self.options.downlink)
+        if self.sends_down:
+            move = self.downlink.send(move, self._move_buffer, self._down_sketch)
+        return (x + move).astype(self._precision, copy=False)
 
     def broadcast(
         self, values: Array, *, sketch: str | None = None, header: Array | None = None
@@ -269,11 +272,12 @@ class Network:
         return arrived.astype(values.dtype, copy=False)[()]
 
 
-def _as_matrix(rows: Array, count: int) -> Array:
-    """A client's part of a message may be a number, or an array of any shape."""
-    if rows.shape[:1] != (count,) or not (length := prod(rows.shape[1:])):
-        raise PluginError(
-            f"a message needs a row for each of this rank's {count} senders, not the shape "
-            f"{rows.shape}"
-        )
-    return rows.reshape(count, length)
+def _sketches(options: RunValues, dimension: int) -> Callable[[str, int], Sketch]:
+    """The run's compressors, by name and by the length of a message."""
+
+    @cache
+    def sketch_for(name: str, length: int) -> Sketch:
+        tau = -(-(options.tau or dimension) * length // dimension)  # the same share of any length
+        return catalogue.build(name, length, tau, options.clients, options.wire)
+
+    return sketch_for

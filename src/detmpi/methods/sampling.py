@@ -20,16 +20,13 @@ class Draws:
 
     def __init__(self, options: RunValues) -> None:
         self._streams = {p: stream(options.seed, p, options.repeat) for p in Purpose}
-        self.begin_round(0)
-
-    def begin_round(self, index: int) -> None:
-        self._first = index * DRAWS_A_ROUND
+        self.round = 0  # the network sets both as a round begins
         self.used: dict[Purpose, int] = {}
 
     def key(self, purpose: Purpose) -> int:
         place = self.used.get(purpose, 0)
         self.used[purpose] = place + 1
-        return _child(self._streams[purpose], self._first + place)
+        return _child(self._streams[purpose], self.round * DRAWS_A_ROUND + place)
 
 
 class Sample(NamedTuple):
@@ -68,7 +65,7 @@ class Sampler:
         self._own = slice(senders.first, senders.first + senders.own)
         self._draws = draws
         self.everyone = Sample(
-            clients=np.arange(senders.own),
+            clients=senders.places,
             senders=senders,
             share=1.0,
             chance=1.0,
@@ -90,8 +87,9 @@ class Sampler:
 
     def _participants(self) -> Sample:
         present = uniforms(self._draws.key(Purpose.SAMPLE), len(self._rows)) < self._chance
-        senders = Senders(np.add.reduceat(present, self._starts, dtype=np.int64), self._rank)
+        counts = np.add.reduceat(present, self._starts, dtype=np.int64)
         clients, rows = np.flatnonzero(present[self._own]), int(self._rows @ present)
+        senders = Senders(counts, self._rank, clients)
         share = senders.total / len(present)
         return Sample(
             clients=clients,
