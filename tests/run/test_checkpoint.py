@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 
 import detmpi
-from detmpi.store import spool
+from detmpi.store import spool, writer
 
 
 def oddities():
@@ -29,7 +29,8 @@ class Odd(detmpi.Method, smoothness=False):
 
 
 def test_arrays_of_any_type_order_and_size_resume(train, small, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "PIECE_BYTES", 100)
+    for module in spool, writer:
+        monkeypatch.setattr(module, "PIECE_BYTES", 100)
     options = {"data": small[0], "method": Odd, "out": tmp_path / "r.h5", "resume": True}
     train(rounds=1, **options)
     [(name, run)] = train(rounds=2, **options).items()

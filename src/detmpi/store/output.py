@@ -111,22 +111,25 @@ def _checkpoint_datasets(run: Run, spool: Spool) -> dict[str, Any]:
     """The arrays of the method's state are copied to the spool, and the rest is read."""
     datasets: dict[str, Any] = {}
     to_copy = {}
-
-    def visit(path: str, item: h5py.Dataset | h5py.Group) -> None:
-        if isinstance(item, h5py.Dataset) and path.partition("/")[0] in CHECKPOINT_GROUPS:
+    with run.source.group(group_of(run.name)) as group:
+        for path, item in _datasets_under(group, CHECKPOINT_GROUPS).items():
             dtype = np.dtype(item.dtype.name)  # without h5py's byte order, which kernels refuse
             if "/state/" in path and item.ndim:
                 to_copy[path] = item.shape, dtype
             else:
                 datasets[path] = np.asarray(item, dtype)
-
-    with run.source.group(group_of(run.name)) as group:
-        group.visititems(visit)
     for path, (shape, dtype) in to_copy.items():
         datasets[path] = SpooledArray(spool, spool.size, shape, dtype)
         for piece in _read_pieces(run, path):
             spool.write(piece.astype(dtype, copy=False))
     return datasets
+
+
+def _datasets_under(group: h5py.Group, tops: tuple[str, ...]) -> dict[str, h5py.Dataset]:
+    paths: list[str] = []
+    group.visit(paths.append)
+    items = {path: group[path] for path in paths if path.partition("/")[0] in tops}
+    return {path: item for path, item in items.items() if isinstance(item, h5py.Dataset)}
 
 
 def _read_pieces(run: Run, path: str) -> Iterator[Array]:

@@ -24,11 +24,13 @@ from detmpi.store.schema import (
     unit,
 )
 from detmpi.store.series import Series
-from detmpi.store.spool import OnDisk, arrays_checksum, pieces
+from detmpi.store.spool import PIECE_BYTES, OnDisk, arrays_checksum, pieces
 from detmpi.version import __version__
 
 COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
 _COMPRESSED = {"compression": 1, "shuffle": True}
+_TEXT = h5py.string_dtype()
+_TEXT_TYPE, _SCALAR = h5py.h5t.py_create(_TEXT, logical=True), h5py.h5s.create(h5py.h5s.SCALAR)
 
 
 def group_of(run_name: str) -> str:
@@ -115,24 +117,29 @@ def _storable(value: Any) -> Any:
     return value
 
 
+def _create(group: h5py.Group, path: str, *shape_and_type: Any, **how: Any) -> h5py.Dataset:
+    dataset = group.create_dataset(path, *shape_and_type, **how)
+    # The same as `dataset.attrs["unit"] = ...`, in under half the time. A run has forty of them.
+    attribute = h5py.h5a.create(dataset.id, b"unit", _TEXT_TYPE, _SCALAR)
+    attribute.write(np.array(unit(path), _TEXT))
+    return dataset
+
+
 def _write_node(group: h5py.Group, node: Node) -> None:
     group.attrs.update({name: _storable(value) for name, value in node.attributes.items()})
     for path, values in node.arrays.items():
         if isinstance(values, OnDisk):
-            dataset = group.create_dataset(path, values.shape, values.dtype)
-            _fill(dataset, values)
+            _copy(values, group, path)
         else:
             is_long_trace = path.startswith("trace/") and np.size(values) > 2**12
-            how = _COMPRESSED if is_long_trace else {}
-            dataset = group.create_dataset(path, data=_storable(values), **how)
-        dataset.attrs["unit"] = unit(path)
+            _create(group, path, data=_storable(values), **(_COMPRESSED if is_long_trace else {}))
 
 
-def _fill(dataset: h5py.Dataset, array: OnDisk) -> None:
-    if not array.shape:
-        dataset[()] = np.asarray(array)
+def _copy(array: OnDisk, group: h5py.Group, path: str) -> None:
+    if array.nbytes <= PIECE_BYTES:
+        _create(group, path, data=np.asarray(array))
         return
-    start = 0
+    dataset, start = _create(group, path, array.shape, array.dtype), 0
     for piece in pieces(array):
         dataset[start : start + len(piece)] = piece
         start += len(piece)
@@ -143,9 +150,7 @@ def _write_series(group: h5py.Group, series: Series) -> None:
         # Counts repeat, and shrink a hundredfold. Times shrink to about a third.
         if np.dtype(dtype).kind == "i" or 8 * prod(shape) >= COMPRESSED_FROM:
             how |= _COMPRESSED
-        dataset = group.create_dataset(path, shape, dtype, **how)
-        dataset.attrs["unit"] = unit(path)
-        return dataset
+        return _create(group, path, shape, dtype, **how)
 
     for path, array in series.arrays().items():
         create(path, array.shape, array.dtype)[:] = array
