@@ -50,4 +50,5 @@ def test_ranks_rows_are_stacked_as_numpy_would(tmp_path, monkeypatch):
     pieces, whole = list(spool.pieces(stacked)), np.concatenate(parts)
     assert [len(piece) for piece in pieces] == [2, 2, 1, 2]
     np.testing.assert_array_equal(np.concatenate(pieces), whole, strict=True)
+    np.testing.assert_array_equal(np.asarray(stacked), whole, strict=True)
     assert spool.arrays_checksum({"a": stacked}) == spool.arrays_checksum({"a": whole})

@@ -98,13 +98,16 @@ class SpooledArray:
 
 
 class StackedRows:
-    """What `np.concatenate` would make of these arrays, without reading them."""
+    """What `np.concatenate` would make of these arrays, not read until `np.asarray` asks."""
 
     def __init__(self, parts: list[SpooledArray]) -> None:
         self.parts = parts
         self.shape = (sum(map(len, parts)), *parts[0].shape[1:])
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.nbytes = self.dtype.itemsize * prod(self.shape)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return np.concatenate([np.asarray(part) for part in self.parts])
 
 
 OnDisk = SpooledArray | StackedRows
