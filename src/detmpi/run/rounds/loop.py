@@ -11,8 +11,8 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.methods.network import Network, Transforms
 from detmpi.problems.base import Problem
-from detmpi.run.resume.checkpoint import MethodState
 from detmpi.run.rounds.audit import Audit
+from detmpi.run.rounds.checkpoint import MethodState
 from detmpi.run.rounds.meter import Meter
 from detmpi.run.rounds.observer import BestPointObserver, Block, Observer, Score, is_scored
 from detmpi.run.signals import StopRequest
