@@ -98,7 +98,9 @@ def main():
         ends = {name: trained_by_pytorch(network, precision, name, start, rank) for name in METHODS}
         if rank == 0:
             np.savez(out, start=start, **ends)
-    distributed.destroy_process_group()
+    distributed.barrier()
+    MPI.Finalize()
+    os._exit(0)  # gloo's threads now and then abort an ordinary exit
 
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ class Stateful:
 
 def declared(cls: type, kind: type) -> dict[str, Any]:
     """A class's own `Parameter`s, `State`s or `Part`s, by name."""
-    members = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
+    members = {name: item for base in cls.__mro__[-2::-1] for name, item in vars(base).items()}
     return {name: item for name, item in members.items() if isinstance(item, kind)}
 
 

@@ -38,7 +38,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class RunSummary:
-    """One line of the closing table. Bytes are summed over ranks; G is the paper's G_K."""
+    """One run's totals. Bytes are summed over ranks; G is the paper's G_K."""
 
     name: str
     method: str
