@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import cache
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,8 @@ def mpi_variables() -> dict[str, str]:
 
 @cache
 def _versions() -> str:
-    packages = {name: version(name) for name in ("numpy", "scipy", "mpi4py", "h5py")}
+    names = "numpy", "scipy", "mpi4py", "h5py"
+    packages = {name: import_module(name).__version__ for name in names}
     return json.dumps({"python": platform.python_version(), **packages})
 
 

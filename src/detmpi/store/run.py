@@ -88,7 +88,8 @@ class Run:
 
     def _dataset(self, group: h5py.Group, path: str) -> Any:
         """Not yet read, so that a part of it can be. An earlier format's gaps are filled in."""
-        return group[path] if path in group else np.asarray(migrate.DERIVED[path](self))
+        stored = group.get(path)
+        return np.asarray(migrate.DERIVED[path](self)) if stored is None else stored
 
     def __contains__(self, path: str) -> bool:
         with self.source.group(self._group_name) as group:
@@ -96,6 +97,8 @@ class Run:
 
     def __getitem__(self, path: str) -> Array:
         with self.source.group(self._group_name) as group:
+            if (stored := group.get(path)) is not None:
+                return stored[()]
             if self._has(group, path):
                 return self._dataset(group, path)[()]
         why = (
@@ -224,7 +227,10 @@ class Run:
 
     def table(self) -> dict[str, Array]:
         """A row for each iterate: its values, and the seconds and bytes spent until then."""
-        values, costs = dict(zip(VALUES, self.values().T, strict=True)), self.over_ranks()
+        values = {
+            path: self[path].astype(float) for path in (*OBSERVED, "rows_read", "client_bytes")
+        }
+        costs = self.over_ranks()
         rounds, norms = np.arange(self.rounds + 1), values["grad_norm2_d"][:-1]
         observed = np.maximum(np.cumsum(~np.isnan(norms)), 1)  # how many, up to each round
         uplink, downlink = np.cumsum(costs.total[:, BYTES_UP:].astype(np.int64), axis=0).T

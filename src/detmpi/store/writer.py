@@ -28,6 +28,7 @@ from detmpi.store.spool import PIECE_BYTES, OnDisk, arrays_checksum, pieces
 from detmpi.version import __version__
 
 COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
+CHUNKED_FROM = 256  # numbers of a series; for fewer, the index of chunks is most of the work
 _COMPRESSED = {"compression": 1, "shuffle": True}
 _TEXT = h5py.string_dtype()
 _TEXT_TYPE, _SCALAR = h5py.h5t.py_create(_TEXT, logical=True), h5py.h5s.create(h5py.h5s.SCALAR)
@@ -158,6 +159,13 @@ def _write_series(group: h5py.Group, series: Series) -> None:
     step = min(length, series.slab_rounds)
     # The scaled norm is stored only where it was observed: on badly scaled data.
     kept = np.array([path != SCALED_NORM or not np.isnan(series.first[path]) for path in VALUES])
+    if length * prod(shape) <= CHUNKED_FROM and step == length:
+        [(_, value_rows, cost_rows)] = series.slabs()
+        for path, column in zip(compress(VALUES, kept), value_rows.T[kept], strict=True):
+            _create(group, path, data=column)
+        for path, column in zip(series.cost_paths, cost_rows.T, strict=True):
+            _create(group, path, data=column.astype(kind(path), order="C"))
+        return
     values = [create(path, (length,), float) for path in compress(VALUES, kept)]
     # A chunk is one slab and is written whole, so it needs no cache.
     costs = [
