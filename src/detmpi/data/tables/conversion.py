@@ -15,10 +15,8 @@ from detmpi.data.options import ReadOptions
 from detmpi.data.partition import Partition
 from detmpi.data.rows import RowsInMemory, compact_csr
 from detmpi.data.table_layout import Parsing, Role, TableLayout, column
-from detmpi.data.tables import cells, numbers
+from detmpi.data.tables import cells, numbers, totals
 from detmpi.data.tables.table import Table
-
-_LAST_ROWS = 6  # in which a summary of the others is looked for
 
 
 class Conversion:
@@ -42,9 +40,7 @@ class Conversion:
         labels, unlabelled = self._labels(texts[self._layout.label])
         matrix, layout = self._without_empty_columns(matrix, may_be_empty), self._layout
         if table.lines is not None:  # only people's spreadsheets have totals
-            sums, counts = _column_sums(matrix, labels)
-            _refuse_summary_rows(table, matrix, labels, sums, counts)
-            _check_totals(table, [*(j for j, _ in self._features), layout.label], sums, counts)
+            totals.check(table, matrix, labels, [*(j for j, _ in self._features), layout.label])
         clients = {j: _as_text(texts[j]) for j in layout.having(Role.CLIENT)}
         lacking = {layout.label: unlabelled} | {j: names == "" for j, names in clients.items()}
         kept = self._rows_to_keep(matrix, lacking)
@@ -62,7 +58,7 @@ class Conversion:
             raise file_error(
                 table.path, "a table needs a column of labels and at least one of features"
             )
-        owners = [cells.levels(names[kept].tolist())[1] for names in clients.values()]
+        owners = [cells.levels(by_row[kept].tolist())[1] for by_row in clients.values()]
         rule = self._options.missing if self._options.missing and (dropped or filled) else ""
         conventions = table.encoding, table.delimiter, self._mark, list(self._thousands)
         return RowsInMemory(
@@ -182,62 +178,3 @@ def _as_text(given: Array) -> Array:
     """With "" for a missing value."""
     codes, distinct = pd.factorize(given)
     return np.array([*(str(cell).strip() for cell in distinct.tolist()), ""], object)[codes]
-
-
-def _numeric_labels(labels: Array) -> Floats:
-    return np.full(len(labels), np.nan) if labels.dtype == object else labels
-
-
-def _column_sums(matrix: csr_array, labels: Array) -> tuple[Floats, Array]:
-    """The sum and the number of values of each column, and last of the labels. Gaps count for 0."""
-    (count, width), gaps, targets = matrix.shape, np.isnan(matrix.data), _numeric_labels(labels)
-    counts = count - np.bincount(matrix.indices[gaps], minlength=width)
-    sums = np.bincount(
-        matrix.indices, np.where(gaps, 0, matrix.data) if gaps.any() else matrix.data, width
-    )
-    return np.append(sums, np.nansum(targets)), np.append(counts, np.sum(~np.isnan(targets)))
-
-
-def _refuse_summary_rows(
-    table: Table, matrix: csr_array, labels: Array, sums: Floats, counts: Array
-) -> None:
-    """Refuse a row that holds the sums or the means of the others, whatever it is called.
-
-    The first row is compared with all below it, and each of the last rows with all above it.
-    """
-    assert table.lines is not None
-    (count, width), targets = matrix.shape, _numeric_labels(labels)
-    rows = np.r_[0, max(1, count - _LAST_ROWS) : count]
-    suspects = np.column_stack([matrix[rows].toarray(), targets[rows]])
-    absent = np.isnan(suspects)
-    left_out = np.triu(np.ones((len(rows), len(rows))))  # [i, k]: suspect i does not sum up k
-    left_out[0, 1:] = 0
-    total = sums - left_out @ np.where(absent, 0, suspects)
-    mean = total / np.maximum(counts - left_out @ ~absent, 1)
-    is_sum, is_mean = (abs(suspects - value) <= 1e-6 * abs(suspects) for value in (total, mean))
-    fits = is_sum | is_mean
-    # Beside sums, the label's cell may hold anything, such as a count.
-    for i in np.flatnonzero((fits | absent).all(1) | (is_sum | absent)[:, :-1].all(1)):
-        others = slice(rows[i]) if i else slice(1, None)
-        rest = hstack([matrix[others], csr_array(targets[others, None])], "csr")
-        # A few numbers add up by chance, and a constant is its own mean. So a column is evidence
-        # only if more than two of its values differ from the suspect's.
-        differing = np.bincount(rest.indices, rest.data != suspects[i, rest.indices], width + 1)
-        evidence = np.sum((differing > 2) & fits[i] & (suspects[i] != 0))
-        is_class = labels.dtype == object and labels[rows[i]] in labels[others]
-        if evidence > 1 and not is_class:
-            cause = "this row holds the sums or means of the others; delete it"
-            raise file_error(table.path, f"{cause}, or move it if it is data", table.lines[rows[i]])
-
-
-def _check_totals(table: Table, columns: list[int], sums: Floats, counts: Array) -> None:
-    """A line that was skipped as a total must be one. `columns` are those that `sums` are of."""
-    for line, written in table.totals.items():
-        fits = [
-            np.isclose(np.c_[values], [own, own / max(count, 1)], rtol=0.01).any()  # as rounded
-            for j, own, count in zip(columns, sums, counts, strict=True)
-            if (values := numbers.possible_values(written.get(j, "")))
-        ]
-        if 2 * sum(fits) <= len(fits):
-            cause = "this row is called a total, but holds no sums; delete it"
-            raise file_error(table.path, f"{cause}, or move it up if it is data", line)
