@@ -56,9 +56,11 @@ class Dataset:
             matrix.data /= np.repeat(norms, lengths[lengths > 0])
         return compact_csr(matrix.data, matrix.indices, matrix.indptr, self.shape[1])
 
-    def _column_divisors(self) -> Floats:
-        peaks = np.pad(self.source.rows.peaks(), (0, self.shape[1] - self.source.rows.shape[1]))
-        return np.where(peaks > 0, peaks, 1)
+    def _column_divisors(self, has_intercept: bool = False) -> Floats:
+        """Each column's largest absolute value; 1 for an empty column and for the intercept."""
+        peaks = self.source.rows.peaks()
+        peaks = np.pad(peaks, (0, self.source.width + has_intercept - len(peaks)))
+        return np.where(peaks > 0, peaks, 1.0)
 
     def held_out(self, test: Source, base_is_given: bool = False) -> Shards:
         """Test rows in the training set's columns, labels and scaling."""
@@ -90,8 +92,7 @@ class Dataset:
         largest = peaks.max(initial=1 if has_intercept else 0)  # an intercept's column holds ones
         if largest < BADLY_SCALED * min(1, np.median(peaks[peaks > 0])):
             return None
-        peaks = np.pad(peaks, (0, self.source.width + has_intercept - len(peaks)))
-        return np.where(peaks > 0, peaks, 1.0)
+        return self._column_divisors(has_intercept)
 
     def scaling_hint(self, has_intercept: bool = False) -> str | None:
         if self.uneven_peaks(has_intercept) is None:

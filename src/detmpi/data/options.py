@@ -16,20 +16,20 @@ from detmpi.data.messages import MOST_FEATURES
 from detmpi.data.partition import client_column, is_partition
 
 IN_MEMORY = "arrays in memory"
-_HELD: WeakValueDictionary[str, GivenArrays] = WeakValueDictionary()
+_ARRAYS_BY_TOKEN: WeakValueDictionary[str, GivenArrays] = WeakValueDictionary()
 # A name, a path, the pair (X, y), or a data frame. To name the last, pandas would have to load.
 DataLike = str | os.PathLike[str] | tuple[Any, Any] | Any
 _HEADER = re.compile("yes|none|[1-9][0-9]*")
-_COLUMNS = ("label_column", "drop_column", "one_hot", "missing", "decimal")
+_TABLE_OPTIONS = ("label_column", "drop_column", "one_hot", "missing", "decimal")
 # Each format, and the options that only some formats take.
 FORMATS = {
     "libsvm": ("index_base",),
-    "csv": (*_COLUMNS, "header", "delimiter"),
+    "csv": (*_TABLE_OPTIONS, "header", "delimiter"),
     "npz": (),
-    "parquet": _COLUMNS,
-    "arff": _COLUMNS,
+    "parquet": _TABLE_OPTIONS,
+    "arff": _TABLE_OPTIONS,
 }
-_TAKEN = FORMATS | {"frame": _COLUMNS}
+_OPTIONS_BY_FORMAT = FORMATS | {"frame": _TABLE_OPTIONS}
 NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -46,11 +46,11 @@ class GivenArrays(str):
     def of(cls, contents: Any) -> GivenArrays:
         given = cls(IN_MEMORY)
         given.contents, given._token = contents, secrets.token_hex()
-        _HELD[given._token] = given
+        _ARRAYS_BY_TOKEN[given._token] = given
         return given
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _recall, (self._token,)
+        return _find_arrays, (self._token,)
 
     def __eq__(self, other: object) -> bool:
         return self is other if isinstance(other, GivenArrays) else other == IN_MEMORY
@@ -58,9 +58,9 @@ class GivenArrays(str):
     __hash__ = str.__hash__
 
 
-def _recall(token: str) -> str:
+def _find_arrays(token: str) -> str:
     """Unpickling finds the arrays again in the process that holds them."""
-    return _HELD.get(token, IN_MEMORY)
+    return _ARRAYS_BY_TOKEN.get(token, IN_MEMORY)
 
 
 def is_frame(value: Any) -> bool:
@@ -196,11 +196,11 @@ class ReadOptions:
 
     def refuse_unused(self, data: str, *formats: str) -> None:
         """Refuse an option that neither the data's format nor its test data's takes."""
-        used = {name for kind in formats for name in _TAKEN.get(kind, ())}
+        used = {name for kind in formats for name in _OPTIONS_BY_FORMAT.get(kind, ())}
         for name in dict.fromkeys(name for taken in FORMATS.values() for name in taken):
             if getattr(self, name) is not None and name not in used:
                 takers = [kind for kind, taken in FORMATS.items() if name in taken]
-                frames = " and data frames" if name in _COLUMNS else ""
+                frames = " and data frames" if name in _TABLE_OPTIONS else ""
                 advice = "; give it to `detmpi data prepare`" if formats[0] == "prepared" else ""
                 raise InputError(
                     f"{flag(name)} is for {' or '.join(takers)} files{frames}, and {data} is "

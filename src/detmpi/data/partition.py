@@ -24,7 +24,7 @@ Rounding = Callable[[Array, Floats, int], Array]
 class Partition:
     """All rows in some order, of which the first client gets the first `sizes[0]`, and so on."""
 
-    lined_up: Callable[[int, int], Array]  # the rows from `start` to `stop` in that order
+    ordered_rows: Callable[[int, int], Array]  # the rows from `start` to `stop` in that order
     sizes: Array
     note: str | None = None
 
@@ -38,7 +38,7 @@ class Partition:
         """The rows of a range of clients, each client's in file order, and where each begins."""
         offsets = np.cumsum([0, *self.sizes[first:stop]])
         start = int(self.sizes[:first].sum())
-        rows = self.lined_up(start, start + int(offsets[-1]))
+        rows = self.ordered_rows(start, start + int(offsets[-1]))
         for begin, end in pairwise(offsets):
             rows[begin:end].sort()
         return rows, offsets
@@ -62,7 +62,10 @@ def client_column(kind: str) -> str | None:
 
 
 def from_offsets(class_sizes: Array, shares: Floats, key: int) -> Array:
-    """Each class is cut from a random offset, which makes every count right on average."""
+    """Round shares to counts by systematic sampling, which makes every count right on average.
+
+    The clients' cuts through a class are all shifted by one random offset, and then rounded down.
+    """
     ends = class_sizes[:, None] * np.cumsum(shares, axis=1)  # of each client in each class
     ends += uniforms(child(key, MOST_SKEWED_CLASSES), len(class_sizes))[:, None]
     ends[:, -1] = class_sizes
@@ -75,9 +78,9 @@ def without_bias(class_sizes: Array, shares: Floats, key: int) -> Array:
     In one order, a client's rounding errors would have the same sign in many classes, and add up.
     """
     draws = uniforms(child(key, MOST_SKEWED_CLASSES + 1), shares.size).reshape(shares.shape)
-    lined_up = np.arange(len(shares))[:, None], draws.argsort(axis=1)
+    reordered = np.arange(len(shares))[:, None], draws.argsort(axis=1)
     counts = np.empty(shares.shape, np.int64)
-    counts[lined_up] = from_offsets(class_sizes, shares[lined_up], key)
+    counts[reordered] = from_offsets(class_sizes, shares[reordered], key)
     return counts
 
 

@@ -23,12 +23,8 @@ _SAVE_AS_TEXT = (
 def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The lines of a UTF-8 file in batches, each with the number of its first line."""
     number = 1
-    opener = OPENERS.get(path.suffix.lower(), open)
     # Bytes that are not UTF-8 do no harm in comments, and break any number.
-    with (
-        unpacking(path),
-        opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file,
-    ):
+    with opened(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file:
         while text := file.read(_BATCH_CHARACTERS):
             if number == 1:
                 _check_text(path, text)
@@ -45,7 +41,7 @@ def decoded(path: Path) -> tuple[str, str]:
     """The whole text with plain line ends, and its encoding."""
     from charset_normalizer import from_bytes
 
-    with unpacking(path), OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+    with opened(path, "rb") as file:
         # Limited to these, since short tables also pass for Big5. No text is too odd to be data.
         readings = from_bytes(
             file.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf
@@ -60,9 +56,12 @@ def decoded(path: Path) -> tuple[str, str]:
 
 
 @contextmanager
-def unpacking(path: Path) -> Iterator[None]:
+def opened(path: Path, mode: str, **options: str) -> Iterator[IO[Any]]:
+    """The file, decompressed if its name says so. Errors in reading it name the file."""
+    opener: Callable[..., IO[Any]] = OPENERS.get(path.suffix.lower(), open)
     try:
-        yield
+        with opener(path, mode, **options) as file:
+            yield file
     except EOFError:
         raise file_error(path, "the archive is truncated; copy or download it again") from None
     except (OSError, zlib.error, lzma.LZMAError) as error:

@@ -61,11 +61,11 @@ def listing(folder: Path) -> tuple[list[Path], list[str]]:
     """The clients' files in order, and the names of what else is visible there."""
     with opening(folder):
         entries = sorted(folder.iterdir(), key=lambda path: natural_order(path.name))
-        found = {path: path.is_dir() or _NOT_DATA.fullmatch(path.name) for path in entries}
-    if all(found.values()):
+        is_data = {path: not (path.is_dir() or _NOT_DATA.fullmatch(path.name)) for path in entries}
+    if not any(is_data.values()):
         raise file_error(folder, "the folder holds no data file; it needs one for each client")
-    others = [path.name for path, is_other in found.items() if is_other and path.name[0] != "."]
-    return [path for path, is_other in found.items() if not is_other], others
+    others = [path.name for path in entries if not (is_data[path] or path.name.startswith("."))]
+    return [path for path in entries if is_data[path]], others
 
 
 def sha256(of_files: Iterable[str]) -> str:
@@ -76,7 +76,7 @@ def read(folder: Path, options: ReadOptions, like: TableLayout | None, readers: 
     """Call it on all ranks. The source describes all rows, and holds those of this rank's files.
 
     The first file settles the columns' roles. Each rank then reads its files and sends their
-    outlines, from which the server finds the columns and classes that they have together.
+    metadata, from which the server finds the columns and classes that they have together.
     """
     parts: list[Source] = []
 
@@ -89,30 +89,32 @@ def read(folder: Path, options: ReadOptions, like: TableLayout | None, readers: 
     paths, others, layout = readers.combine(lambda: None, read_first)
     own = readers.own(len(paths))
 
-    def read_own() -> list[Outline]:
+    def read_own() -> list[FileMetadata]:
         parts.extend(files.read(path, options, like or layout) for path in paths[own][len(parts) :])
-        return list(map(Outline.of, parts))
+        return list(map(FileMetadata.of, parts))
 
-    def agree(of_ranks: list[list[Outline]]) -> Source | TableLayout:
-        outlines = [outline for some in of_ranks for outline in some]
-        better = _with_filled_columns(layout, outlines)
-        return better or _whole(folder, outlines, others, options, layout)
+    def agree(of_ranks: list[list[FileMetadata]]) -> Source | TableLayout:
+        metadata = [file for some in of_ranks for file in some]
+        revised = _with_filled_columns(layout, metadata)
+        return revised or _pooled_source(folder, metadata, others, options, layout)
 
     source = readers.combine(read_own, agree)
-    if isinstance(source, TableLayout):
+    if isinstance(source, TableLayout):  # a revised layout, with which all files are read again
         return read(folder, options, source, readers)
     rows = cast(PooledRows, source.rows)
     if options.missing == "mean" and not options.is_test:
         rows.all_totals = readers.combine(partial(rows.totals_of, parts), rows.add_totals)
     rows.nonzeros, rows.class_sizes, rows.all_peaks = readers.combine(
-        partial(rows.hold, parts, own), add_up
+        partial(rows.hold, parts, own), _add_counts
     )
     return replace(source, files=paths)
 
 
-def _with_filled_columns(layout: TableLayout | None, outlines: list[Outline]) -> TableLayout | None:
+def _with_filled_columns(
+    layout: TableLayout | None, metadata: list[FileMetadata]
+) -> TableLayout | None:
     """The layout to read all files again with, if a column is empty in the first but not in all."""
-    filled = {name for outline in outlines for name in outline.numbers}
+    filled = {name for file in metadata for name in file.numbers}
     found = [j for j in layout.having(Role.EMPTY) if layout.name(j) in filled] if layout else []
     if not (layout and found):
         return None
@@ -120,31 +122,32 @@ def _with_filled_columns(layout: TableLayout | None, outlines: list[Outline]) ->
     return replace(layout, roles=roles)
 
 
-def _whole(
+def _pooled_source(
     folder: Path,
-    outlines: list[Outline],
+    metadata: list[FileMetadata],
     others: list[str],
     options: ReadOptions,
     layout: TableLayout | None,
 ) -> Source:
-    first, name = outlines[0], storable(folder.absolute().name)
-    for outline in outlines:
-        if fault := outline.fault_beside(first):
-            raise file_error(outline.path, f"{fault}; a folder's files must be alike")
-    digest = sha256(outline.sha256 for outline in outlines)
-    rows, parsing = PooledRows(outlines), reduce(Parsing.joined, (o.parsing for o in outlines))
+    first, name = metadata[0], storable(folder.absolute().name)
+    for file in metadata:
+        if fault := file.mismatch_with(first):
+            raise file_error(file.path, f"{fault}; a folder's files must be alike")
+    digest = sha256(file.sha256 for file in metadata)
+    rows = PooledRows(metadata)
+    parsing = reduce(Parsing.joined, (file.parsing for file in metadata))
     rows.layout = layout and replace(layout, parsing=parsing)
     source = Source.of(name, folder, first.format, digest, rows, options.features)
-    note = f"{len(outlines):,} files, from {first.path.name} to {outlines[-1].path.name}"
+    note = f"{len(metadata):,} files, from {first.path.name} to {metadata[-1].path.name}"
     if others:
         note += f"; not read: {listed(others)}"
-    warnings = [warning for outline in outlines for warning in outline.warnings]
+    warnings = [warning for file in metadata for warning in file.warnings]
     if len(warnings) > MOST_WARNINGS:
         warnings[MOST_WARNINGS:] = [f"{name}: {len(warnings) - MOST_WARNINGS:,} more warnings"]
     return replace(source, folder_note=note, warnings=warnings)
 
 
-class Outline(NamedTuple):
+class FileMetadata(NamedTuple):
     """What the server needs to know of a file."""
 
     path: Path
@@ -161,7 +164,7 @@ class Outline(NamedTuple):
     warnings: Sequence[str]
 
     @classmethod
-    def of(cls, source: Source) -> Outline:
+    def of(cls, source: Source) -> FileMetadata:
         rows, layout = source.rows, source.rows.layout
         names = tuple(map(sys.intern, rows.column_names))  # sent once, not once a file
         return cls(
@@ -179,7 +182,7 @@ class Outline(NamedTuple):
             source.warnings,
         )
 
-    def fault_beside(self, first: Outline) -> str | None:
+    def mismatch_with(self, first: FileMetadata) -> str | None:
         if self.format != first.format or (self.index_base is None) != (first.index_base is None):
             return f"it is read as {self.format}, and {first.path.name} as {first.format}"
         if sorted(self.numeric_names) != sorted(first.numeric_names):
@@ -192,7 +195,7 @@ class Outline(NamedTuple):
 Counts = tuple[int, Array, Floats]  # nonzeros, the sizes of the classes, and the columns' peaks
 
 
-def add_up(counts: list[Counts]) -> Counts:
+def _add_counts(counts: list[Counts]) -> Counts:
     nonzeros, class_sizes, peaks = zip(*counts, strict=True)
     return sum(nonzeros), reduce(np.add, class_sizes), reduce(np.maximum, peaks)
 
@@ -204,19 +207,19 @@ class PooledRows(Rows):
     all_totals: Floats | None = None  # set if gaps are to be filled
     clients: Partition
 
-    def __init__(self, outlines: list[Outline]) -> None:
-        first, sizes = outlines[0], np.array([outline.shape[0] for outline in outlines])
+    def __init__(self, metadata: list[FileMetadata]) -> None:
+        first, sizes = metadata[0], np.array([file.shape[0] for file in metadata])
         self.clients = Partition(np.arange, sizes)
-        self.column_names = first.numeric_names + _one_hot_names(outlines)
-        bases = [outline.index_base or 0 for outline in outlines]
+        self.column_names = first.numeric_names + _one_hot_names(metadata)
+        bases = [file.index_base or 0 for file in metadata]
         self.index_base = None if first.index_base is None else min(bases)
-        ends = [outline.shape[1] + base for outline, base in zip(outlines, bases, strict=True)]
+        ends = [file.shape[1] + base for file, base in zip(metadata, bases, strict=True)]
         self.shape = int(sizes.sum()), len(self.column_names) or max(ends) - min(bases)
-        self._has_text_labels = any(outline.classes.dtype.kind == "U" for outline in outlines)
-        texts = (labels.name(label) for outline in outlines for label in outline.classes.tolist())
+        self._has_text_labels = any(file.classes.dtype.kind == "U" for file in metadata)
+        texts = (labels.name(label) for file in metadata for label in file.classes.tolist())
         self._usual = cells.usual_spellings(texts) if self._has_text_labels else {}
-        _refuse_two_codings(outlines, self._usual)
-        self.classes = np.unique(np.concatenate([self._spelled(o.classes) for o in outlines]))
+        _refuse_two_codings(metadata, self._usual)
+        self.classes = np.unique(np.concatenate([self._spelled(file.classes) for file in metadata]))
         self.first_lines = np.zeros(len(self.classes), int)
 
     def _spelled(self, classes: Array) -> Array:
@@ -271,22 +274,23 @@ class PooledRows(Rows):
         return self.all_totals
 
 
-def _refuse_two_codings(outlines: list[Outline], usual: dict[str, str]) -> None:
+def _refuse_two_codings(metadata: list[FileMetadata], usual: dict[str, str]) -> None:
     """1 and 0 in one file may be another's yes and no. `usual` has each label's spelling."""
-    words = {usual[label] for o in outlines if o.classes.dtype.kind == "U" for label in o.classes}
+    with_text = (file for file in metadata if file.classes.dtype.kind == "U")
+    words = {usual[label] for file in with_text for label in file.classes}
     if not words or any(map(cells.is_numeral, words)):
         return
-    for outline in outlines:
-        if {*outline.classes.tolist()} <= {-1, 0, 1}:
+    for file in metadata:
+        if {*file.classes.tolist()} <= {-1, 0, 1}:
             cause = f"its labels are numbers, and other files have {listed(sorted(words))}"
-            raise file_error(outline.path, f"{cause}; write them alike")
+            raise file_error(file.path, f"{cause}; write them alike")
 
 
-def _one_hot_names(outlines: list[Outline]) -> tuple[str, ...]:
+def _one_hot_names(metadata: list[FileMetadata]) -> tuple[str, ...]:
     """The one-hot columns of all files, ordered as if the files were one table."""
-    names = [name for outline in outlines for name in outline.names[len(outline.numeric_names) :]]
+    names = [name for file in metadata for name in file.names[len(file.numeric_names) :]]
     found = []
-    for prefix in (f"{category}=" for category in outlines[0].categories):
+    for prefix in (f"{category}=" for category in metadata[0].categories):
         levels = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
         usual = set(cells.usual_spellings(levels).values())
         found += [prefix + level for level in sorted(usual, key=natural_order)]

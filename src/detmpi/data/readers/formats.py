@@ -15,7 +15,7 @@ _ENDINGS = {
     ".npz": "npz",
     ".arff": "arff",
 }
-_PAIR = re.compile(rb"(^|\s)(qid|[-+]?\d+):[^\s:,;]*(\s|$)")
+_LIBSVM_PAIR = re.compile(rb"(^|\s)(qid|[-+]?\d+):[^\s:,;]*(\s|$)")
 
 
 class Foreign(NamedTuple):
@@ -73,7 +73,7 @@ def by_ending(path: Path) -> str | None:
 def identify(path: Path) -> str:
     """By the name's ending, and else by the content."""
     ending = _ending(path)
-    with text.unpacking(path), text.OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+    with text.opened(path, "rb") as file:
         start = file.read(2**16)
     if start.startswith(b"PAR1"):
         return "parquet"
@@ -90,7 +90,7 @@ def identify(path: Path) -> str:
     lines = [line.partition(b"#")[0].strip() for line in start.replace(b"\0", b"").splitlines()]
     lines = list(filter(None, lines))[:100]
     has_columns = any(re.search(rb"[\s,;|]", line) for line in lines)
-    return "csv" if has_columns and not any(map(_PAIR.search, lines)) else "libsvm"
+    return "csv" if has_columns and not any(map(_LIBSVM_PAIR.search, lines)) else "libsvm"
 
 
 def conversion_advice(path: Path, what: str, modules: str, lines: str) -> InputError:

@@ -77,10 +77,8 @@ class PreparedRows(Rows):
         self.path, size = path.resolve(), path.stat().st_size
         with path.open("rb") as file:
             magic, length = file.read(len(MAGIC)), int.from_bytes(file.read(4), "little")
-            encoded, header_crc = (
-                file.read(min(length, size)),
-                int.from_bytes(file.read(4), "little"),
-            )
+            encoded = file.read(min(length, size))
+            header_crc = int.from_bytes(file.read(4), "little")
         self._header_crc = header_crc if header_crc == zlib.crc32(encoded) else None
         # Without a checksum that fits, the file is of version 1, or else damaged.
         try:
@@ -89,8 +87,8 @@ class PreparedRows(Rows):
             is_sound = is_newer or (
                 magic == MAGIC
                 and header["version"] == (1 if self._header_crc is None else VERSION)
-                and self._adopt(header)
-                and self._locate(len(MAGIC) + 4 + length) == size
+                and self._load_header(header)
+                and self._locate_arrays(len(MAGIC) + 4 + length) == size
             )
         except (ValueError, LookupError, TypeError, OverflowError):
             is_sound = False
@@ -99,7 +97,7 @@ class PreparedRows(Rows):
         if is_newer:
             raise file_error(path, f"format {header['version']} needs a newer detmpi")
 
-    def _adopt(self, header: dict[str, Any]) -> bool:
+    def _load_header(self, header: dict[str, Any]) -> bool:
         """Take over the header's fields, and tell if they are consistent: format 1 has no CRC."""
         self.name, self.sha256 = str(header["name"]), str(header["sha256"])
         count, width = self.shape = tuple(header["shape"])
@@ -122,7 +120,7 @@ class PreparedRows(Rows):
             and self.class_sizes.sum() == count
         )
 
-    def _locate(self, offset: int) -> int:
+    def _locate_arrays(self, offset: int) -> int:
         """Find the arrays behind a header that ends here. Returns the size of the whole file."""
         count, width = self.shape
         checksum_bytes = 0 if self._header_crc is None else 4

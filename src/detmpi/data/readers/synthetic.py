@@ -53,5 +53,5 @@ def generate(count: int) -> tuple[csr_array, Floats]:
         columns[:, attribute] = sum(LEVELS[:attribute]) + level
     pointers = np.arange(count + 1, dtype=np.int32) * len(LEVELS)
     matrix = csr_array((np.ones(columns.size), columns.ravel(), pointers), (count, sum(LEVELS)))
-    leaning = matrix @ (0.4 * noise(3, sum(LEVELS))) + noise(4, count)
-    return matrix, np.where(leaning > np.quantile(leaning, 0.75), 1.0, -1.0)
+    label_scores = matrix @ (0.4 * noise(3, sum(LEVELS))) + noise(4, count)
+    return matrix, np.where(label_scores > np.quantile(label_scores, 0.75), 1.0, -1.0)

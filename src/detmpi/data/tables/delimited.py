@@ -219,16 +219,16 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
         raise file_error(path, f"{cause}; name another separator with --delimiter")
     marks = set(common) - {" "}
 
-    def merit(mark: str) -> tuple[float, bool, int]:
+    def score(mark: str) -> tuple[float, bool, int]:
         """A cell that is a number speaks for the mark; a word with another mark in it, against."""
         split = [cell.strip() for row in rows for cell in row.split(mark.strip(" ") or None)]
         split = list(filter(None, split))
         words = list(filter(cells.is_word, split))
-        worth = len(split) - len(words) - sum(bool(marks & set(word)) for word in words)
-        return worth / len(split), mark != " ", sum(mark in line for line in sample)
+        evidence = len(split) - len(words) - sum(bool(marks & set(word)) for word in words)
+        return evidence / len(split), mark != " ", sum(mark in line for line in sample)
 
-    merits = {mark: merit(mark) for mark in common if mark != " " or "\t" not in common}
-    best = [mark for mark in merits if merits[mark] == max(merits.values())]
+    scores = {mark: score(mark) for mark in common if mark != " " or "\t" not in common}
+    best = [mark for mark in scores if scores[mark] == max(scores.values())]
     if len(best) > 1:
         cause = f"are its columns separated by {best[0]!r} or by {best[1]!r}?"
         raise file_error(path, f"{cause} Say which with --delimiter")

@@ -51,9 +51,10 @@ class FrameTable(Table):
         columns = [column for _, column in self._frame.items()]
         features = []
         for j in numeric:
-            features += (
-                [c for _, c in self._spread(j).items()] if j in self._lists else [columns[j]]
-            )
+            if j in self._lists:
+                features += [column for _, column in self._spread(j).items()]
+            else:
+                features.append(columns[j])
         yield list(map(_as_array, features)), [columns[j].to_numpy(object) for j in textual]
 
 

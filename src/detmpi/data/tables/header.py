@@ -139,7 +139,7 @@ class HeaderFinder:
         return len(self._lines[i]) >= self._width
 
     def _is_header(self, i: int) -> bool:
-        words, numbers = self._over_numbers(i, cells.is_word), self._over_numbers(i)
+        words, numbers = self._in_numeric_columns(i, cells.is_word), self._in_numeric_columns(i)
         if not self._lines[i][0] and cells.counts_rows(self._first_cells_below(i)):
             return True
         if names := self._label_names(i):
@@ -149,8 +149,8 @@ class HeaderFinder:
         return bool(words) and not numbers and not self._has_categories(i)
 
     def _may_be_header(self, i: int) -> bool:
-        has_names = self._over_numbers(i, cells.is_word) or self._label_names(i)
-        is_series = _is_series(self._over_numbers(i)) or _is_series(self._lines[i])
+        has_names = self._in_numeric_columns(i, cells.is_word) or self._label_names(i)
+        is_series = _is_series(self._in_numeric_columns(i)) or _is_series(self._lines[i])
         return bool(has_names) or is_series or not any(self._numeric)
 
     def _fit(self, i: int) -> tuple[bool, bool, bool]:
@@ -162,14 +162,15 @@ class HeaderFinder:
         """A doubtful line counts as a row, so that a bad row is refused and not skipped."""
         if self.is_comment(self._sample[i]):
             return False
-        words = self._over_numbers(i, cells.is_word)
-        if self._over_numbers(i) or self._has_categories(i):
+        words = self._in_numeric_columns(i, cells.is_word)
+        if self._in_numeric_columns(i) or self._has_categories(i):
             return self._is_full(i) or not words
-        dashes = self._over_numbers(i, cells.is_dash) or all(map(cells.is_dash, self._lines[i]))
+        is_ruler = all(map(cells.is_dash, self._lines[i]))  # as under a printed table's header
+        dashes = is_ruler or self._in_numeric_columns(i, cells.is_dash)
         return not (words or dashes) and len(self._sample[i].cells) >= self._width
 
     def _has_numbers(self, i: int) -> bool:
-        return bool(self._over_numbers(i)) and not self.is_comment(self._sample[i])
+        return bool(self._in_numeric_columns(i)) and not self.is_comment(self._sample[i])
 
     def _has_categories(self, i: int) -> bool:
         """Whether a row below repeats one of its words, except y, which may be a name too."""
@@ -187,9 +188,9 @@ class HeaderFinder:
         below = range(i + 1, len(self._lines))
         same = (k for k in below if self._lines[k][j : j + 1] == [self._lines[i][j]])
         is_numeric = self._numeric[j : j + 1] == [True]
-        return any(not is_numeric or self._over_numbers(k) for k in same)
+        return any(not is_numeric or self._in_numeric_columns(k) for k in same)
 
-    def _over_numbers(self, i: int, is_kind: cells.Test = cells.is_number) -> list[str]:
+    def _in_numeric_columns(self, i: int, is_kind: cells.Test = cells.is_number) -> list[str]:
         """Those of its cells above the columns of numbers that are of this kind."""
         return list(filter(is_kind, compress(self._lines[i], self._numeric)))
 

@@ -85,13 +85,12 @@ def parse(column: Array, given: str | None, usual: str, is_sure: bool) -> tuple[
     mark = usual if usual in marks else marks[0]
     values[list(numerals)] = [float(c.translate(_AS_PYTHON[mark])) for c in numerals.values()]
     all_text = "".join(numerals.values())
-    return values[codes], any(
-        separator in all_text for separator in cells.THOUSANDS_SEPARATORS[mark]
-    )
+    has_thousands = any(separator in all_text for separator in cells.THOUSANDS_SEPARATORS[mark])
+    return values[codes], has_thousands
 
 
 def _other_value(cell: Any) -> float:
-    """Of a gap, a truth, infinity, or a number that a data frame keeps among text."""
+    """Of a gap, true or false, infinity, or a number that a data frame keeps among text."""
     if not isinstance(cell, str):
         return np.nan if pd.isna(cell) else float(cell)
     if cells.is_word(cell):
