@@ -196,9 +196,10 @@ class Curvature(ABC):
         becomes A + V(A), in whitened coordinates if `whitened`.
         """
         tolerance = self._tolerance(shape)
-        even = np.ptp(weights) == 0  # M is then a multiple of L, and γ has a closed form
+        # With equal weights M is a multiple of L, and γ has a closed form.
+        has_closed_form = np.ptp(weights) == 0
         if downlink is None:
-            if even:
+            if has_closed_form:
                 return root(weights[0], self.reach(shape))
             if shape.name == "inverse" and self.model_is_exact:  # then WL = I
                 return root(self._top(shape, weights), 1.0)
@@ -215,7 +216,7 @@ class Curvature(ABC):
             return top_with_noise(shape.w, bound(gamma), downlink, whitened, tolerance)
 
         reach = _reciprocal(top(0.0))
-        if even:
+        if has_closed_form:
             return root(weights[0], reach)
         return largest_step(top, reach, weights.mean(), tolerance)
 

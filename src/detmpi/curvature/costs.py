@@ -61,6 +61,7 @@ class CostCache:
         return frozenset(self._needs[quantity])
 
     def is_among(self, key: Hashable, quantities: frozenset[int]) -> bool:
+        """Whether that quantity was computed, and these ids include it and all that it needed."""
         return key in self._values and self.needs(key) <= quantities
 
     def total(self, quantities: Iterable[int]) -> SetupCost:

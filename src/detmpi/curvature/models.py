@@ -24,8 +24,8 @@ from detmpi.curvature.errors import finite, nonzero, singular
 from detmpi.curvature.shapes import Shape
 
 # Limits on the solvers that run side by side. Each takes a thread, and some 20 vectors.
-_MOST_TOGETHER = 64
-_MOST_FLOATS_TOGETHER = 2**21
+_MOST_SOLVERS = 64
+_MOST_SOLVER_FLOATS = 2**21
 # How far rounding may enlarge a matrix, and so shorten the steps, in order to save bits.
 _EXCESS = 0.1
 _SHAPE_EXCESS = 0.05  # less, since W's rounding errs both ways, and only some runs send it
@@ -103,8 +103,8 @@ class LowRankCurvature(Curvature):
             partial(solve, partial(self.ask, "own_product", number=client))
             for client in range(self.clients)
         ]
-        together = int(np.clip(_MOST_FLOATS_TOGETHER // self.block_dimension, 1, _MOST_TOGETHER))
-        batches = (calls[start : start + together] for start in range(0, self.clients, together))
+        at_once = int(np.clip(_MOST_SOLVER_FLOATS // self.block_dimension, 1, _MOST_SOLVERS))
+        batches = (calls[start : start + at_once] for start in range(0, self.clients, at_once))
         self._batch = solvers.SolverBatch(self._ask_together)
         try:
             return np.concatenate([*map(self._batch.run, batches)])
@@ -127,7 +127,8 @@ class LowRankCurvature(Curvature):
     def beta(self) -> float:
         relative_top = self._relative_top()
         with solvers.ignoring_warnings():
-            tops = self._each_client(lambda own: sum(relative_top(own)))  # residual included
+            # The estimate is from below, so its residual is added.
+            tops = self._each_client(lambda own: sum(relative_top(own)))
         # As L ⪰ L_i/n, no top(L⁻¹L_i) exceeds n.
         return float(np.mean(self.ells() * np.minimum(tops, self.clients)))
 

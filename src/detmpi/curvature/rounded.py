@@ -7,6 +7,8 @@ Rounding the factor errs in proportion to √cond(A); rounding A itself would, t
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from detmpi.compress import packing
@@ -31,22 +33,22 @@ class Factor:
         except np.linalg.LinAlgError:  # a user's matrix may be a hair below semidefinite
             np.fill_diagonal(unit, 1 + FLOOR - np.linalg.eigvalsh(unit)[0])
             lower = np.linalg.cholesky(unit)
-        self._diagonal = _upper_halves(scales * lower.diagonal())
-        rows = np.where(scales > 0, _from_halves(self._diagonal) / safe, 1)
+        self._diagonal = _high_words(scales * lower.diagonal())
+        rows = np.where(scales > 0, _from_high_words(self._diagonal) / safe, 1)
         self._unit = lower / rows[:, None]
-        self._ranges = _upper_halves(_HEADROOM * np.abs(np.tril(self._unit, -1)).max(axis=0))
+        self._ranges = _high_words(_HEADROOM * np.abs(np.tril(self._unit, -1)).max(axis=0))
 
     def coarseness(self) -> float:
         """A number c that predicts ρ ≈ 1 + c/s, if entries are rounded to the levels −s … s.
 
         It follows since Û⁻¹U − I has independent entries, each uniform within half a level.
         """
-        steps = _from_halves(self._ranges)
+        steps = _from_high_words(self._ranges)
         return float((np.linalg.norm(steps) + np.sqrt(len(steps)) * steps.max()) / np.sqrt(12))
 
     def message(self, bits: int) -> Array:
-        unit, d, levels = self._unit, len(self._unit), 2 ** (bits - 1) - 1
-        steps = _from_halves(self._ranges) / levels
+        unit, d, levels = self._unit, len(self._unit), _levels(bits)
+        steps = _from_high_words(self._ranges) / levels
         divisors = np.where(steps > 0, steps, np.inf)
         # Nearest-plane rounding: each row makes up for the errors before it, so that they stay
         # small in U's own coordinates.
@@ -57,9 +59,14 @@ class Factor:
             errors[k, :k] = codes[k, :k] * steps[:k] - wanted
         ratio = np.linalg.solve(codes * steps + np.eye(d), unit)
         rho = np.linalg.eigvalsh(ratio @ ratio.T)[-1:]
-        numbers = np.concatenate([_upper_halves(rho), self._diagonal, self._ranges])
+        numbers = np.concatenate([_high_words(rho), self._diagonal, self._ranges])
         below = codes[np.tri(d, k=-1, dtype=bool)] + levels
         return packing.join(numbers[None], packing.pack(below[None], bits))[0]
+
+
+def _levels(bits: int) -> int:
+    """The s for which entries of so many bits are rounded to the levels −s … s."""
+    return 2 ** (bits - 1) - 1
 
 
 def bits_for(coarseness: float, excess: float) -> int:
@@ -68,21 +75,28 @@ def bits_for(coarseness: float, excess: float) -> int:
 
 
 def message_bytes(dimension: int, bits: int) -> int:
-    return 4 * (2 * dimension + 1) + -(-bits * dimension * (dimension - 1) // 16)
+    below_diagonal = dimension * (dimension - 1) // 2
+    return _header_bytes(dimension) + math.ceil(bits * below_diagonal / 8)
+
+
+def _header_bytes(dimension: int) -> int:
+    """A message begins with ρ, D's diagonal and the range of each column of U, in 4 bytes each."""
+    return 4 * (2 * dimension + 1)
 
 
 class Rounded(Dense):
     """The matrix that a message stands for. It keeps the message, so as to be sent on cheaply."""
 
     def __init__(self, message: Array, dimension: int, bits: int) -> None:
-        d, levels = dimension, 2 ** (bits - 1) - 1
-        numbers, packed = np.split(message[: message_bytes(d, bits)], [4 * (2 * d + 1)])
-        rho, diagonal, ranges = np.split(_from_halves(numbers.copy().view("<u4")), [1, d + 1])
+        d, levels = dimension, _levels(bits)
+        numbers, packed = np.split(message[: message_bytes(d, bits)], [_header_bytes(d)])
+        header = _from_high_words(numbers.copy().view("<u4"))
+        rho, diagonal, ranges = np.split(header, [1, d + 1])
         codes = np.zeros((d, d))
         below = packing.unpack(packed[None], bits, d * (d - 1) // 2)[0] if d > 1 else np.empty(0)
         codes[np.tri(d, k=-1, dtype=bool)] = below - float(levels)
-        half = diagonal[:, None] * (codes * (ranges / levels) + np.eye(d))
-        super().__init__(rho * (half @ half.T))
+        factor = diagonal[:, None] * (codes * (ranges / levels) + np.eye(d))
+        super().__init__(rho * (factor @ factor.T))
         self._message, self._bits = message, bits
 
     @classmethod
@@ -102,10 +116,10 @@ class Rounded(Dense):
         return cls(as_bytes[1:], dimension, int(as_bytes[0]))
 
 
-def _upper_halves(numbers: Floats) -> Array:
-    """The upper halves of float64s ≥ 0, rounded up. Unlike float32, they keep the whole range."""
+def _high_words(numbers: Floats) -> Array:
+    """The high 32 bits of float64s ≥ 0, rounded up. Unlike float32, they keep the whole range."""
     return ((np.ascontiguousarray(numbers).view(np.uint64) + (2**32 - 1)) >> 32).astype("<u4")
 
 
-def _from_halves(halves: Array) -> Floats:
-    return (halves.astype(np.uint64) << 32).view(float)
+def _from_high_words(words: Array) -> Floats:
+    return (words.astype(np.uint64) << 32).view(float)

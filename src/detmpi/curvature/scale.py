@@ -8,6 +8,7 @@ from detmpi.core import operators
 from detmpi.core.operators import Dense, Diagonal, Explicit, Operator, lanczos, top_of_product
 
 Variance = Callable[[Operator], Operator]  # a compressor's V, with E‖C(v) − v‖²_A ≤ ‖v‖²_V(A)
+_MOST_SECANT_STEPS = 30
 
 
 def root(c: float, reach: float) -> float:
@@ -22,16 +23,19 @@ def largest_step(
 
     φ is nearly the line (1 + slope·γ)/reach, so the secant method needs only a few steps.
     """
-    before, gamma = (0.0, 1 / reach), root(slope, reach)
-    for _ in range(30):
+    previous_gamma, previous_value = 0.0, 1 / reach
+    gamma = root(slope, reach)
+    for _ in range(_MOST_SECANT_STEPS):
         value = top(gamma)
         # φ rises, so whichever of the two is smaller meets the condition.
         safe = min(gamma, 1 / value)
         if abs(gamma * value - 1) <= 3 * max(tolerance, lanczos.TIGHT):
             break
-        slope = np.clip((value - before[1]) / (gamma - before[0]), 0, value / gamma)
-        level = value - slope * gamma
-        before, gamma = (gamma, value), 2 / (level + np.sqrt(level**2 + 4 * slope))
+        slope = np.clip((value - previous_value) / (gamma - previous_gamma), 0, value / gamma)
+        intercept = value - slope * gamma
+        previous_gamma, previous_value = gamma, value
+        # The next γ solves γ·(intercept + slope·γ) = 1.
+        gamma = 2 / (intercept + np.sqrt(intercept**2 + 4 * slope))
     return float(safe)
 
 
@@ -48,8 +52,8 @@ def top_with_noise(
     shape, block = operators.block_of(w, copies), operators.block_of(bound, copies)
     in_whitened: Operator
     if isinstance(block, Dense):
-        back = shape.halves()[0]
-        in_whitened = Dense(back(back(block.matrix).T))
+        f_transposed, _ = shape.halves()
+        in_whitened = Dense(f_transposed(f_transposed(block.matrix).T))
     elif isinstance(block, Diagonal) and isinstance(shape, Diagonal):
         in_whitened = Diagonal(block.entries * shape.entries, block.dimension)
     else:  # the diagonal of FᵀAF would take d products; top(WA)·I lies above it

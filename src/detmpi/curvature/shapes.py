@@ -41,45 +41,49 @@ def local_shape(own: Operator) -> Explicit:
             "the local shape is made from client 0's smoothness, and that is zero. Use --reg above "
             "0, or another --shape"
         )
-    ones = np.ones(block.dimension)
-    model = _of_rows(block, ones, 1 / 4) if isinstance(block, Gram) else _of_matrix(block)
+    if isinstance(block, Gram):
+        model = _shifted_gram(block, np.ones(block.dimension), damping=1 / 4)
+    else:
+        model = _with_diagonal_floor(block)
     return operators.repeat(model.inverse(), copies)
 
 
 def scaled_local_shape(own: Operator) -> Explicit:
-    """As `local_shape`, but μ is 4 times larger, and follows each column's scale. No rows give I.
+    """As `local_shape`, but μ is 4 times larger, and follows each column's scale.
 
-    It is the start for quasi-Newton steps, which are updated later and gain from more caution.
+    It is the start for quasi-Newton steps, which are updated later and gain from more damping.
+    If L_0 is not made of rows of data, or they are all zero, W is the identity.
     """
     copies = operators.copies_in(own)
     block = operators.block_of(own, copies)
     if not isinstance(block, Gram) or not block.rows.data.any():
         return operators.identity(own.dimension)
-    return operators.repeat(_of_rows(block, _squared_units(block.rows), 1).inverse(), copies)
+    model = _shifted_gram(block, _column_mean_squares(block.rows), damping=1)
+    return operators.repeat(model.inverse(), copies)
 
 
-def _squared_units(rows: csr_array) -> Floats:
+def _column_mean_squares(rows: csr_array) -> Floats:
     """The mean square of each column's non-zeros; the median column's if it has too few."""
     squares, d = rows.data**2, rows.shape[1]
     counts = np.bincount(rows.indices, squares > 0, d)
-    units = np.bincount(rows.indices, squares, d) / np.maximum(counts, 1)
-    return np.where(counts >= min(30, rows.shape[0] / 2), units, np.median(units[counts > 0]))
+    means = np.bincount(rows.indices, squares, d) / np.maximum(counts, 1)
+    return np.where(counts >= min(30, rows.shape[0] / 2), means, np.median(means[counts > 0]))
 
 
-def _of_rows(own: Gram, squared_units: Floats, caution: float) -> Explicit:
-    """L_0 + μ·diag(squared_units), where μ = caution·(the trace of the data's part)/m."""
+def _shifted_gram(own: Gram, column_scales: Floats, damping: float) -> Explicit:
+    """L_0 + μ·diag(column_scales), where μ = damping·(the trace of the data's part)/m."""
     rows, weight, count = own.rows, own.weight, own.rows.shape[0]
-    trace = weight * np.sum(rows.data**2 / squared_units[rows.indices])
+    trace = weight * np.sum(rows.data**2 / column_scales[rows.indices])
     if min(rows.shape) > LARGEST_DENSE:  # too large both ways: take evenly spaced rows
         rows = rows[np.linspace(0, count - 1, LARGEST_DENSE).astype(int)]
         weight, count = weight * count / LARGEST_DENSE, LARGEST_DENSE
-    diagonal = own.shift + caution * trace / count * squared_units
+    diagonal = own.shift + damping * trace / count * column_scales
     if own.dimension <= max(count, _ALWAYS_DENSE):
         return Dense(Gram(rows, weight, 0).dense()).shifted(diagonal)
     return Woodbury.of(np.sqrt(weight) * rows, diagonal)
 
 
-def _of_matrix(own: Operator) -> Explicit:
+def _with_diagonal_floor(own: Operator) -> Explicit:
     """L_0 with a floor under its diagonal, where it is not made of rows."""
     diagonal = own.diagonal()
     if not isinstance(own, Explicit):
@@ -89,9 +93,12 @@ def _of_matrix(own: Operator) -> Explicit:
 
 
 def best_shape(
-    model: Explicit, gamma: Callable[[Shape], float], rivals: Sequence[Shape], tolerance: float
+    model: Explicit, gamma: Callable[[Shape], float], named: Sequence[Shape], tolerance: float
 ) -> Shape:
-    """The largest det γW among W⁻¹ = L + t·diag L + u·I and the `rivals`. `model` stands for L."""
+    """The shape with the largest det γW, among the `named` ones and W⁻¹ = L + t·diag L + u·I.
+
+    Nelder–Mead searches for t and u. `model` stands for L.
+    """
     from scipy.optimize import minimize
 
     diagonal = model.diagonal()
@@ -102,13 +109,14 @@ def best_shape(
         w = model.shifted(t * diagonal + u * typical).inverse()
         return Shape("optimal", w, 1 / top_of_product(w, model, tolerance), is_trial=True)
 
-    def badness(shape: Shape) -> float:
+    def negative_log_step(shape: Shape) -> float:
+        """−log of the geometric mean of γW's eigenvalues."""
         return -np.log(gamma(shape)) - shape.w.log_det() / model.dimension
 
     found = minimize(
-        lambda point: badness(shifted(point)),
+        lambda point: negative_log_step(shifted(point)),
         _FIRST_SIMPLEX[0],
         method="Nelder-Mead",
         options={"initial_simplex": _FIRST_SIMPLEX, "maxfev": TRIALS, "xatol": 10, "fatol": 2e-3},
     )
-    return min([*rivals, replace(shifted(found.x), is_trial=False)], key=badness)
+    return min([*named, replace(shifted(found.x), is_trial=False)], key=negative_log_step)

@@ -15,9 +15,9 @@ from detmpi.curvature.solvers import DEFAULT_RANK
 from detmpi.problems.base import Problem
 
 MOST_DENSE_FEATURES = 10_000
-_DENSE_MATRICES_A_RANK = 12  # L, W, their factors, one L_i and LAPACK's workspace
-_NARROW_BYTES_AN_ENTRY = 6  # the server keeps every triangle, and its message
-_AFFORDABLE = 1e11  # clients × d³, since each client solves dense eigenproblems
+_DENSE_MATRICES_PER_RANK = 12  # L, W, their factors, one L_i and LAPACK's workspace
+_NARROW_BYTES_PER_ENTRY = 6  # the server keeps every triangle, and its message
+_MOST_DENSE_WORK = 1e11  # clients × d³, since each client solves dense eigenproblems
 _ALWAYS_DENSE = 128  # features
 
 
@@ -36,8 +36,8 @@ def choose(
     if given == "estimate" or not problem.has_smoothness:
         return "estimate"
     d = problem.dimension // copies_of(problem)
-    dense_bytes = _DENSE_MATRICES_A_RANK * 8 * d**2
-    narrow_bytes = dense_bytes + _NARROW_BYTES_AN_ENTRY * clients * d**2
+    dense_bytes = _DENSE_MATRICES_PER_RANK * 8 * d**2
+    narrow_bytes = dense_bytes + _NARROW_BYTES_PER_ENTRY * clients * d**2
     needed = narrow_bytes if given == "narrow" else dense_bytes
     fits = d <= MOST_DENSE_FEATURES and needed <= memory
     if given is None:
@@ -70,12 +70,12 @@ def low_rank_vectors(smoothness: str) -> tuple[int, int]:
 
 
 def _is_cheap(dimension: int, clients: int) -> bool:
-    return dimension <= _ALWAYS_DENSE or max(clients, 12) * dimension**3 <= _AFFORDABLE
+    return dimension <= _ALWAYS_DENSE or max(clients, 12) * dimension**3 <= _MOST_DENSE_WORK
 
 
 def _is_cheap_to_narrow(dimension: int, clients: int) -> bool:
     """The server alone solves every client's eigenproblems."""
-    return max(clients, 12) * max(dimension, 50) ** 3 <= _AFFORDABLE / 10
+    return max(clients, 12) * max(dimension, 50) ** 3 <= _MOST_DENSE_WORK / 10
 
 
 def _rank(smoothness: str) -> int:

@@ -34,7 +34,7 @@ def minimise(evaluate: Callable[[Floats], tuple[float, Floats]], x: Floats) -> t
     return float(found.fun), MOST_ITERATIONS + 1 if hit_limit else int(found.nit)
 
 
-def _for_scipy(product: Map, dimension: int) -> Any:
+def _linear_operator(product: Map, dimension: int) -> Any:
     from scipy.sparse.linalg import LinearOperator
 
     return LinearOperator((dimension, dimension), lambda v: product(v.ravel()), dtype=float)
@@ -47,7 +47,7 @@ def low_rank_model(operator: Operator, rank: int) -> LowRank:
     d, scales = operator.dimension, np.sqrt(nonzero(operator.diagonal()))
     if d == 1:
         return LowRank(scales, np.empty((0, 1)), np.empty(0), 1.0)
-    scaled = _for_scipy(lambda v: operator.apply(v / scales) / scales, d)
+    scaled = _linear_operator(lambda v: operator.apply(v / scales) / scales, d)
     count = min(rank + 1, d - 1)
     # From SciPy 1.17 on, ARPACK's restarts are random unless they are seeded.
     seed = {"rng": 0} if "rng" in inspect.signature(eigsh).parameters else {}
@@ -66,9 +66,10 @@ def relative_top(product: Map, mean: Operator, w: Explicit) -> tuple[float, floa
     """top(L⁻¹A) from below, and its residual. W, which is near L⁻¹, is the preconditioner."""
     from scipy.sparse.linalg import cg, lobpcg
 
-    (back, forth), d = w.halves(), w.dimension
-    a = _for_scipy(lambda v: back(product(forth(v))), d)
-    b = _for_scipy(lambda v: back(mean.apply(forth(v))), d)
+    # With W = FFᵀ, solve the generalised eigenproblem of FᵀAF and FᵀLF.
+    (f_transposed, f), d = w.halves(), w.dimension
+    a = _linear_operator(lambda v: f_transposed(product(f(v))), d)
+    b = _linear_operator(lambda v: f_transposed(mean.apply(f(v))), d)
     [value], vectors = lobpcg(a, lanczos.start(d)[:, None], b, tol=lanczos.LOOSE / 4, maxiter=200)
     residual = a @ vectors[:, 0] - value * (b @ vectors[:, 0])
     solved = cg(b, residual, rtol=0.1, maxiter=100)[0]
