@@ -6,6 +6,7 @@ import textwrap
 
 from detmpi.core.formatting import printable
 from detmpi.report.analysis.comparison import comparisons
+from detmpi.report.analysis.curves import is_trial
 from detmpi.report.render import ranking, runs
 from detmpi.report.render.table import TextTable
 from detmpi.store.reader import read
@@ -24,9 +25,9 @@ def text(path: str | os.PathLike[str]) -> str:
 
 
 def html(path: str | os.PathLike[str]) -> str:
-    from detmpi.report.render.page import filled  # a job in a terminal need not import Jinja2
+    from detmpi.report.render.page import render_template  # a terminal needs no Jinja2
 
-    return filled("notebook.html", blocks=[*_blocks(path), _advice(path)])
+    return render_template("notebook.html", blocks=[*_blocks(path), _advice(path)])
 
 
 def _blocks(path: str | os.PathLike[str]) -> list[TextTable | str]:
@@ -41,7 +42,7 @@ def _blocks(path: str | os.PathLike[str]) -> list[TextTable | str]:
         blocks += [runs.closing(comparison), verdict, *ranking.caveats(comparison)]
     # Trials of tuning are not ranked, so the tables lack one in which the job was stopped.
     for run in result.runs.values():
-        if run.status == "interrupted" and run.attributes.get("tuning") == "trial":
+        if run.status == "interrupted" and is_trial(run):
             blocks.append(f"Tuning was interrupted in round {run.rounds:,} of {run.name}.")
     return blocks
 

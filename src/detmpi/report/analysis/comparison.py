@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from detmpi.core.errors import InputError
-from detmpi.report.analysis.curves import DEFAULT_TARGET, Curves, Target
+from detmpi.report.analysis.curves import DEFAULT_TARGET, Curves, Target, is_trial
 from detmpi.report.analysis.objectives import (
     OBJECTIVE_OPTIONS,
     ObjectiveGroup,
@@ -97,17 +97,17 @@ def comparisons(
     found = []
     groups = objectives(results)
     for group, title in zip(groups, titles(groups), strict=True):
-        runs = [(res, run) for res, run in group.runs if run.attributes.get("tuning") != "trial"]
-        own = [asked for _, run in runs if (asked := run.attributes.get("target", 0)) > 0]
-        target = (
-            Target(gap, "loss_gap") if gap else Target(share or max(own, default=DEFAULT_TARGET))
-        )
+        runs = [(result, run) for result, run in group.runs if not is_trial(run)]
+        run_targets = [asked for _, run in runs if (asked := run.attributes.get("target", 0)) > 0]
+        loosest = max(run_targets, default=DEFAULT_TARGET)
+        target = Target(gap, "loss_gap") if gap else Target(share or loosest)
         pooled = variants(
             Curves(result, run, target, group.least_losses[run.attributes["seed"]], group.minimum)
             for result, run in runs
         )
         methods = list(dict.fromkeys(variant.method for variant in pooled))
-        found.append(Comparison(title, group, target, bool(share or gap or own), pooled, methods))
+        has_own_target = bool(share or gap or run_targets)
+        found.append(Comparison(title, group, target, has_own_target, pooled, methods))
     if only:
         _keep(found, only)
     return [comparison for comparison in found if comparison.variants]

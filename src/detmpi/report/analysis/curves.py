@@ -43,6 +43,11 @@ def check_view(measure: str, axis: str) -> None:
         )
 
 
+def is_trial(run: Run) -> bool:
+    """Whether it only served to tune a step. Such runs are neither ranked nor compared."""
+    return bool(run.attributes.get("tuning") == "trial")
+
+
 @dataclass(frozen=True)
 class Target:
     """A run meets it once `measure` is `share` of its first value, at a loss near the least."""
@@ -128,6 +133,7 @@ class Curves:
             not by_gap and np.any(plain_share <= target.share) and not is_small.any()
         )
 
+        # A small gradient counts only at a loss near the least: a plateau has one too.
         small = [] if self.has_failed else np.flatnonzero(is_small).tolist()
         good = (
             k for k in small if not is_clearly_worse(loss[k], least_seen, loss[0], target.share)
@@ -136,6 +142,7 @@ class Curves:
         self.has_worse_loss = bool(small) and self.reached is None
         self.left_a_plateau = self.reached is not None and self.reached > small[0]
         self.loss_at_target = float(loss[self.reached or small[0]]) if small else np.nan
+        # If the round before was not observed, the target may have been met earlier.
         self.is_rounded_up = bool(self.reached and np.isnan(loss[self.reached - 1]))
 
     def _costs(self, table: dict[str, Array], rounds: int) -> dict[str, float]:

@@ -24,9 +24,7 @@ def median_curves(variant: Variant, measures: Sequence[str], points: int) -> Med
     All of `measures` must have been taken in the same rounds.
     """
     runs, ranks = variant.runs, variant.timed[0].ranks
-    whole = sorted((run for run in runs if run.status != "interrupted"), key=lambda run: run.rounds)
-    typical = whole[len(whole) // 2] if whole else max(runs, key=lambda run: run.rounds)
-    rounds = typical.points(measures[0])["round"]
+    rounds = _of_median_length(runs).points(measures[0])["round"]
     rounds = rounds[thinned(len(rounds), points)]
     # Each repeat gives its latest point, so that no value is made up.
     tables = [run.points(measures[0]) for run in runs]
@@ -49,9 +47,22 @@ def median_curves(variant: Variant, measures: Sequence[str], points: int) -> Med
                 ranges[name] = np.nanmin(live, axis=0), np.nanmax(live, axis=0)
     bounds = {}
     if "g" in measures and all(map(_has_bound, runs)):
-        fall = max((r.observed["loss"][0] - r.minimum) / r.attributes["step_geomean"] for r in runs)
-        bounds["g"] = 2 * fall / np.where(rounds, rounds, np.nan)
+        bounds["g"] = _bound_on_g(runs, rounds)
     return MedianCurves(values | {"round": rounds}, ranges, bounds)
+
+
+def _of_median_length(runs: Sequence[Curves]) -> Curves:
+    """Among the runs that ended. If all were interrupted, the longest."""
+    ended = sorted((run for run in runs if run.status != "interrupted"), key=lambda run: run.rounds)
+    return ended[len(ended) // 2] if ended else max(runs, key=lambda run: run.rounds)
+
+
+def _bound_on_g(runs: Sequence[Curves], rounds: Array) -> Floats:
+    """The loosest of the repeats' bounds. Round 0 has none."""
+    gaps_over_steps = (
+        (run.observed["loss"][0] - run.minimum) / run.attributes["step_geomean"] for run in runs
+    )
+    return 2 * max(gaps_over_steps) / np.where(rounds, rounds, np.nan)
 
 
 def _has_bound(run: Curves) -> bool:

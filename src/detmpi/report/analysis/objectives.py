@@ -18,17 +18,17 @@ from detmpi.store.identity import identity as data_identity
 from detmpi.store.reader import Result, Run
 
 DEFAULTS = {entry.name: entry.default for entry in fields(Config)}
-_OF_PROBLEMS = {entry.name for entry in fields(problems.ProblemOptions)}
+_PROBLEM_OPTIONS = {entry.name for entry in fields(problems.ProblemOptions)}
 # The options that change the objective, except for the seed, whose values are pooled, and for
 # those that apply to some problems only, which `problems.identity` gives.
 OBJECTIVE_OPTIONS = [
     name
     for name, option in OPTIONS.items()
     if option.affects is Affects.OBJECTIVE and name != "seed"
-    if option.sweep or name not in _OF_PROBLEMS
+    if option.sweep or name not in _PROBLEM_OPTIONS
 ]
 CODE = "its code"
-_SAME_START = 1e-5  # a relative tolerance, wide enough for gradients in single precision
+_START_TOLERANCE = 1e-5  # relative, and wide enough for gradients in single precision
 
 
 def option_of(result: Result, run: Run, name: str) -> Any:
@@ -87,7 +87,7 @@ class ObjectiveGroup:
         if differing := [n for n in names if self.facts.get(n) != other.facts.get(n)]:
             return differing
         same = all(
-            np.allclose(self.starts[seed], start, _SAME_START, atol=0, equal_nan=True)
+            np.allclose(self.starts[seed], start, _START_TOLERANCE, atol=0, equal_nan=True)
             for seed, start in other.starts.items()
             if seed in self.starts
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import isclose, nan
 
 from detmpi.core.errors import InputError
-from detmpi.report.analysis.curves import Curves, Target
+from detmpi.report.analysis.curves import Curves, Target, is_trial
 from detmpi.report.analysis.objectives import CODE, ObjectiveGroup
 from detmpi.store.reader import Result
 
@@ -41,7 +41,7 @@ def changes(old: Result, new: Result, slower: float, tolerance: float) -> list[R
     return [
         _change(old, new, name, slower, tolerance)
         for name, run in old.runs.items()
-        if run.attributes.get("tuning") != "trial"
+        if not is_trial(run)
     ]
 
 

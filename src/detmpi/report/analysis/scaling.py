@@ -13,7 +13,7 @@ from detmpi.problems import catalogue as problems
 from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.curves import Curves
 from detmpi.report.analysis.objectives import CODE, OBJECTIVE_OPTIONS
-from detmpi.report.analysis.timing import middle
+from detmpi.report.analysis.timing import median_repeats
 from detmpi.report.analysis.variants import Variant
 
 NEAR_IDEAL = 0.95  # from this efficiency on, no phase is blamed
@@ -55,20 +55,20 @@ class ScalingCurve:
 
 
 def scaling_curves(comparisons: Sequence[Comparison]) -> list[ScalingCurve]:
-    families: dict[tuple[Any, ...], dict[int, list[Variant]]] = defaultdict(dict)
+    by_key: dict[tuple[Any, ...], dict[int, list[Variant]]] = defaultdict(dict)
     for comparison in comparisons:
         for variant in comparison.variants:
             for ranks, runs in variant.by_ranks().items():
-                for family in _families(comparison, variant, runs[0]):
-                    families[family].setdefault(ranks, []).append(variant)
+                for key in _curve_keys(comparison, variant, runs[0]):
+                    by_key[key].setdefault(ranks, []).append(variant)
     return [
         _curve(kind, detail, by_ranks)
-        for (kind, detail, *_), by_ranks in families.items()
+        for (kind, detail, *_), by_ranks in by_key.items()
         if len(by_ranks) > 1
     ]
 
 
-def _families(comparison: Comparison, variant: Variant, run: Curves) -> Iterator[tuple[Any, ...]]:
+def _curve_keys(comparison: Comparison, variant: Variant, run: Curves) -> Iterator[tuple[Any, ...]]:
     """The curves on which this run may lie: their kind, a description, and what stays constant."""
     data = run.result.data
     same = (
@@ -81,10 +81,10 @@ def _families(comparison: Comparison, variant: Variant, run: Curves) -> Iterator
         comparison.objective.versions.get(CODE),
     )
     rows = data["shape"][0] or run.clients  # a generated problem grows with its clients
-    content, clients_a_rank = data.get("sha256"), run.clients / run.ranks
+    content, clients_per_rank = data.get("sha256"), run.clients / run.ranks
     yield "strong", "fixed clients", same, content, rows, run.clients
-    yield "strong", "clients grow with the ranks", same, content, rows, clients_a_rank
-    yield "weak", "rows and clients grow with the ranks", same, rows / run.ranks, clients_a_rank
+    yield "strong", "clients grow with the ranks", same, content, rows, clients_per_rank
+    yield "weak", "rows and clients grow with the ranks", same, rows / run.ranks, clients_per_rank
 
 
 def _curve(kind: str, detail: str, by_ranks: dict[int, list[Variant]]) -> ScalingCurve:
@@ -106,14 +106,15 @@ def _point(
     runs = {(r.path, r.name): r for v in variants for r in v.by_ranks()[ranks]}.values()
     rounds = [run.timing.round_seconds["median"] for run in runs]
     seconds = np.median(rounds)
-    phases = np.mean([one.phases[0] for one in middle([run.timing for run in runs])], axis=0)
+    typical = median_repeats([run.timing for run in runs])
+    phases = np.mean([timing.phases[0] for timing in typical], axis=0)
 
     first_ranks, first_seconds, first_phases = (
         (first.ranks, first.seconds, first.phase_seconds) if first else (ranks, seconds, phases)
     )
-    shrinking = first_ranks / ranks if kind == "strong" else 1
-    efficiency = first_seconds * shrinking / seconds
-    excess = (phases - shrinking * first_phases).clip(0)
+    ideal_ratio = first_ranks / ranks if kind == "strong" else 1
+    efficiency = first_seconds * ideal_ratio / seconds
+    excess = (phases - ideal_ratio * first_phases).clip(0)
     is_limited = efficiency < NEAR_IDEAL and excess.any()
     return ScalingPoint(
         labels=sorted({variant.label for variant in variants}),
@@ -123,7 +124,7 @@ def _point(
         seconds=seconds,
         fastest_seconds=min(rounds),
         slowest_seconds=max(rounds),
-        ideal=first_seconds * shrinking,
+        ideal=first_seconds * ideal_ratio,
         speed_up=efficiency * ranks / first_ranks,
         efficiency=efficiency,
         phase_seconds=phases,

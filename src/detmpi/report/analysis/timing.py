@@ -116,6 +116,7 @@ def _imbalance(result: Result, run: Run, costs: OverRanks) -> Imbalance:
 
 
 def _pattern(lost: Floats, to_worst_rank: float) -> str:
+    """It is "stalls" if a few rounds lost over half of the time, and else says how many ranks."""
     few = min(MOST_BLAMED + len(lost) // 100, len(lost) // 10)
     if np.sort(lost)[len(lost) - few :].sum() > lost.sum() / 2:
         return "stalls"
@@ -150,7 +151,7 @@ class PooledTiming:
 
 def pooled(repeats: Sequence[Timing]) -> PooledTiming:
     """`min` and `max` are those of any repeat, and the rest are medians."""
-    typical = middle(repeats)
+    typical = median_repeats(repeats)
 
     def of_rounds(statistic: str) -> list[float]:
         return [timing.round_seconds[statistic] for timing in repeats]
@@ -181,7 +182,7 @@ def pooled(repeats: Sequence[Timing]) -> PooledTiming:
     )
 
 
-def middle(repeats: Sequence[Timing]) -> list[Timing]:
+def median_repeats(repeats: Sequence[Timing]) -> list[Timing]:
     """The repeat with the median mean round, or the two around it.
 
     Its phases add up to that median, which the medians of the phases would not.

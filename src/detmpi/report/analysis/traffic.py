@@ -1,6 +1,7 @@
 """What a run asks of rank 0's link, for each exchange. docs/network-model.md has the formulas."""
 
 from dataclasses import astuple, dataclass
+from math import ceil
 from operator import add
 
 import numpy as np
@@ -43,24 +44,28 @@ class TrafficModel:
     """
 
     def __init__(self, curves: Curves, clients: int | None) -> None:
-        self._curves, self._is_as_run = curves, clients is None
-        self._clients, self.ranks = clients or curves.clients, clients or curves.ranks
+        self._curves = curves
+        self._is_scaled = clients is not None
+        self._clients = clients or curves.clients
+        self.ranks = clients or curves.ranks
         self._depth = (self.ranks - 1).bit_length()  # of a tree over the ranks
-        self._growth = self._clients / curves.clients
-        # How many clients a measured rank served in turn, if the model gives each its own rank.
-        self._unshared = -(-curves.clients // curves.ranks) if clients else 1
+        self._client_growth = self._clients / curves.clients
+        self._clients_per_rank = ceil(self._clients / self.ranks)
+        # A measured rank served its clients in turn, and in a scaled model they work in parallel.
+        self._speed_up = ceil(curves.clients / curves.ranks) if clients else 1
         run = curves.stored
         self.rounds, self.setup = self._of_rounds(run), self._of_setup(run)
 
     def _of_rounds(self, run: Run) -> Traffic:
         curves, depth, ranks = self._curves, self._depth, self.ranks
         costs, until = run.over_ranks(), slice(int(curves.to_target["rounds"]) + 1)
-        compute = costs.busiest_seconds[until].sum() / self._unshared
-        compute += costs.server[until, SERVER].sum() * self._growth
+        compute = costs.busiest_seconds[until].sum() / self._speed_up
+        compute += costs.server[until, SERVER].sum() * self._client_growth
         if ranks == 1:
             return Traffic(compute, 0, 0, 0)
 
         # Each of these has a number for each round. Absent clients sent nothing.
+        # `summed` bytes are added up along a tree; `gathered` ones reach rank 0 as they were sent.
         sent, down = costs.total[until, BYTES_UP], costs.server[until, BYTES_DOWN]
         exchange = curves.attributes.get("exchange")
         trips, _, summed = run.values()[until, [VALUES.index(path) for path in MESSAGES]].T
@@ -72,28 +77,31 @@ class TrafficModel:
             passes = np.where(is_large, 2 * (ranks - 1) / ranks, depth)
             hops = depth * int(trips.sum() + np.count_nonzero(is_large))
             return Traffic(compute, hops, np.sum(gathered + passes * summed), 0)
-        if exchange == "relay" and not self._is_as_run:
+        if exchange == "relay" and self._is_scaled:
             dense = curves.dimension * np.dtype(curves.attributes["wire"]).itemsize
-            down = np.minimum(sent * self._growth, np.maximum(dense, sent / curves.clients))
+            down = np.minimum(sent * self._client_growth, np.maximum(dense, sent / curves.clients))
         # The server waits only in rounds in which a client on another rank has something to say.
         hops = 2 * depth * int(trips[gathered + summed > 0].sum())
         return Traffic(compute, hops, np.sum(gathered + depth * summed), depth * down.sum())
 
     def _remote(self, sent: Floats, by_rank_zero: Floats) -> Floats:
         """What clients on other ranks send, if all clients together sent so much."""
-        if self._is_as_run and len(self._curves.spans) == 1:
+        if not self._is_scaled and len(self._curves.spans) == 1:
             return sent - by_rank_zero
-        return sent / self._curves.clients * (self._clients - -(-self._clients // self.ranks))
+        return sent / self._curves.clients * (self._clients - self._clients_per_rank)
 
     def _of_setup(self, run: Run) -> Traffic:
         curves, depth = self._curves, self._depth
-        each = run["setup/uplink"].sum() / curves.clients
-        down = max(run.setup_client_bytes() - each, 0)
+        up_per_client = run["setup/uplink"].sum() / curves.clients
+        down = max(run.setup_client_bytes() - up_per_client, 0)
         trips = float(run["setup/round_trips"])
         # Rounded matrices cannot be added on their way, and the server works on each of them.
         is_narrow = curves.attributes.get("smoothness") == "narrow"
-        compute = run["setup/seconds"].max() * (self._growth if is_narrow else 1 / self._unshared)
-        batch = -(-self._clients // self.ranks)
-        is_large = self._clients * each > MOST_GATHERED * trips  # and so added along a tree
-        up = each * (depth * batch if is_large and not is_narrow else self._clients - batch)
-        return Traffic(compute, 2 * depth * trips, up, depth * down)
+        slowdown = self._client_growth if is_narrow else 1 / self._speed_up
+        compute = run["setup/seconds"].max() * slowdown
+        is_too_large_to_gather = self._clients * up_per_client > MOST_GATHERED * trips
+        if is_too_large_to_gather and not is_narrow:  # the answers are added along a tree
+            arriving = depth * self._clients_per_rank
+        else:
+            arriving = self._clients - self._clients_per_rank
+        return Traffic(compute, 2 * depth * trips, up_per_client * arriving, depth * down)

@@ -18,15 +18,15 @@ from detmpi.store.schema import layer_multipliers, multipliers, parameters_of
 
 TUNED = "tuned"  # in place of a value that each seed searches for anew
 
-# {a variant's name for an option: the name in Config}
 _RENAMED = {"step_multiplier": "multiplier", "rounds": "max_rounds"}
-_DECLARED = {
+# The options that make a variant, as {the variant's name for it: its name in Config}.
+_CONFIG_NAMES = {
     _RENAMED.get(name, name): name
     for name, option in config.OPTIONS.items()
     if option.affects in (Affects.STEP, Affects.RUN)
     if name not in ("method", "layer_multipliers", "tune", "repeats")
 }
-OPTIONS = (*_DECLARED, "ranks")
+OPTIONS = (*_CONFIG_NAMES, "ranks")
 
 # A label leaves out an option that merely follows from others, as the default p does from τ.
 _FOLLOWS_FROM = {
@@ -137,7 +137,7 @@ def variants(runs: Iterable[Curves]) -> list[Variant]:
     for variant in found:
         by_method[variant.method].append(variant)
     for of_method in by_method.values():
-        _tell_apart(of_method)
+        _assign_labels(of_method)
     return found
 
 
@@ -145,7 +145,7 @@ def _options(run: Curves) -> dict[str, Any]:
     stored = run.attributes
     options = {
         "method": stored["method"],
-        **{key: option_of(run.result, run.stored, name) for key, name in _DECLARED.items()},
+        **{key: option_of(run.result, run.stored, name) for key, name in _CONFIG_NAMES.items()},
         "multiplier": TUNED if stored.get("tuning") else multipliers(stored),
         "max_rounds": stored.get("max_rounds"),
         # `_pooled` fills in these two.
@@ -165,40 +165,44 @@ def _pooled(options: dict[str, Any], runs: list[Curves]) -> Iterator[Variant]:
     """
     codes = [run.attributes.get("code_sha256", "") for run in runs]
     usual = next(filter(None, codes), "")  # stands in where a file did not record one
-    draws = {
+    # A run's identity is its code, seed and repeat. A variant has each at most once.
+    identities = {
         run: (code or usual, run.attributes["seed"], run.attributes["repeat"])
         for code, run in zip(codes, runs, strict=True)
     }
-    is_scaling = len({(draw, run.ranks) for run, draw in draws.items()}) > len(set(draws.values()))
+    with_ranks = {(identity, run.ranks) for run, identity in identities.items()}
+    is_scaling = len(with_ranks) > len(set(identities.values()))
 
-    # A file's runs stay together. It holds a draw twice if two values of --method mean the same.
+    # A file's runs stay together. It has an identity twice if two values of --method mean the same.
     by_file: dict[tuple[Any, ...], dict[Any, Curves]] = defaultdict(dict)
     copies: Counter[tuple[Any, ...]] = Counter()
-    for run, draw in draws.items():
-        kind = draw[0], run.ranks if is_scaling else None
-        by_file[kind, run.result, copies[kind, run.result, draw]][draw] = run
-        copies[kind, run.result, draw] += 1
+    for run, identity in identities.items():
+        kind = identity[0], run.ranks if is_scaling else None  # only runs of one kind are pooled
+        copy_number = copies[kind, run.result, identity]
+        by_file[kind, run.result, copy_number][identity] = run
+        copies[kind, run.result, identity] += 1
 
-    # They join the first pool of their kind that has none of their draws, or else start one.
+    # They join the first pool of their kind that has none of their identities, or else start one.
     pools: list[tuple[Any, dict[Any, Curves]]] = []
-    for (kind, *_), own in by_file.items():
-        fitting = (pool for its, pool in pools if its == kind and pool.keys().isdisjoint(own))
-        if pool := next(fitting, None):
-            pool |= own
+    for (kind, *_), of_file in by_file.items():
+        for pool_kind, pool in pools:
+            if pool_kind == kind and pool.keys().isdisjoint(of_file):
+                pool.update(of_file)
+                break
         else:
-            pools.append((kind, own))
+            pools.append((kind, of_file))
     for (code, _), pool in pools:
         variant = Variant(options | {"code": code[:8] or None}, list(pool.values()))
         variant.options["ranks"] = variant.timed[0].ranks
         yield variant
 
 
-def short(value: Any) -> str:
+def label_text(value: Any) -> str:
     """An option's value, as a label has it."""
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def _tell_apart(of_method: Sequence[Variant]) -> None:
+def _assign_labels(of_method: Sequence[Variant]) -> None:
     """Give the variants of one method their `number`, `varying` and `label`."""
     values = defaultdict(set)
     for variant in of_method:
@@ -208,15 +212,15 @@ def _tell_apart(of_method: Sequence[Variant]) -> None:
     for number, variant in enumerate(of_method):
         variant.number = number
         variant.varying = [key[0] for key, _ in _settings(variant) if len(values[key]) > 1]
-        rounded = {name: short(value) for name, value in variant.options.items()}
+        rounded = {name: label_text(value) for name, value in variant.options.items()}
         variant.label = _label(variant, one_file, rounded)
     # Labels that are still equal get all digits, then their file, then their run's name.
-    for variant in _namesakes(of_method):
+    for variant in _with_equal_labels(of_method):
         variant.label = _label(variant, one_file, _exact_options(variant))
     if not one_file:
-        for variant in _namesakes(of_method):
+        for variant in _with_equal_labels(of_method):
             variant.label += f" {variant.runs[0].path}"
-    for variant in _namesakes(of_method):
+    for variant in _with_equal_labels(of_method):
         variant.label += f" {variant.runs[0].name}"
 
 
@@ -242,7 +246,7 @@ def _label(variant: Variant, one_file: bool, shown: Mapping[str, Any]) -> str:
     in_name = {part.partition("=")[0].replace("-", "_") for part in run.name.split(",")[1:]}
 
     def is_named(key: str) -> bool:
-        option = _DECLARED.get(key, key)
+        option = _CONFIG_NAMES.get(key, key)
         of_job = run.result.config.get(option)
         if isinstance(of_job, list) and len(of_job) > 1:  # the job swept it
             return key in variant.varying
@@ -259,6 +263,6 @@ def _label(variant: Variant, one_file: bool, shown: Mapping[str, Any]) -> str:
     return " ".join(words)
 
 
-def _namesakes(some: Sequence[Variant]) -> list[Variant]:
+def _with_equal_labels(some: Sequence[Variant]) -> list[Variant]:
     counts = Counter(variant.label for variant in some)
     return [variant for variant in some if counts[variant.label] > 1]

@@ -59,21 +59,22 @@ class LineChart:
 
     def in_view(self, y: str, x: str) -> Array:
         """The points (x, y) that the axes should hold. charts.js has the same rule."""
-        up = self.y[y]
-        floor = -np.inf if up.floor is None else up.floor
-        ceiling = np.inf if up.ceiling is None else up.ceiling
+        y_axis = self.y[y]
+        floor = -np.inf if y_axis.floor is None else y_axis.floor
+        ceiling = np.inf if y_axis.ceiling is None else y_axis.ceiling
         points: list[tuple[float, float]] = []
         for line in self.having(y, x):
-            if not line.off_scale:
-                values, spots = (np.asarray(line.values[name], float) for name in (y, x))
-                end = len(values)
-                if not len(line.hollow):  # a curve ends one point after it has sunk below the floor
-                    above = np.flatnonzero(values >= floor)
-                    end = above[-1] + 2 if len(above) else 0
-                for heights in values, line.guides.get(y, []):
-                    points += zip(spots[:end], np.clip(heights[:end], floor, ceiling), strict=False)
-        if points and up.target:
-            points.append((points[0][0], up.target))
+            if line.off_scale:
+                continue
+            xs, ys = np.asarray(line.values[x], float), np.asarray(line.values[y], float)
+            end = len(ys)
+            if not len(line.hollow):  # a curve ends one point after it has sunk below the floor
+                above = np.flatnonzero(ys >= floor)
+                end = above[-1] + 2 if len(above) else 0
+            for heights in ys, line.guides.get(y, []):
+                points += zip(xs[:end], np.clip(heights[:end], floor, ceiling), strict=False)
+        if points and y_axis.target:
+            points.append((points[0][0], y_axis.target))
         found = np.reshape(points, (-1, 2))
         return found[np.isfinite(found).all(axis=1)]
 

@@ -16,20 +16,23 @@ OF_PHASES = {
     "downlink": "#c9c9c9",
     "wait": "#c0504d",
 }
-_HUES = [
-    *[("#9a9a9a", "#222222"), ("#e6a33c", "#b35900"), ("#6db3e8", "#0b5aa6")],
-    *[("#f08a9b", "#c2182f"), ("#1b9e77", "#0a5c44"), ("#9aad1f", "#5c6a08")],
-    *[("#b39ddb", "#6a3d9a"), ("#00b7c7", "#00707a"), ("#66c266", "#0f8a2a")],
-    *[("#e58fdc", "#a3219a"), ("#c49a6c", "#7a5c2e")],
-]
+_HUES = [  # each as (light, dark)
+    ("#9a9a9a", "#222222"), ("#e6a33c", "#b35900"), ("#6db3e8", "#0b5aa6"),
+    ("#f08a9b", "#c2182f"), ("#1b9e77", "#0a5c44"), ("#9aad1f", "#5c6a08"),
+    ("#b39ddb", "#6a3d9a"), ("#00b7c7", "#00707a"), ("#66c266", "#0f8a2a"),
+    ("#e58fdc", "#a3219a"), ("#c49a6c", "#7a5c2e"),
+]  # fmt: skip
 _SPARE = [
-    *("#8c564b", "#3f3fd0", "#ff6f3c", "#ff4fa3", "#3d6b35", "#e0c200"),
-    *("#5f7f95", "#7b1440", "#00c08b", "#8c7ae6"),
-]
+    "#8c564b", "#3f3fd0", "#ff6f3c", "#ff4fa3", "#3d6b35",
+    "#e0c200", "#5f7f95", "#7b1440", "#00c08b", "#8c7ae6",
+]  # fmt: skip
 
 
 def _built_in() -> dict[str, str]:
-    """Uncompressed methods have a hue of their own. A third of one hue takes a spare colour."""
+    """A family's compressed methods share one hue, and its uncompressed ones another.
+
+    A method whose shade is taken already gets a spare colour.
+    """
     hues: dict[tuple[str, bool], tuple[str, str]] = {}
     colours: dict[str, str] = {}
     unused_hues, spares = cycle(_HUES), cycle(_SPARE)

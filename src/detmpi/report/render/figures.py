@@ -7,6 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 from typing import Any, BinaryIO
 
 from matplotlib import rc_context
@@ -32,7 +33,7 @@ _STYLE: Any = {
     "legend.handlelength": 2.6,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
-_LETTERS_AN_INCH = 16
+_LETTERS_PER_INCH = 16
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,15 @@ def save(figure: Figure, kind: str, file: BinaryIO) -> None:
         figure.savefig(file, format=kind, dpi=250)
 
 
-def _empty(rows: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+def _empty_figure(
+    rows: int, columns: int, width: float, height: float
+) -> tuple[Figure, list[Axes]]:
     figure = Figure((width * columns, height * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
 def _wrapped(text: str, inches: float) -> str:
-    return textwrap.fill(text, max(int(_LETTERS_AN_INCH * inches), 10))
+    return textwrap.fill(text, max(int(_LETTERS_PER_INCH * inches), 10))
 
 
 def _with_legend(figure: Figure) -> Figure:
@@ -87,7 +90,7 @@ def panels(
     """Convergence in a panel for each comparison and (measure, axis), with one legend for all."""
     count = len(comparisons) * len(views)
     columns = min(count, 3 if len(views) in (1, 3) else 2)
-    figure, places = _empty(-(-count // columns), columns, COLUMN_INCHES, 2.4)
+    figure, places = _empty_figure(ceil(count / columns), columns, COLUMN_INCHES, 2.4)
     for comparison in comparisons:
         chart = convergence.chart(comparison, comparison.variants)
         if log_x:
@@ -96,28 +99,28 @@ def panels(
             axes = places.pop(0)
             if chart.having(measure, axis):
                 drawing.lines(axes, chart, measure, axis)
-            axes.set_title(drawing.text(_wrapped(comparison.title, COLUMN_INCHES - 0.5)))
+            axes.set_title(drawing.escape(_wrapped(comparison.title, COLUMN_INCHES - 0.5)))
     for unused in places:
         unused.remove()
     return _with_legend(figure)
 
 
 @rc_context(_STYLE)
-def _single(chart: Chart, options: FigureOptions, *pair: str) -> Figure:
+def _figure_of(chart: Chart, options: FigureOptions, *pair: str) -> Figure:
     title, height = _wrapped(chart.title, options.width), 0.68 * options.width
     if isinstance(chart, BarChart):
         rows = [_wrapped(options.names.get(row, row), options.width / 2) for row in chart.rows]
         height = 0.7 + 0.15 * len(rows) * max(row.count("\n") + 1 for row in rows)
         chart = replace(chart, rows=rows)
-    figure, [axes] = _empty(1, 1, options.width, height + 0.12 * title.count("\n"))
+    figure, [axes] = _empty_figure(1, 1, options.width, height + 0.12 * title.count("\n"))
     if isinstance(chart, LineChart):
         y, x = pair
-        drawing.lines(axes, chart, y, x, {n: drawing.text(t) for n, t in options.names.items()})
+        drawing.lines(axes, chart, y, x, {n: drawing.escape(t) for n, t in options.names.items()})
     elif isinstance(chart, BarChart):
         drawing.bars(axes, chart)
     else:
         drawing.heat(axes, chart)
-    figure.suptitle(drawing.text(title), fontsize="medium")
+    figure.suptitle(drawing.escape(title), fontsize="medium")
     return _with_legend(figure)
 
 
@@ -133,10 +136,10 @@ def _of_views(views: Iterable[View], options: FigureOptions) -> Iterator[tuple[s
                 first = view.name and view.name not in done
                 done.add(view.name)
                 name = view.name if first else f"{view.name}-{y}-by-{x}".lstrip("-")
-                yield name, _single(view, options, y, x)
+                yield name, _figure_of(view, options, y, x)
         elif isinstance(view, BarChart | HeatMap) and view.name not in done:
             done.add(view.name)
-            yield view.name, _single(view, options)
+            yield view.name, _figure_of(view, options)
 
 
 def _first_cost_only(sweep: LineChart) -> LineChart:

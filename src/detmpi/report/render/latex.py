@@ -17,7 +17,7 @@ _LOWER = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu 
 _LOWER += " pi rho sigma tau upsilon phi chi psi omega"
 _UPPER = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
 _GREEK = zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", f"{_LOWER} {_UPPER}".split(), strict=True)
-_WRITTEN = {
+_ESCAPES = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"\\text{name}{{}}" for sign, name in (_NAMED | {"|": "bar"}).items()},
     **{letter: f"$\\{name}$" for letter, name in _GREEK},
@@ -36,8 +36,8 @@ def escape(text: str) -> str:
 
 def _character(sign: str) -> str:
     """A character that pdfLaTeX's own fonts lack is given by its number."""
-    if sign in _WRITTEN or " " <= sign <= "~":
-        return _WRITTEN.get(sign, sign)
+    if sign in _ESCAPES or " " <= sign <= "~":
+        return _ESCAPES.get(sign, sign)
     base, *accents = list(unicodedata.normalize("NFD", sign))
     if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
@@ -64,8 +64,8 @@ def _table(comparison: Comparison, names: Mapping[str, str]) -> str:
         for column, cell in enumerate(map(escape, cells), 1):
             row.append(f"\\textbf{{{cell}}}" if table.is_best(number, column) else cell)
         rows.append(" & ".join(row) + r" \\")
-    caption = [f"{comparison.title}.", f"{table.title}.", ranking.CLIENT]
-    caption += ranking.pooling(comparison) + ranking.caveats(comparison)
+    caption = [f"{comparison.title}.", f"{table.title}.", ranking.CLIENT_NOTE]
+    caption += ranking.medians_note(comparison) + ranking.caveats(comparison)
     legend = [f"\\textsuperscript{{{sign}}}{escape(remark)}." for remark, sign in letters.items()]
     lines = [
         r"\begin{table}[htbp]",
@@ -75,7 +75,9 @@ def _table(comparison: Comparison, names: Mapping[str, str]) -> str:
         f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         r"\hline",
         " & ".join(map(escape, table.header)) + r" \\",
-        *(r"\hline", *rows, r"\hline"),
+        r"\hline",
+        *rows,
+        r"\hline",
         r"\end{tabular}",
         r"\end{table}",
     ]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.report import Report
-from detmpi.report.analysis.variants import Variant, short
+from detmpi.report.analysis.variants import Variant, label_text
 from detmpi.report.render import colours, convergence, ranking, sections, sweeps
 from detmpi.report.render.chart import MOST_LINES, Chart, HeatMap, View
-from detmpi.report.render.records import plain
+from detmpi.report.render.records import jsonable
 from detmpi.report.render.table import TextTable
 
 # For the whole page, which then stays under 10 MB.
@@ -43,7 +44,7 @@ def page(report: Report, opening: Sequence[TextTable] = ()) -> str:
             "views": _with_heat_maps_joined(views, cells),
         }
 
-    return filled(
+    return render_template(
         "page.html",
         opening=opening,
         first=sections.before_rankings(report),
@@ -56,7 +57,7 @@ def page(report: Report, opening: Sequence[TextTable] = ()) -> str:
     )
 
 
-def filled(template: str, **values: Any) -> str:
+def render_template(template: str, **values: Any) -> str:
     """A template of web/, with these values. Text in them is escaped."""
     templates = Environment(
         loader=PackageLoader("detmpi.report.render", "web"),
@@ -73,7 +74,7 @@ def filled(template: str, **values: Any) -> str:
 
 def _embedded(value: Any, digits: int = 6) -> str:
     """JSON in which no name can close the script element."""
-    return json.dumps(plain(value, digits), separators=(",", ":")).replace("<", "\\u003c")
+    return json.dumps(jsonable(value, digits), separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _choices(comparisons: list[Comparison]) -> dict[str, Any]:
@@ -83,10 +84,10 @@ def _choices(comparisons: list[Comparison]) -> dict[str, Any]:
     filters = {}
     for name in dict.fromkeys(["method", *(name for one in variants for name in one.varying)]):
         values = {variant.options.get(name) for variant in variants} - {None}
-        filters[name] = list(dict.fromkeys(map(short, sorted(values, key=_numbers_first))))
+        filters[name] = list(dict.fromkeys(map(label_text, sorted(values, key=_numbers_first))))
 
     def described(variant: Variant) -> dict[str, Any]:
-        own = {name: short(variant.options[name]) for name in ("method", *variant.varying)}
+        own = {name: label_text(variant.options[name]) for name in ("method", *variant.varying)}
         return {"label": variant.label, "colour": colour[variant], "options": own}
 
     ranked = [list(map(described, comparison.ranked())) for comparison in comparisons]
@@ -116,6 +117,7 @@ def _with_heat_maps_joined(views: Sequence[View], cells: int) -> list[View | lis
 def _coarser(heat: HeatMap, cells: int) -> HeatMap:
     """With neighbouring columns averaged, until it has about so many cells or fewer."""
     count = len(heat.columns)
-    cuts = np.arange(0, count, -(-heat.cells.size // max(cells, len(heat.rows))))
+    columns_per_mean = ceil(heat.cells.size / max(cells, len(heat.rows)))
+    cuts = np.arange(0, count, columns_per_mean)
     means = np.add.reduceat(heat.cells, cuts, axis=1) / np.diff(cuts, append=count)
     return replace(heat, columns=np.asarray(heat.columns)[cuts], cells=means)

@@ -11,7 +11,7 @@ from detmpi.report.analysis.curves import MEASURES
 from detmpi.report.analysis.variants import Variant
 from detmpi.report.render.table import TableColumn, TextTable
 
-CLIENT = "A client's bytes count both directions and set-up."
+CLIENT_NOTE = "A client's bytes count both directions and set-up."
 MOST_TIED = 3  # further winners are counted and not named
 _count = "{:,.0f}".format
 
@@ -82,12 +82,12 @@ def table(comparison: Comparison, names: Sequence[str] = IN_TERMINAL) -> TextTab
     needed = {"ranks": _ranks_differ(comparison), "gradient_left": comparison.is_badly_scaled}
     columns = [COLUMNS[name] for name in names if needed.get(name, True)]
     columns = [c for c in columns if any(c.value(variant) not in (None, "") for variant in ranked)]
-    notes = [CLIENT]
+    notes = [CLIENT_NOTE]
     if "uplink_bytes" in names:
         notes.append("Other bytes are totals over all ranks.")
     shown = [remark for variant in ranked for remark in variant.remarks]
     explained = [explanation(name) for name in remarks.MEANINGS if remarks.among(shown, name)]
-    note = "\n".join([" ".join([*notes, *pooling(comparison)]), *explained])
+    note = "\n".join([" ".join([*notes, *medians_note(comparison)]), *explained])
     return TextTable.of(title(comparison), columns, ranked, note, about=lambda v: [v.label])
 
 
@@ -97,7 +97,7 @@ def title(comparison: Comparison) -> str:
     return f"{text}, in scaled columns too" if comparison.is_badly_scaled else text
 
 
-def pooling(comparison: Comparison) -> list[str]:
+def medians_note(comparison: Comparison) -> list[str]:
     """A sentence, if any figure is a median."""
     counts = sorted({len(variant.runs) for variant in comparison.variants})
     return [] if counts == [1] else [f"Medians of {' or '.join(map(str, counts))} repeats."]

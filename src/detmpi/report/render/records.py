@@ -19,22 +19,22 @@ from detmpi.report.render import colours, prediction, ranking, trace
 
 Record = dict[str, Any]
 _OF_SCALING_POINTS = (
-    *("ranks", "nodes", "repeats", "seconds", "fastest_seconds", "slowest_seconds", "ideal"),
-    *("speed_up", "efficiency", "phase_seconds", "limiting_phase", "limiting_share"),
+    "ranks", "nodes", "repeats", "seconds", "fastest_seconds", "slowest_seconds", "ideal",
+    "speed_up", "efficiency", "phase_seconds", "limiting_phase", "limiting_share",
     "oversubscribed",
-)
+)  # fmt: skip
 
 
-def plain(value: Any, digits: int = 17) -> Any:
+def jsonable(value: Any, digits: int = 17) -> Any:
     """For JSON, which has no infinity: what was not reached, or does not apply, is null."""
     if is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
-        return {plain(name): plain(item, digits) for name, item in value.items()}
+        return {jsonable(name): jsonable(item, digits) for name, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return [plain(item, digits) for item in value]
+        return [jsonable(item, digits) for item in value]
     if isinstance(value, float):
         return float(f"{value:.{digits}g}") if isfinite(value) else None
     return value
@@ -52,7 +52,7 @@ def as_json(report: Report) -> Record:
         "tuning": report.tuning,
         "files": report.files,
     }
-    return plain(record)
+    return jsonable(record)
 
 
 def _comparison(comparison: Comparison, report: Report, colour: dict[Variant, str]) -> Record:
@@ -149,7 +149,7 @@ def as_csv(report: Report) -> str:
     header = list(dict.fromkeys(name for row in rows for name in row))
     out = io.StringIO()
     for line in [header, *([row.get(name) for name in header] for row in rows)]:
-        csv.writer(out).writerow(map(_as_text, plain(line)))
+        csv.writer(out).writerow(map(_without_formula, jsonable(line)))
     return out.getvalue()
 
 
@@ -172,7 +172,7 @@ def _row(comparison: Comparison, variant: Variant, run: Curves, hosts: str) -> R
     return row | {f"parameter_{n}" if n in row else n: v for n, v in options.items()}
 
 
-def _as_text(cell: Any) -> Any:
+def _without_formula(cell: Any) -> Any:
     """A spreadsheet would run a cell that starts like a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell

@@ -37,7 +37,7 @@ def closing(comparison: Comparison) -> TextTable:
             **_last(run),
         }
 
-    notes = [f"{ranking.CLIENT} Time is that of the rounds."]
+    notes = [f"{ranking.CLIENT_NOTE} Time is that of the rounds."]
     if any(run.reached is None for run in runs):
         notes.append("A run with > missed the target, and spent that much in all.")
     notes += [f"({letter}) {ranking.explanation(name)}" for name, letter in letters.items()]

@@ -8,7 +8,7 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 from detmpi.report.analysis.comparison import Comparison, swept_objective_options
-from detmpi.report.analysis.variants import Variant, short
+from detmpi.report.analysis.variants import Variant, label_text
 from detmpi.report.render import colours, ranking
 from detmpi.report.render.chart import Axis, ChartLine, LineChart
 
@@ -84,7 +84,7 @@ def _joined(points: list[_SweepPoint], option: str) -> dict[str, dict[Any, Varia
     groups = defaultdict(list)
     for variant, name, swept in points:
         if option in swept:
-            rest = [f"{key}={short(value)}" for key, value in swept.items() if key != option]
+            rest = [f"{key}={label_text(value)}" for key, value in swept.items() if key != option]
             groups[" ".join([name, *rest])].append((swept[option], variant))
     return {
         label: dict(group)
@@ -108,7 +108,7 @@ def _axis(option: str, given: list[Any]) -> tuple[Axis, dict[Any, float]]:
     except (TypeError, ValueError):
         places = {}
     if len(places) < len(values):
-        ticks = {float(place): short(value) for place, value in enumerate(values)}
+        ticks = {float(place): label_text(value) for place, value in enumerate(values)}
         return Axis(option, ticks=ticks), dict(zip(values, ticks, strict=True))
     low, high = min(places.values()), max(places.values())
     ticks = {place: f"{place:g}" for place in places.values()} if len(values) <= 8 else {}

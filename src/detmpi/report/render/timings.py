@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -226,7 +227,7 @@ def _heat_map(variant: Variant, run: Curves) -> HeatMap:
     names = [f"rank {rank}, {host}" for rank, host in enumerate(run.timing.hosts)]
     # The axis names the slow ranks, and up to 8 others where their names have room.
     slow = [found.rank for found in run.timing.slow_ranks[:MOST_SLOW_RANKS]]
-    spaced = range(0, len(names), -(-len(names) // 8))
+    spaced = range(0, len(names), ceil(len(names) / 8))
     clear = [r for r in spaced if all(abs(r - other) > len(names) / 24 for other in slow)]
     return HeatMap(
         "ranks",
