@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from detmpi.comm.group import Group
     from detmpi.store.schema import Node
 
-SECONDS_A_SIZE = 0.1
+SECONDS_PER_SIZE = 0.1
 SLOWEST_TRIP = 0.3  # seconds; once a round trip takes that long, no larger size is tried
 TIME_SLICE = 0.05  # seconds; a longer round trip is hardly skewed if a rank is preempted
-PATIENCE = 10  # seconds in all, for measuring again what was disturbed
+RETRY_SECONDS = 10  # in all, for measuring again what was disturbed
 Call = Callable[[], object]
 
 
@@ -110,7 +110,8 @@ def calibrate(group: Group, largest: int) -> dict[str, Node]:
         return partial(comm.Reduce, _message(size), _message(size))
 
     hops = (group.size - 1).bit_length()
-    timer, nodes = _Timer(group, min(largest, LARGEST_MESSAGE // group.size)), {}
+    timer = _Timer(group, min(largest, LARGEST_MESSAGE // group.size))
+    nodes = {}
     # `copies` is how many messages cross the server's link.
     for collective, answer, copies in [
         (gather, broadcast, group.size - 1),
@@ -142,7 +143,7 @@ def _record(name: str, trips: dict[int, Floats], hops: int, copies: int) -> Node
 
 class _Timer:
     def __init__(self, group: Group, largest: int) -> None:
-        self._group, self._largest, self._patience = group, largest, float(PATIENCE)
+        self._group, self._largest, self._retry_seconds = group, largest, float(RETRY_SECONDS)
 
     def by_size(self, collective: Callable[[int], Call], answer: Call) -> dict[int, Floats]:
         """The server's seconds for each round trip."""
@@ -165,9 +166,9 @@ class _Timer:
             if not group.share(disturbed and np.median(trips) < TIME_SLICE):
                 return group.share(trips)
             sleep(0.02)  # the ranks may wake on other cores
-            self._patience -= monotonic() - started
+            self._retry_seconds -= monotonic() - started
             with group.agreeing():
-                if group.is_server and self._patience < 0:
+                if group.is_server and self._retry_seconds < 0:
                     raise InputError(
                         f"no calibration was written. At {format_size(size)}, other processes kept "
                         "taking the ranks' cores. Give each rank an idle core of its own"
@@ -183,15 +184,15 @@ class _Timer:
             return perf_counter() - started
 
         trip()  # opens connections
-        count = self._group.share(int(np.clip(SECONDS_A_SIZE / min(trip(), trip()), 5, 2000)))
-        for _ in range(
-            count // 10 + 1
-        ):  # warms caches, and uses up the burst that a throttled link allows
+        count = self._group.share(int(np.clip(SECONDS_PER_SIZE / min(trip(), trip()), 5, 2000)))
+        # Warm the caches, and use up the burst that a throttled link allows.
+        for _ in range(count // 10 + 1):
             trip()
-        switches, working = _times_preempted(), process_time()
+        preemptions_before, cpu_before = _times_preempted(), process_time()
         trips = np.array([trip() for _ in range(count)])
-        switches, working = _times_preempted() - switches, process_time() - working
-        return trips, switches > count / 4 and working < 0.8 * trips.sum()
+        preemptions = _times_preempted() - preemptions_before
+        cpu_seconds = process_time() - cpu_before
+        return trips, preemptions > count / 4 and cpu_seconds < 0.8 * trips.sum()
 
 
 def _times_preempted() -> int:

@@ -22,9 +22,8 @@ from detmpi.run.prepare import write_prepared
 def main(arguments: list[str]) -> int:
     parser = Parser("detmpi data", description="List, fetch, describe and prepare data sets.")
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    actions.add_parser("list", help="the known data sets, and where each is").set_defaults(
-        act=_list
-    )
+    listing = actions.add_parser("list", help="the known data sets, and where each is")
+    listing.set_defaults(act=_list)
 
     fetch = actions.add_parser("fetch", help="download known data sets into the cache")
     fetch.add_argument("names", nargs="+", metavar="NAME", choices=known.KNOWN)

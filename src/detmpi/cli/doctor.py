@@ -107,42 +107,21 @@ def _check_machine(found: Diagnosis, machine: Node, job_cores: list[int]) -> Non
     found.facts |= {
         "MPI": facts["mpi_library"],
         "srun": f"--mpi={launch.slurm_plugin(facts['mpi_library'])}",
+        "ranks": str(facts["ranks"]),
+        "kernel": facts["kernel"],
     }
-    found.facts |= {"ranks": str(facts["ranks"]), "kernel": facts["kernel"]}
     ranks_on: dict[str, list[int]] = defaultdict(list)
     for rank, host in enumerate(by_rank["host"]):
         ranks_on[host].append(rank)
-    advice = []
+    advice: list[str] = []
     for host, ranks in ranks_on.items():
         cpus = [set(by_rank["affinity"][rank].split(",")) for rank in ranks]
         cores, threads = len(set().union(*cpus)), max(by_rank["threads"][rank] for rank in ranks)
         shared = sum(map(len, cpus)) > cores
         binding = "shared cores" if shared else "own cores"
         found.hosts.append([host, binding, *map(str, (len(ranks), cores, threads))])
-        if len(ranks) > cores:
-            advice.append(
-                "a host has more ranks than cores, so times would show the scheduler; use fewer "
-                "ranks, and --clients for more clients"
-            )
-        elif len(ranks) * threads > cores:
-            advice.append(
-                "BLAS threads outnumber the cores; unset OMP_NUM_THREADS and its kin, or raise "
-                "--cpus-per-task"
-            )
-        elif shared:
-            advice.append(
-                "ranks may move between cores; bind them with `srun --cpu-bind=cores` or `mpirun "
-                "--bind-to core`"
-            )
-        if (idle := max(cores, job_cores[ranks[0]]) - len(ranks)) > 0:
-            each = (idle + len(ranks)) // len(ranks)
-            or_threads = (
-                f" or, for few large clients, run with --threads {each}" if each > 1 else ""
-            )
-            advice.append(
-                f"{idle} of a host's {idle + len(ranks)} cores would be idle; start more ranks"
-                + or_threads
-            )
+        advice += _binding_advice(len(ranks), cores, threads, shared)
+        advice += _idle_cores_advice(len(ranks), max(cores, job_cores[ranks[0]]))
     counts = [len(ranks) for ranks in ranks_on.values()]
     if max(counts) > min(counts) + 1:
         advice.append(
@@ -156,6 +135,33 @@ def _check_machine(found: Diagnosis, machine: Node, job_cores: list[int]) -> Non
     if facts["ranks"] == 1:
         advice.append("one rank tests no network; start this under srun or mpirun, on two nodes")
     found.advice += dict.fromkeys(advice)
+
+
+def _binding_advice(ranks: int, cores: int, threads: int, shared: bool) -> Iterator[str]:
+    """For one host. `shared` tells that some core is open to several of its ranks."""
+    if ranks > cores:
+        yield (
+            "a host has more ranks than cores, so times would show the scheduler; use fewer "
+            "ranks, and --clients for more clients"
+        )
+    elif ranks * threads > cores:
+        yield (
+            "BLAS threads outnumber the cores; unset OMP_NUM_THREADS and its kin, or raise "
+            "--cpus-per-task"
+        )
+    elif shared:
+        yield (
+            "ranks may move between cores; bind them with `srun --cpu-bind=cores` or `mpirun "
+            "--bind-to core`"
+        )
+
+
+def _idle_cores_advice(ranks: int, cores: int) -> Iterator[str]:
+    if cores > ranks:
+        advice = f"{cores - ranks} of a host's {cores} cores would be idle; start more ranks"
+        if (threads := cores // ranks) > 1:
+            advice += f" or, for few large clients, run with --threads {threads}"
+        yield advice
 
 
 def _hidden_mpi() -> Iterator[str]:

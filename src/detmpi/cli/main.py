@@ -24,7 +24,7 @@ COMMANDS = {
     "conform": "test a method or a compressor of your own",
 }
 _WITH_MPI = "run", "doctor", "calibrate", "conform"  # Ctrl-C waits until their MPI has started
-# What `run` imports at its start. See comm/imports.py.
+# The modules that `run` starts with. The server reads them once and broadcasts them.
 _ON_EVERY_RANK = (
     "numpy",
     "scipy.sparse",

@@ -47,7 +47,7 @@ def options_in(paths: Sequence[str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for path in paths:
         table = read_toml(path)
-        with _blaming(path):
+        with _naming_source(path):
             named = {option_name(key): value for key, value in by_name(table).items()}
             options |= with_variables(named)
     return options
@@ -58,7 +58,7 @@ def config_from(paths: Sequence[str], flags: dict[str, Any]) -> Config:
     if not paths:
         return Config(**flags)
     files = " and ".join(map(str, paths))
-    with _blaming(f"{files} with these flags" if flags else files):
+    with _naming_source(f"{files} with these flags" if flags else files):
         config = Config(**options | flags)
         if config.out:
             refuse_inputs(config.out, paths)
@@ -66,7 +66,7 @@ def config_from(paths: Sequence[str], flags: dict[str, Any]) -> Config:
 
 
 @contextmanager
-def _blaming(source: str) -> Iterator[None]:
+def _naming_source(source: str) -> Iterator[None]:
     """Begin any refusal with the source of the options."""
     try:
         yield

@@ -1,6 +1,6 @@
-"""Standard output and error that never end a command.
+"""Standard output and error that survive a closed pipe and a narrow encoding.
 
-They may lose their reader, as under `| head` or a closed terminal, or lack a character.
+A job must not fail because of `| head`, a closed terminal, or a γ in an ASCII locale.
 """
 
 import codecs

@@ -207,12 +207,12 @@ class Claim:
         runs = [run for run in better.runs + worse.runs if not self._has_failed(run)]
         budget = min((run.observed[self.at][-1] for run in runs), default=0)
         values = self._values(better, budget), self._values(worse, budget)
-        return self._test(*values, (better.label, worse.label), SMALLEST_WIN)
+        return self._welch(*values, (better.label, worse.label), SMALLEST_WIN)
 
     def _fall(self, variant: Variant) -> Verdict:
         starts = [values[0] if len(values) else 1 for _, values in map(self._curve, variant.runs)]
         ends = self._values(variant, np.inf)
-        return self._test(ends, np.array(starts), (f"{variant.label}, end", "start"), 0)
+        return self._welch(ends, np.array(starts), (f"{variant.label}, end", "start"), 0)
 
     def _curve(self, run: Curves) -> tuple[Floats, Floats]:
         """Costs and values at the points where the measure exists. G has none at round 0."""
@@ -222,6 +222,7 @@ class Claim:
         return spent[np.isfinite(values)], values[np.isfinite(values)]
 
     def _values(self, variant: Variant, budget: float) -> Floats:
+        """Each repeat's value at that cost. A failed one gets a very bad but finite value."""
         worst = 1e-3 if self._more_is_better else 1e30
         return np.array(
             [
@@ -230,20 +231,25 @@ class Claim:
             ]
         )
 
-    def _test(self, ours: Floats, theirs: Floats, who: tuple[str, str], least: float) -> Verdict:
-        """Welch's test on logarithms or, if a loss is negative, on the values themselves."""
+    def _welch(
+        self, ours: Floats, theirs: Floats, labels: tuple[str, str], margin: float
+    ) -> Verdict:
+        """Welch's test on logarithms or, if a loss is negative, on the values themselves.
+
+        The claim is that `ours` are better. A relative difference up to `margin` counts as noise.
+        """
         from scipy.stats import ttest_ind_from_stats
 
         if min(ours.min(), theirs.min()) < 0:
             difference, unit = ours.mean() - theirs.mean(), abs(theirs).mean() or 1
-            evidence = f"{' − '.join(who)} = {difference:.3g}"
+            evidence = f"{' − '.join(labels)} = {difference:.3g}"
             ours, theirs = ours / unit, theirs / unit
         else:
             ours, theirs = np.log(np.maximum(ours, 1e-300)), np.log(np.maximum(theirs, 1e-300))
-            evidence = f"{' / '.join(who)} = {np.exp(min(ours.mean() - theirs.mean(), 700)):.3g}"
+            evidence = f"{' / '.join(labels)} = {np.exp(min(ours.mean() - theirs.mean(), 700)):.3g}"
         shortfall = (ours.mean() - theirs.mean()) * (-1 if self._more_is_better else 1)
         # One repeat cannot tell a difference from noise.
-        if min(len(ours), len(theirs)) < 2 or abs(shortfall) <= least:
+        if min(len(ours), len(theirs)) < 2 or abs(shortfall) <= margin:
             return Verdict(NOISE, evidence, shortfall)
         first, second = ((v.mean(), v.std(ddof=1) + 1e-12, len(v)) for v in (ours, theirs))
         if ttest_ind_from_stats(*first, *second, equal_var=False).pvalue >= SIGNIFICANCE:

@@ -42,44 +42,41 @@ def conclude(study: Study, figure_format: str) -> tuple[str, bool]:
     }
     if not results:
         raise InputError(f"{study.folder} holds no result of this study yet")
-    names = figure_names(study)
+    names, figure_folder = figure_names(study), study.folder / "figures"
     verdicts: list[dict[str, str]] = []
-    everything: list[Comparison] = []
-    unjudged = set()
+    all_comparisons: list[Comparison] = []
+    titles_to_rank = set()
     for experiment in study.experiments:
-        if ranked := comparisons(
-            [results[job.name] for job in experiment.jobs if job.name in results]
-        ):
+        ranked = comparisons([results[job.name] for job in experiment.jobs if job.name in results])
+        if ranked:
             drawn = figures.panels(ranked, experiment.views, experiment.log_x)
-            export.write_figures(
-                study.folder / "figures", [(names[experiment.name], drawn)], figure_format
-            )
+            export.write_figures(figure_folder, [(names[experiment.name], drawn)], figure_format)
         verdicts += _verdicts(experiment, ranked)
         for comparison in ranked:
             comparison.title = f"{experiment.name}: {comparison.title}"
         # Verdicts, or a scaling table, say more than a ranking would.
         if not experiment.claims and len({job.ranks for job in experiment.jobs}) == 1:
-            unjudged |= {comparison.title for comparison in ranked}
-        everything += ranked
+            titles_to_rank |= {comparison.title for comparison in ranked}
+        all_comparisons += ranked
 
-    report = analyse(list(results.values()), everything)
+    report = analyse(list(results.values()), all_comparisons)
     open_jobs = [[name, state] for name, state in states.items() if state != "done"]
     header = ["experiment", "claim", "on", "verdict", "its weakest comparison"]
-    own = [
+    summary = [
         TextTable("Not done", ["job", "state"], open_jobs, text_columns=2),
         TextTable("Verdicts", header, [list(row.values()) for row in verdicts], text_columns=5),
     ]
-    export.write_figures(study.folder / "figures", figures.scaling_figures(report), figure_format)
-    export.write_text(study.folder / "report.html", page(report, own))
+    export.write_figures(figure_folder, figures.scaling_figures(report), figure_format)
+    export.write_text(study.folder / "report.html", page(report, summary))
     export.write_text(
         study.folder / "report.json", json.dumps(records.as_json(report) | {"verdicts": verdicts})
     )
 
     views = sections.before_rankings(report)
-    for comparison in everything:
-        if comparison.title in unjudged:
+    for comparison in all_comparisons:
+        if comparison.title in titles_to_rank:
             views += [Note(f"== {comparison.title} =="), ranking.table(comparison)]
-    views += [*sections.after_rankings(report), sections.tuning(report), *reversed(own)]
+    views += [*sections.after_rankings(report), sections.tuning(report), *reversed(summary)]
     views.append(Note(str(study.folder / "report.html")))
     return terminal.of_views(views), not open_jobs
 

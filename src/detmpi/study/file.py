@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -46,7 +47,7 @@ class StudyJob:
     @cached_property
     def _unused(self) -> set[str] | None:
         """The options that none of its runs uses; None if it has plug-ins, which are not loaded."""
-        if any(text.partition(",")[0] not in METHODS for text in self.config.method):
+        if not all(map(_is_built_in, self.config.method)):
             return None
         return set(Plan(self.config, self.ranks, {}).unused())
 
@@ -89,7 +90,10 @@ class Study:
     @property
     def jobs(self) -> list[StudyJob]:
         """Experiments that need the same job share it."""
-        return list({job.name: job for part in self.experiments for job in part.jobs}.values())
+        return list({job.name: job for job in self._jobs_with_repeats()}.values())
+
+    def _jobs_with_repeats(self) -> Iterator[StudyJob]:
+        return (job for experiment in self.experiments for job in experiment.jobs)
 
     def shared_options(self, job: StudyJob) -> list[str]:
         """The options that the job may leave unused, since another job uses them."""
@@ -98,7 +102,7 @@ class Study:
             name
             for name in job.options
             if name != "method"
-            and any(other.may_use(job, name) for part in self.experiments for other in part.jobs)
+            and any(other.may_use(job, name) for other in self._jobs_with_repeats())
         ]
 
     def result(self, job: StudyJob) -> Path:
@@ -108,11 +112,16 @@ class Study:
         return config_path(self.folder, job.name)
 
 
+def _is_built_in(method: str) -> bool:
+    """`method` is a value of --method: NAME or NAME,key=value."""
+    return method.partition(",")[0] in METHODS
+
+
 def file_stem(name: str) -> str:
     return re.sub(r"[^\w.]+", "-", name).strip("-.")
 
 
-class _Jobs:
+class _JobRegistry:
     """One job for each set of options, under a name that no other has."""
 
     def __init__(self) -> None:
@@ -122,7 +131,10 @@ class _Jobs:
     def add(
         self, stems: list[str], part: int | None, ranks: int, options: dict[str, Any]
     ) -> StudyJob:
-        """The name begins with the first of `stems`. Before an edit, it may have had another."""
+        """The job with these ranks and options. A new one is named after the first of `stems`.
+
+        The other stems are those that it may have had before the study file was edited.
+        """
         identity = json.dumps([ranks, {"data": Config.data} | options], sort_keys=True, default=str)
         if identity not in self._by_identity:
             stem, *others = (file_stem(stem) or "job" for stem in stems)
@@ -152,33 +164,36 @@ def read_study(path: Path, size: str | None, folder: Path | None) -> Study:
     try:
         table = by_name(table)
         sizes = _tables(table.pop("size", {}), "size")
-        if size is not None and size not in sizes:
-            only = f", only {', '.join(sizes)}" if sizes else ""
-            raise InputError(f"it has no size {size!r}{only}")
-        size = size or next(iter(sizes), None)
-        parts = _tables(table.pop("experiment", {path.stem: {}}), "experiment")
+        size = _chosen_size(size, sizes)
+        declared = _tables(table.pop("experiment", {path.stem: {}}), "experiment")
         common = table | (sizes[size] if size else {})
         slurm = _slurm(table.get("slurm", {}), common.pop("slurm", {}))
-        known = _Jobs()
+        registry = _JobRegistry()
         experiments = []
-        for name, own in parts.items():
-            sized = _tables(own.pop("size", {}), "size")
-            if unknown := sized.keys() - sizes.keys():
+        for name, own in declared.items():
+            by_size = _tables(own.pop("size", {}), "size")
+            if unknown := by_size.keys() - sizes.keys():
                 raise InputError(f"experiment {name}: the study has no size {min(unknown)!r}")
+            settings = common | own | by_size.get(size or "", {})
             try:
-                experiments.append(
-                    _experiment(name, common | own | sized.get(size or "", {}), known)
-                )
+                experiments.append(_experiment(name, settings, registry))
             except InputError as error:
-                raise InputError(
-                    f"experiment {name}: {error}" if len(parts) > 1 else error
-                ) from None
+                where = f"experiment {name}: " if len(declared) > 1 else ""
+                raise InputError(f"{where}{error}") from None
         if not experiments:
             raise InputError("[experiment] is empty")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     folder = folder or Path("results", "-".join(filter(None, [path.stem, size])))
-    return Study(path, size, folder, known.named_as_in(folder, experiments), slurm)
+    return Study(path, size, folder, registry.named_as_in(folder, experiments), slurm)
+
+
+def _chosen_size(wanted: str | None, sizes: dict[str, Any]) -> str | None:
+    """By default the file's first, if it has any."""
+    if wanted is not None and wanted not in sizes:
+        only = f", only {', '.join(sizes)}" if sizes else ""
+        raise InputError(f"it has no size {wanted!r}{only}")
+    return wanted or next(iter(sizes), None)
 
 
 def _tables(value: Any, name: str) -> dict[str, dict[str, Any]]:
@@ -195,7 +210,7 @@ def _slurm(*tables: Any) -> dict[str, Any]:
         if name not in _SLURM_KEYS:
             raise InputError(f"[slurm] takes {', '.join(_SLURM_KEYS)}, not {name!r}")
         if name == "exclusive":
-            _switch(value, name)
+            _boolean(value, name)
         elif name != "time":
             _count(value, name)
         elif not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", str(value)):
@@ -203,7 +218,7 @@ def _slurm(*tables: Any) -> dict[str, Any]:
     return settings
 
 
-def _switch(value: Any, name: str) -> bool:
+def _boolean(value: Any, name: str) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{name} must be true or false, not {value!r}")
     return value
@@ -221,17 +236,17 @@ def _listed(value: Any, name: str) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
+def _experiment(name: str, table: dict[str, Any], registry: _JobRegistry) -> Experiment:
     claims = _listed(table.pop("claim"), "claim") if "claim" in table else []
     views = [_view(view) for view in _listed(table.pop("plot", " by ".join(DEFAULT_VIEW)), "plot")]
-    log_x = _switch(table.pop("log_x", False), "log_x")
+    log_x = _boolean(table.pop("log_x", False), "log_x")
     all_ranks = [_count(ranks, "ranks") for ranks in _listed(table.pop("ranks", 1), "ranks")]
     rows_per_rank = table.pop("rows_per_rank", None)
     all_data = _listed(table.pop("data", None), "data")
     parts = _listed(table.pop("part", {}), "part")
     if not all(isinstance(part, dict) for part in parts):
         raise InputError("write each part as a table of options")
-    if len(known.requests) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
+    if len(registry.requests) + len(all_ranks) * len(all_data) * len(parts) > MOST_JOBS:
         raise InputError(f"a study has at most {MOST_JOBS:,} jobs")
     jobs = []
     for data, ranks, (number, part) in itertools.product(all_data, all_ranks, enumerate(parts, 1)):
@@ -248,7 +263,7 @@ def _experiment(name: str, table: dict[str, Any], known: _Jobs) -> Experiment:
         if len(all_ranks) > 1:
             stem += ranks_tag
         stems = [stem, name, name + data_tag, name + ranks_tag, name + data_tag + ranks_tag]
-        job = known.add(stems, number if len(parts) > 1 else None, ranks, options)
+        job = registry.add(stems, number if len(parts) > 1 else None, ranks, options)
         _check(job)
         jobs.append(job)
     names = KnownNames(method for job in jobs for method in job.config.method)
@@ -259,8 +274,7 @@ def _check(job: StudyJob) -> None:
     """What a run would refuse, as far as that shows without data or the user's own code."""
     if (clients := min(job.config.clients or [job.ranks])) < job.ranks:
         raise InputError(f"{clients} clients are fewer than the {job.ranks} ranks")
-    built_in = [text for text in job.config.method if text.partition(",")[0] in METHODS]
-    if built_in:
+    if built_in := list(filter(_is_built_in, job.config.method)):
         Plan(Config(method=built_in, tune=job.config.tune), job.ranks, {})
 
 

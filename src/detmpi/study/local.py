@@ -63,7 +63,8 @@ def _run(command: list[str]) -> int:
             command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0
         )
         for number in _STOPPING:
-            if (number, before[number]) != (signal.SIGHUP, signal.SIG_IGN):  # under nohup
+            is_under_nohup = number == signal.SIGHUP and before[number] == signal.SIG_IGN
+            if not is_under_nohup:
                 signal.signal(number, lambda number, _: requests.append(number))
         while job.poll() is None:
             if requests:  # again and again, since ranks that are still starting miss it

@@ -25,6 +25,8 @@ from detmpi.store.reader import read
 
 @dataclass(frozen=True)
 class NameRequest:
+    """A job of the study, with the names by which it may be found in the folder."""
+
     name: str  # that it would get in an empty folder
     stem: str  # that name without the number of its part
     other_stems: frozenset[str]  # those it would have with or without its data and ranks
@@ -40,7 +42,7 @@ class _StoredJob(NamedTuple):
 
 
 class _Match(NamedTuple):
-    badness: tuple[int, int]  # the best matches are made first
+    distance: tuple[int, int]  # the closest matches are made first
     name: str  # of the stored job
     job: int  # the index of the study's job
 
@@ -50,7 +52,10 @@ def config_path(folder: Path, name: str) -> Path:
 
 
 def names_in(folder: Path, jobs: Sequence[NameRequest]) -> list[str]:
-    """An edited job gets its old name too, so that it is continued or the edit is refused."""
+    """A name for each job: that of a stored job with the same options, if there is one.
+
+    An edited job gets its old name too, so that it is continued or the edit is refused.
+    """
     unclaimed = {stored.name: stored for stored in _stored_in(folder)}
     taken = set(unclaimed)
     names: dict[int, str] = {}  # by the job's index
@@ -92,11 +97,11 @@ def _edited(jobs: dict[int, NameRequest], stored: list[_StoredJob], _: Path) -> 
         for stem in {job.name, job.stem, *job.other_stems}:
             for old in by_stem[stem]:
                 differences = _differences(job.ranks, settings, old)
-                if old.name != stem and not job.is_part and _conflict(settings, old):
+                if old.name != stem and not job.is_part and _contradicts(settings, old):
                     continue  # it was one of several parts, and not this one
                 if stem not in (job.name, job.stem) and differences & {"data", "ranks"}:
                     continue  # it is another entry of the list of data or ranks
-                if job.is_part and _are_other_methods(settings, old.settings):
+                if job.is_part and _share_no_method(settings, old.settings):
                     continue  # this is a new part
                 yield _Match((len(differences), old.name != job.name), old.name, index)
 
@@ -107,11 +112,11 @@ def _differences(ranks: int, settings: dict[str, list[Any]], old: _StoredJob) ->
     return differing if ranks == old.ranks else differing | {"ranks"}
 
 
-def _conflict(settings: dict[str, list[Any]], old: _StoredJob) -> bool:
+def _contradicts(settings: dict[str, list[Any]], old: _StoredJob) -> bool:
     return any(old.settings.get(name) != value for name, value in settings.items())
 
 
-def _are_other_methods(ours: dict[str, list[Any]], theirs: dict[str, list[Any]]) -> bool:
+def _share_no_method(ours: dict[str, list[Any]], theirs: dict[str, list[Any]]) -> bool:
     default = list(Config.method)
     return not any(name in theirs.get("method", default) for name in ours.get("method", default))
 

@@ -20,10 +20,8 @@ from detmpi.run.setup import code
 from detmpi.store.reader import Result, read
 from detmpi.study.file import Study, StudyJob
 
-_HASHES = {
-    "data": "sha256",
-    "test_data": "test_sha256",
-}  # where a result's /data has each one's hash
+# For each option that names data, the attribute of a result's /data that holds its hash.
+_HASHES = {"data": "sha256", "test_data": "test_sha256"}
 
 
 class JobProgress(NamedTuple):
@@ -78,7 +76,8 @@ def _refuse_edits(job: StudyJob, result: Result, written: Path) -> Config:
     if not differences:
         continued = continued_config(job.config, result)
         differences = [*_dropped_options(job, stored_config(result), written)]
-        differences += () if continued.same_code else code.edits(result, _fingerprint)
+        if not continued.same_code:
+            differences += code.edits(result, _fingerprint)
     if differences:
         raise InputError(
             f"{result.path} is not what the study now asks for: {'; '.join(differences)}. Undo "
@@ -96,9 +95,9 @@ def _dropped_options(job: StudyJob, stored: Config, written: Path) -> Iterator[s
     """A resumed run takes the stored value of an option that is not given. A study must not."""
     before = stored.given | (read_toml(written).keys() if written.exists() else set())
     for name in sorted(before & OPTIONS.keys() - job.config.given):
-        kept, is_free = getattr(stored, name), OPTIONS[name].affects is Affects.NOTHING
-        usual = (job.ranks,) if name == "clients" else getattr(job.config, name)
-        if not is_free and kept != usual:
+        kept = getattr(stored, name)
+        default = (job.ranks,) if name == "clients" else getattr(job.config, name)
+        if OPTIONS[name].affects is not Affects.NOTHING and kept != default:
             yield _change(name, shown(kept), None)
 
 
@@ -130,6 +129,7 @@ def _is_same_data(before: str | None, now: str | None, sha256: str | None) -> bo
 
 @cache
 def _content_hash(data: str, _modified: int) -> str:
+    """The file's time is an argument only so that an edit misses the cache."""
     return load.content_hash(data)
 
 

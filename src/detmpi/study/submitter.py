@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from importlib.resources import files
+from math import ceil
 from pathlib import Path
 from shlex import join, quote
 
@@ -82,6 +83,7 @@ class Submitter:
             yield f"job {report.number}: the report, {page}"
 
     def _after_all_jobs(self) -> list[str]:
+        """The options of sbatch that hold the report back until the queued jobs have ended."""
         waiting = [self.ids[name] for name in self.states if self.ids.get(name) in self._queue]
         if not waiting:
             return []
@@ -134,8 +136,8 @@ def array_script(study: Study, jobs: list[StudyJob], site: Path | None) -> str:
         *REQUEUE_DIRECTIVES,
     ]
     if per_node := settings.get("ranks_per_node"):
-        nodes = -(-ranks // per_node)
-        directives += [f"--nodes={nodes}", f"--ntasks-per-node={-(-ranks // nodes)}"]
+        nodes = ceil(ranks / per_node)
+        directives += [f"--nodes={nodes}", f"--ntasks-per-node={ceil(ranks / nodes)}"]
     if settings.get("exclusive"):
         directives.append("--exclusive")
     lines = [
