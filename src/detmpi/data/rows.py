@@ -57,14 +57,13 @@ class Rows(ABC):
         """The largest absolute value in each column."""
 
     def totals(self) -> Floats:
-        """Each column's sum, and its number of values that are not missing."""
+        """`column_totals` of all rows."""
         count, width = self.shape
-        sums, gaps = np.zeros((2, width))
+        totals = np.zeros((2, width))
         for start in range(0, count, _ROWS_AT_A_TIME):
-            some = self.take(np.arange(start, min(start + _ROWS_AT_A_TIME, count)))
-            sums += np.bincount(some.indices, np.nan_to_num(some.data), width)
-            gaps += np.bincount(some.indices, np.isnan(some.data), width)
-        return np.array([sums, count - gaps])
+            some = np.arange(start, min(start + _ROWS_AT_A_TIME, count))
+            totals += column_totals(self.take(some))
+        return totals
 
     def fill_gaps(self, matrix: csr_array) -> None:
         """Put these rows' means where a matrix of the same columns has NaN."""
@@ -110,6 +109,14 @@ class RowsInMemory(Rows):
             piece = slice(start, start + 2**16)
             np.maximum.at(peaks, self.matrix.indices[piece], np.abs(self.matrix.data[piece]))
         return peaks
+
+
+def column_totals(matrix: csr_array) -> Floats:
+    """Each column's sum, and its number of values that are not missing (NaN)."""
+    (count, width), gaps = matrix.shape, np.isnan(matrix.data)
+    values = np.where(gaps, 0, matrix.data) if gaps.any() else matrix.data
+    sums = np.bincount(matrix.indices, values, width)
+    return np.array([sums, count - np.bincount(matrix.indices[gaps], minlength=width)], float)
 
 
 def compact_csr(values: Floats, indices: Array, pointers: Array, width: int) -> csr_array:

@@ -5,6 +5,7 @@ from scipy.sparse import csr_array, hstack
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.data.messages import file_error
+from detmpi.data.rows import column_totals
 from detmpi.data.tables import numbers
 from detmpi.data.tables.table import Table
 
@@ -27,11 +28,7 @@ def _numeric_labels(labels: Array) -> Floats:
 
 def _column_sums(matrix: csr_array, labels: Array) -> tuple[Floats, Array]:
     """The sum and the number of values of each column, and last of the labels. Gaps count for 0."""
-    (count, width), gaps, targets = matrix.shape, np.isnan(matrix.data), _numeric_labels(labels)
-    counts = count - np.bincount(matrix.indices[gaps], minlength=width)
-    sums = np.bincount(
-        matrix.indices, np.where(gaps, 0, matrix.data) if gaps.any() else matrix.data, width
-    )
+    (sums, counts), targets = column_totals(matrix), _numeric_labels(labels)
     return np.append(sums, np.nansum(targets)), np.append(counts, np.sum(~np.isnan(targets)))
 
 
