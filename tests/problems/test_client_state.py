@@ -67,6 +67,20 @@ def test_a_run_resumes_exactly_on_other_ranks(cli, tmp_path):
     assert_same_runs(parts, whole, tolerance=1e-13)
 
 
+def test_a_resume_finds_that_its_data_file_has_changed(cli, tmp_path):
+    imports = "from collections import deque\nimport numpy as np\nfrom detmpi import State\n"
+    source = inspect.getsource(Drifting).replace("x - self.view)", "x - np.loadtxt('goal'))")
+    (tmp_path / "mine.py").write_text(imports + source)
+    job = "run", "--problem", "mine:Drifting", "--clients", 3, "--method", "gd", "--out", "a.h5"
+    (tmp_path / "goal").write_text("1 2")
+    cli(*job, "--rounds", 5, cwd=tmp_path)
+    before = (tmp_path / "a.h5").read_bytes()
+    (tmp_path / "goal").write_text("1 3")
+    refusal = cli(*job, "--rounds", 9, "--resume", cwd=tmp_path, ranks=2, status=2)
+    assert "the objective has changed" in refusal.stderr
+    assert (tmp_path / "a.h5").read_bytes() == before
+
+
 def test_a_batch_norms_buffers_can_be_declared():
     torch = pytest.importorskip("torch")
 

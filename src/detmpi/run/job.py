@@ -118,7 +118,7 @@ class Job:
         publisher.between_runs()
         earlier = self._results.get(name)
         training = Training(
-            spec, marks, earlier, self._setup, self._output, self._group, self._stop
+            name, spec, marks, earlier, self._setup, self._output, self._group, self._stop
         )
         if is_server:
             self._progress.begin_run(f"{self._position} {name}", spec.rounds)

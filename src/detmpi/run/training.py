@@ -12,7 +12,7 @@ import numpy as np
 
 from detmpi.comm.group import Group
 from detmpi.run.progress import Progress
-from detmpi.run.resume.stored_runs import can_be_extended
+from detmpi.run.resume.stored_runs import can_be_extended, check_restored_objective
 from detmpi.run.rounds.history import History
 from detmpi.run.rounds.loop import Loop
 from detmpi.run.rounds.observer import Block
@@ -34,6 +34,7 @@ class Training:
 
     def __init__(
         self,
+        name: str,
         spec: RunSpec,
         marks: dict[str, Any],
         earlier: RunResult | None,
@@ -69,6 +70,10 @@ class Training:
         if resumed:
             state, x = (checkpoint.state, earlier.x) if earlier and checkpoint else ({}, None)
             self._loop.resume(self._first_round, state, x)
+            # The best point of a method that tries points was observed under an earlier state.
+            if problem.client_state() is not None and not spec.algorithm.traits.tries_points:
+                path = output.path if output else None
+                check_restored_objective(name, earlier, problem, spec.clients, path, group)
         if output:
             series, is_trial = self._series(output), marks.get("tuning") == "trial"
             self._costs_before = series.cost_totals.copy()

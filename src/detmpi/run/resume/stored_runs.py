@@ -129,7 +129,7 @@ def _check_objectives(
         stored = group.share(min(candidates, key=lambda losses: losses.last, default=None))
         if stored is None:
             continue
-        is_repeatable = problem.client_state() is None  # else a loss depends on its round's state
+        is_repeatable = problem.client_state() is None  # else see `check_restored_objective`
         if is_repeatable and np.isfinite(stored.first):
             now = _loss_at(problem.start(), problem, group) / setting.clients
             _refuse_other_loss("first", stored.first, now, stored, path, group)
@@ -141,6 +141,21 @@ def _check_objectives(
         elif is_repeatable and np.isfinite(stored.last):
             now = _loss_at(stored.last_x, problem, group) / setting.clients
             _refuse_other_loss("last", stored.last, now, stored, path, group)
+
+
+def check_restored_objective(
+    name: str,
+    run: RunResult | None,
+    problem: Problem,
+    clients: int,
+    path: Path | None,
+    group: Group,
+) -> None:
+    """The same for clients with state, whose last loss comes back only with that state."""
+    stored = group.share(_Losses.of(name, run) if run else None)
+    if stored and np.isfinite(stored.last):
+        now = _loss_at(stored.last_x, problem, group) / clients
+        _refuse_other_loss("last", stored.last, now, stored, path, group)
 
 
 def _loss_at(x: Floats, problem: Problem, group: Group) -> float:
