@@ -47,7 +47,7 @@ class FedAvg(
 
         The correction and the result are times n·w_i, as the gradients are.
         """
-        y_i = np.tile(self.x, (len(present.clients), 1))
+        y_i = self.x[None].repeat(len(present.clients), axis=0)
         with narrowed(self.optimiser, present.clients):
             for step in range(self.local):
                 g_i = net.gradients(y_i, net.sample(present) if step else present)
@@ -57,8 +57,7 @@ class FedAvg(
                     g_i /= present.factors
                 y_i += self.optimiser.move(y_i, g_i, net.gamma, net.layout)
         y_i -= self.x
-        y_i *= present.factors
-        return y_i
+        return y_i * present.factors if net.weighs_clients else y_i
 
 
 class Scaffold(FedAvg):
