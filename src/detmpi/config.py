@@ -45,7 +45,10 @@ _WHITENED = [name for name, method in METHODS.items() if "whitened" in method.ru
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """Which methods run, and how. --method may give most of these to one method alone."""
+    """Which methods run, and how. --method may give most of these to one method alone.
+
+    An option counts as used by every method, unless `applied` in run/usage.py says otherwise.
+    """
 
     # fmt: off
     method: Any = option(

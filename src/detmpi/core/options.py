@@ -23,8 +23,8 @@ class Affects(Enum):
     SOURCE = auto()  # where the data is. It is compared by content, so that it may move
     DATA = auto()  # which rows, columns and labels are read from it
     OBJECTIVE = auto()  # f. Runs that differ in this are never ranked together
-    STEP = auto()  # the step D that a rule finds
-    RUN = auto()  # only the iterates or their cost
+    STEP = auto()  # the step D that a rule finds, or whether its proof holds
+    RUN = auto()  # the iterates or their cost, but neither the rule's step nor its proof
     NOTHING = auto()  # no stored number, so it may change before a resume
 
 

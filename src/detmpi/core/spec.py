@@ -1,4 +1,4 @@
-"""One run's options."""
+"""The typed view of a run's options, for the packages below run/. `RunSpec` extends it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,9 +25,11 @@ class RunValues(Values):
     downlink: str
     tau: int | None
     p: float | None
+    eps2: float | None
     participation: float
     batch: int | None
     step_multiplier: float
+    layer_multipliers: tuple[float, ...] | None
     exchange: str
     wire: str
     sync: bool

@@ -10,7 +10,7 @@ from detmpi.core.state import Stateful
 from detmpi.methods.network import Network
 from detmpi.methods.traits import Declaration
 
-_ALSO_ATTRIBUTES = "matrix_step", "needs_unbiased"  # an instance may have its own
+_ALSO_ATTRIBUTES = "matrix_step", "needs_unbiased"  # traits that an instance may set too
 
 
 class Method(Stateful, ABC):
@@ -19,7 +19,8 @@ class Method(Stateful, ABC):
     That leaves attribute names free for its `Parameter`s, `State`s and `Part`s.
     """
 
-    __declared = Declaration()  # both names are in the stored fingerprints of plug-ins
+    # Do not rename __declared or Declaration: stored fingerprints of plug-ins contain them.
+    __declared = Declaration()
     matrix_step: ClassVar[bool] = Declaration.matrix_step
     needs_unbiased: ClassVar[bool] = Declaration.needs_unbiased
     # The short way to write a rule: γ from ℓ, ℓ̂, ω, n and p.

@@ -17,6 +17,7 @@ from detmpi.methods import (
 from detmpi.methods.algorithm import Algorithm
 from detmpi.methods.base import Method
 
+# Add a method at the end, since reports deal out their colours in this order.
 _CLASSES: dict[str, type[Method]] = {
     "gd": cgd.Gd,
     "det-gd": cgd.DetGd,

@@ -29,7 +29,7 @@ class DashaRecursion(Method, samples=True, tosses_coin=False):
     h_i is client i's gradient, and g_i what the server believes it to be.
     """
 
-    momentum: float
+    momentum: float  # a, set by the step-size rule
     b = Parameter(0.1, low=0, high=1, needs="batch")
     g = State("server")
     g_i = State("client")
@@ -96,7 +96,7 @@ def _constants(c: Case) -> tuple[float, float]:
 def matrix(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + 4γC·mean ℓ_i L_i: Theorem 5.1, with the sign that its proof has."""
     constant, momentum = _constants(c)
-    return Rate(c.scale_mix(4 * constant, c.curvature.identity), momentum=momentum)
+    return Rate(c.largest_in_norm(4 * constant, c.curvature.identity), momentum=momentum)
 
 
 @rule(Guarantee.UP_TO_THEOREM)
@@ -114,14 +114,14 @@ def sharp(c: Case) -> Rate:
     Theorem 5.1's proof, with the clients' errors measured in a diagonal norm Q ⪰ V(W).
     """
     weight = 2 * c.omega + 1
-    return Rate(c.scale_mix(2 * weight / c.n, c.diagonal_variance()), momentum=1 / weight)
+    return Rate(c.largest_in_norm(2 * weight / c.n, c.diagonal_variance()), momentum=1 / weight)
 
 
 @rule(Guarantee.BOUND, covers=("downlink", "participation"))
 def whitened(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γ·2ω(2ω + 1)/n·mean top(WL_i)·L_i: `sharp` in coordinates in which W is I."""
     weight = 2 * c.omega + 1
-    gamma = c.scale(c.whitened_tops(2 * weight / c.n * c.omega), whitened=True)
+    gamma = c.largest(c.whitened_tops(2 * weight / c.n * c.omega), whitened=True)
     return Rate(gamma, momentum=1 / weight)
 
 

@@ -85,14 +85,14 @@ def sharp(c: Case) -> Rate:
         return Rate(c.reach)
     noise = c.variance(c.w)
     of_batch = c.batch_noise(plus(c.w, noise)) if c.options.batch else 0
-    return Rate(c.scale(_alpha(c) * (c.curvature.tops(noise) + of_batch)))
+    return Rate(c.largest(_alpha(c) * (c.curvature.tops(noise) + of_batch)))
 
 
 @rule(Guarantee.BOUND, covers=("downlink", "participation", "batch"))
 def whitened(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γα·mean (ω·top(WL_i) + ρ_i/B)·L_i: `sharp` in coordinates in which W is I."""
     of_batch = _alpha(c) * (1 + c.omega) * c.batch_noise(c.w)
-    return Rate(c.scale(c.whitened_tops(_alpha(c) * c.omega) + of_batch, whitened=True))
+    return Rate(c.largest(c.whitened_tops(_alpha(c) * c.omega) + of_batch, whitened=True))
 
 
 def _swapped_noise(c: Case) -> Operator:
@@ -109,7 +109,7 @@ def swapped(c: Case) -> Rate:
 @rule(Guarantee.BOUND, covers=("downlink", "participation"))
 def swapped_sharp(c: Case) -> Rate:
     """W⁻¹/γ ⪰ L + γα·mean top(L_i^½ U L_i^½)·L_i: Theorem J.1's proof, sharpened as in `sharp`."""
-    return Rate(c.scale_mix(_alpha(c), _swapped_noise(c)))
+    return Rate(c.largest_in_norm(_alpha(c), _swapped_noise(c)))
 
 
 class Marina(

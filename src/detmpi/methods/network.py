@@ -96,7 +96,8 @@ class Network:
         self.downlink = Downlink(
             transport, self._sketch_for, self._down_wire, draws, not traits.tries_points
         )
-        self.rows_read, self.has_evaluated = 0, False
+        self.rows_read = 0
+        self.has_evaluated = False  # for the audit: a method that has gradients must send them
         # Sees each full evaluation before the method can change it, and so spares a second one.
         self.watcher: Callable[[Floats, Floats, Floats], None] | None = None
 

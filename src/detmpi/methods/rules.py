@@ -1,4 +1,8 @@
-"""What a step-size rule is given and what it returns. docs/methods.md has the notation."""
+"""What a step-size rule is given and what it returns.
+
+L and L_i are the smoothness matrices of f and f_i. top(A) is the largest eigenvalue of A,
+ℓ = top(L), and gm(A) = det(A)^(1/d). G_K is the mean over K rounds of ‖∇f‖² in the norm D/gm(D).
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,8 @@ from detmpi.core.options import Values
 from detmpi.curvature.base import Curvature
 from detmpi.curvature.shapes import Shape
 
-# The options that add noise of their own to a method, and the value at which each is off.
+# The options that void a rule's guarantee unless it covers them, each with the value at which it
+# is off. They must be `Affects.STEP`.
 EXTENSIONS = {"downlink": "none", "participation": 1, "batch": None}
 
 
@@ -72,7 +77,7 @@ class Case:
         return self.shape.w
 
     # A client that takes part with probability q, and scales its message by 1/q, is one more
-    # unbiased compressor. The next three are those of both together.
+    # unbiased compressor. So these describe the sketch and the absences combined.
 
     @property
     def omega(self) -> float:
@@ -113,7 +118,7 @@ class Case:
     @cached_property
     def reach(self) -> float:
         """1/top(W^½ L W^½): the step of gradient descent. It is 1/ℓ for W = I."""
-        return self.scale(np.zeros(self.n))
+        return self.largest(np.zeros(self.n))
 
     @property
     def printed_reach(self) -> float:
@@ -124,17 +129,17 @@ class Case:
         """ℓ̂, the root mean square of the top(L_i)."""
         return float(np.sqrt(np.mean(self.curvature.ells() ** 2)))
 
-    def scale_mix(self, factor: float, norm: Operator) -> float:
+    def largest_in_norm(self, factor: float, norm: Operator) -> float:
         """The largest γ with W⁻¹/γ ⪰ L + γ·factor·mean top(L_i^½ A L_i^½)·L_i."""
         if factor == 0:
             return self.reach
-        return self.scale(factor * self.curvature.tops(norm))
+        return self.largest(factor * self.curvature.tops(norm))
 
     def whitened_tops(self, factor: float) -> Floats:
         """factor·top(WL_i): `tops` of I in the coordinates in which W is I."""
         return factor * self.curvature.shape_tops(self.shape) if factor else np.zeros(self.n)
 
-    def scale(self, weights: Floats, whitened: bool = False) -> float:
+    def largest(self, weights: Floats, whitened: bool = False) -> float:
         """The largest γ with W⁻¹/γ ⪰ L + γM, where M = mean w_i L_i.
 
         The proofs use a step δ only through its mean and E‖δ‖²_A. So for a compressed step, with

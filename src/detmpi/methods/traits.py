@@ -11,16 +11,17 @@ from detmpi.methods.rules import Rule
 class Declaration:
     """A method's traits: the keywords of its class statement. A subclass inherits them."""
 
-    # Its step.
-    rules: Mapping[str, Rule] = field(default_factory=dict)  # by --rule, and "whitened"
+    # Its step. The rules go by the value of --rule. "theorem" is required, and is used in place of
+    # any that is missing; "whitened" serves --whiten.
+    rules: Mapping[str, Rule] = field(default_factory=dict)
     smoothness: bool = True  # its γ needs L. If not, γ is the multiplier and costs no set-up
     matrix_step: bool = False  # D = γW with the W of --shape, and not γI
     clients_apply_step: bool = False  # its gradients come multiplied by D
 
-    # The options that apply to it.
+    # The options that apply to it. Turn off those that do not, so that they are refused.
     compressed: bool = True  # it calls net.compress: --sketch and --tau
     needs_unbiased: bool = True  # a biased compressor is refused
-    sends_moves: bool = True  # it calls net.step or net.move: --downlink
+    sends_moves: bool = True  # --downlink, by net.step, net.move or net.broadcast(sketch=…)
     samples: bool = False  # it calls net.sample: --participation and --batch
     tosses_coin: bool = True  # it reads self.p: --p
     float32: bool = False  # x and the gradients are float32 under --precision float32

@@ -110,15 +110,15 @@ class Job:
             else:
                 tuning.repeat(name, spec, first_repeat, self._train, self._results, self._group)
 
-    def _train(self, name: str, spec: RunSpec, marks: dict[str, Any]) -> None:
-        """One run, with a pause for each checkpoint. `marks` are the attributes of tuning."""
+    def _train(self, name: str, spec: RunSpec, tuning_tags: dict[str, Any]) -> None:
+        """One run, with a pause for each checkpoint. `tuning_tags` become attributes."""
         if self._is_stopping:
             raise _Stopped
         publisher, is_server = self._publisher, self._group.is_server
         publisher.between_runs()
         earlier = self._results.get(name)
         training = Training(
-            name, spec, marks, earlier, self._setup, self._output, self._group, self._stop
+            name, spec, tuning_tags, earlier, self._setup, self._output, self._group, self._stop
         )
         if is_server:
             self._progress.begin_run(f"{self._position} {name}", spec.rounds)

@@ -36,7 +36,7 @@ class Training:
         self,
         name: str,
         spec: RunSpec,
-        marks: dict[str, Any],
+        tuning_tags: dict[str, Any],
         earlier: RunResult | None,
         setup: Setup,
         output: Output | None,
@@ -44,7 +44,7 @@ class Training:
         stop: StopRequest,
     ) -> None:
         """Only the server has an `output`, and the `earlier` result of a run that goes on."""
-        self._spec, self._marks, self._earlier = spec, marks, earlier
+        self._spec, self._tuning_tags, self._earlier = spec, tuning_tags, earlier
         self._setup, self._output, self._group = setup, output, group
         self._objective, self._steps = objective, steps = setup.objective(spec), setup.steps(spec)
         self._status = "interrupted"
@@ -59,7 +59,7 @@ class Training:
         self._first_round = 0
         if resumed := group.share(resumed):
             self._first_round, geomean, searched_shape = resumed
-            steps.keep(spec, geomean, searched_shape)
+            steps.restore(spec, geomean, searched_shape)
         transforms, self._setup_costs = steps.install(spec)
 
         problem, constants = objective.problem, steps.of(spec).constants
@@ -75,7 +75,7 @@ class Training:
                 path = output.path if output else None
                 check_restored_objective(name, earlier, problem, spec.clients, path, group)
         if output:
-            series, is_trial = self._series(output), marks.get("tuning") == "trial"
+            series, is_trial = self._series(output), tuning_tags.get("tuning") == "trial"
             self._costs_before = series.cost_totals.copy()
             self._history = History(
                 spec, steps.shape(spec), series, score, is_trial, objective.input_sizes, earlier
@@ -157,7 +157,7 @@ class Training:
         state, output = self._loop.state, self._output
         if not self.has_ended:
             return state.collect(output.checkpoint_spool() if output else None)
-        if self._status != "finished" or not can_be_extended(self._spec, self._marks):
+        if self._status != "finished" or not can_be_extended(self._spec, self._tuning_tags):
             return None
         size = self._group.share(state.size())
         if size > 1e6 * self._setup.config.keep_state:
@@ -184,7 +184,7 @@ class Training:
             "step_over_proven": step.over_proven * largest_multiplier,
             **({"step_caveat": step.caveat} if step.caveat else {}),
             "bounded": step.bounded,
-            **self._marks,
+            **self._tuning_tags,
             **self._objective.problem.run_attributes,
             **self._setup.code.attribute(OF_RUN, spec),
         }

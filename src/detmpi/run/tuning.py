@@ -54,8 +54,8 @@ def tune(
     winner = search(run, layers, cast(int, setup.config.tune), len(spec.tuned.split()))
     if group.is_server:
         best = results.pop(f"{name},trial={winner.trial}")
-        marks = {"tuning": "winner", "tuning_at_edge": winner.at_edge}
-        results[name] = replace(best, attributes=best.attributes | marks)
+        tuning_tags = {"tuning": "winner", "tuning_at_edge": winner.at_edge}
+        results[name] = replace(best, attributes=best.attributes | tuning_tags)
         _announce(name, winner, best.attributes, progress)
 
 

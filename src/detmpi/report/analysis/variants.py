@@ -35,6 +35,7 @@ _FOLLOWS_FROM = {
     "rule": ["whiten", "downlink", "participation", "batch"],
     "smoothness": ["downlink"],
     "code": ["sketch", "downlink"],
+    "observe_every": ["batch"],
 }
 
 
@@ -236,7 +237,7 @@ def _exact_options(variant: Variant) -> dict[str, Any]:
 def _settings(variant: Variant) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """For each option that applies: (its name, the values that it follows from), and its value."""
     for option, value in _exact_options(variant).items():
-        if value is not None:
+        if value is not None or option == "batch":  # no batch means all rows
             yield (option, *map(variant.options.get, _FOLLOWS_FROM.get(option, ()))), value
 
 

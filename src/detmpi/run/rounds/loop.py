@@ -68,7 +68,7 @@ class Loop:
         # Gradients that are taken only to observe cost some ranks more than others, and the next
         # round would be charged with the wait. So if any rank took such in the last block, all
         # wait for each other after each observation.
-        self._evaluated_anew = self._meets = False
+        self._evaluated_anew = self._waits_after_observing = False
 
     def resume(self, index: int, state: OwnedState, x: Floats | None) -> None:
         """Go on at that iterate. Only the server has the checkpoint's `state`, and the run's x."""
@@ -93,7 +93,9 @@ class Loop:
             while count:
                 block_started = perf_counter()
                 self._run_block(count)
-                costs, self._meets = self._meter.take(self._index, self._evaluated_anew)
+                costs, self._waits_after_observing = self._meter.take(
+                    self._index, self._evaluated_anew
+                )
                 count = self._next_count(count, perf_counter() - block_started)
                 block = self._observer.reduce(costs, self._stop.made)
                 count = self._group.share(count if block and goes_on(block) else 0)
@@ -128,7 +130,7 @@ class Loop:
                     method.start(network)
                 meter.end_round()
 
-                if k < 2:  # refuse now what would fail at the first checkpoint
+                if k < 2:  # fail early if the state cannot be checkpointed
                     self._add_other_state()
                     self.state.here()
                 tallies = (
@@ -142,8 +144,9 @@ class Loop:
                 if is_observed:
                     self._evaluated_anew = observer.observe(method.x)
                 if self._has_scores and is_scored(k):
+                    # Only the server scores. The others wait, and learn whether there are metrics.
                     [self._has_scores] = map(bool, meter.meet(k, observer.score(k)))
-                elif is_observed and self._meets:
+                elif is_observed and self._waits_after_observing:
                     meter.meet(k)
         except PluginError as error:
             raise PluginError(f"round {k}: {error}") from None

@@ -154,10 +154,16 @@ class Steps:
                 proven, guarantee = _proven(spec, replace(case, shape=shape), rate.gamma)
         except InputError as error:
             raise type(error)(f"{spec.method}: {error}") from None
+        for name in rate.constants.keys() & spec.algorithm.parameters.keys():
+            raise InputError(
+                f"{spec.method}: its rule sets {name}, which is also a Parameter. Rename the "
+                "Parameter, or give the method a rule of its own"
+            )
         self._shapes[key] = shape.w
 
         provable = {"downlink": down.unbiased, "batch": self._problem.bounds_rows}
-        uncovered = extensions(spec) - {name for name in rule.covers if provable.get(name, True)}
+        covered = {name for name in rule.covers if provable.get(name, True)}
+        uncovered = extensions(key.options) - covered
         if uncovered or curvature.estimated or not (case.sketch.proven and down.proven):
             proven, guarantee = nan, Guarantee.NONE
         # A biased downlink delivers a step late, so the step shrinks to the share that arrives.
@@ -221,13 +227,13 @@ class Steps:
         return transforms, spent
 
     def searched_shape(self, spec: RunSpec) -> Floats | None:
-        """On the server: W for a checkpoint, if a search found it. `keep` takes it back."""
+        """On the server: W for a checkpoint, if a search found it. `restore` takes it back."""
         w = self._shapes[_key(spec)]
         if spec.shape == "optimal" and serialise.is_compact(w):
             return np.append(*serialise.pack(w))
         return None
 
-    def keep(self, spec: RunSpec, geomean: float, searched_shape: Floats | None) -> None:
+    def restore(self, spec: RunSpec, geomean: float, searched_shape: Floats | None) -> None:
         """Go back to the step that a resumed run began with: its gm(D), and any stored W.
 
         A search may end elsewhere on another machine, since it amplifies rounding.
