@@ -54,6 +54,27 @@ def test_a_subclass_that_changes_the_method_keeps_its_step_and_loses_its_proof(t
     assert (stated["gamma"], stated["momentum"]) == (0.01, scalar["momentum"])
 
 
+def test_a_parameter_that_the_rule_would_overwrite_is_refused(train, small):
+    class Mine(detmpi.method_class("dasha")):
+        momentum = detmpi.Parameter(0.5)
+
+    with pytest.raises(detmpi.InputError, match="its rule sets momentum"):
+        train(data=small[0], method=Mine)
+
+
+def test_only_moves_have_error_feedback(train, small):
+    class Telling(detmpi.method_class("gd")):
+        def round(self, net):
+            if net.round % 2:
+                assert net.broadcast(np.arange(9.0), sketch="top").tolist() == [0] * 8 + [8]
+            super().round(net)
+            net.values()[:] = np.nan
+            assert np.isfinite(net.values()).all()
+
+    plain, telling = train(data=small[0], method=["gd", Telling], downlink="top", rounds=9).values()
+    np.testing.assert_array_equal(telling["x"], plain["x"])
+
+
 class Scribbling(detmpi.Method, compressed=False):
     """Gradient descent that spoils every array of the network's once it is done with it."""
 

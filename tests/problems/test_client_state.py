@@ -81,6 +81,11 @@ def test_a_resume_finds_that_its_data_file_has_changed(cli, tmp_path):
     assert (tmp_path / "a.h5").read_bytes() == before
 
 
+def test_a_line_search_is_refused(train):
+    with pytest.raises(InputError, match="lbfgs compares the losses of different rounds"):
+        train(problem=Drifting, **JOB | {"method": "lbfgs"})
+
+
 def test_a_batch_norms_buffers_can_be_declared():
     torch = pytest.importorskip("torch")
 

@@ -1,6 +1,7 @@
 """The penalty, the clients' weights and softmax, as whole jobs."""
 
 import inspect
+import math
 
 import numpy as np
 import pytest
@@ -127,3 +128,23 @@ def test_objectives_that_differ_are_told_apart():
     titles = ["logistic", "logistic, penalty l2", "logistic, weights rows", "mlp 3-4"]
     assert list(map(catalogue.title, configs)) == titles
     assert catalogue.identity({"threads": 2, "widths": [1, 1]}) == catalogue.identity({})
+
+
+class Perplexed:
+    dimension, smoothness, start = 4, 1.0, np.full(4, 1.5)
+
+    def __init__(self, client):
+        pass
+
+    def value_and_gradient(self, x):
+        return x @ x / 2, x.copy()
+
+    def test_metrics(self, x):
+        return {"perplexity": math.exp(x @ x / 2)}
+
+
+def test_a_score_may_fail_after_its_run_has_ended_but_not_before(train):
+    job = {"problem": Perplexed, "method": "gd", "rounds": 40}
+    assert train(step_multiplier=0.6, tune=6, **job)["gd"]["status"] == "finished"
+    with pytest.raises(OverflowError):
+        train(step_multiplier=2.5, **job)

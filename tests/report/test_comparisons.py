@@ -92,6 +92,12 @@ def test_methods_with_their_own_options_are_labelled_apart(train, small, report,
     ]
 
 
+def test_a_batch_is_named_beside_a_file_without_one(train, small, report, tmp_path):
+    train(data=small[0], method="dasha", rounds=2, out=tmp_path / "all.h5")
+    train(data=small[0], method="dasha", rounds=2, batch=8, out=tmp_path / "some.h5")
+    assert labels(report(tmp_path / "all.h5", tmp_path / "some.h5")) == ["dasha", "dasha batch=8"]
+
+
 def test_every_declared_option_of_a_run_tells_entries_apart(train, small, report, tmp_path):
     train(data=small[0], method="gd", rounds=1, out=tmp_path / "r.h5")
     [entry] = report(tmp_path / "r.h5")["contests"][0]["entries"]

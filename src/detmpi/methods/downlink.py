@@ -14,7 +14,7 @@ from detmpi.methods.sampling import Draws
 class Downlink:
     """Everyone, the server too, goes on with what arrived. So all ranks stay in step.
 
-    If it `feeds_back`, what a biased compressor leaves out is added to the next round's message,
+    If it `feeds_back`, what a biased compressor leaves out of a move is added to the next round's,
     as in EF21-P.
     """
 
@@ -30,7 +30,22 @@ class Downlink:
         self._sketch_for, self._wire, self._draws = sketch_for, wire, draws
         self._feeds_back = feeds_back
         self._buffers: dict[Sketch, Array] = {}
-        self.unsent: dict[int, Floats] = {}  # by the place of a message in its round
+        self.unsent: dict[int, Floats] = {}  # by the place of a move in its round
+        self._last_move = -1, 0  # its round, and that place
+
+    def send_move(self, move: Array, into: Array, sketch: str) -> Array:
+        """As `send`, with the feedback."""
+        if sketch == "none" or not (self._is_server and self._feeds_back):
+            return self.send(move, into, sketch)
+        if self._sketch_for(sketch, into.size).unbiased:
+            return self.send(move, into, sketch)
+        last_round, last_place = self._last_move
+        place = last_place + 1 if last_round == self._draws.round else 0
+        self._last_move = self._draws.round, place
+        wanted = np.asarray(move, float) + self.unsent.get(place, 0.0)
+        arrived = self.send(wanted, into, sketch)
+        self.unsent[place] = wanted - arrived
+        return arrived
 
     def send(self, values: Array, into: Array, sketch: str, header: Array | None = None) -> Array:
         """What arrives of the server's `values`. Uncompressed, they travel in the buffer `into`.
@@ -44,20 +59,13 @@ class Downlink:
             return into
 
         compressor = self._sketch_for(sketch, into.size)
-        place = self._draws.used.get(Purpose.DOWNLINK, 0)
         buffer, draw = self._buffer_for(compressor), Draw(self._draws.key(Purpose.DOWNLINK), 0)
-        keeps_error = self._is_server and self._feeds_back and not compressor.unbiased
         if self._is_server:
             vector = np.empty(into.size)
             vector.reshape(into.shape)[...] = values
-            if keeps_error:
-                vector += self.unsent.get(place, 0.0)
             buffer[:] = compressor.encode(vector[None], draw)
         self._transport.broadcast(buffer, header)
-        arrived = compressor.mean(buffer, draw)
-        if keeps_error:
-            self.unsent[place] = vector - arrived
-        return arrived.reshape(into.shape)
+        return compressor.mean(buffer, draw).reshape(into.shape)
 
     def _buffer_for(self, compressor: Sketch) -> Array:
         """Receivers learn the size and type of its messages by encoding zeros."""

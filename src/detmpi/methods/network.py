@@ -167,7 +167,7 @@ class Network:
         """f_i at the point of this round's last `gradients`, a number for each client."""
         if self._values is None:
             raise PluginError("net.values() must follow this round's net.gradients(x) at one point")
-        return self._values
+        return self._values.copy()
 
     def smoothness_diagonals(self) -> Floats:
         """diag L_i, a row for each client, if L_i has a closed form."""
@@ -242,7 +242,7 @@ class Network:
         if self.is_server:
             g = self.direction(g)
         if self.sends_down:
-            g = self.downlink.send(g, self._move_buffer, self._down_sketch)
+            g = self.downlink.send_move(g, self._move_buffer, self._down_sketch)
         x = x - (g if self._on_arrival is None else self._on_arrival(g))
         return x if x.dtype is self._precision else x.astype(self._precision)
 
@@ -251,7 +251,7 @@ class Network:
         if np.shape(move) != self._point_shape:
             raise PluginError(f"a move has the shape {self._point_shape}, not {np.shape(move)}")
         if self.sends_down:
-            move = self.downlink.send(move, self._move_buffer, self._down_sketch)
+            move = self.downlink.send_move(move, self._move_buffer, self._down_sketch)
         return (x + move).astype(self._precision, copy=False)
 
     def broadcast(

@@ -170,6 +170,11 @@ class _Completer:
                 "step back. Let its moves start from a point that every rank keeps, and declare "
                 "keeps_anchor=True"
             )
+        if method.traits.tries_points and self._problem.client_state() is not None:
+            raise InputError(
+                f"{spec.method} compares the losses of different rounds, which is unsound if the "
+                "objective declares state that training changes"
+            )
         if not self._compression(spec.downlink, dimension, tau, spec.clients).independent:
             raise InputError(
                 f"--downlink {spec.downlink}: it shares a vector out among clients, and the step "

@@ -70,8 +70,7 @@ class Training:
         if resumed:
             state, x = (checkpoint.state, earlier.x) if earlier and checkpoint else ({}, None)
             self._loop.resume(self._first_round, state, x)
-            # The best point of a method that tries points was observed under an earlier state.
-            if problem.client_state() is not None and not spec.algorithm.traits.tries_points:
+            if problem.client_state() is not None:
                 path = output.path if output else None
                 check_restored_objective(name, earlier, problem, spec.clients, path, group)
         if output:

@@ -23,7 +23,7 @@ from detmpi.store.schema import (
     SCALED_NORM,
     VALUES,
     hashable,
-    parameters_of,
+    stored_parameters,
 )
 from detmpi.store.summary import Clock, OverRanks, Profile
 
@@ -221,7 +221,7 @@ class Run:
         for name, value in (self.config | self.attributes).items():
             if name not in (*series, "parameters", "defaulted"):
                 facts[name] = hashable(value)
-        facts |= parameters_of(self.attributes, [*facts, *series])
+        facts |= stored_parameters(self.attributes, [*facts, *series])
         repeated = pd.DataFrame([facts]).loc[[0] * len(series)].reset_index(drop=True)
         return pd.concat([repeated[[*names]], series, repeated.drop(columns=[*names])], axis=1)
 

@@ -53,7 +53,7 @@ def hashable(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, dict) else value
 
 
-def parameters_of(run: Mapping[str, Any], taken: Container[str]) -> dict[str, Any]:
+def stored_parameters(run: Mapping[str, Any], taken: Container[str]) -> dict[str, Any]:
     """The method's, from a run's attributes. One whose name is taken is called parameter_NAME."""
     return {
         f"parameter_{name}" if name in taken else name: hashable(value)

@@ -11,7 +11,7 @@ from detmpi.core.errors import InputError
 from detmpi.core.quality import gradient_left, has_risen, is_clearly_worse
 from detmpi.report.analysis.timing import Timing
 from detmpi.store.reader import Result, Run
-from detmpi.store.schema import parameters_of
+from detmpi.store.schema import stored_parameters
 
 # A curve is a measure of progress against an axis of cost. Both are given with their titles.
 MEASURES = {
@@ -79,7 +79,7 @@ class Curves:
         self.result, self.stored = result, run  # for analyses that read more of the file
         self.path, self.name, self.status = result.path, run.name, run.status
         self.attributes: dict[str, Any] = run.attributes
-        self.parameters = parameters_of(self.attributes, ())  # of its method
+        self.parameters = stored_parameters(self.attributes, ())  # of its method
         self.clients: int = self.attributes["clients"]
         self.rounds, self.spans = run.rounds, run.spans()
         self.is_proven = bool(self.attributes.get("step_over_proven", 1) <= 1 + 1e-9)

@@ -12,7 +12,7 @@ from detmpi.report.analysis.prediction import Prediction, Scenario, predictions
 from detmpi.report.analysis.scaling import ScalingCurve, scaling_curves
 from detmpi.report.analysis.timelines import Trace, trace_of
 from detmpi.store.reader import Result
-from detmpi.store.schema import multipliers, parameters_of
+from detmpi.store.schema import multipliers, stored_parameters
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _tuning(result: Result) -> Iterator[TuningSummary]:
 
 
 def _tuned_parameters(run: dict[str, Any]) -> dict[str, Any]:
-    return {name: parameters_of(run, ())[name] for name in run["tuned"].split()}
+    return {name: stored_parameters(run, ())[name] for name in run["tuned"].split()}
 
 
 def _file(result: Result) -> FileSummary:

@@ -14,7 +14,7 @@ from detmpi.core.options import Affects
 from detmpi.report.analysis import remarks, timing
 from detmpi.report.analysis.curves import MEASURES, Curves
 from detmpi.report.analysis.objectives import DEFAULTS, option_of
-from detmpi.store.schema import layer_multipliers, multipliers, parameters_of
+from detmpi.store.schema import layer_multipliers, multipliers, stored_parameters
 
 TUNED = "tuned"  # in place of a value that each seed searches for anew
 
@@ -155,7 +155,7 @@ def _options(run: Curves) -> dict[str, Any]:
     }
     searched = dict.fromkeys(stored["tuned"].split(), TUNED)
     parameters = json.loads(stored["parameters"]) | searched
-    return options | parameters_of({"parameters": json.dumps(parameters)}, options)
+    return options | stored_parameters({"parameters": json.dumps(parameters)}, options)
 
 
 def _pooled(options: dict[str, Any], runs: list[Curves]) -> Iterator[Variant]:

@@ -56,7 +56,12 @@ class History:
         self.series.append(values[:kept], block.costs[:kept])
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
-        self._scores |= {k: found for k, found in block.scores.items() if k < start + kept}
+        for index, found in block.scores.items():
+            if index >= start + kept:
+                continue
+            if isinstance(found, Exception):
+                raise found
+            self._scores[index] = found
 
     def scores(self) -> Scores:
         """Those taken in the loop, and that of the last iterate."""

@@ -32,7 +32,7 @@ class Block:
     observed: Array  # the places of those iterates that have a loss and a gradient
     losses: Floats
     gradients: Floats
-    scores: dict[int, dict[str, float]]  # by round
+    scores: dict[int, dict[str, float] | Exception]  # by round
     tallies: Floats  # [rounds, TALLIES]
     costs: Floats  # [rounds, ranks, COSTS]
     stop_requested: bool
@@ -55,7 +55,7 @@ class Observer:
         self._losses: list[float] = []
         self._is_due: list[bool] = []
         self._iterates: list[Floats] = []
-        self._scores: dict[int, dict[str, float]] = {}
+        self._scores: dict[int, dict[str, float] | Exception] = {}
         self._counters: list[int] = [0] * len(TALLIES)  # before the block, then after each round
 
     @property
@@ -91,8 +91,11 @@ class Observer:
 
     def score(self, index: int) -> bool:
         """Score the iterate just recorded, on the server. Tells whether there are any metrics."""
-        if self._is_server and (metrics := self._score(self._iterates[-1])):
-            self._scores[index] = metrics
+        try:
+            if self._is_server and (metrics := self._score(self._iterates[-1])):
+                self._scores[index] = metrics
+        except Exception as error:  # it is raised later, unless the run has ended before this round
+            self._scores[index] = error
         return index in self._scores
 
     def reduce(self, costs: Floats, stop_requested: bool) -> Block | None:
