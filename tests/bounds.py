@@ -17,7 +17,7 @@ class Bounds(Problem):
 
     def __init__(self, matrices):
         self.matrices, self.clients = matrices, len(matrices)
-        self.layout = Layout.of_vectors(matrices[0].dimension)
+        self.layout = Layout.of_shapes((matrices[0].dimension,))
 
     def smoothness(self, client):
         return self.matrices[client]

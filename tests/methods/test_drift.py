@@ -30,7 +30,7 @@ ROUNDING, CLEARLY = 1e-12, 1e-4  # a drift below the first is none; one above th
 class Quadratics(Problem):
     """Hessians with eigenvalues of either sign."""
 
-    layout, clients = Layout.of_vectors(4), N
+    layout, clients = Layout.of_shapes((4,)), N
     evaluate = of = None
 
     def __init__(self, seed):
@@ -48,7 +48,7 @@ class Quadratics(Problem):
 class Ridges(Quadratics):
     """f_i = mean ±½⟨a, x⟩² over its four rows, so the loss's second derivative has the size 1."""
 
-    layout, bounds_rows = Layout.of_vectors(3), True
+    layout, bounds_rows = Layout.of_shapes((3,)), True
 
     def __init__(self, seed):
         rng, d = np.random.default_rng(seed), self.dimension

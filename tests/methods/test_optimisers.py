@@ -139,3 +139,59 @@ def test_shared_normals_are_standard():
     from scipy.stats import kstest
 
     assert kstest(normals(7, 20_000), "norm").pvalue > 0.01
+
+
+class Momentum(detmpi.Optimiser):
+    """Its state is not declared."""
+
+    def start(self, x):
+        self.m = np.zeros(x.shape)
+
+    def move(self, x, g, gamma, layout):
+        self.m = 0.5 * self.m + g
+        return -gamma * self.m
+
+
+class DeclaredMomentum(Momentum):
+    m = detmpi.State()
+
+
+def varied(method, **members):
+    return type(f"Varied{id(members)}", (detmpi.method_class(method),), members)
+
+
+def test_undeclared_rows_of_a_local_optimiser_follow_the_participants(train, small):
+    kinds = Momentum, DeclaredMomentum
+    methods = [varied("fedavg", optimiser=detmpi.Part(kind(), "client")) for kind in kinds]
+    job = {"data": small[0], "clients": 4, "participation": 0.5, "rounds": 6}
+    [[plain], [declared]] = (train(method=method, **job).values() for method in methods)
+    np.testing.assert_array_equal(plain["x"], declared["x"])
+
+
+@pytest.mark.parametrize(
+    ("method", "members", "cause"),
+    [
+        ("fedavg", {"optimiser": detmpi.Part(Momentum(), "server")}, 'owner is "client"'),
+        ("adamw", {"optimizer": detmpi.Part(Momentum(), "server")}, "did you mean 'optimiser'"),
+        ("adamw", {"lr": 0.05}, "lr would not reach its Part"),
+    ],
+)
+def test_a_part_that_would_not_work_as_meant_is_refused(train, method, members, cause):
+    with pytest.raises(detmpi.InputError, match=cause):
+        train(method=varied(method, **members))
+
+
+class Bowl:
+    dimension, layers = 104, ((10, 10), 4)
+
+    def __init__(self, client):
+        self.centre = np.sin(np.arange(104.0) * (client.index + 1))
+
+    def value_and_gradient(self, x):
+        return np.sum((x - self.centre) ** 2) / 2, x - self.centre
+
+
+def test_powersgd_compresses_the_matrices_of_a_users_objective(train):
+    runs = train(problem=Bowl, method=["adamw", "powersgd,rank=1"], rounds=4).values()
+    sent = [(run["bytes/uplink"][0, -1], "aggregated" in run) for run in runs]
+    assert sent == [(8 * 104, False), (8 * (10 + 10 + 4), True)]

@@ -83,7 +83,7 @@ def _parser() -> Parser:
 
 
 def _quantity(text: str, units: dict[str, float], example: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*(?:e[+-]?\d\d?)?) ?(\D+)", text)
+    found = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?) ?(\D+)", text)
     if not found or found[2] not in units:
         raise ArgumentTypeError(f"{text!r} is no number with a unit, as in {example}")
     return float(found[1]) * units[found[2]]

@@ -9,12 +9,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from inspect import isfunction, unwrap
 from math import inf
 from numbers import Real
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, get_args, overload
 
 from detmpi.core.arrays import Array
-from detmpi.core.errors import InputError, PluginError
+from detmpi.core.errors import InputError, PluginError, did_you_mean
 from detmpi.core.options import Affects, Option
 
 Owner = Literal["server", "shared", "client"]
@@ -193,19 +195,50 @@ def assign(root: object, values: Mapping[str, Any]) -> None:
         vars(piece)[name] = value
 
 
+def check_parts(root: object) -> None:
+    """Refuse the slips of a subclass that would silently run something else than was meant."""
+    cls = type(root)
+    members = [(name, item) for base in cls.__mro__ for name, item in vars(base).items()]
+    functions = [unwrap(item) for _, item in members if isfunction(item)]
+    used = {name for function in functions for name in _names(function.__code__)}
+    parts = declared(cls, Part)
+    for name, part in parts.items():
+        if name not in used:
+            hint = did_you_mean(name, parts.keys() - {name})
+            raise InputError(f"no function of {cls.__name__} uses its Part {name!r}{hint}")
+        first = [item for key, item in members if key == name and isinstance(item, Part)][-1]
+        if first.owner not in (None, part.owner):
+            raise InputError(
+                f'{cls.__name__}.{name} replaces a Part whose owner is "{first.owner}", so it '
+                "needs that owner too"
+            )
+    for key, (piece, _, _) in _places(root, Parameter).items():
+        if piece is not root and isinstance(getattr(cls, key, None), Real):
+            raise InputError(
+                f"{cls.__name__}.{key} would not reach its Part; pass it there, as in "
+                f"Part({type(piece).__name__}({key}=...), ...)"
+            )
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return set(code.co_names).union(*inner)
+
+
 @contextmanager
-def narrowed(piece: Stateful, clients: Array) -> Iterator[None]:
-    """Within this, a part whose state is all the clients' holds the rows of these alone."""
-    whole = {name: rows for name, rows in vars(piece).items() if _is_state(piece, name)}
-    if all(len(rows) == len(clients) for rows in whole.values()):
+def narrowed(piece: Stateful, clients: Array, count: int) -> Iterator[None]:
+    """Within this, a part with a row for each of `count` clients has those of `clients` alone."""
+    if len(clients) == count:
         yield
         return
+    whole = {
+        name: rows
+        for name, rows in vars(piece).items()
+        if isinstance(getattr(type(piece), name, None), State)
+        or getattr(rows, "shape", ())[:-1] == (count,)
+    }
     vars(piece).update({name: rows[clients] for name, rows in whole.items()})
     yield
     for name, rows in whole.items():
         rows[clients] = getattr(piece, name)
     vars(piece).update(whole)
-
-
-def _is_state(piece: Stateful, name: str) -> bool:
-    return isinstance(getattr(type(piece), name, None), State)

@@ -31,9 +31,9 @@ class Layout:
     precision: str = "float64"  # in which the problem computes, and x is kept if the method can
 
     @classmethod
-    def of_vectors(cls, *sizes: int) -> "Layout":
-        """A layer for each size."""
-        return cls(tuple(Tensor((size,), str(index)) for index, size in enumerate(sizes)))
+    def of_shapes(cls, *shapes: tuple[int, ...]) -> "Layout":
+        """A layer for each."""
+        return cls(tuple(Tensor(shape, str(index)) for index, shape in enumerate(shapes)))
 
     @cached_property
     def size(self) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from detmpi.compress.aggregator import Aggregator
 from detmpi.core import state
 from detmpi.core.errors import InputError
 from detmpi.core.spec import RunValues
@@ -23,6 +24,7 @@ class Algorithm:
         """`source` is a `Method` class, a partial of one, or an instance that each run copies."""
         self.name, self._source = name, source() if isinstance(source, partial) else source
         self._example = example = self.create({})
+        state.check_parts(example)
         self.traits = traits_of(example)
         self.parameters, self.owners = state.parameters_of(example), state.owners_of(example)
         self.rules = _rules(example)
@@ -53,6 +55,12 @@ class Algorithm:
     def family(self) -> str:
         """The name of its file."""
         return self._example.__module__.rpartition(".")[2]
+
+    @property
+    def has_aggregator(self) -> bool:
+        """Whether it compresses in a way of its own."""
+        parts = state.declared(type(self._example), state.Part).values()
+        return any(isinstance(part.piece, Aggregator) for part in parts)
 
     @property
     def states_no_step(self) -> bool:

@@ -48,7 +48,7 @@ class FedAvg(
         The correction and the result are times n·w_i, as the gradients are.
         """
         y_i = self.x[None].repeat(len(present.clients), axis=0)
-        with narrowed(self.optimiser, present.clients):
+        with narrowed(self.optimiser, present.clients, net.local_clients):
             for step in range(self.local):
                 g_i = net.gradients(y_i, net.sample(present) if step else present)
                 if correction_i is not None:

@@ -249,7 +249,7 @@ class Network:
     def move(self, x: Floats, move: Floats) -> Floats:
         """x + the server's move, on every rank. --downlink compresses steps and moves."""
         if np.shape(move) != self._point_shape:
-            raise PluginError(f"a move has the shape {self._point_shape}, not {np.shape(move)}")
+            raise PluginError(f"a move needs the shape {self._point_shape}, but is {move!r:.60}")
         if self.sends_down:
             move = self.downlink.send_move(move, self._move_buffer, self._down_sketch)
         return (x + move).astype(self._precision, copy=False)

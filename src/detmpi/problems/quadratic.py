@@ -57,7 +57,7 @@ class Quadratic(Problem):
     def __init__(
         self, dimension: int, condition: float, heterogeneity: float, own: range, clients: int
     ) -> None:
-        self.layout, self.clients = Layout.of_vectors(dimension), len(own)
+        self.layout, self.clients = Layout.of_shapes((dimension,)), len(own)
         self._minimiser = 2 * uniforms(child(stream(0, Purpose.DATA), 100), dimension) - 1
         self.data_arrays = {"minimiser": self._minimiser}
         order, *phases = uniforms(child(stream(0, Purpose.DATA), 101), 3 * dimension).reshape(3, -1)

@@ -182,6 +182,7 @@ class Training:
             "step_geomean": gamma * self._history.shape_geomean,
             "step_over_proven": step.over_proven * largest_multiplier,
             **({"step_caveat": step.caveat} if step.caveat else {}),
+            **({"aggregated": True} if spec.algorithm.has_aggregator else {}),
             "bounded": step.bounded,
             **self._tuning_tags,
             **self._objective.problem.run_attributes,

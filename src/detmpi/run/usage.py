@@ -70,7 +70,8 @@ def why_unused(name: str, value: Any, spec: RunSpec) -> str:
         return f"under {exchange} no step is sent, since every rank takes it by itself"
     if name == "rule" and value not in spec.algorithm.rules:
         rules = [rule for rule in spec.algorithm.rules if rule != "whitened"]
-        return f"{method} has only {' and '.join(rules)}"
+        has_any = spec.algorithm.traits.smoothness
+        return f"{method} has only {' and '.join(rules)}" if has_any else f"{method} needs no rule"
     if name == "rule" and spec.rule == "sharp" and (spec.whiten or extensions(spec)):
         cause = "whiten" if spec.whiten else min(extensions(spec))
         return f"{flag(cause)} implies sharp"

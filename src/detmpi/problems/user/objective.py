@@ -31,10 +31,14 @@ class CheckedObjective:
         self._require(
             start.shape == (d,) and np.isfinite(start).all(), f"a finite `start` of shape ({d},)"
         )
-        layers = _numbers(getattr(given, "layers", [d]))
-        whole = layers.ndim == 1 and np.all((layers >= 1) & (layers % 1 == 0))
-        self._require(whole and layers.sum() == d, f"`layers` that list sizes which add up to {d}")
-        self.layers = tuple(map(int, layers))
+        layers = getattr(given, "layers", [d])
+        shapes = [_numbers(layer).ravel() for layer in (layers if np.iterable(layers) else [0])]
+        whole = all(len(shape) and np.all((shape >= 1) & (shape % 1 == 0)) for shape in shapes)
+        self._require(
+            whole and sum(map(np.prod, shapes)) == d,
+            f"`layers` that list sizes which add up to {d}, or shapes of those sizes",
+        )
+        self.layers = tuple(tuple(map(int, shape)) for shape in shapes)
         self.smoothness = self._checked_smoothness(d)
         self.lower_bound = float(getattr(given, "lower_bound", -np.inf))
         self.takes_batches = self._has("batch_gradient")

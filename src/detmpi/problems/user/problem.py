@@ -82,7 +82,7 @@ class UserProblem(Problem):
         if spec.options.test_data and not first.scores_rows:
             raise InputError(f"--test-data needs a method test_metrics(x, rows, labels) in {name}")
 
-        self.clients, self.layout = len(objectives), Layout.of_vectors(*first.layers)
+        self.clients, self.layout = len(objectives), Layout.of_shapes(*first.layers)
         self.has_smoothness, self.lower_bound = first.smoothness is not None, first.lower_bound
         self.reads_data = any(client.was_read for client in told)
         if all(objective.row_count for objective in objectives):

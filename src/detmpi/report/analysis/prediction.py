@@ -82,7 +82,7 @@ def _model(variant: Variant, clients: int | None) -> TrafficModel:
 
 def _is_compressed(variant: Variant) -> bool:
     stored = variant.runs[0].attributes
-    return any(stored[way] != "none" for way in ("sketch", "downlink"))
+    return "aggregated" in stored or any(stored[way] != "none" for way in ("sketch", "downlink"))
 
 
 def _differences(variant: Variant, rival: Variant) -> list[bool]:

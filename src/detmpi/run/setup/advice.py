@@ -88,8 +88,8 @@ def _on_run(name: str, spec: RunSpec, setup: Setup) -> Iterator[str]:
         yield f"{name}: {step.caveat}"
     if spec.target and spec.observe_every > 1 and not setup.config.observe_every:
         yield (
-            f"{name} is observed every {spec.observe_every:,} rounds, and its target is seen only "
-            "then; --observe-every changes that"
+            f"with --batch {spec.batch}, a run is observed every {spec.observe_every:,} rounds, "
+            "and its target is seen only then; --observe-every changes that"
         )
     if method.own("omega") is not None:
         yield f"{method.name} keeps its own `omega`; the compressor's is net.omega"
