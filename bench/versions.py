@@ -1,6 +1,7 @@
 """A round and a short job, beside another detmpi: python bench/versions.py OTHER_PYTHON [REPEATS]
 
-OTHER_PYTHON has that detmpi, and its mpirun beside it. The two take turns, on 2 ranks.
+OTHER_PYTHON has that detmpi, and its mpirun beside it. The two take turns, on 2 ranks. Each
+figure is the fastest of many short runs, since other work on the machine only ever adds time.
 """
 
 import sys
@@ -15,9 +16,9 @@ from detmpi.core.formatting import table
 
 METHODS = ["gd", "det-marina", "det-dasha", "fedavg", "lbfgs", "det-qn"]
 ROUNDS = {
-    "a1a, 2 clients": {"data": "a1a", "clients": 2, "rounds": 5000},
-    "a9a, 100 clients": {"data": "a9a", "clients": 100, "rounds": 1000},
-    "mlp, batches": {"problem": "mlp", "batch": 32, "rounds": 500, "method": ["gd", "fedavg"]},
+    "a1a, 2 clients": {"data": "a1a", "clients": 2, "rounds": 1000},
+    "a9a, 100 clients": {"data": "a9a", "clients": 100, "rounds": 200},
+    "mlp, batches": {"problem": "mlp", "batch": 32, "rounds": 100, "method": ["gd", "fedavg"]},
 }
 JOBS = {
     "det-dasha": {"method": "det-dasha"},
@@ -34,13 +35,14 @@ def run(python: Path, out: Path, **options: object) -> float:
 def measure(python: Path, out: Path) -> dict[str, float]:
     found = {}
     for case, options in ROUNDS.items():
-        run(python, out, **{"method": METHODS} | options)
+        run(python, out, **{"method": METHODS, "repeats": 6} | options)
         with detmpi.read(out) as result:
-            for name, own in result.runs.items():
-                found[f"{case}: {name}, us a round"] = 1e6 * own.attributes["seconds"] / own.rounds
-                found[f"{case}: {name}, with observation"] = (
-                    1e6 * own["loop_seconds"][0] / own.rounds
-                )
+            for own in result.runs.values():
+                name = f"{case}: {own.attributes['method']}"
+                times = own.attributes["seconds"], own["loop_seconds"][0]
+                for what, seconds in zip(("us a round", "with observation"), times, strict=True):
+                    key = f"{name}, {what}"
+                    found[key] = min(found.get(key, np.inf), 1e6 * seconds / own.rounds)
     for name, options in JOBS.items():
         found[f"30 rounds of {name}, ms"] = 1e3 * run(python, out, rounds=30, **options)
     return found
@@ -53,10 +55,10 @@ def main(other: str, repeats: str = "5") -> None:
         turns = [[measure(python, out) for python in pythons] for _ in range(int(repeats))]
     rows = []
     for name in turns[0][0]:
-        ours, theirs = np.median([[times[name] for times in turn] for turn in turns], axis=0)
+        ours, theirs = np.min([[times[name] for times in turn] for turn in turns], axis=0)
         rows.append([name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"])
     print(common.hardware())
-    print(table(["median", "ours", "other", "ratio"], rows))
+    print(table(["fastest", "ours", "other", "ratio"], rows))
 
 
 if __name__ == "__main__":
