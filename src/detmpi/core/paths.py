@@ -18,6 +18,10 @@ def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def cache_folder() -> Path:
+    return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "detmpi"
+
+
 def names_folder(path: str | os.PathLike[str]) -> bool:
     """By its closing slash, which `Path` drops."""
     return os.fspath(path).endswith("/")

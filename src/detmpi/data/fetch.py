@@ -6,6 +6,7 @@ from pathlib import Path
 import pooch
 
 from detmpi.core.errors import InputError
+from detmpi.core.paths import cache_folder
 from detmpi.data import known
 from detmpi.data.load import read
 
@@ -18,7 +19,7 @@ def fetch(name: str, mirror: str | None) -> Path:
     url = f"{mirror.rstrip('/')}/{entry.file}" if mirror else entry.url
     download = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=TIMEOUT_SECONDS)
     pooch.get_logger().setLevel("WARNING")
-    target = known.cache() / entry.file
+    target = cache_folder() / entry.file
     cached = target.exists()
     try:
         pooch.retrieve(url, entry.sha256, entry.file, target.parent, downloader=download)

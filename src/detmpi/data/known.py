@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detmpi.core.errors import InputError
-from detmpi.core.paths import expanded
+from detmpi.core.paths import cache_folder, expanded
 from detmpi.data.readers import cifar
 
 LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets"
@@ -57,17 +57,13 @@ KNOWN = {
 }
 
 
-def cache() -> Path:
-    return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "detmpi"
-
-
 def places(data: str) -> list[Path]:
     """Where a name or path is looked for, in order."""
     folders = [expanded(folder) for folder in [os.environ.get("DETMPI_DATA")] if folder]
     names = [KNOWN[data].file, data] if data in KNOWN else [data]
     if data == "cifar10":
         names.insert(0, cifar.FOLDER)
-    in_folders = [folder / name for folder in [*folders, cache()] for name in names]
+    in_folders = [folder / name for folder in [*folders, cache_folder()] for name in names]
     bare = Path(data).name == data
     return list(dict.fromkeys([expanded(data), *(in_folders if bare else [])]))
 

@@ -1,0 +1,38 @@
+"""This host's CPU, as LLVM sees it."""
+
+import os
+import platform
+import sys
+from functools import cache
+from typing import Any
+
+import llvmlite
+import numpy as np
+from llvmlite import binding as llvm
+
+# Numba's own settings that kernels follow too. The first two choose another CPU to compile for.
+SETTINGS = "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_BOUNDSCHECK"
+
+
+@cache
+def cpu() -> tuple[str, str]:
+    """Its name, and its instruction sets."""
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def context() -> tuple[str, ...]:
+    """What two processes must have in common to share machine code."""
+    libraries = sys.implementation.cache_tag, sys.abiflags, np.__version__, llvmlite.__version__
+    checks_bounds = os.environ.get("NUMBA_BOUNDSCHECK", "")
+    return sys.platform, platform.machine(), *cpu(), *libraries, checks_bounds
+
+
+def target() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    relocation = "pic" if platform.machine().startswith("ppc") else "default"
+    return llvm.Target.from_default_triple().create_target_machine(
+        *cpu(), opt=3, reloc=relocation, jit=True
+    )
