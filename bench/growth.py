@@ -77,7 +77,7 @@ def timers() -> None:
     meter = Meter(transport, group, False, 10**5)
     for stop in range(1000, 10**5, 1000):
         started = time.perf_counter()
-        meter.begin_block()
+        meter.begin_block(stop - 1000)
         for _ in range(1000):
             for phase in 1, 3, 4, 1, 0, 1, 2, 3:
                 transport.enter(phase)

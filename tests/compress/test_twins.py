@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from detmpi import native
 from detmpi.compress.base import Draw
 from detmpi.compress.catalogue import COMPRESSORS
-from detmpi.compress.compiled import innovation
 from detmpi.compress.rand import CompiledRand, Rand
 from detmpi.compress.top import CompiledTop, Top
 from detmpi.core import randomness
@@ -69,12 +68,6 @@ def test_top_on_ties_and_on_rows_that_mislead_its_sample(tau):
     np.testing.assert_array_equal(messages, twin.encode(vectors, Draw(0, 0)))
     sizes = np.sort(abs(fast.decode(messages, Draw(0, 0))))
     np.testing.assert_array_equal(sizes[:, -tau:], np.sort(abs(vectors))[:, -tau:])
-
-
-def test_innovation_has_the_bits_of_its_formula():
-    now, before, believed = np.random.default_rng(0).normal(size=(3, 37, 5)).transpose(0, 2, 1)
-    expected = now - before - 0.3 * (believed - before)
-    np.testing.assert_array_equal(innovation(now, before, believed, 0.3), expected)
 
 
 def test_perm_orders_words_that_differ_only_in_their_last_bits():

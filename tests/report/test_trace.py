@@ -2,7 +2,6 @@
 
 import json
 from itertools import count, groupby, pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -127,6 +126,37 @@ def test_a_rank_that_is_slow_to_observe_does_not_lengthen_rounds(tmp_path):
     assert np.median(run["seconds/uplink"][0]) < 0.2
 
 
+SLOW_TO_BUILD = """
+import time
+import detmpi
+from detmpi.comm.mpi import MPI
+from detmpi.compress import catalogue
+
+def build(name, *settings, build=catalogue.build):
+    if name in ("natural", "top") and MPI.COMM_WORLD.rank == 1:
+        time.sleep(0.4)
+    return build(name, *settings)
+
+class Asking(detmpi.method_class("gd")):
+    def round(self, net):
+        super().round(net)
+        if net.round == 3:
+            catalogue.build = build
+            net.average(net.compress(self.h_i[:, :5], sketch="natural"))
+
+methods = [Asking, "gd,downlink=top"]
+detmpi.train(detmpi.Config(data="synthetic:99", method=methods, rounds=6, out="r.h5"))
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_is_slow_to_build_a_compressor_does_not_lengthen_rounds(tmp_path):
+    OURS.launch(2, "-c", SLOW_TO_BUILD, cwd=tmp_path)
+    asking, downlink = contents(tmp_path / "r.h5").values()
+    for run in asking, downlink:
+        assert max(run["seconds"], *run["loop_seconds"]) < 0.3
+
+
 def test_clock_offsets_are_found_within_their_bounds():
     rng, ahead = np.random.default_rng(3), np.array([0, 0, 5e5, -7])
     arrived = np.arange(9) + rng.uniform(0, 1e-3, (4, 9))
@@ -150,7 +180,6 @@ def test_a_long_run_keeps_the_rounds_around_its_slowest(
             next(clock)
 
     monkeypatch.setattr(meter, "now", lambda: float(next(clock)))
-    monkeypatch.setattr(meter, "native", SimpleNamespace(kernels=None))
     monkeypatch.setattr(Network, "begin_round", begin_slowly)
     monkeypatch.setattr(timeline, "MOST_EVENTS_A_RANK", 90)  # gd has 9 a round
     train(data=small[0], method="gd", rounds=300, out=tmp_path / "r.h5")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,9 @@ class Transport:
         counts = clients_per_rank(clients, group.size)
         self.everyone = Senders(counts, group.rank, np.arange(counts[group.rank]))
         self.local_clients, self.first_client = self.everyone.own, self.everyone.first
-        self.enter: Callable[[int], None] = lambda phase: None  # a run's meter takes its place
+        # A run's meter takes the place of these two.
+        self.enter: Callable[[int], None] = lambda phase: None
+        self.off_the_clock: Callable[[], AbstractContextManager[None]] = nullcontext
 
         self.uplink = self.downlink = 0  # bytes that this rank has handed over and received
         # The rest is the same on every rank.

@@ -78,15 +78,3 @@ class CompiledQuantiser(Compiled, Quantiser):
         messages = np.ascontiguousarray(messages)
         factors = self._factors(messages)
         self._kernel.add(draw.key, draw.first_client, out, messages, factors, weight)
-
-
-def innovation(now: Floats, before: Floats, believed: Floats, a: float) -> Floats:
-    """now − before − a·(believed − before), which DASHA compresses. May overwrite `before`.
-
-    NumPy takes four passes over it, which cost more than compressing.
-    """
-    if not native.kernels:
-        return now - before - a * (believed - before)
-    out = np.ascontiguousarray(before)
-    native.kernels.innovation(np.ascontiguousarray(now), out, np.ascontiguousarray(believed), a)
-    return out

@@ -7,11 +7,11 @@ from math import sqrt
 
 import numpy as np
 
-from detmpi.compress.compiled import innovation
 from detmpi.core.arrays import Floats
 from detmpi.core.state import Parameter, State
 from detmpi.curvature.scale import root
 from detmpi.methods.base import Method
+from detmpi.methods.innovation import innovation
 from detmpi.methods.network import Network
 from detmpi.methods.rules import Case, Guarantee, Rate, rule
 
@@ -45,7 +45,7 @@ class DashaRecursion(Method, samples=True, tosses_coin=False):
             self._sampled_update(net, before)
             return
         h_i = net.gradients(self.x)
-        m_i = net.compress(innovation(h_i, self.h_i, self.g_i, self.momentum))
+        m_i = net.compress(innovation(net, h_i, self.h_i, self.g_i, self.momentum))
         m_i.add_to(self.g_i)
         self.h_i = h_i
         self.g += net.average(m_i)

@@ -6,7 +6,6 @@ memory with the rows that it was made from, so those must stay as they are until
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from math import prod
 from typing import Any
 
@@ -15,8 +14,7 @@ import numpy as np
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.message import Message
 from detmpi.comm.transport import Senders, Transport
-from detmpi.compress import catalogue
-from detmpi.compress.base import Draw, Sketch
+from detmpi.compress.base import Draw
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.core.operators.base import Explicit, Map
@@ -24,6 +22,7 @@ from detmpi.core.phases import COMPRESS, GRADIENT, OBSERVING, SERVER
 from detmpi.core.randomness import Purpose, normals
 from detmpi.core.spec import RunValues
 from detmpi.methods.downlink import Downlink
+from detmpi.methods.loader import Loader
 from detmpi.methods.sampling import Draws, Sample, Sampler
 from detmpi.methods.traits import Declaration
 from detmpi.problems.base import Problem
@@ -68,7 +67,8 @@ class Network:
         self._draws = draws = Draws(options)
         self._sampler = Sampler(options, transport, draws, rows_per_client, problem.factors)
         self._everyone, self._senders = self._sampler.everyone, transport.everyone
-        self._sketch_for = _sketches(options, problem.dimension)
+        loader = Loader(options, problem.dimension, transport)
+        self._sketch_for = loader.sketch
         self._sketch = self._sketch_for(options.sketch, problem.dimension)
         self._whole = self._sketch_for("none", problem.dimension)
         self._usual_shape = problem.clients, problem.dimension
@@ -89,6 +89,7 @@ class Network:
         self.weighs_clients = problem.factors is not None  # by their rows
         # Whether the results of `average` and `direction` are true on this rank.
         self.is_server = transport.is_server or self._exchange.every_rank_serves
+        self.compiled = loader.kernel
 
         # For the loop.
         self.sends_down = not self._exchange.every_rank_serves
@@ -271,14 +272,3 @@ class Network:
         else:
             arrived = values.copy() if sketch else values.astype(form)
         return arrived.astype(values.dtype, copy=False)[()]
-
-
-def _sketches(options: RunValues, dimension: int) -> Callable[[str, int], Sketch]:
-    """The run's compressors, by name and by the length of a message."""
-
-    @cache
-    def sketch_for(name: str, length: int) -> Sketch:
-        tau = -(-(options.tau or dimension) * length // dimension)  # the same share of any length
-        return catalogue.build(name, length, tau, options.clients, options.wire)
-
-    return sketch_for

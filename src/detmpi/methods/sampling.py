@@ -4,15 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmpi import native
 from detmpi.comm.transport import Senders, Transport
-from detmpi.core import randomness
 from detmpi.core.arrays import Array, Floats
-from detmpi.core.randomness import Purpose, stream, uniforms, words
+from detmpi.core.randomness import Purpose, child, stream, uniforms, words
 from detmpi.core.spec import RunValues
 
 DRAWS_A_ROUND = 2**16
-_child = native.kernels.child if native.kernels else randomness.child
 
 
 class Draws:
@@ -26,7 +23,7 @@ class Draws:
     def key(self, purpose: Purpose) -> int:
         place = self.used.get(purpose, 0)
         self.used[purpose] = place + 1
-        return _child(self._streams[purpose], self.round * DRAWS_A_ROUND + place)
+        return child(self._streams[purpose], self.round * DRAWS_A_ROUND + place)
 
 
 class Sample(NamedTuple):

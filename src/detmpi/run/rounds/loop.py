@@ -116,7 +116,7 @@ class Loop:
         transport, every, last = self._transport, self._spec.observe_every, self._spec.rounds
         # Clients with state may compute something else when they train than when they are observed.
         watch = None if self._has_client_state else observer.watch
-        meter.begin_block()
+        meter.begin_block(self._index)
         try:
             for k in range(self._index, self._index + count):
                 is_due = k % every == 0 or k == last
@@ -154,7 +154,7 @@ class Loop:
 
     def spent(self) -> tuple[float, int]:
         """This rank's wall time in the loop, and the bytes that it sent to be observed."""
-        return self._seconds, self._observer.bytes_sent
+        return self._seconds - self._meter.paused_seconds, self._observer.bytes_sent
 
     def timeline(self, length: int | None) -> dict[str, Array]:
         """The server gives the series' length, and gets the datasets."""

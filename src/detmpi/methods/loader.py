@@ -1,0 +1,43 @@
+"""A run's compressors and kernels. Making one may take a compiler seconds, so it is not timed."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from detmpi.comm.transport import Transport
+from detmpi.compress import catalogue
+from detmpi.compress.base import Sketch
+from detmpi.core.spec import RunValues
+from detmpi.jit.load import compiled
+
+
+class Loader:
+    """It makes the run's own compressors at once, and each other thing when it is first needed.
+
+    All ranks ask for that at the same call, and wait for each other off the clock.
+    """
+
+    def __init__(self, options: RunValues, dimension: int, transport: Transport) -> None:
+        self._options, self._dimension = options, dimension
+        self._off_the_clock = transport.off_the_clock
+        own = {options.sketch, options.downlink}
+        self._own = {(name, dimension): self._built(name, dimension) for name in sorted(own)}
+        self.sketch, self.kernel = cache(self._sketch), cache(self._kernel)
+
+    def _sketch(self, name: str, length: int) -> Sketch:
+        """The compressor of that name, for messages of that length."""
+        if name == "none":  # which needs no kernel
+            return self._built(name, length)
+        if (name, length) in self._own:
+            return self._own[name, length]
+        with self._off_the_clock():
+            return self._built(name, length)
+
+    def _kernel(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        with self._off_the_clock():
+            return compiled(kernel)
+
+    def _built(self, name: str, length: int) -> Sketch:
+        options, dimension = self._options, self._dimension
+        tau = -(-(options.tau or dimension) * length // dimension)  # the same share of any length
+        return catalogue.build(name, length, tau, options.clients, options.wire)
