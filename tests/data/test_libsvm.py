@@ -1,16 +1,21 @@
 import bz2
+import decimal
 import gzip
 import lzma
-from pathlib import Path
+import math
+import random
+import re
+from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from support import as_arrays, real_data
 
-from detmpi import InputError, native
+from detmpi import InputError
 from detmpi.data import known, text
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
@@ -136,34 +141,83 @@ def test_positive_labels_are_matched_as_numbers_and_recorded(tmp_path):
             Dataset.for_problem("signs", source, positive, "none")
 
 
-PIECES = [
-    "1",
-    "-1",
-    "+2.5e-3",
-    "0",
-    ".5",
-    "1.",
-    "1e",
-    "0x1",
-    "1_0",
-    "nan",
-    "",
-    "#",
-    "\0",
-    "\xa0",
-    "٣",
-    ":",
-]
-PAIRS = st.builds(
-    "{}:{}".format, st.sampled_from(["0", "1", "07", "12", "+3", "1.0"]), st.sampled_from(PIECES)
-)
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+INDEX = re.compile(r"[-+]?[0-9]+")
 
 
-@pytest.mark.skipif(not native.kernels, reason="installed without a compiler")
-@settings(max_examples=500)
-@given(st.sampled_from(PIECES), st.lists(PAIRS, max_size=2), st.sampled_from([" ", "\t ", ""]))
-def test_what_the_compiled_scanner_accepts_its_twin_reads_alike(label, pairs, blank):
-    lines = ["1 3:0.1", blank.join([label, *pairs])]
-    if usual := native.kernels.scan_libsvm(lines, 5, 100, 1e50):
-        assert list(usual) == libsvm._scan(Path("lines"), 5, lines)
-    assert native.kernels.scan_libsvm(lines[:1], 5, 100, 1e50)
+def plain_row(tokens):
+    """A label and its pairs in order; a ValueError for any fault."""
+
+    def value(token):
+        if not (NUMBER.fullmatch(token) and abs(float(token)) <= 1e50):
+            raise ValueError
+        return float(token)
+
+    label, *pairs = tokens
+    row = {}
+    for pair in pairs[1:] if pairs and pairs[0].startswith("qid:") else pairs:
+        index, _, written = pair.partition(":")
+        if not (INDEX.fullmatch(index) and 0 <= int(index) <= 10**8) or int(index) in row:
+            raise ValueError
+        row[int(index)] = value(written)
+    return value(label), sorted(row.items())
+
+
+def random_line(rng):
+    def one_of(usual, odd):
+        return rng.choice(odd.split("|") if rng.random() < 0.08 else usual.split("|"))
+
+    def number():
+        return one_of(
+            "1|-1|+2.5e-3|0|.5|1.|-7E+2|00.10|1e50|1e-320|9007199254740993e0|0e999",
+            "1e|1e+|e1|.|-|+-1|0x1|1_0|nan|inf|1e51|-1e999||1.2.3|1,5|\0|٣|:|1#|é",
+        )
+
+    def index():
+        return one_of("0|1|2|3|07|12|+4|-0|99|100000000", "100000001|-1|1.0|1e1||+|qid|" + "9" * 30)
+
+    tokens = [number(), one_of("||qid:3|qid:", "qid|qid:é:1|QID:1|qid:1 qid:2|#|qid:1#")]
+    tokens += [index() + one_of(":", "::| :|: |=") + number() for _ in range(rng.randrange(4))]
+    blanks = " | |\t|  ", "|\v|\f|\x1c|\x1f|\x85|\xa0|\u2028|\u3000|\u200b|\x1b|\x08|\x0e"
+    return one_of("", " |#") + "".join(token + one_of(*blanks) for token in tokens)
+
+
+def test_random_lines_are_read_or_refused_as_by_a_plain_parser(tmp_path):
+    rng, path, outcomes = random.Random(0), tmp_path / "data", Counter()
+    for _ in range(2000):
+        line = random_line(rng)
+        path.write_text(f"5 1:1\n{line}\n\n6 0:1", encoding="utf-8")
+        tokens = line.partition("#")[0].split()
+        try:
+            expected = [(5, [(1, 1)]), *([plain_row(tokens)] if tokens else []), (6, [(0, 1)])]
+        except ValueError:
+            with pytest.raises(InputError, match="line 2: "):
+                libsvm.read(path)
+            outcomes["refused"] += 1
+            continue
+        rows = libsvm.read(path)
+        entries = [(j, value) for _, pairs in expected for j, value in pairs if value]
+        assert rows.labels.tolist() == [label for label, _ in expected], line
+        assert list(zip(rows.matrix.indices, rows.matrix.data, strict=True)) == entries, line
+        lengths = [sum(value != 0 for _, value in pairs) for _, pairs in expected]
+        assert np.diff(rows.matrix.indptr).tolist() == lengths, line
+        outcomes["read"] += 1
+    assert min(outcomes["read"], outcomes["refused"]) > 500
+
+
+def test_numbers_are_rounded_as_by_python(tmp_path):
+    rng = np.random.default_rng(0)
+    doubles = (rng.normal(size=3000) * 10.0 ** rng.integers(-323, 49, 3000)).tolist()
+    doubles += [*rng.normal(size=3000).tolist(), *(2.0**power for power in range(-1074, 166))]
+    written = ["-0", "0." + "0" * 400 + "1e401", "1" + "0" * 400 + "e-400", "1e-" + "9" * 30]
+    written += [str(2**power + step) for power in range(52, 66) for step in range(-2, 2050, 3)]
+    with decimal.localcontext(prec=800):
+        for value in doubles:
+            written += [repr(value), f"{value:.16g}", f"{value:.17g}", f"{value:.6f}"]
+            # The hardest are near the middle of two doubles.
+            middle = (Decimal(value) + Decimal(math.nextafter(value, 0))) / 2
+            written += [f"{middle:.{digits}e}" for digits in (16, 17, 18, 19, 25, 60)]
+    (tmp_path / "data").write_text("".join(f"{text} 1:{text}\n" for text in written))
+    rows, expected = libsvm.read(tmp_path / "data"), np.array([float(text) for text in written])
+    np.testing.assert_array_equal(rows.labels.view(np.int64), expected.view(np.int64))
+    np.testing.assert_array_equal(rows.matrix.data, expected[expected != 0])

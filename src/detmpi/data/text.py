@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from detmpi.data.messages import file_error
 
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -20,21 +22,24 @@ _SAVE_AS_TEXT = (
 )
 
 
-def batches(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The lines of a UTF-8 file in batches, each with the number of its first line."""
-    number = 1
+def batches(path: Path) -> Iterator[tuple[range, bytes]]:
+    """A UTF-8 file in batches of whole lines that end in "\\n", each with its lines' numbers."""
+    first = 1
     # Bytes that are not UTF-8 do no harm in comments, and break any number.
     with opened(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file:
         while text := file.read(_BATCH_CHARACTERS):
-            if number == 1:
+            if first == 1:
                 _check_text(path, text)
             rest = file.readline(MOST_LINE_CHARACTERS)
-            lines = (text + rest).removesuffix("\n").split("\n")
+            batch = (text + rest + ("" if (rest or text).endswith("\n") else "\n")).encode()
+            # NumPy counts several times as fast as `bytes.count`.
+            count = np.count_nonzero(np.frombuffer(batch, np.uint8) == ord("\n"))
+            numbers = range(first, first + count)
             if len(rest) == MOST_LINE_CHARACTERS:
                 cause = f"a line may have at most {MOST_LINE_CHARACTERS:,} characters"
-                raise file_error(path, cause, line=number + len(lines) - 1)
-            yield number, lines
-            number += len(lines)
+                raise file_error(path, cause, line=numbers[-1])
+            yield numbers, batch
+            first = numbers.stop
 
 
 def decoded(path: Path) -> tuple[str, str]:
