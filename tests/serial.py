@@ -1,9 +1,9 @@
 """A plain transcription of the methods on dense arrays. It shares only the random draws."""
 
 import numpy as np
+from plain_compressors import Rand
 
 from detmpi.compress.base import Draw
-from detmpi.compress.rand import Rand
 from detmpi.core.randomness import Purpose, child, stream, uniforms, words
 from detmpi.methods.sampling import DRAWS_A_ROUND
 

@@ -28,7 +28,8 @@ def test_unbiased_with_an_exact_variance_map(d, tau):
 
 def test_subsets_are_uniform_and_independent_across_clients_and_rounds():
     def subsets(key):
-        return [frozenset(row) for row in Rand(5, 2).indices(20_000, Draw(key, 0)).tolist()]
+        kept = Rand(5, 2).encode(np.tile(np.arange(5.0), (20_000, 1)), Draw(key, 0))
+        return [frozenset(row) for row in kept.tolist()]
 
     now, later = subsets(11), subsets(12)
     for pairs in zip(now[::2], now[1::2], strict=True), zip(now, later, strict=True):

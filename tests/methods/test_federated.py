@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 import serial
+from plain_compressors import Rand
 from scipy.linalg import sqrtm
 from support import as_flags, assert_same_runs, contents
 
 import detmpi
 from detmpi import InputError
 from detmpi.compress.base import Draw
-from detmpi.compress.rand import Rand
 from detmpi.core.randomness import Purpose, child, stream, uniforms
 from detmpi.methods.sampling import DRAWS_A_ROUND
 

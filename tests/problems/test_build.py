@@ -64,7 +64,7 @@ def test_a_build_with_fast_math_is_right(source, train):
     build_with_fast_math(source)
     assert probe(source) == [native.describe(), None, True]
     assert "skipped" not in python(
-        source, "-m", "pytest", "-q", ROOT / "tests/compress/test_twins.py"
+        source, "-m", "pytest", "-q", ROOT / "tests/compress/test_against_plain.py"
     )
     assert_right_loss(source, train)
 

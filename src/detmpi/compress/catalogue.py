@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detmpi import native
 from detmpi.compress.base import Draw, Sketch, Whole
-from detmpi.compress.compiled import Quantiser
 from detmpi.compress.conformance import refuse_false_claims
-from detmpi.compress.dither import CompiledDither, Dither
-from detmpi.compress.perm import CompiledPerm, Perm
-from detmpi.compress.quantise import CompiledNatural, CompiledQsgd, Natural, Qsgd
-from detmpi.compress.rand import CompiledRand, Rand
-from detmpi.compress.top import CompiledTop, Top
+from detmpi.compress.dither import Dither
+from detmpi.compress.natural import Natural
+from detmpi.compress.perm import Perm
+from detmpi.compress.qsgd import Qsgd
+from detmpi.compress.quantiser import Quantiser
+from detmpi.compress.rand import Rand
+from detmpi.compress.top import Top
 from detmpi.compress.user import UserSketch
 from detmpi.core import plugins
 from detmpi.core.errors import InputError, PluginError
@@ -23,8 +23,7 @@ from detmpi.core.errors import InputError, PluginError
 @dataclass(frozen=True)
 class Compressor:
     name: str
-    twin: Callable[..., Sketch]  # in NumPy
-    compiled: Callable[..., Sketch]
+    make: Callable[..., Sketch]
     takes: tuple[str, ...] = ()  # its arguments after d, among tau, clients, argument and wire
     argument: str = ""  # what the number in NAME:NUMBER means
     allowed: range = range(0)  # for that number
@@ -41,14 +40,14 @@ class Compressor:
 
 
 COMPRESSORS = (
-    Compressor("rand", Rand, CompiledRand, ("tau",)),
-    Compressor("perm", Perm, CompiledPerm, ("clients",)),
-    Compressor("top", Top, CompiledTop, ("tau", "wire")),
-    Compressor("natural", Natural, CompiledNatural),
-    Compressor("qsgd", Qsgd, CompiledQsgd, ("argument", "wire"), "LEVELS", range(1, 10**9)),
-    Compressor("dither", Dither, CompiledDither, ("argument",), "BITS", range(2, 17)),
+    Compressor("rand", Rand, ("tau",)),
+    Compressor("perm", Perm, ("clients",)),
+    Compressor("top", Top, ("tau", "wire")),
+    Compressor("natural", Natural),
+    Compressor("qsgd", Qsgd, ("argument", "wire"), "LEVELS", range(1, 10**9)),
+    Compressor("dither", Dither, ("argument",), "BITS", range(2, 17)),
 )
-_NONE = Compressor("none", Whole, Whole)  # apart, since it has nothing to compile or to test
+_NONE = Compressor("none", Whole)  # apart, since it has nothing to compile or to test
 
 SKETCHES = ", ".join(
     f"{c.usage} ({c.allowed[0]} to {c.allowed[-1]:,})" if c.argument else c.usage
@@ -77,9 +76,9 @@ def tau_of(name: str, sketch: Sketch) -> int | None:
 def build(name: str, dimension: int, tau: int, clients: int, wire: str = "float64") -> Sketch:
     if declared := _declared(name):
         number = name.partition(":")[2]
+        tau, clients = int(tau), int(clients)  # kernels take no integers of NumPy's
         settings = {"tau": tau, "clients": clients, "wire": wire, "argument": int(number or 0)}
-        make = declared.compiled if native.kernels else declared.twin
-        return make(dimension, *(settings[key] for key in declared.takes))
+        return declared.make(int(dimension), *(settings[key] for key in declared.takes))
     if not plugins.is_reference(name):
         raise InputError(f"{name!r} is no compressor; choose {SKETCHES}")
     try:

@@ -1,18 +1,18 @@
 """Subtractive dithering: add noise that both ends know, round, and take the noise off again."""
 
+from typing import Any
+
 import numpy as np
 
-from detmpi.compress import packing
-from detmpi.compress.base import Draw
-from detmpi.compress.compiled import CompiledQuantiser, Quantiser
-from detmpi.core import randomness
+from detmpi.compress.bits import BLOCK, INFINITE, from_bits, largest_magnitude, pack_block
+from detmpi.compress.quantiser import Grid, Quantiser, can_encode
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
+from detmpi.core.randomness import word
+from detmpi.jit.language import Key, Matrix, OutByteMatrix, stack
 
-BLOCK = 64
 _WIDE = 0x8000  # a bfloat16's sign bit, which a scale does not need
 _REBIAS = (1023 - 127) << 7  # from a float64's exponent to a bfloat16's
-_INFINITE = 0x7FF << 52  # the bits of infinity
 
 
 class Dither(Quantiser):
@@ -23,60 +23,67 @@ class Dither(Quantiser):
     """
 
     def __init__(self, dimension: int, bits: int) -> None:
-        self._starts = np.arange(0, dimension, BLOCK)
-        super().__init__(dimension, 2 ** (bits - 1) - 1, bits, 2 * len(self._starts))
+        header = 2 * -(-dimension // BLOCK)
+        super().__init__(dimension, 2 ** (bits - 1) - 1, bits, header, encode_dither, add_dither)
         self._noise = (1 + 2**-7) ** 2 / (12 * self.levels**2)  # over the block's largest square
         self.omega = self._noise * min(dimension, BLOCK)
 
-    def encode(self, vectors: Floats, draw: Draw) -> Array:
-        scales = _scales_above(np.maximum.reduceat(np.abs(vectors, dtype=float), self._starts, 1))
-        r = self._on_each_coordinate(_values_of(scales))
-        with np.errstate(all="ignore"):
-            shifted = vectors * (self.levels / r) + (self.levels + 0.5) + self._u(len(r), draw)
-        codes = np.where((r > 0) & (r < np.inf), shifted, 0)  # in 0 … 2s once truncated
-        return packing.join(scales, packing.pack(codes, self.bits))
-
-    def decode(self, messages: Array, draw: Draw) -> Floats:
-        scales, packed = packing.split(messages, np.dtype("<u2"), len(self._starts))
-        codes = packing.unpack(packed, self.bits, self.dimension) - float(self.levels)
-        steps = self._on_each_coordinate(_values_of(scales) / self.levels)
-        return (codes - self._u(len(messages), draw)) * steps
-
     def variance(self, norm: Operator) -> Operator:
-        traces = np.add.reduceat(norm.diagonal(), self._starts)
-        return Diagonal(self._on_each_coordinate(self._noise * traces), self.dimension)
-
-    def _on_each_coordinate(self, of_blocks: Floats) -> Floats:
-        return np.repeat(of_blocks, BLOCK, axis=-1)[..., : self.dimension]
-
-    def _u(self, clients: int, draw: Draw) -> Floats:
-        """The noise u: a hash of a counter, which starts from one random word for each block.
-
-        The hash is Chris Wellons's lowbias32, which is cheap in vector registers.
-        """
-        keys = randomness.words(draw.key, clients, draw.first_client)
-        words = randomness.words(keys, len(self._starts))[..., None]
-        z = (words + (words >> 32 | 1) * np.arange(BLOCK, dtype=np.uint64)).astype(np.uint32)
-        z = (z ^ z >> 16) * 0x7FEB352D
-        z = (z ^ z >> 15) * 0x846CA68B
-        u = (z ^ z >> 16).view(np.int32).astype(float) * 2.0**-32
-        return u.reshape(clients, len(self._starts) * BLOCK)[:, : self.dimension]
+        traces = np.add.reduceat(norm.diagonal(), np.arange(0, self.dimension, BLOCK))
+        return Diagonal(np.repeat(self._noise * traces, BLOCK)[: self.dimension], self.dimension)
 
 
-class CompiledDither(CompiledQuantiser, Dither):
-    kind = "dither"
+def encode_dither(
+    grid: Grid, key: Key, first_client: int, vectors: Matrix, messages: OutByteMatrix
+) -> None:
+    assert can_encode(grid, vectors, messages)
+    s, blocks, codes = grid.levels, grid.header // 2, stack(BLOCK, np.int32)
+    for client in range(len(vectors)):
+        stream, message = word(key, first_client + client), messages[client]
+        for block in range(blocks):
+            scale = _scale_above(largest_magnitude(vectors[client, block * BLOCK :][:BLOCK]))
+            message[2 * block], message[2 * block + 1] = scale & 255, scale >> 8
+        for block in range(blocks):
+            v, r = vectors[client, block * BLOCK :][:BLOCK], _read_scale(message, block)
+            gain, seed = s / r, word(stream, block)
+            for t in range(len(v)):
+                shifted = v[t] * gain + (s + 0.5) + _noise(seed, t)  # in 0 … 2s once truncated
+                codes[t] = np.int32(shifted if 0 < r < np.inf else 0.0)
+            pack_block(codes, len(v), grid.bits, message[grid.header :], block)
 
 
-def _scales_above(peaks: Floats) -> Array:
-    """Round up to 16 bits: a bfloat16 or, outside its range, _WIDE and the top of a float64."""
-    bits = np.minimum(np.ascontiguousarray(peaks).view(np.int64), _INFINITE)  # NaN too
-    bfloat = ((bits + 2**45 - 1) >> 45) - _REBIAS
-    wide = _WIDE | np.maximum((bits + 2**48 - 1) >> 48, 23 << 4)  # 2⁻¹⁰⁰⁰ keeps s/r finite
-    is_normal = (bfloat >= 1 << 7) & (bfloat < 255 << 7)
-    return np.select([bits == 0, is_normal], [0, bfloat], wide).astype("<u2")
+def add_dither(
+    grid: Grid, stream: Key, message: Array, block: int, codes: Array, weight: float, sums: Floats
+) -> None:
+    s, seed = float(grid.levels), word(stream, block)
+    step = _read_scale(message, block) / s
+    for t in range(len(sums)):
+        sums[t] += weight * ((codes[t] - s - _noise(seed, t)) * step)
 
 
-def _values_of(scales: Array) -> Floats:
-    scales = scales.astype(np.int64)
-    wide, bfloat = (scales - _WIDE) << 48, (scales + _REBIAS) << 45
-    return np.select([scales == 0, scales >= _WIDE], [0, wide], bfloat).view(float)
+def _noise(seed: Key, t: int) -> Any:
+    """u: a hash of a counter, whose start and stride are the halves of the block's random word.
+
+    The hash is Chris Wellons's lowbias32, which is cheap in vector registers.
+    """
+    z = np.uint32(seed + np.uint64((seed >> 32) | 1) * np.uint64(t))
+    z = np.uint32((z ^ z >> 16) * 0x7FEB352D)
+    z = np.uint32((z ^ z >> 15) * 0x846CA68B)
+    return np.int32(z ^ z >> 16) * 2.0**-32
+
+
+def _scale_above(peak: int) -> int:
+    """Round a magnitude up to a bfloat16 or, outside its range, _WIDE and the top of a float64."""
+    peak = min(peak, INFINITE)  # NaN too
+    bfloat = ((peak + (1 << 45) - 1) >> 45) - _REBIAS
+    if 1 << 7 <= bfloat < 255 << 7:
+        return bfloat
+    wide = max((peak + (1 << 48) - 1) >> 48, 23 << 4)  # 2⁻¹⁰⁰⁰ keeps s/r finite
+    return _WIDE | wide if peak else 0
+
+
+def _read_scale(message: Array, block: int) -> Any:
+    scale = np.int64(message[2 * block]) | np.int64(message[2 * block + 1]) << 8
+    if scale >= _WIDE:
+        return from_bits((scale - _WIDE) << 48)
+    return from_bits((scale + _REBIAS) << 45) if scale else 0.0

@@ -1,4 +1,8 @@
-"""Rows of small whole numbers as rows of bytes, with no gaps."""
+"""Rows of small whole numbers as rows of bytes, with no gaps and the lowest bit first.
+
+These functions take whole arrays, and need nothing compiled, so a method may call them in any
+round. A compressor's kernels write the same layout a block at a time, with bits.py.
+"""
 
 import numpy as np
 
@@ -28,9 +32,3 @@ def _smallest_type(bits: int) -> np.dtype:
 def join(floats: Array, packed: Array) -> Array:
     """Messages of bytes: in each row, some numbers and then the packed codes."""
     return np.concatenate([np.ascontiguousarray(floats).view(np.uint8), packed], axis=1)
-
-
-def split(messages: Array, dtype: np.dtype, count: int) -> tuple[Array, Array]:
-    """The inverse of `join`: the first `count` numbers of each message, and its other bytes."""
-    cut = count * dtype.itemsize
-    return np.ascontiguousarray(messages[:, :cut]).view(dtype).astype(float), messages[:, cut:]

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from detmpi import native
-from detmpi.compress.base import Draw, Sketch
-from detmpi.compress.compiled import Compiled
-from detmpi.core import randomness
+from detmpi.compress.additive import Additive
+from detmpi.compress.base import Draw
+from detmpi.compress.sparse import gather, scatter
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
+from detmpi.core.randomness import word
+from detmpi.jit.language import Key
+from detmpi.jit.load import compiled
 
 
-class Perm(Sketch):
+class Perm(Additive):
     """In a random order, each client takes the next ⌈d/n⌉ coordinates, wrapping round.
 
     A coordinate that c clients hold is scaled by n/c, so the mean of equal vectors is exact.
@@ -23,42 +25,40 @@ class Perm(Sketch):
     def __init__(self, dimension: int, clients: int) -> None:
         super().__init__(dimension, -(-dimension // clients), clients)
         d, n = dimension, clients
-        self._places = np.arange(n * self.tau).reshape(n, -1) % d
-        self._gains = n / np.bincount(self._places.ravel())[self._places]
+        places = np.arange(n * self.tau).reshape(n, -1) % d
+        gains = n / np.bincount(places.ravel())[places]
         # The second moments of a client's gains: on one coordinate, and on two different ones.
-        same = np.sum(self._gains**2) / (n * d)
-        pairs = (np.sum(self._gains.sum(axis=1) ** 2) / n - d * same) / max(d * (d - 1), 1)
+        same = np.sum(gains**2) / (n * d)
+        pairs = (np.sum(gains.sum(axis=1) ** 2) / n - d * same) / max(d * (d - 1), 1)
         correlated = n / (n - 1) if n > 1 else 0
         self.omega = float(correlated * (same - 1))
         self._cross = float(correlated * (pairs - 1)) if d > 1 else 0.0
-        self._drawn: tuple[int, Array, Floats] | None = None
 
-    def _order(self, key: int, first: int, count: int) -> Array:
-        """A random permutation: the order of `count` random words."""
-        return randomness.words(key, count, first).argsort()
+        # Each client's coordinates and gains under the last key.
+        self._key: int | None = None
+        self._indices, self._gains = np.empty_like(places), np.empty_like(gains)
+        self._lots, number_bits = np.empty(d + n, np.int64), (d + n).bit_length()
+        self._draw_lots = compiled(draw_lots, self._lots, number_bits, d)
+        self._deal = compiled(deal, self._lots, number_bits, gains, self._indices, self._gains)
+        self._gather, self._scatter = (compiled(k, d) for k in (gather, scatter))
 
-    def _shares(self, count: int, draw: Draw) -> tuple[Array, Floats]:
-        """The coordinates of a batch of clients, and their gains."""
-        if self._drawn is None or self._drawn[0] != draw.key:
-            coordinates = self._order(draw.key, 0, self.dimension)
-            seats = self._order(draw.key, self.dimension, self.clients)
-            self._drawn = draw.key, coordinates.take(self._places[seats]), self._gains[seats]
-        own = slice(draw.first_client, draw.first_client + count)
-        return self._drawn[1][own], self._drawn[2][own]
+    def _own_rows(self, clients: int, draw: Draw) -> slice:
+        """Those of a batch of clients in `_indices` and `_gains`, which it fills for the draw."""
+        if draw.key != self._key:
+            self._draw_lots(draw.key)
+            self._lots.sort()
+            self._deal(draw.key)
+            self._key = draw.key
+        return slice(draw.first_client, draw.first_client + clients)
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
-        return np.take_along_axis(vectors, self._shares(len(vectors), draw)[0], axis=1)
+        values, own = np.empty((len(vectors), self.tau)), self._own_rows(len(vectors), draw)
+        self._gather(self._indices[own], np.ascontiguousarray(vectors, float), values)
+        return values
 
-    def decode(self, messages: Array, draw: Draw) -> Floats:
-        indices, gains = self._shares(len(messages), draw)
-        vectors = np.zeros((len(messages), self.dimension))
-        np.put_along_axis(vectors, indices, gains * messages, axis=1)
-        return vectors
-
-    def mean(self, messages: Array, draw: Draw) -> Floats:
-        indices, gains = self._shares(len(messages), draw)
-        total = np.bincount(indices.ravel(), (gains * messages).ravel(), self.dimension)
-        return total / max(len(messages), 1)
+    def _add(self, messages: Array, draw: Draw, weight: float, out: Floats, divisor: int) -> None:
+        own = self._own_rows(len(messages), draw)
+        self._scatter(self._indices[own], self._gains[own] * messages, weight, out, divisor)
 
     def variance(self, norm: Operator) -> Operator:
         if self.omega == 0:
@@ -73,17 +73,35 @@ class Perm(Sketch):
         return Diagonal(weight * norm.diagonal(), self.dimension)
 
 
-class CompiledPerm(Compiled, Perm):
-    def _order(self, key: int, first: int, count: int) -> Array:
-        order = np.empty(count, np.int64)
-        native.kernels.order(key, first, order)
-        return order
+def draw_lots(lots: Array, number_bits: int, d: int, key: Key) -> None:
+    """The d coordinates, and then the n seats, are each put in the order of a random word.
 
-    def encode(self, vectors: Floats, draw: Draw) -> Array:
-        values, indices = np.empty((len(vectors), self.tau)), self._shares(len(vectors), draw)[0]
-        native.kernels.gather(self.dimension, indices, np.ascontiguousarray(vectors, float), values)
-        return values
+    A lot is the start of that word, and then its number, since NumPy sorts numbers several times
+    as fast as it finds their order. A coordinate's lot is negative, so that all of them come first.
+    """
+    for number in range(len(lots)):
+        start = np.int64(word(key, number) >> 1 >> number_bits)
+        lots[number] = (number < d) << 63 | start << number_bits | number
 
-    def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
-        indices, gains = self._shares(len(messages), draw)
-        native.kernels.scatter(self.dimension, indices, out, gains * messages, weight)
+
+def deal(
+    lots: Array, number_bits: int, gains_of_seats: Floats, indices: Array, gains: Floats, key: Key
+) -> None:
+    """From the sorted lots. The client in seat s takes the places sτ … sτ + τ − 1, modulo d."""
+    clients, tau = indices.shape
+    d, number = len(lots) - clients, (1 << number_bits) - 1
+    assert tau <= d and gains.shape == gains_of_seats.shape == indices.shape
+    for last in range(1, len(lots)):  # lots that start alike need their whole words compared
+        t = last
+        while t and lots[t - 1] ^ lots[t] | number == number:
+            if word(key, lots[t - 1] & number) > word(key, lots[t] & number):
+                lots[t - 1], lots[t] = lots[t], lots[t - 1]
+            t -= 1
+    for client in range(clients):
+        seat = (lots[d + client] & number) - d
+        assert 0 <= seat < clients
+        first = seat * tau % d
+        for t in range(tau):
+            place = first + t if first + t < d else first + t - d
+            indices[client, t] = lots[np.uint64(place)] & number
+            gains[client, t] = gains_of_seats[seat, t]

@@ -2,40 +2,48 @@
 
 import numpy as np
 
-from detmpi import native
-from detmpi.compress.base import Draw, Sketch
-from detmpi.compress.compiled import Compiled
+from detmpi.compress.additive import Additive
+from detmpi.compress.base import Draw
+from detmpi.compress.sparse import gather, scatter
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
+from detmpi.core.randomness import uniform, word
+from detmpi.jit.language import Key, OutIntMatrix
+from detmpi.jit.load import compiled
 
 
-class Rand(Sketch):
-    """A message is τ values. Both ends derive the indices from the draw."""
+class Rand(Additive):
+    """A message is τ values. Both ends derive the indices from the draw, in O(τ) a client."""
 
     def __init__(self, dimension: int, tau: int) -> None:
         super().__init__(dimension, tau)
         self.gain = dimension / tau
         self.omega = self.gain - 1
+        self._choose = compiled(choose_subsets, np.zeros(dimension, np.uint8))
+        self._gather, self._scatter = (compiled(k, dimension) for k in (gather, scatter))
+        # A round needs a draw's indices to send, to remember what was sent, and on the server.
+        self._draw, self._drawn, self._subsets = (0, 0), 0, np.empty((0, tau), np.int64)
 
-    def indices(self, clients: int, draw: Draw) -> Array:
-        """Floyd's algorithm, for all clients at once."""
-        lasts = np.arange(self.dimension - self.tau, self.dimension)
-        indices = (draw.uniforms(clients, self.tau) * (lasts + 1)).astype(np.intp)
-        taken = np.zeros((clients, self.dimension), dtype=bool)
-        everyone = np.arange(clients)
-        for column, last in zip(indices.T, lasts, strict=True):
-            column[taken[everyone, column]] = last
-            taken[everyone, column] = True
-        return indices
+    def _indices(self, clients: int, draw: Draw) -> Array:
+        """A row for each of at least these clients, which lasts until the next call."""
+        if clients > len(self._subsets):
+            self._drawn, self._subsets = 0, np.empty((clients, self.tau), np.int64)
+        if (draw.key, draw.first_client) != self._draw:
+            self._drawn, self._draw = 0, (draw.key, draw.first_client)
+        if clients > self._drawn:
+            self._choose(draw.key, draw.first_client, self._drawn, clients, self._subsets)
+            self._drawn = clients
+        return self._subsets
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
-        return np.take_along_axis(vectors, self.indices(len(vectors), draw), axis=1)
+        values, indices = np.empty((len(vectors), self.tau)), self._indices(len(vectors), draw)
+        self._gather(indices, np.ascontiguousarray(vectors, float), values)
+        return values
 
-    def decode(self, messages: Array, draw: Draw) -> Floats:
-        vectors = np.zeros((len(messages), self.dimension))
-        values = self.gain * np.asarray(messages, dtype=float)
-        np.put_along_axis(vectors, self.indices(len(messages), draw), values, axis=1)
-        return vectors
+    def _add(self, messages: Array, draw: Draw, weight: float, out: Floats, divisor: int) -> None:
+        """Each term is divided, which spares a pass over all d coordinates."""
+        values, indices = np.ascontiguousarray(messages, float), self._indices(len(messages), draw)
+        self._scatter(indices, values, weight / divisor * self.gain, out, 1)
 
     def variance(self, norm: Operator) -> Operator:
         """V(A) = E[SAS] − A = ω/(d − 1) · (d·diag(A) − A)."""
@@ -51,23 +59,23 @@ class Rand(Sketch):
         return Diagonal(weight * norm.diagonal(), self.dimension)
 
 
-class CompiledRand(Compiled, Rand):
-    """The same draws, at a cost of O(τ) a client."""
+def choose_subsets(
+    taken: Array, key: Key, first_client: int, start: int, stop: int, subsets: OutIntMatrix
+) -> None:
+    """Floyd's algorithm: for each j from d − τ up, take one of 0 … j, or j if that one is taken.
 
-    def encode(self, vectors: Floats, draw: Draw) -> Array:
-        values = np.empty((len(vectors), self.tau))
-        vectors = np.ascontiguousarray(vectors, float)
-        native.kernels.pick(draw.key, draw.first_client, self.tau, self.dimension, vectors, values)
-        return values
-
-    def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
-        values, scale = np.ascontiguousarray(messages, float), weight * self.gain
-        native.kernels.spread(
-            draw.key, draw.first_client, self.tau, self.dimension, values, out, scale
-        )
-
-    def mean(self, messages: Array, draw: Draw) -> Floats:
-        """Each term is divided, which spares a pass over all d coordinates."""
-        total = np.zeros(self.dimension)
-        self._add(messages, draw, total, 1 / max(len(messages), 1))
-        return total
+    It fills the rows start:stop. `taken` has d flags, which are clear before and after.
+    """
+    d, tau = len(taken), subsets.shape[1]
+    assert tau <= d and 0 <= start <= stop <= len(subsets)
+    for client in range(start, stop):
+        stream, subset = word(key, first_client + client), subsets[client]
+        for t in range(tau):
+            subset[t] = int(uniform(stream, t) * (d - tau + t + 1))
+        for t in range(tau):
+            index, j = np.uint64(subset[t]), np.uint64(d - tau + t)
+            is_taken = taken[index]
+            taken[j], taken[index] = is_taken, 1  # both, so that no address waits for a load
+            subset[t] = index + is_taken * (j - index)
+        for t in range(tau):
+            taken[np.uint64(subset[t])] = 0

@@ -1,54 +1,171 @@
 """Top-τ: the τ largest coordinates. Biased."""
 
+from typing import Any
+
 import numpy as np
 
-from detmpi import native
-from detmpi.compress import packing
-from detmpi.compress.base import Draw, Sketch
-from detmpi.compress.compiled import Compiled
+from detmpi.compress.additive import Additive, can_take, divide
+from detmpi.compress.base import Draw
+from detmpi.compress.bits import (
+    BLOCK,
+    bits_of,
+    magnitude,
+    pack_block,
+    read_float,
+    unpack_block,
+    write_float,
+)
 from detmpi.core.arrays import Array, Floats
+from detmpi.core.randomness import uniform
+from detmpi.jit.language import (
+    ByteMatrix,
+    IntMatrix,
+    Matrix,
+    OutByteMatrix,
+    OutIntMatrix,
+    OutMatrix,
+    stack,
+)
+from detmpi.jit.load import compiled
+
+SAMPLE = 512  # coordinates of a long vector, which tell how large the τ-th largest may be
+_TIED = -1
 
 
-class Top(Sketch):
-    """A message is τ values, and τ indices of ⌈log₂ d⌉ bits."""
+class Top(Additive):
+    """A message is τ values, and τ ascending indices of ⌈log₂ d⌉ bits."""
 
     unbiased = False
 
     def __init__(self, dimension: int, tau: int, wire: str = "float64") -> None:
         super().__init__(dimension, tau)
         self.omega = 1 - tau / dimension
-        self._wire, self._bits = np.dtype(wire), max(1, (dimension - 1).bit_length())
-
-    def _largest(self, vectors: Floats) -> Array:
-        """The indices of each row's τ largest magnitudes, ascending."""
-        return np.sort(np.argpartition(np.abs(vectors), -self.tau, axis=1)[:, -self.tau :], axis=1)
+        size, bits = np.dtype(wire).itemsize, max(1, (dimension - 1).bit_length())
+        self._width = size * tau + -(-bits * tau // 8)
+        self._find = compiled(find_largest, *np.empty((2, dimension), np.int64))
+        layout = dimension, tau, size, bits
+        self._encode, self._add_all = compiled(encode_top, *layout), compiled(add_top, *layout)
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
-        indices = self._largest(vectors)
-        values = np.take_along_axis(vectors, indices, axis=1).astype(self._wire)
-        return packing.join(values, packing.pack(indices, self._bits))
+        vectors, tau = np.ascontiguousarray(vectors, float), self.tau
+        indices = np.empty((len(vectors), tau), np.int64)
+        if self._find(vectors, indices):
+            # NumPy breaks ties, in a way that it does not specify and that stored jobs depend on.
+            tied = indices[:, 0] == _TIED
+            indices[tied] = np.sort(np.abs(vectors[tied]).argpartition(-tau)[:, -tau:])
+        messages = np.empty((len(vectors), self._width), np.uint8)
+        self._encode(vectors, indices, messages)
+        return messages
 
-    def decode(self, messages: Array, draw: Draw) -> Floats:
-        values, packed = packing.split(messages, self._wire, self.tau)
-        vectors = np.zeros((len(messages), self.dimension))
-        np.put_along_axis(vectors, packing.unpack(packed, self._bits, self.tau), values, axis=1)
-        return vectors
+    def _add(self, messages: Array, draw: Draw, weight: float, out: Floats, divisor: int) -> None:
+        self._add_all(np.ascontiguousarray(messages), weight, out, divisor)
 
 
-class CompiledTop(Compiled, Top):
-    def encode(self, vectors: Floats, draw: Draw) -> Array:
-        vectors, shape = np.ascontiguousarray(vectors, float), (len(vectors), self.tau)
-        indices, values = np.empty(shape, np.int64), np.empty(shape)
-        # Where magnitudes tie for the last place, let NumPy choose, so as to match the twin.
-        if tied := native.kernels.largest(self.dimension, indices, vectors):
-            indices[tied] = self._largest(vectors[tied])
-        native.kernels.gather(self.dimension, indices, vectors, values)
-        packed = np.empty((len(vectors), -(-self._bits * self.tau // 8)), np.uint8)
-        native.kernels.pack(self._bits, indices, packed)
-        return packing.join(values.astype(self._wire, copy=False), packed)
+def find_largest(places: Array, sizes: Array, vectors: Matrix, indices: OutIntMatrix) -> bool:
+    """Give whether sizes tie for the last place in any row. Its indices then start with _TIED."""
+    (clients, tau), d, any_tied = indices.shape, len(places), False
+    assert vectors.shape == (clients, d) and len(sizes) == d and 1 <= tau <= d
+    for client in range(clients):
+        v, count = vectors[client], 0
+        least = _likely_below_largest(v, tau, sizes)
+        while count < tau:  # twice, if the sample misled
+            count, least = _list_reaching(v, least, places, sizes), 0
+        least, kept = _threshold(sizes[:count], tau), 0
+        for t in range(count):
+            places[np.uint64(kept)] = places[t]
+            kept += sizes[t] >= least
+        for t in range(tau):
+            indices[client, t] = places[t]
+        if kept > tau:
+            indices[client, 0], any_tied = _TIED, True
+    return any_tied
 
-    def _add(self, messages: Array, draw: Draw, out: Floats, weight: float) -> None:
-        values, packed = packing.split(messages, self._wire, self.tau)
-        indices = np.empty(values.shape, np.int64)
-        native.kernels.unpack(self._bits, indices, np.ascontiguousarray(packed))
-        native.kernels.scatter(self.dimension, indices, out, values, weight)
+
+def _likely_below_largest(v: Floats, tau: int, sizes: Array) -> int:
+    """A magnitude that somewhat more than τ values reach, judging by a sample."""
+    expected = SAMPLE * tau / len(v)
+    reaching = int(expected + 3 * np.sqrt(expected)) + 3
+    if len(v) < 4 * SAMPLE or reaching > SAMPLE:
+        return 0
+    for t in range(SAMPLE):
+        sizes[t] = magnitude(v[int(uniform(0, t) * len(v))])
+    return _threshold(sizes[:SAMPLE], reaching)
+
+
+def _list_reaching(v: Floats, least: int, places: Array, sizes: Array) -> int:
+    """List the values whose magnitude reaches `least`, and give their number."""
+    count = 0
+    if least == 0:
+        for t in range(len(v)):
+            places[t], sizes[t] = t, magnitude(v[t])
+        return len(v)
+    for start in range(0, len(v), 64):
+        block, flags = v[start : start + 64], 0
+        for t in range(len(block)):  # this loop has vector instructions, and the next is short
+            flags |= (magnitude(block[t]) >= least) << t
+        while flags:
+            t = (bits_of(float(flags & -flags)) >> 52 & 0x7FF) - 1023  # log₂ of the lowest flag
+            places[np.uint64(count)] = start + t
+            sizes[np.uint64(count)] = magnitude(block[np.uint64(t)])
+            count, flags = count + 1, flags & flags - 1
+    return count
+
+
+def _threshold(sizes: Array, wanted: int) -> Any:
+    """One that just `wanted` sizes reach, or more if they tie. It is found a bit at a time."""
+    threshold = 0
+    for bit in range(62, -1, -1):
+        trial, count = threshold | 1 << bit, 0
+        for t in range(len(sizes)):
+            count += sizes[t] >= trial
+        if count >= wanted:
+            threshold = trial
+        if count == wanted:
+            break
+    return threshold
+
+
+def encode_top(
+    d: int,
+    tau: int,
+    size: int,
+    bits: int,
+    vectors: Matrix,
+    indices: IntMatrix,
+    messages: OutByteMatrix,
+) -> None:
+    clients, codes = len(vectors), stack(BLOCK, np.uint32)
+    assert vectors.shape[1] == d and indices.shape == (clients, tau)
+    assert messages.shape == (clients, size * tau + (bits * tau + 7) // 8)
+    for client in range(clients):
+        values, packed = messages[client, : size * tau], messages[client, size * tau :]
+        for start in range(0, tau, BLOCK):
+            chosen = indices[client, start : start + BLOCK]
+            for t in range(len(chosen)):
+                assert 0 <= chosen[t] < d
+                write_float(values, size * (start + t), size, vectors[client, chosen[t]])
+                codes[t] = chosen[t]
+            pack_block(codes, len(chosen), bits, packed, start // BLOCK)
+
+
+def add_top(
+    d: int,
+    tau: int,
+    size: int,
+    bits: int,
+    messages: ByteMatrix,
+    weight: float,
+    out: OutMatrix,
+    divisor: int,
+) -> None:
+    clients, codes = len(messages), stack(BLOCK, np.uint32)
+    assert can_take(out, clients, d) and messages.shape[1] == size * tau + (bits * tau + 7) // 8
+    for client in range(clients):
+        message, row = messages[client], out[min(client, len(out) - 1)]
+        for start in range(0, tau, BLOCK):
+            count = min(BLOCK, tau - start)
+            unpack_block(codes, count, bits, message[size * tau :], start // BLOCK)
+            for t in range(count):
+                assert codes[t] < d
+                row[codes[t]] += weight * read_float(message, size * (start + t), size)
+    divide(out, divisor)

@@ -1,11 +1,11 @@
 """Counter-based random numbers: a draw is a pure function of (seed, purpose, round, client).
 
 There is no state to save, and nothing depends on the number of ranks or on NumPy's generators.
-The hash is SplitMix64; native/sketch.c computes the same one.
+The hash is SplitMix64. Its one function, `child`, serves Python's ints, arrays and kernels.
 """
 
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from detmpi.core.arrays import Array, Floats
 
 Key = TypeVar("Key", int, Array)
 _MASK = 2**64 - 1
+_STEP = 0x9E3779B97F4A7C15
 
 
 class Purpose(IntEnum):
@@ -30,10 +31,21 @@ class Purpose(IntEnum):
 
 def child(key: Key, counter: Key | int) -> Key:
     """The `counter`-th 64-bit word of the stream `key`; itself a key. Arrays must be uint64."""
-    z = (key + (((counter + 1) * 0x9E3779B97F4A7C15) & _MASK)) & _MASK
+    # Not counter + 1: in a kernel, a small literal would make the sum signed.
+    z = (key + ((counter * _STEP + _STEP) & _MASK)) & _MASK
     z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & _MASK
     return z ^ (z >> 31)
+
+
+def word(key: Any, counter: int) -> Any:
+    """`child` for kernels, whose integers are signed unless they are cast."""
+    return child(np.uint64(key), np.uint64(counter))  # type: ignore[type-var]
+
+
+def uniform(key: Any, counter: int) -> float:
+    """As `word`, mapped to [0, 1)."""
+    return (word(key, counter) >> 11) * 2.0**-53
 
 
 def stream(seed: int, purpose: Purpose, repeat: int = 0) -> int:
