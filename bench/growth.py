@@ -74,7 +74,7 @@ def timers() -> None:
 
     group, blocks = Group(), []
     transport = Transport(group, "rounds", 1)
-    meter = Meter(transport, group, False, 10**5)
+    meter = Meter(transport, Transport(group, "observation", 1), group, False, 10**5)
     for stop in range(1000, 10**5, 1000):
         started = time.perf_counter()
         meter.begin_block(stop - 1000)
@@ -82,7 +82,8 @@ def timers() -> None:
             for phase in 1, 3, 4, 1, 0, 1, 2, 3:
                 transport.enter(phase)
             meter.end_round()
-        meter.take(stop, False)
+        meter.report([])
+        meter.go_on(None)
         blocks.append(time.perf_counter() - started)
     print(f"timers, counters and the timeline: {1e3 * np.median(blocks):.2f} us a round")
 

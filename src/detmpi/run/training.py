@@ -76,8 +76,10 @@ class Training:
         if output:
             series, is_trial = self._series(output), tuning_tags.get("tuning") == "trial"
             self._costs_before = series.cost_totals.copy()
+            shape, sizes = steps.shape(spec), objective.input_sizes
+            takes_scores = not self._loop.scores_in_rounds
             self._history = History(
-                spec, steps.shape(spec), series, score, is_trial, objective.input_sizes, earlier
+                spec, shape, series, score, takes_scores, is_trial, sizes, earlier
             )
 
     def _series(self, output: Output) -> Series:
@@ -96,14 +98,15 @@ class Training:
         """
         is_stopping = False
 
-        def goes_on(block: Block) -> bool:
+        def judge(block: Block, is_asked_to_stop: bool) -> float:
             nonlocal is_stopping
-            history, is_stopping = self._history, block.stop_requested
+            history, is_stopping = self._history, is_asked_to_stop
             history.add(block)
             progress.advance(len(history.series) - 1, history.series.last_observed["grad_norm2"])
-            return history.status == "interrupted" and not is_stopping and monotonic() < deadline
+            goes_on = history.status == "interrupted" and not is_stopping and monotonic() < deadline
+            return history.rounds_to_target() if goes_on else 0
 
-        self._loop.run(goes_on)
+        self._loop.run(judge)
         status = self._history.status if self._group.is_server else ""
         self._status, is_stopping, is_due = self._group.share(
             (status, is_stopping, monotonic() >= deadline)
@@ -112,13 +115,14 @@ class Training:
 
     def result(self) -> RunResult | None:
         """The run so far, on the server."""
-        group = self._group
-        by_rank = group.collect([*self._setup_costs, *self._loop.spent()])
+        group, timeline = self._group, self._loop.timeline
+        part = timeline.part(len(self._history.series) if group.is_server else None)
+        reports = group.collect(([*self._setup_costs, *self._loop.spent()], part))
         state = self._collect_state()
-        timeline = self._loop.timeline(len(self._history.series) if group.is_server else None)
         if not self._output:
             return None
 
+        by_rank, parts = zip(*reports, strict=True)
         history, earlier, step = self._history, self._earlier, self._steps.of(self._spec)
         padded = history.series.for_all_ranks
         seconds, uplink, downlink, loop_seconds, observed = map(padded, np.transpose(by_rank))
@@ -148,7 +152,7 @@ class Training:
             allocations=allocations,
             rows_per_client=self._objective.rows_per_client,
             checkpoint=checkpoint,
-            extras=timeline | dict(self._objective.problem.run_arrays),
+            extras=timeline.datasets(parts) | dict(self._objective.problem.run_arrays),
         )
 
     def _collect_state(self) -> OwnedState | None:

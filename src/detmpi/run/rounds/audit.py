@@ -14,6 +14,7 @@ from detmpi.methods.base import Method
 from detmpi.methods.network import Network
 
 _TOLERANCE = 1e-6  # ranks on different CPUs may round a step differently
+_MOST_ALWAYS_CHECKED = 2**16  # entries of x
 _WEIGHTS = np.sin(np.arange(1.0, 4100) ** 2) / 2  # without a pattern that errors could follow
 
 
@@ -37,20 +38,28 @@ class Audit:
         self._first_x: int | None = None  # its checksum; None in a resumed run
         self._due = 2
 
-    def after_block(self, index: int, is_last: bool) -> None:
-        """On all ranks. A check costs a pass over the state, so checks get ever rarer."""
+    def is_due(self, index: int) -> bool:
+        """After each block. A check costs a pass over the state, so a large one gets ever fewer."""
         if index == 1:  # `start` may set x as it likes
             self._first_x = _checksum(self._method.x)
-        if index < self._due and not is_last:
-            return
-        self._due, state = 4 * index, attributes_of(self._method)
-        compared = self._shared if self._group.size > 1 else []
-        probes = self._group.collect([_probe(state.get(name)) for name in compared])
-        fault = None
-        if self._group.is_server:
-            fault = self._disagreement(np.reshape(probes, (len(probes), len(compared), 2)))
-        if fault := self._group.share(fault or self._missing_message()):
-            raise UnsentError(f"{self._name}: {fault}")
+        if index < self._due:
+            return False
+        if self._method.x.size > _MOST_ALWAYS_CHECKED:
+            self._due = 4 * index
+        return True
+
+    def probes(self) -> list[float]:
+        """Of this rank's copy of what all should share."""
+        if self._group.size == 1:
+            return []
+        state = attributes_of(self._method)
+        return [number for name in self._shared for number in _probe(state.get(name))]
+
+    def fault(self, probes: Any) -> str | None:
+        """On the server, from every rank's probes."""
+        in_pairs = np.reshape(probes, (len(probes), len(probes[0]) // 2, 2))
+        fault = self._disagreement(in_pairs) or self._missing_message()
+        return fault and f"{self._name}: {fault}"
 
     def _disagreement(self, probes: Floats) -> str | None:
         projections, sizes = probes[:, :, 0], probes[:, :, 1]

@@ -1,5 +1,7 @@
 """The server's account of one run: its series, and whether it is over."""
 
+from math import inf, log
+
 import numpy as np
 
 from detmpi.core.arrays import Floats
@@ -27,18 +29,22 @@ class History:
         shape: Explicit,
         series: Series,
         score: Score,
+        takes_scores: bool,
         is_trial: bool,
         input_sizes: Floats | None,
         earlier: RunResult | None,
     ) -> None:
         """Badly scaled data has `input_sizes`: for each weight, that of the column which it meets.
 
+        Unless it `takes_scores` itself, they come with the blocks.
         A run that goes on has an `earlier` result, whose rounds are in `series` already.
         """
         self._scaling = None if input_sizes is None else input_sizes**-2.0
         self._rise = DROPPED_TRIAL_RISE if is_trial else DIVERGED_RISE
         self._spec, self.series, self._score = spec, series, score
         self._scores: Scores = {}
+        self._takes_scores = takes_scores  # until it finds that there are none
+        self._least: list[tuple[int, float]] = []  # the gradient left, by the last two blocks' ends
         self._shape, self.shape_geomean = shape, shape.geomean()
         self._sampling = stream(spec.seed, Purpose.SAMPLED_ITERATE, spec.repeat)
         self.status = "interrupted"
@@ -62,6 +68,25 @@ class History:
             if isinstance(found, Exception):
                 raise found
             self._scores[index] = found
+        if self._takes_scores:
+            self._take_scores(block.iterates[:kept], start)
+
+    def _take_scores(self, iterates: list[Floats], start: int) -> None:
+        for index in filter(is_scored, range(start, start + len(iterates))):
+            if not (metrics := self._score(iterates[index - start])):
+                self._takes_scores = False
+                return
+            self._scores[index] = metrics
+
+    def rounds_to_target(self) -> float:
+        """A guess from the rate of the last block, but enough to be worth a block."""
+        if len(self._least) < 2 or not self._spec.target:
+            return inf
+        (then, before), (now, left) = self._least
+        if not 0 < left < before < inf:
+            return inf
+        guess = (now - then) * log(left / self._spec.target) / (log(before / left) or 1e-16)
+        return max(guess + 1, 3 + now / 16)
 
     def scores(self) -> Scores:
         """Those taken in the loop, and that of the last iterate."""
@@ -89,8 +114,11 @@ class History:
         diverged[block.observed] |= ~is_finite
         norms = [_NORM] if np.isnan(first[_SCALED]) else [_NORM, _SCALED]
         target = self._spec.target or -1  # which is never met
-        converged = gradient_left(values[:, norms], first[norms]) <= target
-        if (ended := diverged | converged).any():
+        left = gradient_left(values[:, norms], first[norms])
+        if self._spec.target and len(block.observed):
+            least = min([left[block.observed].min(), *(share for _, share in self._least)])
+            self._least = [*self._least[-1:], (start + len(values) - 1, float(least))]
+        if (ended := diverged | (left <= target)).any():
             index = int(ended.argmax())
             self.status = "diverged" if diverged[index] else "converged"
             return index + 1

@@ -1,6 +1,7 @@
 """One run on one rank: its method, its network, and the loop over its rounds."""
 
 from collections.abc import Callable, Mapping
+from math import ceil
 from time import perf_counter
 
 import numpy as np
@@ -11,7 +12,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.methods.network import Network, Transforms
 from detmpi.problems.base import Problem
-from detmpi.run.rounds.audit import Audit
+from detmpi.run.rounds.audit import Audit, UnsentError
 from detmpi.run.rounds.checkpoint import MethodState
 from detmpi.run.rounds.meter import Meter
 from detmpi.run.rounds.observer import BestPointObserver, Block, Observer, Score, is_scored
@@ -20,6 +21,8 @@ from detmpi.run.spec import RunSpec
 from detmpi.store.checkpoint import OwnedState
 
 BLOCK_SECONDS = 0.25  # how stale progress and stopping may be
+# A block's end costs about a round. So slow rounds get up to 4 times as long, to make this many.
+ENOUGH_ROUNDS = 32
 # State that is not the method's is kept among its attributes, to be checkpointed with them.
 _UNSENT, _OF_PROBLEM = "_downlink_unsent", "_problem_state"
 _OTHER_OWNERS = {_UNSENT: "server", _OF_PROBLEM: "client"}
@@ -50,7 +53,9 @@ class Loop:
         algorithm, self._spec, self._group, self._stop = spec.algorithm, spec, group, stop
         renew(problem, group)
         self._transport = transport = Transport(group, "rounds", spec.clients)
-        self._meter = Meter(transport, group, spec.sync, spec.rounds)
+        self._observation = observation = Transport(group, "observation", group.size)
+        self._meter = Meter(transport, observation, group, spec.sync, spec.rounds)
+        self.timeline = self._meter.timeline
         self._network = Network(
             spec, algorithm.traits, problem, rows_per_client, transforms, transport
         )
@@ -59,12 +64,16 @@ class Loop:
         self.state = MethodState(method, {**algorithm.owners, **_OTHER_OWNERS}, spec.clients, group)
         method.x = problem.start().astype(spec.x_precision, copy=False)
         observer = BestPointObserver if algorithm.traits.tries_points else Observer
-        self._observer = observer(problem, score, group, spec.clients)
+        self._observer = observer(problem, score, group, observation, spec.clients)
         self._audit = Audit(method, algorithm, self._network, transport, group)
 
         self._index = 0  # of the next iterate
         self._seconds = 0.0
-        self._has_scores = True  # until the server finds none
+        # A score may depend on the problem's state, which later rounds change. Else the history
+        # takes it, and no rank need wait. Which point is best shows only when a block ends.
+        is_stateful = self._has_client_state or problem.may_hold_state
+        self.scores_in_rounds = is_stateful and not algorithm.traits.tries_points
+        self._has_scores = self.scores_in_rounds  # until the server finds none
         # Gradients that are taken only to observe cost some ranks more than others, and the next
         # round would be charged with the wait. So if any rank took such in the last block, all
         # wait for each other after each observation.
@@ -85,42 +94,66 @@ class Loop:
         if self._has_client_state:
             vars(self._method)[_OF_PROBLEM] = self._problem.client_state()
 
-    def run(self, goes_on: Callable[[Block], bool]) -> None:
-        """Run blocks of rounds until the server's `goes_on` says no, so all ranks stop together."""
-        self._group.barrier()
+    def run(self, judge: Callable[[Block, bool], float]) -> None:
+        """Run blocks of rounds, so that all ranks stop together.
+
+        The server's `judge` gets each block, and whether any rank was asked to stop. It tells how
+        many more rounds are worth running before the next look: none, to end the loop.
+        """
+        self._meter.line_up()
         count, started = 1, perf_counter()
         with np.errstate(all="ignore"):  # a diverging run is a result, and no cause for warnings
             while count:
-                block_started = perf_counter()
-                self._run_block(count)
-                costs, self._waits_after_observing = self._meter.take(
-                    self._index, self._evaluated_anew
-                )
-                count = self._next_count(count, perf_counter() - block_started)
-                block = self._observer.reduce(costs, self._stop.made)
-                count = self._group.share(count if block and goes_on(block) else 0)
-                self._audit.after_block(self._index, is_last=not count)
+                block_started = perf_counter() - self._meter.paused_seconds
+                due = self._run_block(count)
+                seconds = perf_counter() - self._meter.paused_seconds - block_started
+                count = self._end_block(due, self._next_count(count, seconds), judge)
         self._seconds += perf_counter() - started
         self._add_other_state()
 
     def _next_count(self, count: int, seconds: float) -> int:
-        """Blocks grow with the run, so that an early target is not much overrun."""
-        affordable, left = int(count * BLOCK_SECONDS / seconds), self._spec.rounds + 1 - self._index
+        """Blocks grow with the run, so that one that ends early is not much overrun."""
+        affordable, left = count * BLOCK_SECONDS / seconds, self._spec.rounds + 1 - self._index
+        affordable = max(affordable, min(4 * affordable, ENOUGH_ROUNDS))
         grown = min(8 * count, self._index // 2 + 8)
         if self._has_client_state:  # it must not pass the observed round at which the run may end
             left = min(left, -self._index % self._spec.observe_every + 1)
-        return max(1, min(affordable, grown, self._observer.capacity, left))
+        return max(1, min(int(affordable), grown, self._observer.capacity, left))
 
-    def _run_block(self, count: int) -> None:
+    def _end_block(self, due: Array, most: int, judge: Callable[[Block, bool], float]) -> int:
+        """All goes up to the server, and its verdict comes down: the next block's rounds.
+
+        Where ranks share cores, each further trip up and down would cost as much as a round.
+        """
+        audit, group = self._audit, self._group
+        is_audited = audit.is_due(self._index)
+        notes = [self._stop.made, self._evaluated_anew, *(audit.probes() if is_audited else ())]
+        costs, all_notes = self._meter.report(notes)
+        verdict = None
+        if block := self._observer.reduce(due, costs):
+            is_stopping, any_anew = all_notes[:, :2].any(axis=0).tolist()
+            wanted = ceil(min(judge(block, is_stopping), most))
+            verdict = wanted, any_anew, audit.fault(all_notes[:, 2:]) if is_audited else None
+        count, self._waits_after_observing, fault = self._meter.go_on(verdict)
+        if not (count or is_audited):  # the last iterate is always checked
+            probes = group.collect(audit.probes())
+            fault = group.share(audit.fault(probes) if probes else None)
+        if fault:
+            raise UnsentError(fault)
+        return count
+
+    def _run_block(self, count: int) -> Array:
+        """Gives the places of the rounds that are due to be observed."""
         method, network, meter, observer = self._method, self._network, self._meter, self._observer
-        transport, every, last = self._transport, self._spec.observe_every, self._spec.rounds
+        transport, is_server = self._transport, self._group.is_server
+        rounds = np.arange(self._index, self._index + count)
+        is_due = (rounds % self._spec.observe_every == 0) | (rounds == self._spec.rounds)
+        to_observe = (is_due | observer.sees_every_round).tolist()
         # Clients with state may compute something else when they train than when they are observed.
         watch = None if self._has_client_state else observer.watch
         meter.begin_block(self._index)
         try:
-            for k in range(self._index, self._index + count):
-                is_due = k % every == 0 or k == last
-                is_observed = is_due or observer.sees_every_round
+            for k, is_observed in enumerate(to_observe, self._index):
                 network.watcher = watch if is_observed else None
 
                 network.begin_round(k)
@@ -133,29 +166,27 @@ class Loop:
                 if k < 2:  # fail early if the state cannot be checkpointed
                     self._add_other_state()
                     self.state.here()
-                tallies = (
-                    transport.billed,
-                    network.rows_read,
-                    transport.messages_up,
-                    transport.messages_down,
-                    transport.summed_bytes,
-                )
-                observer.record(method.x, tallies, is_due)
+                if is_server:
+                    tallies = (
+                        transport.billed,
+                        network.rows_read,
+                        transport.messages_up,
+                        transport.messages_down,
+                        transport.summed_bytes,
+                    )
+                    observer.record(method.x, tallies)
                 if is_observed:
                     self._evaluated_anew = observer.observe(method.x)
                 if self._has_scores and is_scored(k):
                     # Only the server scores. The others wait, and learn whether there are metrics.
-                    [self._has_scores] = map(bool, meter.meet(k, observer.score(k)))
+                    self._has_scores = meter.meet(k, observer.score(k))
                 elif is_observed and self._waits_after_observing:
                     meter.meet(k)
         except PluginError as error:
             raise PluginError(f"round {k}: {error}") from None
         self._index += count
+        return np.flatnonzero(is_due)
 
     def spent(self) -> tuple[float, int]:
         """This rank's wall time in the loop, and the bytes that it sent to be observed."""
-        return self._seconds - self._meter.paused_seconds, self._observer.bytes_sent
-
-    def timeline(self, length: int | None) -> dict[str, Array]:
-        """The server gives the series' length, and gets the datasets."""
-        return self._meter.timeline.collect(length)
+        return self._seconds - self._meter.paused_seconds, self._observation.uplink

@@ -32,54 +32,48 @@ class Block:
     observed: Array  # the places of those iterates that have a loss and a gradient
     losses: Floats
     gradients: Floats
-    scores: dict[int, dict[str, float] | Exception]  # by round
+    scores: dict[int, dict[str, float] | Exception]  # by round, those that were taken in the loop
     tallies: Floats  # [rounds, TALLIES]
     costs: Floats  # [rounds, ranks, COSTS]
-    stop_requested: bool
 
 
 class Observer:
-    """Each rank adds up its own clients' losses and gradients, a row for each observed round."""
+    """Each rank adds up its own clients' gradients and losses, a row for each observed round."""
 
     sees_every_round = False  # or only those that are due
 
-    def __init__(self, problem: Problem, score: Score, group: Group, clients: int) -> None:
+    def __init__(
+        self, problem: Problem, score: Score, group: Group, transport: Transport, clients: int
+    ) -> None:
         self._problem, self._score, self._group, self._clients = problem, score, group, clients
-        self._transport = Transport(group, "observation", group.size)
-        self._is_server = group.is_server
+        self._transport, self._is_server = transport, transport.is_server
         round_bytes = 8 * max(problem.dimension + 1, group.size)
         self.capacity = max(1, min(MOST_ROUNDS_A_BLOCK, BLOCK_BYTES // round_bytes))
-        self._sums = np.empty((self.capacity + self.sees_every_round, problem.dimension))
+        self._sums = np.empty((self.capacity + self.sees_every_round, problem.dimension + 1))
+        self._gradient_sums = self._sums[:, :-1]  # the last column is for the loss
         self._ones = np.ones(problem.clients)
         self._watched_x, self._watched_loss = b"", 0.0
         self._losses: list[float] = []
-        self._is_due: list[bool] = []
         self._iterates: list[Floats] = []
         self._scores: dict[int, dict[str, float] | Exception] = {}
         self._counters: list[int] = [0] * len(TALLIES)  # before the block, then after each round
-
-    @property
-    def bytes_sent(self) -> int:
-        return self._transport.uplink
 
     def resume(self, stored_x: Floats | None) -> None:
         """The server has the x that the run had come to."""
 
     def watch(self, x: Floats, values: Floats, gradients: Floats) -> None:
         """Add up an evaluation. A method may change x, the values and the gradients afterwards."""
-        self._watched_x, total = x.tobytes(), self._sums[len(self._losses)]
+        self._watched_x = x.tobytes()
         if len(values) == 1:
-            self._watched_loss, total[...] = values.item(), gradients
+            self._watched_loss, self._gradient_sums[len(self._losses)] = values.item(), gradients
         else:
             self._watched_loss = self._ones.dot(values)
-            self._ones.dot(gradients, total)
+            self._ones.dot(gradients, self._gradient_sums[len(self._losses)])
 
-    def record(self, x: Floats, counters: tuple[int, ...], is_due: bool) -> None:
-        """After every round. `counters` are the running totals of the TALLIES."""
-        self._is_due.append(is_due)
+    def record(self, x: Floats, counters: tuple[int, ...]) -> None:
+        """After every round, on the server. `counters` are the running totals of the TALLIES."""
         self._counters += counters
-        if self._is_server:
-            self._iterates.append(x.copy())
+        self._iterates.append(x.copy())
 
     def observe(self, x: Floats) -> bool:
         """Take the loss and gradient at x. Tells whether that needed an evaluation of its own."""
@@ -98,36 +92,24 @@ class Observer:
             self._scores[index] = error
         return index in self._scores
 
-    def reduce(self, costs: Floats, stop_requested: bool) -> Block | None:
-        """End a block. The server gets it."""
-        totals = self._transport.sum(np.array([*self._losses, stop_requested], float))
-        due = np.flatnonzero(self._is_due)
-        iterates, losses, gradients = self._reported(due, totals)
-        all_costs = self._transport.gather(costs.reshape(1, -1))
-        counters, scores = self._counters, self._scores
-        self._is_due, self._iterates, self._scores = [], [], {}
-        self._counters = counters[-len(TALLIES) :]
+    def reduce(self, due: Array, costs: Any) -> Block | None:
+        """End a block, of which the places `due` are to be reported. The server has its `costs`."""
+        self._sums[: len(self._losses), -1] = self._losses
+        iterates, totals = self._reported(due)
         if not self._is_server:
             return None
-        tallies = np.diff(np.reshape(counters, (-1, len(TALLIES))), axis=0).astype(float)
+        counters = np.fromiter(self._counters, np.int64).reshape(-1, len(TALLIES))
+        tallies = np.subtract(counters[1:], counters[:-1]).astype(float)
         tallies[:, 0] /= self._clients  # from the bill of all clients to that of one
-        gradients /= self._clients
-        return Block(
-            iterates=iterates,
-            observed=due,
-            losses=losses / self._clients,
-            gradients=gradients,
-            scores=scores,
-            tallies=tallies,
-            costs=all_costs.reshape(-1, *costs.shape).transpose(1, 0, 2),
-            stop_requested=totals[-1] > 0,
-        )
+        totals /= self._clients
+        block = Block(iterates, due, totals[:, -1], totals[:, :-1], self._scores, tallies, costs)
+        self._iterates, self._scores, self._counters = [], {}, self._counters[-len(TALLIES) :]
+        return block
 
-    def _reported(self, due: Array, totals: Any) -> tuple[list[Floats], Any, Any]:
-        """On the server: the run's iterates, and the due ones' summed losses and gradients."""
+    def _reported(self, due: Array) -> tuple[list[Floats], Any]:
+        """On the server: the run's iterates, and the due ones' sums over all ranks."""
         self._losses = []
-        gradients = self._transport.sum(self._sums[: len(due)])
-        return self._iterates, totals[:-1] if self._is_server else None, gradients
+        return self._iterates, self._transport.sum(self._sums[: len(due)])
 
 
 class BestPointObserver(Observer):
@@ -139,37 +121,26 @@ class BestPointObserver(Observer):
 
     sees_every_round = True
 
-    def __init__(self, problem: Problem, score: Score, group: Group, clients: int) -> None:
-        super().__init__(problem, score, group, clients)
+    def __init__(
+        self, problem: Problem, score: Score, group: Group, transport: Transport, clients: int
+    ) -> None:
+        super().__init__(problem, score, group, transport, clients)
         self._best_x, self._losses = np.empty(0), [np.nan]
-        self._to_score: dict[int, int] = {}  # rounds, and their places in the block
 
     def resume(self, stored_x: Floats | None) -> None:
         self._best_x, self._losses = self._group.share(stored_x), []
         self.observe(self._best_x)
 
-    def score(self, index: int) -> bool:
-        """Which point is best shows only when the block ends, so it is scored then."""
-        if not index:
-            return super().score(index)
-        self._to_score[index] = len(self._iterates) - 1
-        return self._is_server
-
-    def _reported(self, due: Array, totals: Any) -> tuple[list[Floats], Any, Any]:
+    def _reported(self, due: Array) -> tuple[list[Floats], Any]:
         points = [self._best_x, *self._iterates]
-        best = self._group.share(
-            _best_so_far(totals[:-1].tolist(), points) if self._is_server else None
-        )
-        gradients = self._transport.sum(self._sums[best[due]])
+        losses = self._transport.sum(np.array(self._losses, float))
+        best = self._group.share(_best_so_far(losses.tolist(), points) if self._is_server else None)
+        totals = self._transport.sum(self._sums[best[due]])
         self._losses, self._sums[0] = [self._losses[best[-1]]], self._sums[best[-1]]
-        to_score, self._to_score = self._to_score, {}
         if not self._is_server:
-            return [], None, None
-        iterates = [points[place] for place in best]
-        self._best_x = iterates[-1]
-        scores = {index: self._score(iterates[place]) for index, place in to_score.items()}
-        self._scores |= {index: metrics for index, metrics in scores.items() if metrics}
-        return iterates, totals[best[due]], gradients
+            return [], None
+        self._best_x = points[best[-1]]
+        return [points[place] for place in best.tolist()], totals
 
 
 def _best_so_far(losses: list[float], points: list[Floats]) -> Array:

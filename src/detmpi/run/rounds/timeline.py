@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from detmpi.store.summary import warm_up
 
 MOST_EVENTS, MOST_EVENTS_A_RANK = 2**17, 2**12  # of a window, which has at least one round
 MOST_MEETINGS = 32  # from which clocks are aligned
+END_OF_ROUND = OBSERVING + 1  # stands for the observation that follows a round
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,21 @@ class Stretch:
     first: int
     stop: int
     round_seconds: Floats
-    round_ends: Floats  # on this rank's clock
-    events: Floats  # [events, 2]: a phase's start, and that phase
-    meetings: Floats  # [meetings, 4]: after which round, the wait booked, when it arrived and left
+    starts: Floats  # on this rank's clock
+    phases: Array  # that it entered then
+    waits: Floats  # [meetings, 4]: in which round, the wait booked, when it arrived and left
+    meetings: Floats  # as `clock_offsets` takes them
+
+    def changes(self) -> Array:
+        """Where the phase is another than before."""
+        return np.append(True, self.phases[1:] != self.phases[:-1])
 
     def rows(self, waits_in: int) -> Floats:
         """[events, 3]: start, phase and round, with the waits at meetings."""
-        in_round = self.first + np.searchsorted(self.round_ends, self.events[:, 0])
-        parts = [np.column_stack([self.events, in_round])]
-        rounds, waited, arrived, left = self.meetings[self.meetings[:, 1] > 0].T
+        is_end = self.phases == END_OF_ROUND
+        in_round, phases = self.first + is_end.cumsum() - is_end, np.minimum(self.phases, OBSERVING)
+        parts = [np.column_stack([self.starts, phases, in_round])[self.changes()]]
+        rounds, waited, arrived, left = self.waits[self.waits[:, 1] > 0].T
         for times, phase in (arrived, waits_in), (np.minimum(arrived + waited, left), OBSERVING):
             parts.append(np.column_stack([times, np.full(len(times), phase), rounds]))
         rows = np.vstack(parts)
@@ -59,7 +68,7 @@ class Timeline:
         seconds = last.round_seconds[warm - last.first : stop - last.first]
         if len(seconds) and seconds.max() > self._slowest:
             self._slowest, self._focus = seconds.max(), warm + int(seconds.argmax())
-        fitting = self._budget * len(last.round_seconds) // len(last.events)
+        fitting = self._budget * len(last.round_seconds) // int(last.changes().sum())
         return [self._focus, max(1, min(self._width, fitting))]
 
     def add(self, stretch: Stretch, proposal: list[float]) -> None:
@@ -75,16 +84,17 @@ class Timeline:
             or (kept.stop > focus - width and kept.first < focus + width)
         ]
 
-    def collect(self, length: int | None) -> dict[str, Array]:
-        """Call it on all ranks. The server gives the series' length, and gets the datasets."""
+    def part(self, length: int | None) -> tuple[Floats, Floats, str]:
+        """This rank's, for `datasets`. All ranks call it; the server gives the series' length."""
         first, stop = self._group.share(None if length is None else self._window(length))
         kept = [kept for kept in self._stretches if kept.stop > first and kept.first < stop]
         rows = np.vstack([stretch.rows(self._waits_in) for stretch in kept])
-        meetings = np.vstack([stretch.meetings[:, 2:] for stretch in kept])[-MOST_MEETINGS:]
-        own = rows[(first <= rows[:, 2]) & (rows[:, 2] < stop)]
-        if not (ranks := self._group.collect((own, meetings, self._group.host))):
-            return {}
-        events, all_meetings, hosts = zip(*ranks, strict=True)
+        meetings = np.vstack([stretch.meetings for stretch in kept])[-MOST_MEETINGS:]
+        return rows[(first <= rows[:, 2]) & (rows[:, 2] < stop)], meetings, self._group.host
+
+    @staticmethod
+    def datasets(parts: Iterable[Any]) -> dict[str, Array]:
+        events, all_meetings, hosts = zip(*parts, strict=True)
         offsets, errors = clock_offsets(np.array(all_meetings), np.array(hosts) == hosts[0])
         counts = np.array([len(rows) for rows in events])
         starts, phases, rounds = np.vstack(events).T
@@ -106,12 +116,12 @@ class Timeline:
 def clock_offsets(meetings: Floats, on_first_host: Array) -> tuple[Floats, Floats]:
     """How far each rank's clock is ahead of rank 0's, and a bound on the error of that.
 
-    `meetings` is [ranks, meetings, (arrived, left)]. No rank leaves before another has arrived,
-    which bounds the offset from both sides. Within those bounds, ranks leave at about one time.
+    `meetings` is [ranks, meetings, (arrived, left, went on)]. No rank leaves before another has
+    arrived, which bounds the offset from both sides. Within those bounds, all go on at one time.
     """
-    arrived, left = meetings[:, :, 0], meetings[:, :, 1]
+    arrived, left, went_on = meetings[:, :, 0], meetings[:, :, 1], meetings[:, :, -1]
     low, high = (arrived - left[0]).max(axis=1), (left - arrived[0]).min(axis=1)
-    estimate = np.median(left - left[0], axis=1).clip(low, high)
+    estimate = np.median(went_on - went_on[0], axis=1).clip(low, high)
     errors = np.maximum(abs(estimate - low), abs(high - estimate))
     same_clock = on_first_host & (low <= 0) & (high >= 0)
     return np.where(same_clock, 0.0, estimate), np.where(same_clock, 0.0, errors)
