@@ -19,6 +19,10 @@ from detmpi.comm.mpi import MPI, library
 from detmpi.core.errors import FAILED, INTERRUPTED, InputError, PluginError, explanation
 
 T = TypeVar("T")
+# MPI spins while it waits, so a rank that may have to wait long sleeps between looks.
+SPIN_SECONDS = 1e-3  # before the first sleep, if the rank has a core to itself
+PAUSE_A_SHARER = 25e-6  # the least sleep, for each rank on its core: what a look costs
+LONGEST_PAUSE = 0.02
 
 
 class AgreedError(InputError):
@@ -39,8 +43,10 @@ class Group:
         self.is_server = self.rank == 0
         self.host = MPI.Get_processor_name()
         self.before_abort: Callable[[int], None] | None = None  # is given the exit status
+        self._ranks_per_core = launch.ranks_per_core()
         self._comm = self.communicator("housekeeping")
         self._large = pkl5.Intracomm(self._comm)
+        self._shares_cores = self.largest([self._ranks_per_core])[0] > 1  # on any host
 
     def communicator(self, name: str) -> Any:
         """A private communicator of all ranks, named for MPI's profiling tools."""
@@ -60,8 +66,24 @@ class Group:
             self._owned.popitem()[1].Free()
 
     def share(self, value: T | None) -> T:
-        """The server's value, on every rank."""
-        return self._comm.bcast(value)
+        """The server's value, on every rank. Those with a core to themselves leave promptly."""
+        return self._broadcast(value, may_be_long=False)
+
+    def _broadcast(self, value: Any, may_be_long: bool) -> Any:
+        message = MPI.pickle.dumps(value) if self.is_server else b""
+        length = array("q", [len(message)])
+        request = self._comm.Ibcast(length)
+        if may_be_long or self._ranks_per_core > 1:
+            self._sleep_until(request.Test)
+        else:
+            request.Wait()
+        self._comm.Bcast(received := message or bytearray(length[0]))
+        return MPI.pickle.loads(received)
+
+    def yield_to_server(self) -> None:
+        """Where ranks share cores, the others sleep until the server has come here too."""
+        if self._shares_cores:
+            self._sleep_until(self._comm.Ibcast(bytearray(1)).Test)
 
     def collect(self, value: T) -> list[T]:
         """Every rank's value on the server; an empty list elsewhere."""
@@ -70,14 +92,15 @@ class Group:
     def deal(self, value_for: Callable[[int], T]) -> T:
         """Give each rank its value, which the server makes one at a time."""
         if not self.is_server:
+            self._sleep_until(lambda: self._comm.Iprobe(source=0))
             return self._large.recv(source=0)
         for rank in range(1, self.size):
             self._large.send(value_for(rank), dest=rank)
         return value_for(0)
 
     def barrier(self) -> None:
-        self._wait_quietly()
-        self._comm.Barrier()
+        self._sleep_until(self._comm.Ibarrier().Test)
+        self._comm.Barrier()  # since sleepers wake at different times
 
     @property
     def bare_barrier(self) -> Callable[[], None]:
@@ -90,12 +113,13 @@ class Group:
         self._comm.Allreduce(MPI.IN_PLACE, buffer, MPI.MAX)
         return buffer.tolist()
 
-    def _wait_quietly(self) -> None:
-        """MPI spins while it waits. Where ranks share cores, that starves the one that works."""
-        arrived, started = self._comm.Ibarrier(), time.monotonic()
-        while not arrived.Test():
-            if (waited := time.monotonic() - started) > 1e-3:
-                time.sleep(min(waited / 20, 0.02))
+    def _sleep_until(self, is_done: Callable[[], bool]) -> None:
+        """Where ranks share a core, each that spins takes as much of it as the one that works."""
+        started, least = time.monotonic(), PAUSE_A_SHARER * self._ranks_per_core
+        while not is_done():
+            waited = time.monotonic() - started
+            if waited > SPIN_SECONDS or self._ranks_per_core > 1:
+                time.sleep(min(max(waited / 20, least), LONGEST_PAUSE))
 
     @contextmanager
     def agreeing(self) -> Iterator[None]:
@@ -107,17 +131,25 @@ class Group:
             raise  # the other ranks may never get here
         except InputError as error:
             message = str(error)
-        self._wait_quietly()
-        first = self._comm.allreduce(self.size if message is None else self.rank, op=MPI.MIN)
-        if first < self.size:
+        refusing = array("q", [self.size if message is None else self.rank])
+        self._sleep_until(self._comm.Iallreduce(MPI.IN_PLACE, refusing, MPI.MIN).Test)
+        if (first := refusing[0]) < self.size:
             message = self._comm.bcast(message, root=first)
             raise AgreedError(message if first == 0 else f"rank {first}: {message}")
 
     def on_server(self, compute: Callable[[], T]) -> T:
         """Compute on the server alone, and share the value or the refusal."""
-        with self.agreeing():
+        value = refusal = None
+        try:
             value = compute() if self.is_server else None
-        return self.share(value)
+        except PluginError:
+            raise
+        except InputError as error:
+            refusal = str(error)
+        shared, refusal = self._broadcast((value, refusal), may_be_long=True)
+        if refusal is not None:
+            raise AgreedError(refusal)
+        return shared
 
     @contextmanager
     def ending_together(self) -> Iterator[None]:

@@ -91,11 +91,15 @@ def cores_of_job() -> int:
     return len({*cpus(), *cpus(os.getppid())})
 
 
-def is_oversubscribed() -> bool:
-    """Whether this host has more ranks than the job has cores on it."""
+def ranks_per_core() -> float:
+    """On this host, of the cores that the job has there."""
     by_mpirun = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get("MPI_LOCALNRANKS")
     ranks = int(by_mpirun or len(os.environ.get("SLURM_GTIDS", "").split(",")))
-    return ranks > 1 and ranks > cores_of_job()
+    return ranks / cores_of_job() if ranks > 1 else 1
+
+
+def is_oversubscribed() -> bool:
+    return ranks_per_core() > 1
 
 
 def yield_if_oversubscribed() -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -35,6 +35,7 @@ class Questions:
 
     def __init__(self, answers: Answers, cache: CostCache) -> None:
         self._answers, self._cache, self._transport = answers, cache, answers.transport
+        self.before_each: Callable[[], None] = lambda: None  # all ranks call it, and may rest in it
 
     def ask(
         self,
@@ -62,7 +63,7 @@ class Questions:
         headers["number"] = number
 
         cost, before = self._cache.costs[self._cache.current], self._transport.client_bytes
-        self._broadcast(headers[:1])
+        self._begin(headers[:1])
         answer = self._answer(headers, rows, weights)
         cost.client_bytes += self._transport.client_bytes - before
         cost.round_trips += 1
@@ -72,14 +73,14 @@ class Questions:
         """On the server: end the other ranks' `serve`."""
         header = np.zeros(1, _HEADER)
         header["question"] = _FINISHED
-        self._broadcast(header)
+        self._begin(header)
         self._answers.release()
 
     def serve(self) -> None:
         """On the other ranks: answer until the server has finished."""
         received = np.empty(1, _HEADER)
         while True:
-            self._broadcast(received)
+            self._begin(received)
             [header] = received
             if header["question"] == _FINISHED:
                 return self._answers.release()
@@ -87,6 +88,10 @@ class Questions:
             rows = np.empty((header["rows"], header["row_length"]))
             self._answer(received.repeat(len(rows)), rows, None)
             self._cache.costs[int(header["quantity"])].seconds += perf_counter() - started
+
+    def _begin(self, header: Array) -> None:
+        self.before_each()
+        self._broadcast(header)
 
     def _broadcast(self, headers: Array) -> None:
         self._transport.broadcast(headers.view(np.uint8))

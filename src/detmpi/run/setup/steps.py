@@ -11,7 +11,6 @@ import numpy as np
 
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
-from detmpi.comm.imports import import_together
 from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError, PluginError
@@ -76,7 +75,9 @@ class Steps:
     @cached_property
     def _curvature(self) -> Curvature:
         """Made only once a run needs set-up."""
-        return curvature_for(self._model, self._problem, self._transport)
+        curvature = curvature_for(self._model, self._problem, self._transport)
+        curvature.questions.before_each = self._group.yield_to_server
+        return curvature
 
     def of(self, spec: RunSpec) -> Step:
         return self._steps[_key(spec)]
@@ -124,8 +125,6 @@ class Steps:
 
     def _import_solvers(self, specs: list[RunSpec]) -> None:
         """Beforehand, so that no run is charged for the time of an import."""
-        if any(spec.step_rule.needs_horizon for spec in specs):  # each client minimises its f_i
-            import_together(self._group, "scipy.optimize")
         if self._group.is_server:
             if any(spec.shape == "optimal" for spec in specs):
                 importlib.import_module("scipy.optimize")
