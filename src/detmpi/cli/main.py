@@ -10,6 +10,7 @@ from types import ModuleType
 from detmpi.cli.streams import tolerant_streams
 from detmpi.comm import launch
 from detmpi.core.errors import InputError, explanation
+from detmpi.core.postponed import postpone_unused_numpy
 from detmpi.run.signals import hold_ctrl_c, release_ctrl_c
 
 COMMANDS = {
@@ -26,11 +27,11 @@ COMMANDS = {
 _WITH_MPI = "run", "doctor", "calibrate", "conform"  # Ctrl-C waits until their MPI has started
 # The modules that `run` starts with. The server reads them once and broadcasts them.
 _ON_EVERY_RANK = (
-    "numpy",
     "scipy.sparse",
     "detmpi.cli.run",
     "detmpi.run.job",
     "detmpi.problems.linear.models",
+    "detmpi.jit.cache",
 )
 _ON_THE_SERVER = "detmpi.data.load", "detmpi.store.writer", "detmpi.report.closing"
 
@@ -83,6 +84,7 @@ def _load(command: str) -> ModuleType:
             from detmpi.comm.imports import start_together
 
             start_together(_ON_EVERY_RANK, _ON_THE_SERVER)
+        postpone_unused_numpy()
         return importlib.import_module(f"detmpi.cli.{command}")
     finally:
         gc.freeze()

@@ -15,6 +15,7 @@ from importlib.util import spec_from_file_location
 from types import CodeType
 
 from detmpi.comm.group import Group
+from detmpi.core.postponed import postpone_unused_numpy
 
 # For each module's name: its file, its folders if it is a package, and its marshalled code.
 Modules = dict[str, tuple[str, list[str] | None, bytes]]
@@ -39,12 +40,14 @@ def import_together(group: Group, *names: str) -> None:
 
 
 def start_together(shared: Sequence[str], on_server: Sequence[str]) -> None:
-    """Start MPI, import `shared` on all ranks, and then `on_server` on the server alone.
+    """Start MPI, import NumPy and `shared` on all ranks, and then `on_server` on the server alone.
 
     One module is sent at a time, so that the server reads the next while the others load the last.
     """
     group = Group()
     with group.ending_together():
+        import_together(group, "numpy")
+        postpone_unused_numpy()
         for name in shared:
             import_together(group, name)
         _import(on_server if group.is_server else ())
