@@ -31,6 +31,7 @@ from detmpi.core.options import (
     named_or_plugin,
     option,
 )
+from detmpi.core.quality import DEFAULT_TARGET
 from detmpi.data.messages import MOST_FEATURES
 from detmpi.data.options import DataOptions
 from detmpi.methods.catalogue import DEFAULT_METHODS, METHODS
@@ -95,7 +96,8 @@ class RunOptions:
     rounds: int | Sequence[int] = option(
         200, int, Affects.RUN, "stop after K rounds", "K", sweep=True, valid=between(1, 10**10))
     target: float | Sequence[float] | None = option(
-        None, float, Affects.RUN, "stop once the squared gradient norm is T times its first value",
+        None, float, Affects.RUN, "stop once the squared gradient norm is T times its first value "
+        f"(default: {DEFAULT_TARGET:g}, but none with --method, --rounds or --tune)",
         "T", sweep=True, valid=POSITIVE)
     downlink: str | type | Sequence[str | type] = option(
         "none", Plugin, Affects.STEP, "compress the step too, with any --sketch (implies sharp)",
@@ -186,6 +188,11 @@ class Config(OutputOptions, RunOptions, ProblemOptions, DataOptions):
         """With these values for options that were not given, which stay so."""
         values = {name: value for name, value in values.items() if name not in self.given}
         return replace(self, **values, defaulted={**vars(self)["defaulted"], **values})
+
+    def with_default_target(self) -> Self:
+        """The default methods race, so each may stop at the target by which it is ranked."""
+        is_race = not self.given & {"method", "rounds", "target", "tune"}
+        return self.with_defaults(target=DEFAULT_TARGET) if is_race else self
 
     def overridden(self, **values: Any) -> Self:
         """With these options given."""

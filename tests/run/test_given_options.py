@@ -3,12 +3,14 @@
 import dataclasses
 import pickle
 
+import h5py
 import pytest
 from support import assert_same_runs
 
 import detmpi
 from detmpi import Config, InputError
 from detmpi.cli.options import config_from
+from detmpi.report.analysis.comparison import comparisons
 from detmpi.study.file import read_study
 from detmpi.study.state import write_config
 
@@ -31,6 +33,31 @@ def test_the_usual_values_displace_a_methods_own_defaults(run):
     [given], [own] = run(method="det-qn", **usual).values(), run(method="det-qn").values()
     assert {name: given[name] for name in usual} == usual
     assert (own["sketch"], own["shape"]) == ("dither:4", "local-scaled")
+
+
+def test_the_default_job_stops_at_its_target_and_ranks_as_if_it_went_on(train, tmp_path):
+    def ranking(name, **options):
+        runs = train(data="synthetic:500", features=10, out=tmp_path / name, **options)
+        with detmpi.read(tmp_path / name) as result:
+            [found] = comparisons([result])
+        assert not found.has_own_target
+        return runs, [(v.label, v.to_target["client_bytes"]) for v in found.ranked()]
+
+    (stopped, ours), (whole, expected) = ranking("a.h5"), ranking("b.h5", rounds=200)
+    assert ours == expected
+    assert (stopped["det-gd"]["status"], whole["det-gd"]["status"]) == ("converged", "finished")
+    assert_same_runs(ranking("a.h5", resume=True)[0], stopped)
+
+
+def test_a_default_job_that_was_stored_without_a_target_gets_none(train, tmp_path, monkeypatch):
+    options = {"data": "synthetic:50", "features": 5, "out": tmp_path / "r.h5", "resume": True}
+    with monkeypatch.context() as as_released:
+        as_released.setattr(Config, "with_default_target", lambda config: config)
+        train(**options)
+    with h5py.File(options["out"], "r+") as file:
+        file.attrs["status"] = "interrupted"
+        del file["runs/det-gd"]
+    assert train(**options)["det-gd"]["rounds"] == 200
 
 
 def test_every_default_method_gets_the_rounds(train):

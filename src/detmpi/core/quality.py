@@ -4,6 +4,7 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 
+DEFAULT_TARGET = 1e-6  # by which runs are ranked if none was given
 ROUNDING = 1e-12  # of a loss. Below that the gradient still falls, though the loss cannot show it
 
 

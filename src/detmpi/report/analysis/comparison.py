@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from detmpi.core.errors import InputError
-from detmpi.report.analysis.curves import DEFAULT_TARGET, Curves, Target, is_trial
+from detmpi.core.quality import DEFAULT_TARGET
+from detmpi.report.analysis.curves import Curves, Target, is_trial
 from detmpi.report.analysis.objectives import (
     OBJECTIVE_OPTIONS,
     ObjectiveGroup,
@@ -106,7 +107,8 @@ def comparisons(
             for result, run in runs
         )
         methods = list(dict.fromkeys(variant.method for variant in pooled))
-        has_own_target = bool(share or gap or run_targets)
+        by_default = all("target" in run.config.get("defaulted", ()) for _, run in runs)
+        has_own_target = bool(share or gap or (run_targets and not by_default))
         found.append(Comparison(title, group, target, has_own_target, pooled, methods))
     if only:
         _keep(found, only)

@@ -8,7 +8,7 @@ import numpy as np
 
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
-from detmpi.core.quality import gradient_left, has_risen, is_clearly_worse
+from detmpi.core.quality import DEFAULT_TARGET, gradient_left, has_risen, is_clearly_worse
 from detmpi.report.analysis.timing import Timing
 from detmpi.store.reader import Result, Run
 from detmpi.store.schema import stored_parameters
@@ -31,7 +31,6 @@ AXES = {
 }
 DEFAULT_VIEW = "grad_norm2", "client_bytes"
 SCORE = "test_accuracy"
-DEFAULT_TARGET = 1e-6
 KEPT_POINTS = 4000
 
 

@@ -30,7 +30,7 @@ def config_to_run(config: Config, output: Output | None, progress: Progress) -> 
     if not output.earlier:
         if config.resume:
             progress.say(f"{output.path} does not exist yet, so the job starts anew")
-        return config
+        return config.with_default_target()  # a stored job keeps its own, even if that is none
     continued = continued_config(config, output.earlier)
     inherited = [
         f"{flag(name)} {shown(getattr(continued, name))}"

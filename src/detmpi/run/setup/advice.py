@@ -6,7 +6,7 @@ from math import floor, log10
 
 from detmpi import native
 from detmpi.core.formatting import counted
-from detmpi.core.options import flag
+from detmpi.core.options import flag, shown
 from detmpi.methods.rules import Guarantee
 from detmpi.problems.catalogue import declaration
 from detmpi.run.progress import Progress
@@ -27,6 +27,11 @@ def introduce(setup: Setup, pending: Mapping[str, RunSpec], ranks: int, progress
         f"kernel: {native.describe()}"
     )
     progress.say(f"objective: {'; '.join(_objective(setup))}")
+    if setup.config.target and "target" not in setup.config.given:
+        progress.say(
+            f"runs stop at --target {shown(setup.config.target)}, since neither --method nor "
+            "--rounds was given"
+        )
     notes, warnings = (setup.data.notes, setup.data.warnings) if setup.reads_data else ([], [])
     for note in [*notes, *setup.notes]:
         progress.say(note)
