@@ -10,6 +10,10 @@ from scipy.sparse import random_array
 import detmpi
 from detmpi.core.formatting import size, table
 
+DATA = common.sized(["a1a", "a9a", "w8a", "mushrooms"], ["a1a"])
+SEEDS, TARGET = common.sized(([0, 1, 2, 3, 4], 1e-6), ([0], 0.5))
+WIDE_ROWS, WIDE_FEATURES = common.sized((100_000, 10**6), (200, 60))
+
 
 def uplink(run: detmpi.Run) -> float:
     """Set-up included; infinite if the target was not reached."""
@@ -19,11 +23,19 @@ def uplink(run: detmpi.Run) -> float:
 
 def whitening(folder: Path) -> None:
     rows, out = [], folder / "out.h5"
-    for data in "a1a", "a9a", "w8a", "mushrooms":
+    for data in DATA:
         options = {"data": data, "clients": 16, "reg": 0.001, "tau": 10, "method": "det-marina"}
         medians = []
         for more in {"rule": "theorem"}, {"whiten": True}:
-            common.run(2, out, seed=[0, 1, 2, 3, 4], target=1e-6, rounds=10**6, **options, **more)
+            common.run(
+                2,
+                out,
+                seed=SEEDS,
+                target=TARGET,
+                rounds=common.sized(10**6, 500),
+                **options,
+                **more,
+            )
             with detmpi.read(out) as result:
                 medians.append(np.median([uplink(run) for run in result.runs.values()]))
         common.run(2, out, rule="sharp", shape=["inverse", "optimal"], rounds=1, **options)
@@ -42,15 +54,17 @@ def whitening(folder: Path) -> None:
 
 def wide(folder: Path) -> None:
     rng = np.random.default_rng(0)
-    matrix = random_array((100_000, 10**6), density=5e-5, format="csr", random_state=rng)
-    labels = np.sign(matrix @ rng.normal(size=10**6))
+    shape = WIDE_ROWS, WIDE_FEATURES
+    matrix = random_array(shape, density=50 / WIDE_FEATURES, format="csr", random_state=rng)
+    labels = np.sign(matrix @ rng.normal(size=WIDE_FEATURES))
     arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
     np.savez(folder / "million.npz", y=labels, **arrays)
     news = {"data": "news20", "positive": list(range(1, 11)), "clients": 8, "rounds": 20_000}
     news |= {"method": ["marina,rule=theorem", "det-marina", "det-gd"]}
     million = {"data": folder / "million.npz", "method": "det-marina", "rounds": 300}
     rows, out = [], folder / "out.h5"
-    for options in news | {"reg": 1e-5}, million | {"reg": 1e-6}:
+    jobs = [news | {"reg": 1e-5}, million | {"reg": 1e-6}]
+    for options in common.sized(jobs, jobs[1:]):
         common.run(2, out, scale="rows", whiten=True, target=1e-4, **options)
         with detmpi.read(out) as result:
             for name, run in result.runs.items():
@@ -81,6 +95,7 @@ def wide(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    common.need_data(*DATA, "news20")
     print(common.hardware())
     with tempfile.TemporaryDirectory() as name:
         whitening(Path(name))

@@ -13,6 +13,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import common
 import numpy as np
 from hosts import OVER_TCP, Hosts, hosts
 
@@ -92,6 +93,10 @@ def beside_busy_loops(folder: Path) -> None:
 
 
 def main() -> None:
+    if common.TINY:
+        with tempfile.TemporaryDirectory() as folder:
+            print(ours(None, 13, Path(folder, "c.h5")))
+        common.skip("only our own side ran; the rest needs IMB-MPI1, root and idle cores")
     imb, *parts = sys.argv[1:]
     parts = parts or list(LARGEST)
     with tempfile.TemporaryDirectory() as folder:

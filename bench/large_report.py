@@ -14,7 +14,11 @@ if __name__ == "__main__":
         result, page = Path(folder, "large.h5"), Path(folder, "large.html")
         # In a process of its own, since the report would inherit this one's peak memory.
         with get_context("spawn").Pool(1) as pool:
-            pool.apply(many_ranks.generate, (result, 1024), {"method": "det-dasha"})
+            pool.apply(
+                many_ranks.generate,
+                (result, common.sized(1024, many_ranks.RANKS)),
+                {"method": "det-dasha"},
+            )
         print(common.hardware())
         print(many_ranks.report(result, "--html", page))
         print(f"file {size(result.stat().st_size)}, page {size(page.stat().st_size)}")

@@ -14,8 +14,7 @@ from pathlib import Path
 
 import common
 
-REPEATS = 3
-CLIENT_FILES = 100
+REPEATS, CLIENT_FILES, COPIES = common.sized((3, 100, [1, 10, 100]), (1, 4, [1]))
 # Rows, columns and the format of a value.
 TABLES = [(40_000, 41, "%d"), (40_000, 41, "%.4f"), (40_000, 41, "%.17g"), (100, 20_001, "%.4f")]
 # What a table makes the reader import is part of its time.
@@ -63,7 +62,7 @@ def tables(*others: str) -> None:
     rows, pythons = [], [sys.executable, *others]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
-        for count, width, style in TABLES:
+        for count, width, style in common.sized(TABLES, [(50, 4, "%d")]):
             values = np.random.default_rng(0).normal(size=(count, width))
             values[:, 0] = values[:, 0] > 0
             names = ",".join(["label", *(f"x{j}" for j in range(1, width))])
@@ -85,7 +84,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         text, ready, clients = (Path(folder, name) for name in ("text", "ready", "clients"))
         clients.mkdir()
-        for times in 1, 10, 100:
+        for times in COPIES:
             text.write_bytes(locate("a9a").read_bytes() * times)
             lines = text.read_bytes().splitlines(keepends=True)
             for client in range(CLIENT_FILES):
@@ -112,6 +111,9 @@ def main() -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case []:
+            if common.TINY:
+                tables()
+            common.need_data("a9a")
             main()
         case ["tables", *others]:
             tables(*others)

@@ -26,7 +26,8 @@ from detmpi.store.run_result import RunResult
 from detmpi.store.schema import BUSY, COSTS, SECONDS, Node
 from detmpi.store.series import new_series
 
-RANKS, ROUNDS, SLOW_RANK, MOST_BYTES = 10_000, 10_000, 700, 200e6
+RANKS, ROUNDS, SLOW_RANK = common.sized((10_000, 10_000, 700), (200, 200, 70))
+MOST_BYTES = 200e6
 METHODS = ["gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"]
 
 
@@ -103,4 +104,5 @@ if __name__ == "__main__":
         print(f"making up and recording a round: {1e3 * each:.1f} ms")
         print("its report:", report(out))
         grows = checkpoints[-1][1] > 1.1 * max(written for _, written, _ in checkpoints[:4])
-        sys.exit(out.stat().st_size > MOST_BYTES or grows)
+        if out.stat().st_size > MOST_BYTES or grows:
+            common.miss("the result is too large, or checkpoints grow with the finished runs")

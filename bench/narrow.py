@@ -10,8 +10,9 @@ import numpy as np
 import detmpi
 from detmpi.core.formatting import table
 
-DATA = "a1a", "a9a", "w8a", "mushrooms", "phishing"
-SEEDS, TARGET_RATIO = 5, 3
+DATA = common.sized(["a1a", "a9a", "w8a", "mushrooms", "phishing"], ["a1a"])
+SEEDS, TARGET = common.sized((5, 1e-6), (1, 0.1))
+TARGET_RATIO = 3
 PLAIN = "det-dasha,sketch=dither:6,downlink=dither:6"
 METHODS = {
     "det-gd, dense": "det-gd,smoothness=dense",
@@ -25,7 +26,7 @@ METHODS = {
 
 def costs(data: str, out: Path) -> np.ndarray:
     """[methods, (in all, set-up)]: a client's bytes, as medians over the seeds."""
-    options = {"clients": 16, "reg": 0.001, "target": 1e-6, "rounds": 20_000}
+    options = {"clients": 16, "reg": 0.001, "target": TARGET, "rounds": 20_000}
     common.run(1, out, data=data, method=[*METHODS.values()], seed=[*range(SEEDS)], **options)
     with detmpi.read(out) as result:
         runs = list(result.runs.values())
@@ -39,6 +40,7 @@ def costs(data: str, out: Path) -> np.ndarray:
 
 
 if __name__ == "__main__":
+    common.need_data(*DATA)
     with tempfile.TemporaryDirectory() as name:
         kilobytes = np.stack([costs(data, Path(name, "out.h5")) for data in DATA], axis=1) / 1e3
     ratios = np.exp(np.log(kilobytes[0, :, 0] / kilobytes[:, :, 0]).mean(axis=1))
@@ -48,4 +50,4 @@ if __name__ == "__main__":
     ]
     print(table(["kB (of which set-up)", *DATA, "ratio"], rows))
     if ratios.max() < TARGET_RATIO:
-        sys.exit(f"no proven method is {TARGET_RATIO} times cheaper than det-gd")
+        common.miss(f"no proven method is {TARGET_RATIO} times cheaper than det-gd")

@@ -160,9 +160,24 @@ def check_model(network: Hosts, folder: Path, kind: str, options: dict) -> bool:
     return max(map(abs, errors)) <= TOLERANCE
 
 
+def model_alone() -> None:
+    """What can be tried without a link."""
+    with tempfile.TemporaryDirectory() as folder:
+        local, smaller = Path(folder, "local.h5"), {"data": "a1a", "clients": 4, "target": 0.5}
+        common.run(2, local, **MIXED | smaller)
+        model = modelled(local, common.flags(latency="1ms", bandwidth=RATES["slow"]))
+    print({name: row["seconds_with_setup"] for name, row in model.items()})
+
+
 def main(pieces: list[str]) -> None:
     if unknown := set(pieces) - {"counters", *PIECES}:
         sys.exit(f"no piece {unknown.pop()}; choose among counters, {', '.join(PIECES)}")
+    common.need_data("a1a", "a9a")
+    if common.TINY:
+        model_alone()
+        common.skip("only the model ran; the link needs root and minutes")
+    if os.geteuid():
+        common.skip("it needs root")
     print(common.hardware())
     missed = []
     for piece in pieces:

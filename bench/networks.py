@@ -5,8 +5,6 @@ from collections.abc import Callable
 
 import common
 import numpy as np
-import torch
-from torch import nn
 
 import detmpi
 from detmpi.core.formatting import table
@@ -17,7 +15,11 @@ from detmpi.data.shards import Shards
 from detmpi.problems.base import ProblemSpec
 from detmpi.problems.catalogue import declaration
 
-IMAGES, REPEATS = 4000, 15
+common.need_modules("torch")
+import torch  # noqa: E402
+from torch import nn  # noqa: E402
+
+IMAGES, REPEATS = common.sized((4000, 15), (50, 1))
 
 
 def twin() -> nn.Module:
@@ -47,6 +49,7 @@ def cpu_ms(call: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    common.need_data("cifar10")
     torch.set_num_threads(1)
     dataset = Dataset.for_problem("classes", read("cifar10"), None, "none")
     shards, facts = dataset.shards(np.arange(IMAGES), np.array([0, IMAGES])), dataset.facts()

@@ -18,10 +18,11 @@ from scipy.stats import gmean
 import detmpi
 from detmpi.core.formatting import table
 
-SETS = ["a1a", "a9a", "w8a", "mushrooms", "phishing"]
+SETS = common.sized(["a1a", "a9a", "w8a", "mushrooms", "phishing"], ["a1a"])
 SETTING = {"clients": 16, "reg": 0.001, "target": 1e-6, "rounds": 20_000, "seed": [0, 1, 2, 3, 4]}
 NEWS = {"data": "news20", "positive": list(range(1, 11)), "scale": "rows", "clients": 8}
 NEWS |= {"reg": 1e-5, "target": 1e-4}
+TINY = {"data": "a1a", "positive": None, "clients": 2, "target": 0.1, "rounds": 30, "seed": [0]}
 SCIPY, NARROW = "race:SciPy", "lbfgs,wire=float32"
 PROVEN = "det-dasha,whiten,sketch=dither:4,downlink=dither:4,smoothness=narrow"
 LABELS = {SCIPY: "SciPy", PROVEN: "det-dasha, two-way"}
@@ -91,7 +92,8 @@ def by_method(path: Path) -> dict[str, Outcomes]:
 
 def race(folder: Path, methods: list[str], **options: object) -> dict[str, Outcomes]:
     """In this process: a client's cost does not depend on the ranks."""
-    config = detmpi.Config(method=methods, out=folder / "out.h5", force=True, **SETTING | options)
+    options = SETTING | options | common.sized({}, TINY)
+    config = detmpi.Config(method=methods, out=folder / "out.h5", force=True, **options)
     return by_method(detmpi.train(config).path)
 
 
@@ -213,18 +215,22 @@ def figure(folder: Path) -> Goals:
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("‖∇f‖² over its first value")
     page.legend(loc="outside upper center", ncols=4, frameon=False)
-    path = common.BENCH.parent / "docs" / "figures" / "race.png"
+    path = common.sized(common.BENCH.parent / "docs" / "figures", folder) / "race.png"
     page.savefig(path, dpi=130)
     yield f"drew {path}", True
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (cost, hard, unseen, speed, link, figure)}
-    chosen = sys.argv[1:] or ["cost", "hard"]
+    chosen = sys.argv[1:] or common.sized(
+        ["cost", "hard"], [name for name in parts if name != "link"]
+    )
     if not parts.keys() >= set(chosen):
         sys.exit(__doc__)
+    common.need_data(*SETS)
     print(common.hardware())
     with tempfile.TemporaryDirectory() as temporary:
         goals = [goal for name in chosen for goal in parts[name](Path(temporary))]
     print("\n".join(text if met else f"MISSED: {text}" for text, met in goals))
-    sys.exit(not all(met for _, met in goals))
+    if not all(met for _, met in goals):
+        common.miss("a goal was missed")

@@ -24,7 +24,7 @@ from detmpi.data.shards import Shards
 from detmpi.problems.linear import blocks as layout
 
 TARGET = 1e-8  # of the first ‖∇f‖²
-CASES = [("a9a", 10), ("news20", 1)]  # data, and copies of its rows
+CASES = common.sized([("a9a", 10), ("news20", 1)], [("a1a", 1)])  # data, and copies of its rows
 METHODS = "lbfgs", "det-qn"
 SOLVERS = "newton-cholesky", "newton-cg", "lbfgs", "liblinear"
 MOST_CHOLESKY_FEATURES = 2000
@@ -112,6 +112,7 @@ def compare(name: str, copies: int, folder: Path, repeats: int) -> list[str]:
 
 
 def main(repeats: int) -> None:
+    common.need_data(*(name for name, _ in CASES))
     print(f"{common.hardware()}; seconds to {TARGET:g} of the first |grad|^2; best of {repeats}")
     with tempfile.TemporaryDirectory() as folder:
         lines = [compare(name, copies, Path(folder), repeats) for name, copies in CASES]
@@ -120,4 +121,4 @@ def main(repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 3)
+    main(int(sys.argv[1]) if sys.argv[1:] else common.sized(3, 1))

@@ -17,6 +17,7 @@ import numpy as np
 from detmpi.core.formatting import duration, table
 
 USUAL, STALL = 0.01, 0.04
+ROUNDS = common.sized(150, 12)
 
 
 class Stalling:
@@ -40,7 +41,9 @@ def entries(out: Path, **options: object) -> dict[str, dict]:
 
 def stalls(out: Path) -> bool:
     methods, rows = ["gd", "dasha", "gd,sync", "dasha,sync"], []
-    for name, entry in entries(out, problem="stall:Stalling", method=methods, rounds=150).items():
+    for name, entry in entries(
+        out, problem="stall:Stalling", method=methods, rounds=ROUNDS
+    ).items():
         phases, [run] = entry["phase_seconds"], entry["runs"]
         median, share = entry["round_seconds"]["median"], run["timed_seconds"] / run["wall_seconds"]
         transfer, blamed = (
@@ -57,8 +60,8 @@ def stalls(out: Path) -> bool:
 
 def cost_of_sync(out: Path) -> None:
     rows = []
-    for rows_of_data in 1_000, 30_000:
-        options = {"data": f"synthetic:{rows_of_data}", "rounds": 3000, "repeats": 3}
+    for rows_of_data in common.sized([1_000, 30_000], [100]):
+        options = {"data": f"synthetic:{rows_of_data}", "rounds": 20 * ROUNDS, "repeats": 3}
         found = entries(out, method=["det-dasha", "det-dasha,sync"], **options)
         plain, synced = (found[name]["round_seconds"]["median"] for name in sorted(found))
         rows.append([f"{rows_of_data:,}", duration(plain), duration(synced)])
@@ -71,4 +74,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         sound = stalls(Path(folder, "out.h5"))
         cost_of_sync(Path(folder, "out.h5"))
-    sys.exit(not sound)
+    if not sound:
+        common.miss("the timings are wrong")

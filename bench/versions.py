@@ -25,6 +25,8 @@ JOBS = {
     "det-dasha on a9a": {"method": "det-dasha", "data": "a9a"},
     "the default methods": {},
 }
+if common.TINY:
+    ROUNDS, JOBS = {"a1a": {"data": "a1a", "rounds": 3}}, {"gd": {"method": "gd"}}
 
 
 def run(python: Path, out: Path, **options: object) -> float:
@@ -35,7 +37,7 @@ def run(python: Path, out: Path, **options: object) -> float:
 def measure(python: Path, out: Path) -> dict[str, float]:
     found = {}
     for case, options in ROUNDS.items():
-        run(python, out, **{"method": METHODS, "repeats": 6} | options)
+        run(python, out, **{"method": METHODS, "repeats": common.sized(6, 1)} | options)
         with detmpi.read(out) as result:
             for own in result.runs.values():
                 name = f"{case}: {own.attributes['method']}"
@@ -48,7 +50,7 @@ def measure(python: Path, out: Path) -> dict[str, float]:
     return found
 
 
-def main(other: str, repeats: str = "5") -> None:
+def main(other: str, repeats: str = common.sized("5", "1")) -> None:
     pythons = Path(sys.executable), Path(other).absolute()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.h5")
@@ -62,4 +64,5 @@ def main(other: str, repeats: str = "5") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    common.need_data("a1a", "a9a")
+    main(*common.arguments_with_python(__doc__))
