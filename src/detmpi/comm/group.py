@@ -107,6 +107,10 @@ class Group:
         """MPI's own, which spins as the collectives of a round do."""
         return self._comm.Barrier
 
+    def bare_share(self, value: T | None) -> T:
+        """As `share`, but no rank sleeps, so all leave as they would a collective of a round."""
+        return self._comm.bcast(value)
+
     def largest(self, values: list[float]) -> list[float]:
         """Of each entry over all ranks, on every rank."""
         buffer = array("d", values)

@@ -41,8 +41,9 @@ class Meter:
 
     def line_up(self) -> None:
         """Before the first block. Where ranks share cores, a barrier would take longer."""
+        self._group.yield_to_server()
         self._observation.gather(np.zeros((1, 1)))
-        self._group.share(None)
+        self._group.bare_share(None)
 
     def begin_block(self, first: int) -> None:
         self._first = first
@@ -118,7 +119,7 @@ class Meter:
         """After `report`: the server's `verdict`, on every rank."""
         first, stop = self._first, self._first + self._rounds_done
         told, message = now(), (verdict, self._longest, self.timeline.proposal(stop))
-        shared, longest, window = self._group.share(message)
+        shared, longest, window = self._group.bare_share(message)
         left, waited = now(), longest - self._since_meeting()
         self._round_seconds[-1] += waited
         self._waits += stop - 1, waited, self._arrived, left

@@ -15,7 +15,7 @@ from detmpi.problems.base import Problem
 from detmpi.store.schema import TALLIES
 
 BLOCK_BYTES = 2**21
-MOST_ROUNDS_A_BLOCK = 1024
+MOST_ROUNDS_A_BLOCK = 2048
 Score = Callable[[Floats], dict[str, float]]  # an iterate's test metrics, if there are any
 
 
@@ -101,8 +101,8 @@ class Observer:
         counters = np.fromiter(self._counters, np.int64).reshape(-1, len(TALLIES))
         tallies = np.subtract(counters[1:], counters[:-1]).astype(float)
         tallies[:, 0] /= self._clients  # from the bill of all clients to that of one
-        totals /= self._clients
-        block = Block(iterates, due, totals[:, -1], totals[:, :-1], self._scores, tallies, costs)
+        losses, gradients = totals[:, -1] / self._clients, totals[:, :-1] / self._clients
+        block = Block(iterates, due, losses, gradients, self._scores, tallies, costs)
         self._iterates, self._scores, self._counters = [], {}, self._counters[-len(TALLIES) :]
         return block
 
