@@ -37,7 +37,7 @@ def test_the_usual_values_displace_a_methods_own_defaults(run):
 
 def test_the_default_job_stops_at_its_target_and_ranks_as_if_it_went_on(train, tmp_path):
     def ranking(name, **options):
-        runs = train(data="synthetic:500", features=10, out=tmp_path / name, **options)
+        runs = train(data="synthetic:1000", out=tmp_path / name, **options)
         with detmpi.read(tmp_path / name) as result:
             [found] = comparisons([result])
         assert not found.has_own_target
@@ -50,7 +50,7 @@ def test_the_default_job_stops_at_its_target_and_ranks_as_if_it_went_on(train, t
 
 
 def test_a_default_job_that_was_stored_without_a_target_gets_none(train, tmp_path, monkeypatch):
-    options = {"data": "synthetic:50", "features": 5, "out": tmp_path / "r.h5", "resume": True}
+    options = {"data": "synthetic:50", "out": tmp_path / "r.h5", "resume": True}
     with monkeypatch.context() as as_released:
         as_released.setattr(Config, "with_default_target", lambda config: config)
         train(**options)
