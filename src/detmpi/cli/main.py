@@ -24,7 +24,9 @@ COMMANDS = {
     "calibrate": "measure the latency and bandwidth of the collectives",
     "conform": "test a method or a compressor of your own",
 }
-_WITH_MPI = "run", "doctor", "calibrate", "conform"  # Ctrl-C waits until their MPI has started
+_OF_STUDY = "study-ranks"  # a command that only `study` gives
+_WITH_JOBS = "run", _OF_STUDY
+_WITH_MPI = *_WITH_JOBS, "doctor", "calibrate", "conform"  # Ctrl-C waits until MPI has started
 # The modules that `run` starts with. The server reads them once and broadcasts them.
 _ON_EVERY_RANK = (
     "scipy.sparse",
@@ -57,6 +59,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    launch.default_to_one_thread()  # before NumPy loads
+    if arguments[:1] == [_OF_STUDY]:
+        name, *rest = arguments
+    else:
+        name, rest = _chosen_command(arguments)
+    command = _load(name)
+    if name not in _WITH_MPI:
+        release_ctrl_c()
+    return command.main(rest)
+
+
+def _chosen_command(arguments: list[str]) -> tuple[str, list[str]]:
     import argparse
 
     from detmpi.cli.parser import Parser
@@ -69,23 +83,19 @@ def _dispatch(arguments: list[str]) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see below")
     parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="see COMMAND --help")
     chosen = parser.parse_args(arguments or ["-h"])
-    launch.default_to_one_thread()  # before NumPy loads
-    command = _load(chosen.command)
-    if chosen.command not in _WITH_MPI:
-        release_ctrl_c()
-    return command.main(chosen.rest)
+    return chosen.command, chosen.rest
 
 
 def _load(command: str) -> ModuleType:
     """Import a command. Modules live until the end, so keep the garbage collector off them."""
     gc.disable()
     try:
-        if command == "run" and launch.launched()[0] > 1:
+        if command in _WITH_JOBS and launch.launched()[0] > 1:
             from detmpi.comm.imports import start_together
 
             start_together(_ON_EVERY_RANK, _ON_THE_SERVER)
         postpone_unused_numpy()
-        return importlib.import_module(f"detmpi.cli.{command}")
+        return importlib.import_module(f"detmpi.cli.{command.replace('-', '_')}")
     finally:
         gc.freeze()
         gc.enable()

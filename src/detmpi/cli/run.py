@@ -14,6 +14,7 @@ from detmpi.store.destination import how_to_continue
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
+    from detmpi.run.progress import Outcome
 
 _EXAMPLES = """\
 An option that takes several values is a sweep: each combination is one run.
@@ -57,11 +58,15 @@ def main(arguments: list[str]) -> int:
             from detmpi.report import closing
 
             print(outcome.data, closing.text(outcome.path), outcome.path, sep="\n")
-        if outcome.status == "finished":
-            return 0
-        if group.is_server:
-            advice = how_to_continue(outcome.path)
-            print(f"detmpi: stopped with a checkpoint; {advice}", file=sys.stderr)
-        return STOPPED
+        return exit_status(outcome, group)
 
     return on_all_ranks(run)
+
+
+def exit_status(outcome: Outcome, group: Group) -> int:
+    if outcome.status == "finished":
+        return 0
+    if group.is_server:
+        advice = how_to_continue(outcome.path)
+        print(f"detmpi: stopped with a checkpoint; {advice}", file=sys.stderr)
+    return STOPPED

@@ -13,7 +13,7 @@ from detmpi.report.render.page import page
 from detmpi.report.render.table import Note, TextTable
 from detmpi.store.reader import read
 from detmpi.study.file import Experiment, Study, file_stem
-from detmpi.study.state import progress_of
+from detmpi.study.state import progress_in
 
 _SCALING_FIGURES = "strong-scaling", "weak-scaling"
 
@@ -36,10 +36,11 @@ def figure_names(study: Study) -> dict[str, str]:
 
 def conclude(study: Study, figure_format: str) -> tuple[str, bool]:
     """Write the figures, the page and the JSON. Returns the text, and whether all jobs are done."""
-    states = {job.name: progress_of(study, job).state for job in study.jobs}
-    results = {
-        job.name: read(study.result(job)) for job in study.jobs if states[job.name] != "missing"
-    }
+    states, results = {job.name: "missing" for job in study.jobs}, {}
+    for job in study.jobs:
+        if study.result(job).exists():
+            results[job.name] = result = read(study.result(job))
+            states[job.name] = progress_in(result, study, job).state
     if not results:
         raise InputError(f"{study.folder} holds no result of this study yet")
     names, figure_folder = figure_names(study), study.folder / "figures"

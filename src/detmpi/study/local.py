@@ -6,14 +6,17 @@ import shutil
 import signal
 import subprocess
 import sys
+from bisect import bisect
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from detmpi.core.errors import REFUSED, STOPPED, InputError
-from detmpi.study.file import Study
+from detmpi.study.file import Study, StudyJob
 from detmpi.study.state import check_data_exists, progress_of, write_config
 
 _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
+_MOST_JOBS_A_LAUNCH = 100  # launchers limit the arguments of a command
 
 
 def run_missing(study: Study, launcher: str) -> int:
@@ -23,17 +26,31 @@ def run_missing(study: Study, launcher: str) -> int:
         return 0
     check_data_exists(missing)
     start = _launcher(launcher)
-    for number, job in enumerate(missing, 1):
-        _say(f"job {number} of {len(missing)}: {job.name}")
-        run = [sys.executable, "-m", "detmpi.run", "--config", str(write_config(study, job))]
-        status = _run([*start, "-n", str(job.ranks), *run])
-        if status == STOPPED:
+    count = len(missing)
+    labels = {job.name: f"job {n} of {count}: {job.name}" for n, job in enumerate(missing, 1)}
+    while missing:
+        jobs = _for_one_launch(missing)
+        command = [*start, "-n", str(jobs[0].ranks), sys.executable, "-m", "detmpi", "study-ranks"]
+        for job in jobs:
+            command += [labels[job.name], str(write_config(study, job))]
+        if (status := _run(command)) == STOPPED:
             _say("stopped; the same command continues")
             return STOPPED
-        if progress_of(study, job).state != "done":
-            _say(f"{job.name} did not finish; the same command continues")
+        done = _count_done(study, jobs)
+        if not done or (status and done < len(jobs)):
+            _say(f"{jobs[done].name} did not finish; the same command continues")
             return status if status == REFUSED else 1
+        del missing[:done]
     return 0
+
+
+def _for_one_launch(jobs: list[StudyJob]) -> list[StudyJob]:
+    return [*takewhile(lambda job: job.ranks == jobs[0].ranks, jobs[:_MOST_JOBS_A_LAUNCH])]
+
+
+def _count_done(study: Study, jobs: list[StudyJob]) -> int:
+    """They ran in order, and reading a result takes a while, so few are looked at."""
+    return bisect(jobs, False, key=lambda job: progress_of(study, job).state != "done")
 
 
 def _say(text: str) -> None:

@@ -33,9 +33,13 @@ def progress_of(study: Study, job: StudyJob) -> JobProgress:
     if not study.result(job).exists():
         return JobProgress("missing")
     with read(study.result(job)) as result:
-        continued = _refuse_edits(job, result, study.config_path(job))
-        done = result.status == "finished" and not grows(continued, result)
-        return JobProgress("done" if done else "partial", _so_far(result))
+        return progress_in(result, study, job)
+
+
+def progress_in(result: Result, study: Study, job: StudyJob) -> JobProgress:
+    continued = _refuse_edits(job, result, study.config_path(job))
+    done = result.status == "finished" and not grows(continued, result)
+    return JobProgress("done" if done else "partial", _so_far(result))
 
 
 def _so_far(result: Result) -> str:

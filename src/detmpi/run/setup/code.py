@@ -38,7 +38,7 @@ class Code:
         self._parts: dict[str, Parts] = {}
         self._known: dict[tuple[str, str], str] = {}
         with group.agreeing():
-            for reference in _references(config):
+            for reference in references(config):
                 self._parts[reference] = plugins.parts_of(reference)
                 if group.is_server:
                     plugins.refuse_if_changed(reference)
@@ -76,7 +76,7 @@ class Code:
                     _changed_by_jobs[path] = after, before.get(path)
 
 
-def _references(config: Config) -> list[str]:
+def references(config: Config) -> list[str]:
     """Every MODULE:NAME that the job uses: in an option, an entry of --method or a default."""
     named: list[Any] = [name for names in plugin_names(config).values() for name in names]
     for entry in entries(config):
