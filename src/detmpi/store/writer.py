@@ -28,10 +28,13 @@ from detmpi.store.spool import PIECE_BYTES, OnDisk, arrays_checksum, pieces
 from detmpi.version import __version__
 
 COMPRESSED_FROM = 2**20  # bytes of a dataset of times; below that, it is not worth the wait
-CHUNKED_FROM = 256  # numbers of a series; for fewer, the index of chunks is most of the work
+CHUNKED_FROM = 1024  # numbers of a series; for fewer, the index of chunks is most of the work
 _COMPRESSED = {"compression": 1, "shuffle": True}
 _TEXT = h5py.string_dtype()
 _TEXT_TYPE, _SCALAR = h5py.h5t.py_create(_TEXT, logical=True), h5py.h5s.create(h5py.h5s.SCALAR)
+_TIMELESS, _WITH_PARENTS = map(h5py.h5p.create, (h5py.h5p.DATASET_CREATE, h5py.h5p.LINK_CREATE))
+_TIMELESS.set_obj_track_times(False)
+_WITH_PARENTS.set_create_intermediate_group(True)
 
 
 def group_of(run_name: str) -> str:
@@ -120,25 +123,47 @@ def _storable(value: Any) -> Any:
 
 def _create(group: h5py.Group, path: str, *shape_and_type: Any, **how: Any) -> h5py.Dataset:
     dataset = group.create_dataset(path, *shape_and_type, **how)
-    # The same as `dataset.attrs["unit"] = ...`, in under half the time. A run has forty of them.
-    attribute = h5py.h5a.create(dataset.id, b"unit", _TEXT_TYPE, _SCALAR)
-    attribute.write(np.array(unit(path), _TEXT))
+    _write_text(dataset.id, "unit", unit(path))
     return dataset
 
 
+# A run has forty datasets and as many attributes. These two use h5py's lower level, which writes
+# the same in half the time.
+
+
+def _write_text(owner: h5py.h5d.DatasetID | h5py.h5g.GroupID, name: str, text: str) -> None:
+    h5py.h5a.create(owner, name.encode(), _TEXT_TYPE, _SCALAR).write(np.array(text, _TEXT))
+
+
+def _write_array(group: h5py.Group, path: str, values: Any) -> None:
+    array = np.asarray(values, order="C")
+    if array.dtype.kind not in "iuf" or not path.isascii():
+        _create(group, path, data=values)
+        return
+    stored_type, space = h5py.h5t.py_create(array.dtype), h5py.h5s.create_simple(array.shape)
+    dataset = h5py.h5d.create(group.id, path.encode(), stored_type, space, _TIMELESS, _WITH_PARENTS)
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, array, stored_type)
+    _write_text(dataset, "unit", unit(path))
+
+
 def _write_node(group: h5py.Group, node: Node) -> None:
-    group.attrs.update({name: _storable(value) for name, value in node.attributes.items()})
+    for name, value in node.attributes.items():
+        if isinstance(value, str):
+            _write_text(group.id, name, _text(value))
+        else:
+            group.attrs[name] = _storable(value)
     for path, values in node.arrays.items():
         if isinstance(values, OnDisk):
             _copy(values, group, path)
+        elif path.startswith("trace/") and np.size(values) > 2**12:
+            _create(group, path, data=values, **_COMPRESSED)
         else:
-            is_long_trace = path.startswith("trace/") and np.size(values) > 2**12
-            _create(group, path, data=_storable(values), **(_COMPRESSED if is_long_trace else {}))
+            _write_array(group, path, _storable(values))
 
 
 def _copy(array: OnDisk, group: h5py.Group, path: str) -> None:
     if array.nbytes <= PIECE_BYTES:
-        _create(group, path, data=np.asarray(array))
+        _write_array(group, path, np.asarray(array))
         return
     dataset, start = _create(group, path, array.shape, array.dtype), 0
     for piece in pieces(array):
@@ -162,9 +187,9 @@ def _write_series(group: h5py.Group, series: Series) -> None:
     if length * prod(shape) <= CHUNKED_FROM and step == length:
         [(_, value_rows, cost_rows)] = series.slabs()
         for path, column in zip(compress(VALUES, kept), value_rows.T[kept], strict=True):
-            _create(group, path, data=column)
+            _write_array(group, path, column)
         for path, column in zip(series.cost_paths, cost_rows.T, strict=True):
-            _create(group, path, data=column.astype(kind(path), order="C"))
+            _write_array(group, path, column.astype(kind(path)))
         return
     values = [create(path, (length,), float) for path in compress(VALUES, kept)]
     # A chunk is one slab and is written whole, so it needs no cache.
