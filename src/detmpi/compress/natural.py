@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detmpi.compress.bits import BLOCK, INFINITE, bits_of, from_bits, magnitude, pack_block
+from detmpi.compress.bits import CHUNK, INFINITE, bits_of, from_bits, magnitude, pack_chunk
 from detmpi.compress.quantiser import Grid, Quantiser, can_encode
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
@@ -30,11 +30,11 @@ def encode_natural(
     grid: Grid, key: Key, first_client: int, vectors: Matrix, messages: OutByteMatrix
 ) -> None:
     assert can_encode(grid, vectors, messages)
-    codes = stack(BLOCK, np.int32)
+    codes = stack(CHUNK, np.int32)
     for client in range(len(vectors)):
         stream = word(key, first_client + client)
-        for start in range(0, grid.dimension, BLOCK):
-            v = vectors[client, start : start + BLOCK]
+        for start in range(0, grid.dimension, CHUNK):
+            v = vectors[client, start : start + CHUNK]
             for t in range(len(v)):
                 size = magnitude(v[t])
                 sign = bits_of(v[t]) ^ size
@@ -42,11 +42,11 @@ def encode_natural(
                 bounded = sign | min(size, _LARGEST_POWER) if size < INFINITE else INFINITE
                 # The mantissa carries into the exponent with just the right probability.
                 codes[t] = (np.uint64(bounded) + (word(stream, start + t) >> _BITS)) >> _MANTISSA
-            pack_block(codes, len(v), _BITS, messages[client], start // BLOCK)
+            pack_chunk(codes, start, len(v), _BITS, messages[client])
 
 
 def add_natural(
-    grid: Grid, stream: Key, message: Array, block: int, codes: Array, weight: float, sums: Floats
+    grid: Grid, stream: Key, message: Array, start: int, codes: Array, weight: float, sums: Floats
 ) -> None:
     for t in range(len(sums)):
         sums[t] += weight * from_bits(np.int64(codes[t]) << _MANTISSA)

@@ -4,10 +4,10 @@ import numpy as np
 
 from detmpi.compress.base import Draw
 from detmpi.compress.bits import (
-    BLOCK,
+    CHUNK,
     from_bits,
     largest_magnitude,
-    pack_block,
+    pack_chunk,
     read_float,
     write_float,
 )
@@ -66,22 +66,22 @@ def encode_qsgd(
     messages: OutByteMatrix,
 ) -> None:
     assert can_encode(grid, scaled, messages) and len(peaks) == len(squares) == len(scaled)
-    s, codes = float(grid.levels), stack(BLOCK, np.int32)
+    s, codes = float(grid.levels), stack(CHUNK, np.int32)
     for client in range(len(scaled)):
         stream, packed = word(key, first_client + client), messages[client, grid.header :]
         length = np.sqrt(squares[client])
         write_float(messages[client], 0, grid.header, peaks[client] * length)
         gain = s if length == 0 else s / length
-        for start in range(0, grid.dimension, BLOCK):
-            v = scaled[client, start : start + BLOCK]
+        for start in range(0, grid.dimension, CHUNK):
+            v = scaled[client, start : start + CHUNK]
             for t in range(len(v)):
                 level = v[t] * gain + s + uniform(stream, start + t)
                 codes[t] = np.int32(level if level < 2 * s else 2 * s)  # NaN too
-            pack_block(codes, len(v), grid.bits, packed, start // BLOCK)
+            pack_chunk(codes, start, len(v), grid.bits, packed)
 
 
 def add_qsgd(
-    grid: Grid, stream: Key, message: Array, block: int, codes: Array, weight: float, sums: Floats
+    grid: Grid, stream: Key, message: Array, start: int, codes: Array, weight: float, sums: Floats
 ) -> None:
     s, norm = float(grid.levels), read_float(message, 0, grid.header)
     for t in range(len(sums)):

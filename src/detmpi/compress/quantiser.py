@@ -1,4 +1,4 @@
-"""What `natural`, `qsgd` and `dither` share: a code for every coordinate, packed by blocks."""
+"""What `natural`, `qsgd` and `dither` share: a code for every coordinate, packed by chunks."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from detmpi.compress.additive import Additive, can_take, divide
 from detmpi.compress.base import Draw
-from detmpi.compress.bits import BLOCK, unpack_block
+from detmpi.compress.bits import CHUNK, unpack_chunk
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.randomness import word
 from detmpi.jit.language import ByteMatrix, Key, OutMatrix, stack
@@ -32,13 +32,13 @@ class Quantiser(Additive):
         bits: int,
         header: int,
         encode: Callable[..., None],
-        add_block: Callable[..., None],
+        add_chunk: Callable[..., None],
     ) -> None:
         """The two kernels take the `Grid` as data, so they are compiled once for all widths."""
         super().__init__(dimension, dimension)
         self.levels, self._width = levels, header + -(-bits * dimension // 8)
         grid = Grid(dimension, levels, bits, header, self._width)
-        self._encode, self._add_all = compiled(encode, grid), compiled(add_codes, add_block, grid)
+        self._encode, self._add_all = compiled(encode, grid), compiled(add_codes, add_chunk, grid)
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
         messages = np.empty((len(vectors), self._width), np.uint8)
@@ -55,7 +55,7 @@ def can_encode(grid: Grid, vectors: Floats, messages: Array) -> bool:
 
 
 def add_codes(
-    add_block: Callable[..., None],
+    add_chunk: Callable[..., None],
     grid: Grid,
     key: Key,
     first_client: int,
@@ -65,12 +65,12 @@ def add_codes(
     divisor: int,
 ) -> None:
     assert can_take(out, len(messages), grid.dimension) and messages.shape[1] == grid.width
-    codes = stack(BLOCK, np.int32)
+    codes = stack(CHUNK, np.int32)
     for client in range(len(messages)):
         stream, row = word(key, first_client + client), out[min(client, len(out) - 1)]
         message, packed = messages[client], messages[client, grid.header :]
-        for start in range(0, grid.dimension, BLOCK):
-            sums = row[start : start + BLOCK]
-            unpack_block(codes, len(sums), grid.bits, packed, start // BLOCK)
-            add_block(grid, stream, message, start // BLOCK, codes, weight, sums)
+        for start in range(0, grid.dimension, CHUNK):
+            sums = row[start : start + CHUNK]
+            unpack_chunk(codes, start, len(sums), grid.bits, packed)
+            add_chunk(grid, stream, message, start, codes, weight, sums)
     divide(out, divisor)

@@ -22,15 +22,16 @@ class Rand(Additive):
         self._choose = compiled(choose_subsets, np.zeros(dimension, np.uint8))
         self._gather, self._scatter = (compiled(k, dimension) for k in (gather, scatter))
         # A round needs a draw's indices to send, to remember what was sent, and on the server.
-        self._draw, self._drawn, self._subsets = (0, 0), 0, np.empty((0, tau), np.int64)
+        self._key = self._first_client = self._drawn = 0
+        self._subsets = np.empty((0, tau), np.int64)
 
     def _indices(self, clients: int, draw: Draw) -> Array:
         """A row for each of at least these clients, which lasts until the next call."""
-        if clients > len(self._subsets):
-            self._drawn, self._subsets = 0, np.empty((clients, self.tau), np.int64)
-        if (draw.key, draw.first_client) != self._draw:
-            self._drawn, self._draw = 0, (draw.key, draw.first_client)
+        if draw.key != self._key or draw.first_client != self._first_client:
+            self._key, self._first_client, self._drawn = draw.key, draw.first_client, 0
         if clients > self._drawn:
+            if clients > len(self._subsets):
+                self._subsets, self._drawn = np.empty((clients, self.tau), np.int64), 0
             self._choose(draw.key, draw.first_client, self._drawn, clients, self._subsets)
             self._drawn = clients
         return self._subsets

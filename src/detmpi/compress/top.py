@@ -7,12 +7,12 @@ import numpy as np
 from detmpi.compress.additive import Additive, can_take, divide
 from detmpi.compress.base import Draw
 from detmpi.compress.bits import (
-    BLOCK,
+    CHUNK,
     bits_of,
     magnitude,
-    pack_block,
+    pack_chunk,
     read_float,
-    unpack_block,
+    unpack_chunk,
     write_float,
 )
 from detmpi.core.arrays import Array, Floats
@@ -134,18 +134,18 @@ def encode_top(
     indices: IntMatrix,
     messages: OutByteMatrix,
 ) -> None:
-    clients, codes = len(vectors), stack(BLOCK, np.uint32)
+    clients, codes = len(vectors), stack(CHUNK, np.uint32)
     assert vectors.shape[1] == d and indices.shape == (clients, tau)
     assert messages.shape == (clients, size * tau + (bits * tau + 7) // 8)
     for client in range(clients):
         values, packed = messages[client, : size * tau], messages[client, size * tau :]
-        for start in range(0, tau, BLOCK):
-            chosen = indices[client, start : start + BLOCK]
+        for start in range(0, tau, CHUNK):
+            chosen = indices[client, start : start + CHUNK]
             for t in range(len(chosen)):
                 assert 0 <= chosen[t] < d
                 write_float(values, size * (start + t), size, vectors[client, chosen[t]])
                 codes[t] = chosen[t]
-            pack_block(codes, len(chosen), bits, packed, start // BLOCK)
+            pack_chunk(codes, start, len(chosen), bits, packed)
 
 
 def add_top(
@@ -158,13 +158,13 @@ def add_top(
     out: OutMatrix,
     divisor: int,
 ) -> None:
-    clients, codes = len(messages), stack(BLOCK, np.uint32)
+    clients, codes = len(messages), stack(CHUNK, np.uint32)
     assert can_take(out, clients, d) and messages.shape[1] == size * tau + (bits * tau + 7) // 8
     for client in range(clients):
         message, row = messages[client], out[min(client, len(out) - 1)]
-        for start in range(0, tau, BLOCK):
-            count = min(BLOCK, tau - start)
-            unpack_block(codes, count, bits, message[size * tau :], start // BLOCK)
+        for start in range(0, tau, CHUNK):
+            count = min(CHUNK, tau - start)
+            unpack_chunk(codes, start, count, bits, message[size * tau :])
             for t in range(count):
                 assert codes[t] < d
                 row[codes[t]] += weight * read_float(message, size * (start + t), size)
