@@ -40,12 +40,16 @@ def test_a_command_typed_in_an_interactive_step_runs_alone_with_a_note(environme
     ],
 )
 def test_ranks_bound_to_two_cpus_yield_only_if_the_job_lacks_cores(
-    environment, monkeypatch, variables, launcher_cores, yields
+    environment, monkeypatch, tmp_path, variables, launcher_cores, yields
 ):
     environment.update(variables)
     monkeypatch.setattr(os, "cpu_count", lambda: 128)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launcher_cores if pid else 2))
+    (slack := tmp_path / "slack").write_text("50000")
+    monkeypatch.setattr(launch, "Path", lambda _: slack)
     launch.yield_if_oversubscribed()
+    assert ("MPIR_CVAR_ENABLE_HEAVY_YIELD" in environment) == yields
+    assert (int(slack.read_text()) > 50000) == yields
     assert ("OMPI_MCA_mpi_yield_when_idle" in environment) == yields
 
 

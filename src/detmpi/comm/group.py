@@ -92,7 +92,6 @@ class Group:
     def deal(self, value_for: Callable[[int], T]) -> T:
         """Give each rank its value, which the server makes one at a time."""
         if not self.is_server:
-            self._sleep_until(lambda: self._comm.Iprobe(source=0))
             return self._large.recv(source=0)
         for rank in range(1, self.size):
             self._large.send(value_for(rank), dest=rank)

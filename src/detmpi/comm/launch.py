@@ -17,6 +17,7 @@ THREAD_VARIABLES = (
 # under sbatch it may itself go through srun.
 _OF_MPIRUN = [("PMI_SIZE", "PMI_RANK"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")]
 _OF_SRUN = "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"
+_SLACK_A_SHARER = 8000  # nanoseconds, about what it costs to wake a rank
 _PLUGINS = {"Open MPI": "pmix", "Cray": "cray_shasta"}
 
 
@@ -103,9 +104,15 @@ def is_oversubscribed() -> bool:
 
 
 def yield_if_oversubscribed() -> None:
-    """Open MPI spins while it waits, which is ruinous if ranks share a core unknown to it."""
-    if is_oversubscribed():
-        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+    """MPI spins while it waits, which is ruinous if ranks share a core."""
+    if not is_oversubscribed():
+        return
+    os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+    os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+    # MPICH then takes the shortest sleep that Linux grants. Many such sleepers would fill a core.
+    with suppress(OSError):
+        slack, wanted = Path("/proc/self/timerslack_ns"), _SLACK_A_SHARER * ranks_per_core()
+        slack.write_text(str(max(int(slack.read_text()), int(wanted))))
 
 
 def default_to_one_thread() -> list[str]:
