@@ -15,7 +15,14 @@ from detmpi.problems.base import Problem
 from detmpi.run.rounds.audit import Audit, UnsentError
 from detmpi.run.rounds.checkpoint import MethodState
 from detmpi.run.rounds.meter import Meter
-from detmpi.run.rounds.observer import BestPointObserver, Block, Observer, Score, is_scored
+from detmpi.run.rounds.observer import (
+    COUNTERS,
+    BestPointObserver,
+    Block,
+    Observer,
+    Score,
+    is_scored,
+)
 from detmpi.run.signals import StopRequest
 from detmpi.run.spec import RunSpec
 from detmpi.store.checkpoint import OwnedState
@@ -145,7 +152,7 @@ class Loop:
     def _run_block(self, count: int) -> Array:
         """Gives the places of the rounds that are due to be observed."""
         method, network, meter, observer = self._method, self._network, self._meter, self._observer
-        transport, is_server = self._transport, self._group.is_server
+        transport, is_server, pack = self._transport, self._group.is_server, COUNTERS.pack
         rounds = np.arange(self._index, self._index + count)
         is_due = (rounds % self._spec.observe_every == 0) | (rounds == self._spec.rounds)
         to_observe = (is_due | observer.sees_every_round).tolist()
@@ -167,7 +174,7 @@ class Loop:
                     self._add_other_state()
                     self.state.here()
                 if is_server:
-                    tallies = (
+                    tallies = pack(
                         transport.billed,
                         network.rows_read,
                         transport.messages_up,

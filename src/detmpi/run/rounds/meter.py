@@ -1,7 +1,9 @@
 """A rank's timers. Exactly one phase runs at any time, so the phases add up to the loop."""
 
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
+from struct import Struct
 from time import monotonic as now
 from typing import Any, TypeVar
 
@@ -15,6 +17,7 @@ from detmpi.run.rounds.timeline import END_OF_ROUND, Stretch, Timeline
 from detmpi.store.schema import BYTES_UP, COSTS, SECONDS
 
 T = TypeVar("T")
+_BYTES = Struct("2q")  # up and down so far
 
 
 class Meter:
@@ -47,9 +50,10 @@ class Meter:
 
     def begin_block(self, first: int) -> None:
         self._first = first
-        self._starts: list[float] = []
+        # Packed, since a list's thousands of numbers would push a round's data out of the cache.
+        self._starts = array("d")
         self._phases: list[int] = []
-        self._bytes = [self._transport.uplink, self._transport.downlink]  # and after each round
+        self._bytes = bytearray(_BYTES.pack(self._transport.uplink, self._transport.downlink))
         self._waits: list[float] = []  # these two as in a Stretch, row after row
         self._meetings: list[float] = []
         self._met = now()  # when all ranks last went on together
@@ -68,11 +72,11 @@ class Meter:
         """The clock then runs for observation until the next phase."""
         self._starts.append(now())
         self._phases.append(END_OF_ROUND)
-        self._bytes += self._transport.uplink, self._transport.downlink
+        self._bytes += _BYTES.pack(self._transport.uplink, self._transport.downlink)
 
     @property
     def _rounds_done(self) -> int:
-        return len(self._bytes) // 2 - 1
+        return len(self._bytes) // _BYTES.size - 1
 
     def _since_meeting(self) -> float:
         """Seconds until this rank came off the clock."""
@@ -133,11 +137,11 @@ class Meter:
 
     def _costs(self) -> Floats:
         """[rounds, COSTS] of this rank, but for the wait at the block's end."""
-        starts, phases = np.fromiter(self._starts, float), np.frombuffer(bytes(self._phases), "u1")
+        starts, phases = np.frombuffer(self._starts), np.frombuffer(bytes(self._phases), np.uint8)
         self._events, rounds, kinds = (starts, phases), self._rounds_done, END_OF_ROUND + 1
         places = (phases == END_OF_ROUND).cumsum() * kinds + phases
         seconds = np.bincount(places[:-1], starts[1:] - starts[:-1], rounds * kinds)
-        sent = np.fromiter(self._bytes, np.int64).reshape(-1, 2)
+        sent = np.frombuffer(self._bytes, np.int64).reshape(-1, 2)
         costs = np.empty((rounds, len(COSTS)))
         costs[:, SECONDS] = seconds.reshape(rounds, kinds)[:, SECONDS]
         costs[:, BYTES_UP:] = sent[1:] - sent[:-1]

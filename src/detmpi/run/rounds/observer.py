@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import isfinite, isnan
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from detmpi.store.schema import TALLIES
 
 BLOCK_BYTES = 2**21
 MOST_ROUNDS_A_BLOCK = 2048
+COUNTERS = Struct(f"{len(TALLIES)}q")  # the running totals of the TALLIES
 Score = Callable[[Floats], dict[str, float]]  # an iterate's test metrics, if there are any
 
 
@@ -56,7 +58,7 @@ class Observer:
         self._losses: list[float] = []
         self._iterates: list[Floats] = []
         self._scores: dict[int, dict[str, float] | Exception] = {}
-        self._counters: list[int] = [0] * len(TALLIES)  # before the block, then after each round
+        self._counters = bytearray(COUNTERS.size)  # before the block, then after each round
 
     def resume(self, stored_x: Floats | None) -> None:
         """The server has the x that the run had come to."""
@@ -70,8 +72,8 @@ class Observer:
             self._watched_loss = self._ones.dot(values)
             self._ones.dot(gradients, self._gradient_sums[len(self._losses)])
 
-    def record(self, x: Floats, counters: tuple[int, ...]) -> None:
-        """After every round, on the server. `counters` are the running totals of the TALLIES."""
+    def record(self, x: Floats, counters: bytes) -> None:
+        """After every round, on the server. `counters` are packed by COUNTERS."""
         self._counters += counters
         self._iterates.append(x.copy())
 
@@ -98,12 +100,12 @@ class Observer:
         iterates, totals = self._reported(due)
         if not self._is_server:
             return None
-        counters = np.fromiter(self._counters, np.int64).reshape(-1, len(TALLIES))
+        counters = np.frombuffer(self._counters, np.int64).reshape(-1, len(TALLIES))
         tallies = np.subtract(counters[1:], counters[:-1]).astype(float)
         tallies[:, 0] /= self._clients  # from the bill of all clients to that of one
         losses, gradients = totals[:, -1] / self._clients, totals[:, :-1] / self._clients
         block = Block(iterates, due, losses, gradients, self._scores, tallies, costs)
-        self._iterates, self._scores, self._counters = [], {}, self._counters[-len(TALLIES) :]
+        self._iterates, self._scores, self._counters = [], {}, self._counters[-COUNTERS.size :]
         return block
 
     def _reported(self, due: Array) -> tuple[list[Floats], Any]:
