@@ -6,8 +6,10 @@ import numpy as np
 
 from detmpi.comm.transport import Senders, Transport
 from detmpi.core.arrays import Array, Floats
-from detmpi.core.randomness import Purpose, child, stream, uniforms, words
+from detmpi.core.randomness import Purpose, child, stream, uniform, word
 from detmpi.core.spec import RunValues
+from detmpi.jit.language import IntVector, Key, OutIntMatrix, OutIntVector
+from detmpi.jit.load import compiled
 
 DRAWS_A_ROUND = 2**16
 
@@ -56,11 +58,12 @@ class Sampler:
     ) -> None:
         """`factors` are the n·w_i of this rank's clients, under weights by rows."""
         self._chance, self._batch, self._rank = options.participation, options.batch, transport.rank
-        self._rows, self._by_rows = rows_per_client, factors is not None
-        senders = transport.everyone
-        self._starts = np.cumsum(senders.counts) - senders.counts  # each rank's first client
-        self._own = slice(senders.first, senders.first + senders.own)
-        self._draws = draws
+        self._draws, self._by_rows, senders = draws, factors is not None, transport.everyone
+        rows = np.array(rows_per_client, np.int64)
+        if self._batch is not None:
+            self._draw_batches = compiled(draw_batches, rows, senders.first)
+        if self._chance < 1:
+            self._draw_participants = compiled(draw_participants, rows, senders.counts, self._rank)
         self.everyone = Sample(
             clients=senders.places,
             senders=senders,
@@ -76,18 +79,17 @@ class Sampler:
         sample = same_clients or (self.everyone if self._chance == 1 else self._participants())
         if self._batch is None:
             return sample
-        own = self.everyone.senders
-        keys = words(self._draws.key(Purpose.SAMPLE), own.own, own.first)[sample.clients]
-        sizes = self._rows[self._own][sample.clients, None]
-        rows = (uniforms(keys, self._batch) * sizes).astype(np.intp)
-        return sample._replace(rows=rows, rows_read=self._batch * sample.senders.total)
+        clients, senders, share, chance, _, _, factors, mean_factor = sample
+        rows, read = np.empty((len(clients), self._batch), np.int64), self._batch * senders.total
+        self._draw_batches(self._draws.key(Purpose.SAMPLE), clients, rows)
+        return Sample(clients, senders, share, chance, rows, read, factors, mean_factor)
 
     def _participants(self) -> Sample:
-        present = uniforms(self._draws.key(Purpose.SAMPLE), len(self._rows)) < self._chance
-        counts = np.add.reduceat(present, self._starts, dtype=np.int64)
-        clients, rows = np.flatnonzero(present[self._own]), int(self._rows @ present)
-        senders = Senders(counts, self._rank, clients)
-        share = senders.total / len(present)
+        everyone, key = self.everyone.senders, self._draws.key(Purpose.SAMPLE)
+        counts, places = np.empty_like(everyone.counts), np.empty_like(everyone.places)
+        rows = self._draw_participants(key, self._chance, counts, places)
+        senders = Senders(counts, self._rank, clients := places[: counts[self._rank]])
+        share = senders.total / everyone.total
         return Sample(
             clients=clients,
             senders=senders,
@@ -95,6 +97,47 @@ class Sampler:
             chance=self._chance,
             rows=None,
             rows_read=rows,
-            factors=self.everyone.factors[clients],
+            factors=self.everyone.factors.take(clients, 0),
             mean_factor=rows / self.everyone.rows_read / share if self._by_rows and rows else 1.0,
         )
+
+
+def draw_batches(
+    sizes: Array, first: int, key: Key, clients: IntVector, rows: OutIntMatrix
+) -> None:
+    """With replacement, from each client's `sizes` rows. The `clients` count from the `first`."""
+    assert len(rows) == len(clients)
+    for i in range(len(clients)):
+        client = first + clients[i]
+        assert 0 <= client < len(sizes)
+        own, size = word(key, client), sizes[client]
+        for t in range(rows.shape[1]):
+            rows[i, t] = int(uniform(own, t) * size)
+
+
+def draw_participants(
+    sizes: Array,
+    hosted: Array,
+    rank: int,
+    key: Key,
+    chance: float,
+    counts: OutIntVector,
+    places: OutIntVector,
+) -> int:
+    """Count them on each rank, list this one's `places`, and give the number of all their rows.
+
+    `sizes` are the rows of each client, and `hosted` the clients of each rank.
+    """
+    assert len(counts) == len(hosted) and len(places) == hosted[rank]
+    client = rows = 0
+    for host in range(len(hosted)):
+        count = 0
+        for place in range(hosted[host]):
+            is_present = uniform(key, client) < chance
+            if host == rank:
+                places[count] = place  # overwritten if absent, which spares a random branch
+            count += is_present
+            rows += is_present * sizes[client]
+            client += 1
+        counts[host] = count
+    return rows
