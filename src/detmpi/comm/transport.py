@@ -32,9 +32,9 @@ class Senders:
 
     def __init__(self, counts: Array, rank: int, places: Array) -> None:
         self.places = places  # of this rank's senders among its clients
-        self.counts, self.total = counts, int(counts.sum())
-        self.own, self.first = int(counts[rank]), int(counts[:rank].sum())
-        self.even = int(counts.max()) * len(counts) == self.total
+        self.counts, listed = counts, counts.tolist()  # NumPy is slow to add up a few numbers
+        self.total, self.own, self.first = sum(listed), listed[rank], sum(listed[:rank])
+        self.even = listed.count(self.own) == len(listed)
 
 
 class Transport:
@@ -70,9 +70,11 @@ class Transport:
     def broadcast(self, buffer: Array, header: Array | None = None) -> None:
         """Fill the buffer with the server's; and the header too, in the same collective."""
         if header is not None:
-            front, back = header.reshape(-1).view(np.uint8), buffer.reshape(-1).view(np.uint8)
-            self.broadcast(joined := np.concatenate([front, back]))
-            front[:], back[:] = joined[: len(front)], joined[len(front) :]
+            joined = bytearray().join((header.tobytes(), buffer.data))
+            self.broadcast(np.frombuffer(joined, np.uint8))
+            if not self.is_server:
+                header[...] = np.ndarray(header.shape, header.dtype, joined)
+                buffer[...] = np.ndarray(buffer.shape, buffer.dtype, joined, header.nbytes)
             return
         self.enter(DOWNLINK)
         self._comm.Bcast([buffer, "B"])  # as bytes, since MPI knows neither float16 nor records

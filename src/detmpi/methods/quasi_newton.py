@@ -5,13 +5,15 @@ arrive through EF21 and moves that leave through a dithered quantiser.
 """
 
 from abc import abstractmethod
+from functools import cache
 from math import inf, isfinite, isnan, sqrt
+from struct import Struct
 
 import numpy as np
 from numpy.linalg import norm
 
 from detmpi.compress import packing
-from detmpi.core.arrays import Array, Floats
+from detmpi.core.arrays import Floats
 from detmpi.core.state import Part, State
 from detmpi.methods.base import Method
 from detmpi.methods.network import Network
@@ -23,7 +25,8 @@ _STRETCH = 4  # of H₀, after a move along which f is flat or concave
 _POOR_FALL = 0.25  # of what the slope promised
 _EASING = 1 / 8  # bits given back after a good move
 _MOST_BITS, _MOST_EXTRA_BITS = 16, 12
-_HEADER = np.dtype([("weights", "<f2", 2), ("flags", "u1")])
+_HEADER = Struct("<2eB")  # two weights in float16, and flags
+_LARGEST_WEIGHT = 6e4
 _EXTRA_BITS, _ACCEPTED, _DOUBTED = 0x0F, 0x10, 0x20  # the parts of the flags
 
 _PATIENCE = 64  # rounds. A check of W costs the bytes of about one and a half
@@ -69,7 +72,7 @@ class Search(Method, smoothness=False, tosses_coin=False, tries_points=True, kee
         Gives the share of the promised fall that the move delivered, or −∞ if x is rejected.
         """
         s, wg = self.x - self.x_a, self.w_times(net, g)
-        move, g_wg = TriedMove(self.f_a, f, self.g_a @ s), g @ wg
+        move, g_wg = TriedMove(self.f_a, f, self.g_a.dot(s)), g.dot(wg)
         finite = isfinite(f + g_wg)
         curved = (
             finite and move.is_near() and self.h.learn(s, g - self.g_a, wg - self.wg_a, move.slope)
@@ -195,27 +198,28 @@ class DetQn(
 
     def _down(self, net: Network) -> bool:
         """Move x. Gives whether the server doubts W."""
-        header, rest = np.zeros(1, _HEADER), self.x
+        header, rest = bytearray(_HEADER.size), self.x
         if net.is_server:
             flags = _ACCEPTED * (not self.rejections) | _DOUBTED * (self.patience == 0)
             self.patience -= 1
             planned = self.planned * self.scale
             steps_back = 0 < self.kept < 1
             weights = (self.kept, 0) if steps_back else _fit(self.moves, planned)
-            header[0] = weights, flags | int(self.wanted_bits)
-            rest = planned if steps_back else planned - self._predicted(header)
+            _HEADER.pack_into(header, 0, *weights, flags | int(self.wanted_bits))
+            predicted = self._predicted(header)
+            rest = planned if steps_back else planned - predicted
         sketch = _finer(net.options.downlink, self.extra_bits)
-        rest = net.broadcast(rest, sketch=sketch, header=header)
-        move, flags = self._predicted(header) + rest, int(header["flags"][0])
+        rest = net.broadcast(rest, sketch=sketch, header=np.frombuffer(header, np.uint8))
+        move, flags = (predicted if net.is_server else self._predicted(header)) + rest, header[-1]
         if flags & _ACCEPTED:
             self.origin, self.g_i, self.moves[1] = self.x, self.g_i_at_x, self.moves[0]
         self.moves[0], self.extra_bits = move, flags & _EXTRA_BITS
         self.x = self.origin + move / self.scale
         return bool(flags & _DOUBTED)
 
-    def _predicted(self, header: Array) -> Floats:
+    def _predicted(self, header: bytearray) -> Floats:
         """cM, and not by BLAS, whose rounding may differ between hosts."""
-        last, before = header["weights"][0].tolist()
+        last, before, _ = _HEADER.unpack(header)
         return last * self.moves[0] + before * self.moves[1]
 
     def _up(self, net: Network, gradient_i: Floats) -> tuple[float, Floats]:
@@ -255,14 +259,18 @@ class DetQn(
         return np.ldexp(1.0, -halvings[0].astype(int))
 
 
-def _fit(moves: Floats, planned: Floats) -> Floats:
+def _fit(moves: Floats, planned: Floats) -> list[float]:
     """Least squares, with a ridge that keeps the weights of two parallel moves from cancelling."""
     last, before = moves[0], moves[1]
     a, b, c = last.dot(last), last.dot(before), before.dot(before)
-    gram = np.array([[a + (1e-4 * a + _TINY), b], [b, c + (1e-4 * c + _TINY)]])
-    return np.minimum(np.maximum(np.linalg.solve(gram, moves @ planned), -6e4), 6e4)  # float16
+    a, c = a + (1e-4 * a + _TINY), c + (1e-4 * c + _TINY)
+    p, q = last.dot(planned), before.dot(planned)
+    second = (q - b / a * p) / (c - b / a * b)  # [[a, b], [b, c]] times the weights is (p, q)
+    first = (p - b * second) / a
+    return [min(max(weight, -_LARGEST_WEIGHT), _LARGEST_WEIGHT) for weight in (first, second)]
 
 
+@cache
 def _finer(sketch: str, extra_bits: int) -> str:
     kind, _, bits = sketch.partition(":")
     return f"dither:{min(int(bits) + extra_bits, _MOST_BITS)}" if kind == "dither" else sketch

@@ -1,11 +1,10 @@
 """L-BFGS: an inverse Hessian H, learned from the last few moves."""
 
-from functools import lru_cache
 from math import sqrt
 
 import numpy as np
 
-from detmpi.core.arrays import Array, Floats
+from detmpi.core.arrays import Floats
 from detmpi.core.state import Parameter, State, Stateful
 
 _LEAST_CURVATURE = 1e-4  # ⟨s, y⟩ over |⟨g, s⟩|. Its inverse is how far a pair can stretch s
@@ -26,42 +25,61 @@ class InverseHessian(Stateful):
     norms = State(vectors=0)  # ⟨y_i, Wy_i⟩ and ⟨y_i, y_i⟩
     learned = State(vectors=0)  # pairs so far
     theta = State(vectors=0)
+    # R⁻¹, where R is the upper triangle of the products, oldest pair first. It follows from them,
+    # and a slot keeps it out of checkpoints.
+    __slots__ = ("_inverse",)
 
     def start(self, dimension: int, theta_1: float) -> None:
         self.s, self.y = np.zeros((2, self.pairs, dimension))
         self.wy = self.y
         self.products, self.norms = np.zeros((self.pairs, self.pairs)), np.zeros((self.pairs, 2))
         self.learned, self.theta = 0, np.array([theta_1, 0])
+        self._inverse = np.zeros(self.products.shape)
 
     def learn(self, s: Floats, y: Floats, wy: Floats, slope: float) -> bool:
         """Keep the pair, unless f is flat or concave along s. `slope` is f's where s began."""
-        s_y, y_wy = s @ y, y @ wy
+        s_y, y_wy = s.dot(y), y.dot(wy)
         if not (s_y > _LEAST_CURVATURE * abs(slope) and y_wy > 0):
             return False
+        inverse, scale = self._r_inverse(), 1 / sqrt(s_y)
         row, self.learned = self.learned % self.pairs, self.learned + 1
-        for memory, vector in (self.s, s), (self.y, y), (self.wy, wy):
-            np.multiply(vector, 1 / sqrt(s_y), out=memory[row])
-        self.products[: self.learned, row] = self.s[: self.learned] @ self.y[row]
-        self.norms[row] = y_wy / s_y, y @ y / s_y
-        mix = _best_mix(self.norms[: self.learned])
-        self.theta = mix / (mix @ self.norms[row])  # so that ⟨y, H₀y⟩ = ⟨s, y⟩
+        np.multiply(s, scale, self.s[row])
+        y_scaled = np.multiply(y, scale, self.y[row])
+        if self.wy is not self.y:
+            np.multiply(wy, scale, self.wy[row])
+        self.products[: self.learned, row] = self.s[: self.learned].dot(y_scaled)
+        _replace_pair(inverse, row, self.products[:, row])
+        self.norms[row] = in_w, plain = y_wy / s_y, y.dot(y) / s_y
+        on_w, on_i = self._mix()
+        size = on_w * in_w + on_i * plain
+        self.theta = np.array((on_w / size, on_i / size))  # so that ⟨y, H₀y⟩ = ⟨s, y⟩
         return True
+
+    def _mix(self) -> tuple[float, float]:
+        """θ, up to a factor."""
+        return 1.0, 0.0
+
+    def _r_inverse(self) -> Floats:
+        """In the order of the rows. A resumed run makes it again, with the same bits."""
+        if not hasattr(self, "_inverse"):
+            self._inverse = np.zeros(self.products.shape)
+            for k in range(max(0, self.learned - self.pairs), self.learned):
+                _replace_pair(self._inverse, k % self.pairs, self.products[:, k % self.pairs])
+        return self._inverse
 
     def times(self, g: Floats, wg: Floats) -> Floats:
         """Hg, by the two-loop recursion with each loop as one triangular system.
 
-        With R the upper triangle of the products, oldest pair first: α = R⁻¹Sg, r = H₀(g − Yᵀα)
-        and Hg = r + SᵀR⁻ᵀ(α − Yr).
+        α = R⁻¹Sg, r = H₀(g − Yᵀα) and Hg = r + SᵀR⁻ᵀ(α − Yr).
         """
-        rows = np.arange(max(0, self.learned - self.pairs), self.learned) % self.pairs
-        s, y, wy = self.s[: len(rows)], self.y[: len(rows)], self.wy[: len(rows)]
-        by_age, inverse = (rows[:, None], rows), np.empty((len(rows), len(rows)))
-        inverse[by_age] = np.linalg.inv(np.where(_upper(len(rows)), self.products[by_age], 0))
-        alpha = inverse @ (s @ g)
-        r = self.theta[0] * (wg - alpha @ wy)
-        if self.theta[1]:
-            r += self.theta[1] * (g - alpha @ y)
-        return r + (alpha - y @ r) @ inverse @ s
+        s, y, wy, inverse = self.s, self.y, self.wy, self._r_inverse()
+        if (count := self.learned) < len(s):
+            s, y, wy, inverse = s[:count], y[:count], wy[:count], inverse[:count, :count]
+        (theta_1, theta_2), alpha = self.theta.tolist(), inverse.dot(s.dot(g))
+        r = theta_1 * (wg - alpha.dot(wy))
+        if theta_2:
+            r += theta_2 * (g - alpha.dot(y))
+        return r + (alpha - y.dot(r)).dot(inverse).dot(s)
 
 
 class ShapedInverseHessian(InverseHessian):
@@ -73,19 +91,26 @@ class ShapedInverseHessian(InverseHessian):
         super().start(dimension, theta_1)
         self.wy = np.zeros(self.y.shape)
 
+    def _mix(self) -> tuple[float, float]:
+        """The θ ≥ 0 that best gives ⟨y, H₀y⟩ = ⟨s, y⟩ for all pairs, by least squares.
 
-@lru_cache(maxsize=1)
-def _upper(size: int) -> Array:
-    """The mask of an upper triangle. np.triu would take a tenth of a small round to make it."""
-    return ~np.tri(size, k=-1, dtype=bool)
+        So I takes over where W misleads. Any two pairs would fit exactly, and prove nothing.
+        """
+        norms = self.norms[: self.learned]
+        sums = np.add.reduce(norms)
+        shares = norms / sums
+        u, v = shares[:, 0], shares[:, 1]
+        apart = v - u
+        on_w, on_i = max(v.dot(apart), 0.0), max(-u.dot(apart), 0.0)
+        is_proven = len(norms) > 2 and on_w + on_i > 0
+        return (on_w / sums[0], on_i / sums[1]) if is_proven else (1.0, 0.0)
 
 
-def _best_mix(norms: Floats) -> Floats:
-    """θ ≥ 0, up to a factor, that best gives ⟨y, H₀y⟩ = ⟨s, y⟩ for all pairs, by least squares.
+def _replace_pair(inverse: Floats, row: int, products: Floats) -> None:
+    """Update R⁻¹ as the oldest pair, in that row, gives way to one with these ⟨s_i, y⟩.
 
-    So I takes over where W misleads. Any two pairs would fit exactly, and prove nothing.
+    Nothing else depends on the oldest pair, and the newest adds a column alone.
     """
-    sums = norms.sum(axis=0)
-    u, v = (norms / sums).T
-    mix = np.maximum([v @ (v - u), u @ (u - v)], 0)
-    return mix / sums if len(norms) > 2 and mix.sum() > 0 else np.array([1.0, 0.0])
+    inverse[row] = 0.0
+    inverse[:, row] = -inverse.dot(products)
+    inverse[row, row] = 1.0
