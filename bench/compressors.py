@@ -1,9 +1,9 @@
-"""A round with each compressor on news20: python bench/compressors.py PYTHON [REPEATS]
+"""A round with each compressor, beside another detmpi: python bench/compressors.py PYTHON [REPEATS]
 
-PYTHON is that of another installation of detmpi, whose rounds are timed in turn with ours.
+PYTHON has that detmpi. The two take turns, on one rank. Each figure is the time that a tenth of a
+run's rounds beat, since other work on the machine only ever adds time. A ratio above 1 is our gain.
 """
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,49 +15,46 @@ import numpy as np
 from detmpi.core.formatting import table
 from detmpi.data import known
 
-NEWS = {"positive": list(range(1, 11)), "scale": "rows", "reg": 1e-5, "clients": 8}
-COMPRESSED = [
-    {"method": "gd"},
-    {"method": "dasha", "sketch": ["rand", "perm", "natural", "qsgd:7"]},
-    {"method": "ef21", "sketch": "top"},
-]
+NEWS = {"positive": list(range(1, 11)), "scale": "rows", "reg": 1e-5}
+CASES = {
+    "news20, 8 clients": {"data": "news20", **NEWS, "clients": 8, "rounds": 60},
+    "a1a, 1 client": {"data": "a1a", "clients": 1, "rounds": 1000},
+    "a1a, 50 clients": {"data": "a1a", "clients": 50, "rounds": 1000},
+}
+if common.TINY:
+    CASES = {"a1a": {"data": "a1a", "clients": 2, "rounds": 3}}
+UNBIASED = "rand", "perm", "natural", "qsgd:7", "dither:4", "dither:11"
+METHODS = ["gd", *(f"dasha,sketch={name}" for name in UNBIASED), "ef21,sketch=top"]
+PHASES = "compress", "server", "gradient", "uplink", "downlink", "wait"
 
 
-def round_ms(python: str, data: str, rounds: int, **options: object) -> dict[str, float]:
-    """Each run's whole loop, observation included, over its rounds; on one rank."""
+def round_us(python: Path, data: str, **options: object) -> dict[str, np.ndarray]:
+    """Of each run: a whole round, and the two phases in which messages are made and read."""
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder) / "out.h5"
-        flags = common.flags(data=known.locate(data), rounds=rounds, out=out, **options)
-        done = subprocess.run([python, "-m", "detmpi.run", *map(str, flags)], capture_output=True)
-        if done.returncode:
-            sys.exit(done.stderr.decode())
+        out, found = Path(folder, "out.h5"), {}
+        flags = common.flags(data=known.locate(data), method=METHODS, out=out, **options)
+        common.timed(0, "-m", "detmpi.run", *flags, python=python)
         with h5py.File(out) as file:
-            return {
-                f"{run.attrs['method']} {run.attrs['sketch']}": (
-                    1e3 * run["loop_seconds"][0] / len(run["loss"])
-                )
-                for run in file["runs"].values()
-            }
+            for run in file["runs"].values():
+                phases = 1e6 * np.array([run["seconds"][phase][0, 1:] for phase in PHASES])
+                name = f"{run.attrs['method']} {run.attrs['sketch']}"
+                found[name] = np.quantile([phases.sum(0), phases[:2].sum(0)], 0.1, axis=1)
+        return found
 
 
-def against(other: str, repeats: int) -> None:
-    lines = []
-    for options in COMPRESSED:
-        pairs = [
-            [
-                round_ms(python, "news20", 60, **NEWS, **options)
-                for python in (other, sys.executable)
-            ]
-            for _ in range(repeats)
-        ]
-        for name in pairs[0][0]:
-            theirs, ours = np.array([[side[name] for side in pair] for pair in pairs]).T
-            lines.append([name, *(f"{np.median(v):.1f}" for v in (theirs, ours, theirs / ours))])
-    print(f"{common.hardware()}; medians of {repeats}")
-    print(table(["news20, 8 clients", "other, ms", "ours, ms", "ratio"], lines))
+def main(other: str, repeats: str = common.sized("3", "1")) -> None:
+    print(f"{common.hardware()}; the best of {repeats} runs")
+    pythons = Path(other).absolute(), Path(sys.executable)
+    for case, options in CASES.items():
+        turns = [[round_us(python, **options) for python in pythons] for _ in range(int(repeats))]
+        rows = []
+        for name in turns[0][0]:
+            theirs, ours = np.min([[times[name] for times in turn] for turn in turns], axis=0)
+            ratios = (f"{ratio:.2f}" for ratio in theirs / ours)
+            rows.append([name, f"{theirs[0]:,.1f}", f"{ours[0]:,.1f}", *ratios])
+        print(table([case, "other, us", "ours, us", "ratio", "of compress and server"], rows))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    against(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 3)
+    common.need_data(*{options["data"] for options in CASES.values()})
+    main(*common.arguments_with_python(__doc__))
