@@ -10,6 +10,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -94,9 +95,12 @@ class Plan:
         if faults := self._faults(self.unused()):
             raise InputError(faults)
 
-    def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:
+    def runs(self, problem: Problem, rows: int, rank: int) -> dict[str, RunSpec]:
         """The runs by name, grouped by objective. `rows` is the total over all clients."""
         completer, layers = _Completer(problem, rows), len(problem.layers)
+        # Ranks begin with different methods, and so compile their compressors side by side.
+        with suppress(InputError):  # it comes again below, in the same order on all ranks
+            completer.complete(_applied(*self._entries[-rank % len(self._entries)])[0])
         runs, left_out = {}, {}
         named: list[tuple[str, RunSpec]] = []
         for entry, axes in self._entries:

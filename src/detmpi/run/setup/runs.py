@@ -87,7 +87,7 @@ class Setup:
 
         clients_a_rank = ceil(most_clients / self._group.size)
         limits.check_state(clients_a_rank, problem.dimension, problem.layout.precision, memory)
-        specs = plan.runs(problem, int(self.first.rows_per_client.sum()))
+        specs = plan.runs(problem, int(self.first.rows_per_client.sum()), self._group.rank)
         for name, spec in specs.items():
             given = spec.smoothness or stored_models.get(name)
             model = model_of_l(given, needs_setup(spec), _compresses_both_ways(spec))
