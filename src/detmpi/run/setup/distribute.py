@@ -1,9 +1,11 @@
 """Each rank gets only its clients' rows: dealt by the server, or read by the rank itself."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -14,16 +16,17 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import counted, size
 from detmpi.core.paths import expanded
-from detmpi.data.dataset import Dataset
-from detmpi.data.labels import Targets
 from detmpi.data.options import ReadOptions
 from detmpi.data.partition import VERSION, Partition, client_column, is_random, partition
-from detmpi.data.readers.prepared import PreparedRows
-from detmpi.data.rows import Source
 from detmpi.data.shards import Shards
 from detmpi.problems.catalogue import declaration
 from detmpi.run.setup import limits
 from detmpi.store.destination import refuse_inputs
+
+if TYPE_CHECKING:  # as a rule, only the server holds a whole data set
+    from detmpi.data.dataset import Dataset
+    from detmpi.data.labels import Targets
+    from detmpi.data.rows import Source
 
 _BYTES_A_NONZERO = 12  # a value and its index
 Part = TypeVar("Part")
@@ -37,7 +40,7 @@ class Split(NamedTuple):
     partition: str
     seed: int
 
-    def canonical(self) -> "Split":
+    def canonical(self) -> Split:
         """With seed 0 if the partition ignores the seed, so that equal shards are dealt once."""
         return self if is_random(self.partition) else self._replace(seed=0)
 
@@ -108,7 +111,9 @@ class Data:
         return source
 
     def _make_dataset(self, source: Source) -> None:
-        config, wanted = self._config, cast(Targets, self._problem.targets)
+        from detmpi.data.dataset import Dataset
+
+        config, wanted = self._config, cast("Targets", self._problem.targets)
         self._dataset = Dataset.for_problem(wanted, source, config.positive, config.scale)
 
     def _load(self, files: Source | None) -> tuple[dict[str, Any], int | None]:
@@ -194,6 +199,8 @@ class Data:
 
         def part_of(rank: int) -> tuple[Any, Array]:
             """The shards, or, if the file is a prepared one, the call that reads them."""
+            from detmpi.data.readers.prepared import PreparedRows
+
             own = self._ranks.own(split.clients, rank)
             take = partial(dataset.shards, *dealt.of(own.start, own.stop))
             return take if isinstance(dataset.source.rows, PreparedRows) else take(), dealt.sizes
