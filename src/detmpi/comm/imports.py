@@ -10,6 +10,7 @@ import importlib
 import marshal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
@@ -17,6 +18,7 @@ from types import CodeType
 from detmpi.comm.group import Group
 from detmpi.core.postponed import postpone_unused_numpy
 
+FEWEST_RANKS = 5  # fewer are no burden to a file system, and start sooner each by itself
 # For each module's name: its file, its folders if it is a package, and its marshalled code.
 Modules = dict[str, tuple[str, list[str] | None, bytes]]
 
@@ -45,11 +47,13 @@ def start_together(shared: Sequence[str], on_server: Sequence[str]) -> None:
     One module is sent at a time, so that the server reads the next while the others load the last.
     """
     group = Group()
+    is_worth_sending = group.size >= FEWEST_RANKS
+    load = partial(import_together, group) if is_worth_sending else importlib.import_module
     with group.ending_together():
-        import_together(group, "numpy")
+        load("numpy")
         postpone_unused_numpy()
         for name in shared:
-            import_together(group, name)
+            load(name)
         _import(on_server if group.is_server else ())
         group.barrier()
 
