@@ -35,7 +35,7 @@ class Downlink:
 
     def send_move(self, move: Array, into: Array, sketch: str) -> Array:
         """As `send`, with the feedback."""
-        if sketch == "none" or not (self._is_server and self._feeds_back):
+        if not (self._is_server and self._feeds_back):
             return self.send(move, into, sketch)
         if self._sketch_for(sketch, into.size).unbiased:
             return self.send(move, into, sketch)

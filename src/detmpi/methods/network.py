@@ -97,6 +97,8 @@ class Network:
         self.downlink = Downlink(
             transport, self._sketch_for, self._down_wire, draws, not traits.tries_points
         )
+        is_whole = options.downlink == "none"
+        self._send_move = self.downlink.send if is_whole else self.downlink.send_move
         self.rows_read = 0
         self.has_evaluated = False  # for the audit: a method that has gradients must send them
         # Sees each full evaluation before the method can change it, and so spares a second one.
@@ -243,7 +245,7 @@ class Network:
         if self.is_server:
             g = self.direction(g)
         if self.sends_down:
-            g = self.downlink.send_move(g, self._move_buffer, self._down_sketch)
+            g = self._send_move(g, self._move_buffer, self._down_sketch)
         x = x - (g if self._on_arrival is None else self._on_arrival(g))
         return x if x.dtype is self._precision else x.astype(self._precision)
 
@@ -252,7 +254,7 @@ class Network:
         if np.shape(move) != self._point_shape:
             raise PluginError(f"a move needs the shape {self._point_shape}, but is {move!r:.60}")
         if self.sends_down:
-            move = self.downlink.send_move(move, self._move_buffer, self._down_sketch)
+            move = self._send_move(move, self._move_buffer, self._down_sketch)
         return (x + move).astype(self._precision, copy=False)
 
     def broadcast(
