@@ -4,7 +4,7 @@ import sys
 from importlib.util import LazyLoader, find_spec, module_from_spec
 
 # SciPy's `from numpy import *` loads these, which takes as long as NumPy itself.
-_UNUSED = "f2py", "testing", "polynomial"
+_UNUSED = "f2py", "ma", "polynomial", "testing"
 
 
 def postpone_unused_numpy() -> None:
