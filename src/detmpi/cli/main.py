@@ -1,16 +1,13 @@
 """`detmpi COMMAND`."""
 
-import gc
-import importlib
 import sys
 import time
 from collections.abc import Sequence
-from types import ModuleType
 
+from detmpi.cli.modules import load_command
 from detmpi.cli.streams import tolerant_streams
 from detmpi.comm import launch
 from detmpi.core.errors import InputError, explanation
-from detmpi.core.postponed import postpone_unused_numpy
 from detmpi.run.signals import hold_ctrl_c, release_ctrl_c
 
 COMMANDS = {
@@ -27,15 +24,6 @@ COMMANDS = {
 _OF_STUDY = "study-ranks"  # a command that only `study` gives
 _WITH_JOBS = "run", _OF_STUDY
 _WITH_MPI = *_WITH_JOBS, "doctor", "calibrate", "conform"  # Ctrl-C waits until MPI has started
-# The modules that `run` starts with. The server reads them once and broadcasts them.
-_ON_EVERY_RANK = (
-    "scipy.sparse",
-    "detmpi.cli.run",
-    "detmpi.run.job",
-    "detmpi.problems.linear.models",
-    "detmpi.jit.cache",
-)
-_ON_THE_SERVER = "detmpi.data.load", "detmpi.store.writer", "detmpi.report.closing"
 
 
 @tolerant_streams()
@@ -64,7 +52,7 @@ def _dispatch(arguments: list[str]) -> int:
         name, *rest = arguments
     else:
         name, rest = _chosen_command(arguments)
-    command = _load(name)
+    command = load_command(name, name in _WITH_JOBS)
     if name not in _WITH_MPI:
         release_ctrl_c()
     return command.main(rest)
@@ -84,18 +72,3 @@ def _chosen_command(arguments: list[str]) -> tuple[str, list[str]]:
     parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="see COMMAND --help")
     chosen = parser.parse_args(arguments or ["-h"])
     return chosen.command, chosen.rest
-
-
-def _load(command: str) -> ModuleType:
-    """Import a command. Modules live until the end, so keep the garbage collector off them."""
-    gc.disable()
-    try:
-        if command in _WITH_JOBS and launch.launched()[0] > 1:
-            from detmpi.comm.imports import start_together
-
-            start_together(_ON_EVERY_RANK, _ON_THE_SERVER)
-        postpone_unused_numpy()
-        return importlib.import_module(f"detmpi.cli.{command.replace('-', '_')}")
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
+from detmpi.cli.modules import load_job_if_alone
 from detmpi.cli.options import add_options, config_from
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
@@ -48,10 +49,11 @@ def main(arguments: list[str]) -> int:
     stop.listen()
 
     def run(group: Group) -> int:
+        stop.listen()  # again, since UCX takes SIGHUP for its own debugging as MPI starts
+        load_job_if_alone()
         from detmpi.cli import progress
         from detmpi.run.job import Job
 
-        stop.listen()  # again, since UCX takes SIGHUP for its own debugging as MPI starts
         config = group.on_server(lambda: config_from(config_files, flags))
         outcome = Job(config, group, progress.for_standard_error(), stop).run()
         if group.is_server:
