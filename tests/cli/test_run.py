@@ -19,7 +19,8 @@ def test_the_bare_job(tmp_path):
     lines = done.stdout.splitlines()
     assert "synthetic" in lines[0]
     assert lines[-1] == f"results/{path.name}"
-    shown = re.findall(r"^(\S+)\s+finished .*(?:of|>) 200 ", done.stdout, re.MULTILINE)
+    at_its_end = r"^(\S+)\s+(?:converged .* (\d+) of \2|finished .*> 200) "
+    shown = [name for name, _ in re.findall(at_its_end, done.stdout, re.MULTILINE)]
     assert sorted(shown) == sorted(DEFAULT_METHODS)
     assert max(map(len, lines[:-2])) <= 80
     assert list(contents(path)) == list(DEFAULT_METHODS)

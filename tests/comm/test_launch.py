@@ -83,3 +83,22 @@ def test_only_the_server_reads_modules_and_mpi_starts_without_full_threading(tmp
         assert (MPI.Query_thread() == MPI.THREAD_SERIALIZED) != launch.is_oversubscribed()
     """
     OURS.launch(2, "-c", program, cwd=tmp_path)
+
+
+def test_a_rank_loads_no_unused_numpy_and_sleeps_while_it_waits():
+    program = """if True:
+        import sys, time
+        from detmpi.comm.imports import Group, start_together
+        start_together(["scipy.sparse"], [])
+        assert "numpy.testing._private" not in sys.modules
+        import numpy
+        numpy.testing.assert_equal(1, 1)
+        group = Group()
+        group.barrier()
+        started = time.process_time()
+        group.on_server(lambda: time.sleep(0.3))
+        with group.agreeing():
+            time.sleep(0.3 * group.rank)
+        assert time.process_time() - started < 0.1
+    """
+    OURS.launch(2, "-c", program)

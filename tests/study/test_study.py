@@ -143,7 +143,7 @@ def test_the_later_level_wins_however_a_key_is_spelt(tmp_path, levels):
 
 def test_small_jobs_share_a_launch_until_one_has_a_plugin_or_fails(cli, tmp_path):
     (tmp_path / "own.py").write_text("import detmpi\nclass Gd(detmpi.method_class('gd')): pass")
-    (tmp_path / "launch.sh").write_text('echo >> launches; shift 2; exec "$@"')
+    (tmp_path / "launch.sh").write_text('echo >> launches; shift 2; "$@" || exit')
     parts = "{method = 'gd'}, {method = 'own:Gd'}, {method = 'lbfgs'}, {tau = 121}, {tau = 1}"
     (tmp_path / "s.toml").write_text(f"data = 'synthetic:50'\nrounds = 2\npart = [{parts}]")
     done = cli("study", "s.toml", "--launcher", "sh launch.sh", cwd=tmp_path, status=2)
