@@ -33,6 +33,9 @@ def target() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     relocation = "pic" if platform.machine().startswith("ppc") else "default"
+    name, features = cpu()
+    if platform.machine() == "x86_64":  # single loads are faster, on some CPUs by far
+        features += ",+prefer-no-gather,+prefer-no-scatter"
     return llvm.Target.from_default_triple().create_target_machine(
-        *cpu(), opt=3, reloc=relocation, jit=True
+        name, features.lstrip(","), opt=3, reloc=relocation, jit=True
     )

@@ -99,6 +99,5 @@ def _text(value: Any) -> Any:
 
 @cache
 def _compiler() -> bytes:
-    return b"".join(
-        Path(__file__).with_name(name).read_bytes() for name in ("build.py", "entry.py")
-    )
+    files = "build.py", "entry.py", "machine.py"
+    return b"".join(Path(__file__).with_name(name).read_bytes() for name in files)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,28 @@ from detmpi.core.arrays import Floats
 from detmpi.core.options import Values
 
 
-def _squares(x: Floats) -> Floats:
-    """Capped, so that they stay finite where the penalty has long been flat."""
-    return np.minimum(np.abs(x), 1e18 if x.itemsize == 4 else 1e150) ** 2
+# Beyond these, in float64 and in float32, the penalty has long been flat and a square may overflow.
+FLAT, _FLAT_32 = 1e150, 1e18
+
+
+def term(x: Any, weight: float, is_l2: bool, flat: float) -> Any:
+    """Of one coordinate in a kernel, or of each in an array."""
+    if is_l2:
+        return weight * x * x
+    square = np.minimum(np.abs(x), flat) ** 2
+    return weight * (square / (1 + square))
+
+
+def slope(x: Any, weight: float, is_l2: bool, flat: float) -> Any:
+    """The derivative of `term`."""
+    if is_l2:
+        return 2 * weight * x
+    spread = 1 + np.minimum(np.abs(x), flat) ** 2
+    return x / spread / spread * (2 * weight)
 
 
 class Penalty(NamedTuple):
-    """λ Σ x_t²/(1 + x_t²), or λ‖x‖². The compiled kernel reads this pair as it is."""
+    """λ Σ x_t²/(1 + x_t²), or λ‖x‖²."""
 
     weight: float
     is_l2: bool = False
@@ -26,13 +41,11 @@ class Penalty(NamedTuple):
         return cls(options.reg, options.penalty == "l2")
 
     def value(self, x: Floats) -> float:
-        if self.is_l2:
-            return float(np.sum(self.weight * x * x, dtype=float))
-        squares = _squares(x)
-        return self.weight * float(np.sum(squares / (1 + squares), dtype=float))
+        return float(np.sum(term(x, *self, _flat(x)), dtype=float))
 
     def gradient(self, x: Floats) -> Floats:
-        if self.is_l2:
-            return 2 * self.weight * x
-        spread = 1 + _squares(x)
-        return x / spread / spread * (2 * self.weight)
+        return slope(x, *self, _flat(x))
+
+
+def _flat(x: Floats) -> float:
+    return _FLAT_32 if x.itemsize == 4 else FLAT

@@ -1,4 +1,5 @@
-"""Linear models. models.py defines them, links.py has their losses, and kernels.py evaluates them.
+"""Linear models. models.py defines them, links.py has their losses, and gradients.py evaluates them.
 
-A kernel runs in C, on rows that blocks.py arranges, or else in SciPy (twin.py).
+Whole clients are read from blocks (blocks.py), which are dense (dense.py) or sparse (sliced.py).
+Batches are read from the rows as SciPy holds them (picked.py).
 """

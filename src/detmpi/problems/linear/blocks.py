@@ -1,20 +1,23 @@
-"""Cut shards into blocks for the compiled kernel; native/gradient.h explains each field."""
+"""Cut shards into blocks, and store each in the way that its kernel reads fastest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from detmpi.core.arrays import Array, Floats
 from detmpi.data.shards import Shards
-from detmpi.problems.linear import multiples, patterns, slicing
+from detmpi.problems.linear import dense, multiples, patterns, sliced, slicing
+from detmpi.problems.linear.links import TILE
+from detmpi.problems.linear.picked import CsrRows
+from detmpi.problems.linear.tasks import Block
 
 DENSE_SHARE = 0.4  # of nonzeros, from which a client's rows count as dense
 FEWEST_DENSE_ENTRIES = 256  # of a client, for it to be stored as a dense matrix
 SMALL_CLIENT = 400  # clients with fewer rows than this share a block
-BLOCK_ROWS = 2048  # so that a float64 for each row fills half of an L1 cache
+BLOCK_ROWS = sliced.MOST_CLIENTS  # so that a float64 for each row fills half of an L1 cache
 SHARED_OUTPUT = 2**15  # the most entries in all the gradients of a shared block
 WIDE_BLOCK_ROWS = 8192  # replaces BLOCK_ROWS on data with more columns than this
 FACTORED_ROWS = 32_768  # the most rows that are searched for common patterns together
@@ -24,52 +27,84 @@ TASK_ENTRIES = 2**17
 ENTRIES_A_COLUMN = 16
 
 
-class RowBlock(NamedTuple):
+class Cut(NamedTuple):
     client: int
     clients: int
-    first: int
-    rows: int
+    is_shared: bool
     opens_task: bool
-    dense: Floats | None
-    sparse: slicing.Sparse | None
+    rows: int
+    first: int
+    sparse: slicing.Sparse | None  # None if it is dense
 
 
-class KernelData(NamedTuple):
-    clients: int
-    dimension: int
-    offsets: Array
-    starts: Array
-    columns: Array
-    values: Floats | None
-    labels: Floats
-    blocks: tuple[RowBlock, ...]
+class Arranged(NamedTuple):
+    kinds: list[tuple[Callable[..., None], Any, Array]]  # a kernel, its rows, and their `Block`s
+    csr: CsrRows
+    spare_owners: list[int]  # the client of each task that is not its first
+    most_lanes: int  # of a block, with room for the zero after them
 
 
-def arrange(shards: Shards) -> KernelData:
-    """All but the blocks share their memory with `shards`."""
-    matrix = shards.matrix
-    return KernelData(
-        shards.clients,
-        matrix.shape[1],
-        np.ascontiguousarray(shards.offsets, np.int64),
-        np.ascontiguousarray(matrix.indptr, np.int64),
-        np.ascontiguousarray(matrix.indices, np.int32),
-        None if _common(matrix.data) == 1 else np.ascontiguousarray(matrix.data, float),
-        np.ascontiguousarray(shards.labels, float),
-        tuple(_blocks(shards)),
+def arrange(shards: Shards, outputs: int = 1) -> Arranged:
+    matrix, sizes = shards.matrix, np.diff(shards.offsets)
+    assert matrix.has_canonical_format, "the kernels need each row's columns in order"
+    entries = np.diff(matrix.indptr[shards.offsets])
+    is_dense = entries >= np.maximum(DENSE_SHARE * matrix.shape[1] * sizes, FEWEST_DENSE_ENTRIES)
+    is_small = (sizes < SMALL_CLIENT) & ~is_dense
+    cuts, spare_owners = list(_cuts(shards, is_dense, is_small, outputs)), list[int]()
+    kinds: list[tuple[Callable[..., None], Any, Array]] = []
+    most_lanes = TILE
+
+    if own := [cut for cut in cuts if cut.sparse is None]:
+        rows = np.concatenate([np.arange(cut.first, cut.first + cut.rows) for cut in own])
+        chosen = matrix if len(rows) == matrix.shape[0] else matrix[rows]
+        data = dense.DenseRows(_as_dense(chosen), shards.labels[rows].astype(float), 1 / sizes)
+        kinds.append((dense.add_block, data, _table(own, [c.rows for c in own], spare_owners)))
+    if own := [cut for cut in cuts if cut.sparse]:
+        parts = [cut.sparse for cut in own if cut.sparse]
+        lanes = [len(part.labels) for part in parts]
+        most_lanes = max(
+            most_lanes, *lanes, *(sliced.LANES * len(p.entries.rows.steps) for p in parts)
+        )
+        table = _table(own, lanes, spare_owners)
+        kinds.append((sliced.add_block, slicing.joined(parts, 1 / sizes), table))
+
+    csr = CsrRows(  # it shares its large arrays with the shards
+        np.array(shards.offsets, np.int64),
+        np.array(matrix.indptr, np.uint64),
+        _read_only(matrix.indices, np.int32).view(np.uint32),
+        None if _common(matrix.data) == 1 else _read_only(matrix.data, float),
+        _read_only(shards.labels, float),
+        is_small.view(np.uint8),
     )
+    return Arranged(kinds, csr, spare_owners, most_lanes + sliced.LANES)
 
 
-def dense_clients(shards: Shards, share: float, fewest: int) -> Array:
-    entries = np.diff(shards.matrix.indptr[shards.offsets])
-    return entries >= np.maximum(share * shards.matrix.shape[1] * np.diff(shards.offsets), fewest)
+def _table(cuts: list[Cut], lengths: list[int], spare_owners: list[int]) -> Array:
+    """A `Block` in each row. It adds to the `spare_owners`."""
+    blocks, first, task, spare = list[Block](), 0, -1, -1
+    for number, (cut, length) in enumerate(zip(cuts, lengths, strict=True)):
+        task += cut.opens_task
+        if not (blocks and blocks[-1].client == cut.client):
+            spare = -1
+        elif cut.opens_task:
+            spare = len(spare_owners)
+            spare_owners.append(cut.client)
+        blocks.append(Block(number, *cut[:5], first, task, spare))
+        first += length
+    return np.array(blocks, np.int64)
 
 
-def as_dense(matrix: csr_array) -> Floats:
+def _read_only(values: Array, form: type) -> Array:
+    """Whether an array is writable is part of a kernel's type, and so would cost a compile."""
+    view = np.require(values, form, "CA").view()
+    view.flags.writeable = False
+    return view
+
+
+def _as_dense(matrix: csr_array) -> Floats:
     """The entries of a full matrix are shared, not copied."""
-    if matrix.nnz == np.prod(matrix.shape) and matrix.has_canonical_format:
-        return np.ascontiguousarray(matrix.data, float).reshape(matrix.shape)
-    return matrix.toarray().astype(float, copy=False)
+    is_full = matrix.nnz == np.prod(matrix.shape)
+    return _read_only(matrix.data.reshape(matrix.shape) if is_full else matrix.toarray(), float)
 
 
 def _common(values: Floats) -> float | None:
@@ -77,10 +112,8 @@ def _common(values: Floats) -> float | None:
     return float(values[0]) if len(values) and values.min() == values.max() else None
 
 
-def _blocks(shards: Shards) -> Iterator[RowBlock]:
-    matrix, offsets = shards.matrix, shards.offsets.tolist()
-    is_dense = dense_clients(shards, DENSE_SHARE, FEWEST_DENSE_ENTRIES)
-    is_small = (np.diff(offsets) < SMALL_CLIENT) & ~is_dense
+def _cuts(shards: Shards, is_dense: Array, is_small: Array, outputs: int) -> Iterator[Cut]:
+    offsets, dimension = shards.offsets.tolist(), outputs * shards.matrix.shape[1]
     client = 0
     while client < shards.clients:
         stop = client + 1
@@ -89,38 +122,36 @@ def _blocks(shards: Shards) -> Iterator[RowBlock]:
                 stop < shards.clients
                 and is_small[stop]
                 and offsets[stop + 1] - offsets[client] <= BLOCK_ROWS
-                and (stop + 1 - client) * matrix.shape[1] <= SHARED_OUTPUT
+                and (stop + 1 - client) * dimension <= SHARED_OUTPUT
             ):
                 stop += 1
-            yield _shared_block(shards, client, stop)
+            yield _shared_block(shards, client, stop, dimension)
         else:
             yield from _own_blocks(shards, client, bool(is_dense[client]))
         client = stop
 
 
-def _shared_block(shards: Shards, client: int, stop: int) -> RowBlock:
+def _shared_block(shards: Shards, client: int, stop: int, dimension: int) -> Cut:
     first, last = shards.offsets[[client, stop]].tolist()
     scales, matrix = multiples.factor(shards.rows(first, last))
     owners = shards.owners(first, last) - client
-    sparse = slicing.sparse(matrix, scales, shards.labels[first:last], owners=owners)
-    return RowBlock(client, stop - client, first, last - first, True, None, sparse)
+    sparse = slicing.sparse(matrix, scales, shards.labels[first:last], None, owners, dimension)
+    return Cut(client, stop - client, True, True, last - first, first, sparse)
 
 
-def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[RowBlock]:
+def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[Cut]:
     start, stop = shards.offsets[client : client + 2].tolist()
     whole, starts = shards.rows(start, stop), shards.matrix.indptr
     common, least = _common(whole.data), max(TASK_ENTRIES, ENTRIES_A_COLUMN * whole.shape[1])
     if is_dense and (common is None or stop - start < SMALL_CLIENT):
         for first, last in _parts(start, stop, max(1, least // whole.shape[1])):
-            yield RowBlock(
-                client, 1, first, last - first, True, as_dense(shards.rows(first, last)), None
-            )
+            yield Cut(client, 1, False, True, last - first, first, None)
         return
     opened = start
     for first, last, sparse in _sparse_parts(shards, start, stop):
         if min(starts[first] - starts[opened], starts[stop] - starts[first]) >= least:
             opened = first
-        yield RowBlock(client, 1, first, last - first, first == opened, None, sparse)
+        yield Cut(client, 1, False, first == opened, last - first, first, sparse)
 
 
 def _sparse_parts(

@@ -16,7 +16,9 @@ from detmpi.core.operators.repeated import block_of, repeat
 from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Evaluation, Problem, ProblemSpec, Subset
-from detmpi.problems.linear import kernels, links
+from detmpi.problems.linear import links
+from detmpi.problems.linear.blocks import FACTORED_ROWS
+from detmpi.problems.linear.gradients import Gradients
 from detmpi.problems.penalty import Penalty
 
 DENSE_ENTRIES = 2**20  # of rows that are made dense at a time
@@ -40,15 +42,14 @@ class Linear(Problem):
         reg: float,
         is_l2: bool = False,
         outputs: int = 1,
-        kernel: kernels.Kernel | None = None,
+        gradients: Gradients | None = None,
         has_intercept: bool = False,
     ) -> None:
         self.shards, self.penalty, self.outputs = shards, Penalty(reg, is_l2), outputs
         self.has_intercept, width = has_intercept, shards.matrix.shape[1]
         weights = Tensor((width,)) if outputs == 1 else Tensor((outputs, width), kind="linear")
         self.layout, self.clients = Layout((weights,)), shards.clients
-        self._plain_kernel = kernel = kernel or kernels.fastest(shards, self.link, outputs)
-        self._kernel = kernels.FreeIntercepts(kernel, width) if has_intercept else kernel
+        self._gradients = gradients or Gradients(shards, self.link, outputs, has_intercept)
 
     @classmethod
     def outputs_of(cls, spec: ProblemSpec) -> int:
@@ -62,32 +63,29 @@ class Linear(Problem):
     def build(cls, spec: ProblemSpec) -> Self:
         given, outputs = spec.options, cls.outputs_of(spec)
 
-        def arrange() -> tuple[Shards, kernels.Kernel]:
+        def arrange() -> tuple[Shards, Gradients]:
             shards = _with_ones(spec.shards) if given.intercept else spec.shards
-            return shards, kernels.fastest(shards, cls.link, outputs, given.threads)
+            return shards, Gradients(shards, cls.link, outputs, given.intercept, given.threads)
 
-        shards, kernel = spec.once(arrange)
-        return cls(shards, *Penalty.of(given), outputs, kernel, given.intercept)
+        shards, gradients = spec.once(arrange)
+        return cls(shards, *Penalty.of(given), outputs, gradients, given.intercept)
 
     def evaluate(
         self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         if clients is None and rows is None and x.ndim == 1:
-            values, gradients = np.empty(self.clients), np.empty((self.clients, self.dimension))
-            self._kernel.gradients(self.penalty, x, gradients, values)
-            return values, gradients
-        clients = np.arange(self.clients) if clients is None else clients
-        x, gradients = np.ascontiguousarray(x, float), np.empty((len(clients), self.dimension))
-        self._kernel.sample(self.penalty, x, _int64(clients), _int64(rows), gradients)
-        return None, gradients
+            return self._gradients.of_all(self.penalty, x)
+        clients = np.arange(self.clients) if clients is None else _int64(clients)
+        points = np.ascontiguousarray(x, float).reshape(1, -1)
+        return None, self._gradients.of_some(self.penalty, points, clients, _int64(rows))[0]
 
     def sampled_pair(
         self, x: Floats, y: Floats, clients: Array, rows: Subset = None
     ) -> tuple[Floats, Floats]:
         if x.ndim > 1 or y.ndim > 1:
             return super().sampled_pair(x, y, clients, rows)
-        points, out = np.array((x, y), float), np.empty((2, len(clients), self.dimension))
-        self._kernel.sample_pair(self.penalty, points, _int64(clients), _int64(rows), out)
+        points = np.array((x, y), float)
+        out = self._gradients.of_some(self.penalty, points, _int64(clients), _int64(rows))
         return out[0], out[1]
 
     def row_top(self, client: int, norm: Operator) -> float:
@@ -101,9 +99,9 @@ class Linear(Problem):
         return repeat(block, self.outputs)
 
     def of(self, client: int) -> Self:
-        kernel = self._plain_kernel if self.clients == 1 else None
+        gradients = self._gradients if self.clients == 1 else None
         own = self.shards.of(client)
-        return type(self)(own, *self.penalty, self.outputs, kernel, self.has_intercept)
+        return type(self)(own, *self.penalty, self.outputs, gradients, self.has_intercept)
 
     def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
         return {} if test is None else self._score(self._products(test, x), test.labels)
@@ -143,8 +141,7 @@ class LeastSquares(Linear):
     def _score(self, products: Floats, labels: Floats) -> dict[str, float]:
         if self.classifies:
             return super()._score(products, labels)
-        _, losses = self.link(products, labels)
-        return {"loss": float(losses.mean())}
+        return {"loss": float(np.mean((products[:, 0] - labels) ** 2) / 2)}
 
 
 class Softmax(Linear):
@@ -159,8 +156,8 @@ class Softmax(Linear):
 
     @classmethod
     def working_bytes(cls, spec: ProblemSpec) -> int:
-        """Four arrays with a number for each row and class."""
-        return 4 * 8 * spec.classes * len(spec.shards.labels)
+        """A number for each class and each row of a block."""
+        return 8 * spec.classes * min(len(spec.shards.labels), FACTORED_ROWS)
 
     def _score(self, products: Floats, labels: Floats) -> dict[str, float]:
         return {"accuracy": float(np.mean(products.argmax(axis=1) == labels))}

@@ -1,7 +1,7 @@
-"""Store a block's entries for vector instructions, once by rows and once by columns.
+"""Store a block's entries as the kernel in sliced.py reads them: once by rows, once by columns.
 
 A slice interleaves LANES rows (or columns) of about one length, so that one instruction takes the
-next entry of each. A row's place among all slices is its lane. native/gradient.h has the fields.
+next entry of each.
 """
 
 from typing import NamedTuple
@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from detmpi.core import randomness
 from detmpi.core.arrays import Array, Floats
 from detmpi.problems.linear.patterns import Factors, positions
+from detmpi.problems.linear.sliced import LANES, Lists, Product, SparseRows
 
-LANES = 8
 SEGMENT = 128  # long columns are cut, so that the lanes of a slice are about equally long
 WINDOW = 16_384  # columns sorted by length together, so that their outputs stay in the L2 cache
 
@@ -21,22 +20,29 @@ Keys = tuple[Array | int, Array | int]
 
 
 class Sliced(NamedTuple):
-    slices: int
-    steps: Array
-    indices: Array
-    values: Array | None
-    index_bytes: int
-    value_bytes: int
+    """One block's part of `Lists`."""
+
+    steps: Array = np.empty((0, 2), np.uint32)
+    pairs: Array = np.empty((0, LANES // 2), np.uint32)
+    values: Array = np.empty((0, LANES), np.float32)
+
+
+class SlicedMatrix(NamedTuple):
+    """One block's part of a `Product`."""
+
+    rows: Sliced = Sliced()
+    columns: Sliced = Sliced()
+    targets: Array = np.empty(0, np.uint32)
 
 
 class Sparse(NamedTuple):
-    rows: Sliced
-    columns: Sliced
-    members: Sliced | None
-    scales: Floats | None
-    targets: Array
+    """One block's part of `SparseRows`."""
+
+    entries: SlicedMatrix
+    members: SlicedMatrix
     labels: Floats
-    owners: Array | None
+    scales: Floats | None
+    owners: Array
 
 
 def sparse(
@@ -45,49 +51,80 @@ def sparse(
     labels: Floats,
     factors: Factors | None = None,
     owners: Array | None = None,
+    apart: int = 0,
 ) -> Sparse:
-    """The rows are those of `matrix`, each times its scale."""
-    dimension = matrix.shape[1]
+    """The rows are those of `matrix`, each times its scale.
+
+    Small clients' rows have `owners`, whose gradients begin that far `apart`.
+    """
     values = None if (matrix.data == 1).all() else _narrowest(matrix.data)
     lengths, indices = factors[2:] if factors else (np.diff(matrix.indptr), matrix.indices)
-    # Clients take turns within a slice, so that successive losses go to different sums.
-    turns = 0 if owners is None else positions(np.bincount(owners))
-    rows, lanes = _slice(lengths, indices, values, dimension, (0, turns))
-    past_rows = LANES * rows.slices
-
-    outputs = indices if owners is None else np.repeat(owners, lengths) * dimension + indices
-    # NumPy sorts 16-bit numbers in linear time.
-    by_output = np.argsort(
-        outputs.astype(np.min_scalar_type(outputs.max(initial=0))), kind="stable"
+    outputs, turns = indices, 0
+    if owners is not None:
+        outputs = np.repeat(owners, lengths) * apart + indices
+        # Clients take turns within a slice, so that successive losses go to different sums.
+        turns = positions(np.bincount(owners))
+    entries, lanes = _both_ways(lengths, indices, values, matrix.shape[1], outputs, turns)
+    members = SlicedMatrix()
+    if factors:
+        patterns, zero = lanes[factors.members], LANES * len(entries.rows.steps)
+        members, lanes = _both_ways(factors.member_lengths, patterns, None, zero, patterns, 0)
+    return Sparse(
+        entries,
+        members,
+        _by_lane(labels, lanes, float),
+        None if scales is None else _by_lane(scales, lanes, float),
+        _by_lane(0 if owners is None else owners, lanes, np.uint16),
     )
-    outputs = outputs[by_output]
+
+
+def joined(blocks: list[Sparse], weights: Floats) -> SparseRows:
+    """Values stay float32 if all blocks' are."""
+    entries, members, labels, scales, owners = zip(*blocks, strict=True)
+    form = np.result_type(*{matrix.rows.values.dtype for matrix in entries})
+
+    def lists(parts: tuple[Sliced, ...]) -> Lists:
+        starts = np.cumsum([(0, 0, 0), *(tuple(map(len, part)) for part in parts)], 0, np.uint64)
+        steps, pairs, values = (np.concatenate(each) for each in zip(*parts, strict=True))
+        return Lists(starts, steps, pairs.ravel(), values.astype(form, copy=False).ravel())
+
+    def product(matrices: tuple[SlicedMatrix, ...]) -> Product:
+        rows, columns, targets = zip(*matrices, strict=True)
+        return Product(lists(rows), lists(columns), np.concatenate(targets))
+
+    factors = np.empty(0)
+    if any(own is not None for own in scales):
+        each = zip(scales, labels, strict=True)
+        factors = np.concatenate(
+            [np.ones(len(lanes)) if own is None else own for own, lanes in each]
+        )
+    by_lane = np.concatenate(labels), factors, np.concatenate(owners)
+    return SparseRows(product(entries), product(members), *by_lane, weights)
+
+
+def _both_ways(
+    lengths: Array,
+    indices: Array,
+    values: Array | None,
+    zero: int,
+    outputs: Array,
+    turns: Array | int,
+) -> tuple[SlicedMatrix, Array]:
+    """A matrix, and each row's lane. On the way back, an entry adds to its one of `outputs`."""
+    rows, lanes = _slice(lengths, indices, values, zero, (0, turns))
+    # NumPy sorts 16-bit numbers in linear time.
+    order = np.argsort(outputs.astype(np.min_scalar_type(outputs.max(initial=0))), kind="stable")
+    outputs = outputs[order]
     column_starts = np.flatnonzero(np.diff(outputs, prepend=-1))
     segments = np.flatnonzero(positions(np.diff(column_starts, append=len(outputs))) % SEGMENT == 0)
-    sizes = np.diff(segments, append=len(outputs))
     columns, segment_lanes = _slice(
-        sizes,
-        np.repeat(lanes, lengths)[by_output],
-        None if values is None else values[by_output],
-        padding=past_rows,
+        np.diff(segments, append=len(outputs)),
+        np.repeat(lanes, lengths)[order],
+        None if values is None else values[order],
+        zero=LANES * len(rows.steps),
         keys=(outputs[segments] // WINDOW, 0),
     )
-
-    members = None
-    if factors:
-        # Neighbouring rows often share a pattern. Shuffled, they do not queue to add to one sum.
-        scrambled = randomness.words(0, matrix.shape[0])
-        members, lanes = _slice(
-            factors.member_lengths, lanes[factors.members], None, past_rows, (0, scrambled)
-        )
-    return Sparse(
-        rows,
-        columns,
-        members,
-        None if scales is None else _by_lane(scales, lanes, float),
-        _by_lane(outputs[segments], segment_lanes, np.int32),
-        _by_lane(labels, lanes, float),
-        None if owners is None else _by_lane(owners, lanes, np.uint16),
-    )
+    return SlicedMatrix(rows, columns, _by_lane(outputs[segments], segment_lanes, np.uint32)), lanes
 
 
 def _narrowest(values: Floats) -> Array:
@@ -96,18 +133,19 @@ def _narrowest(values: Floats) -> Array:
     return singles if np.array_equal(singles, values) else values.astype(float, copy=False)
 
 
-def _by_lane(items: Array, lanes: Array, dtype: type) -> Array:
+def _by_lane(items: Array | int, lanes: Array, dtype: type) -> Array:
     placed: Array = np.zeros(len(lanes) + -len(lanes) % LANES, dtype)
     placed[lanes] = items
     return placed
 
 
 def _slice(
-    lengths: Array, indices: Array, values: Array | None, padding: int, keys: Keys = (0, 0)
+    lengths: Array, indices: Array, values: Array | None, zero: int, keys: Keys
 ) -> tuple[Sliced, Array]:
     """Interleave consecutive lists, and tell the lane that each one got.
 
-    They are ordered by keys[0], then longest first, then most ones first, then by keys[1].
+    They are ordered by keys[0], then longest first, then most ones first, then by keys[1]. Padding has
+    the index `zero`.
     """
     ones, steps = lengths, positions(lengths)
     if values is not None:
@@ -123,17 +161,17 @@ def _slice(
         firsts = np.cumsum(sizes, dtype=np.int64) - sizes - skipped
         return np.repeat(LANES * firsts[slices] + lane, lengths) + LANES * steps
 
-    index_type = np.uint16 if padding < 2**16 else np.uint32
-    sliced_indices = np.full(LANES * int(longest.sum()), padding, index_type)
+    index_type = "<u2" if zero < 2**16 else "<u4"
+    sliced_indices = np.full(LANES * int(longest.sum()), zero, index_type)
     sliced_indices[places(longest, 0)] = indices
-    sliced_values, with_values = None, longest - of_ones
+    sliced_values, with_values = Sliced().values, longest - of_ones
     if values is not None:
         stored = steps >= np.repeat(of_ones[slices], lengths)
         sliced_values = np.zeros(LANES * int(with_values.sum()), values.dtype)
         sliced_values[places(with_values, of_ones)[stored]] = values[stored]
-    sizes = sliced_indices.itemsize, 0 if values is None else values.itemsize
-    slice_steps = np.column_stack([of_ones, with_values])
-    return Sliced(len(longest), slice_steps, sliced_indices, sliced_values, *sizes), lanes
+    slice_steps = np.column_stack([of_ones, with_values]).astype(np.uint32)
+    pairs = sliced_indices.view(f"<u{2 * sliced_indices.itemsize}").reshape(-1, LANES // 2)
+    return Sliced(slice_steps, pairs, sliced_values.reshape(-1, LANES)), lanes
 
 
 def _by_slice(counts: Array, lanes: Array) -> Array:
