@@ -1,22 +1,23 @@
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import OURS
 
-from detmpi import native
 from detmpi.cli import doctor
-from detmpi.comm.group import Group
 from detmpi.store.schema import Node
 
 
 def test_the_doctor_names_faults_and_gives_advice(tmp_path):
     command = "-m", "detmpi", "doctor", "--data", "no-such-data", "--out", "/proc/none"
-    env = {"DETMPI_KERNEL": "scipy", "LOADEDMODULES": "gcc-compiler/12:cray-mpich/8.1.28"}
+    env = {
+        "DETMPI_KERNEL_CACHE": "/proc/none",
+        "TMPDIR": str(tmp_path),
+        "LOADEDMODULES": "gcc-compiler/12:cray-mpich/8.1.28",
+    }
     done = OURS.launch(2, *command, status=2, cwd=tmp_path, env=env)
     for line in (
-        "advice: the compiled kernel is missing",
+        "advice: /proc/none cannot be written",
         "fault: data 'no-such-data' not found",
         "fault: cannot write",
     ):
@@ -47,9 +48,10 @@ def test_the_doctor_points_out_idle_cores_and_uneven_hosts(ranks, cores, advised
     assert all(words in " ".join(found.advice) for words in advised)
 
 
-def test_the_doctor_tells_why_a_kernel_is_not_used(monkeypatch, tmp_path):
-    monkeypatch.setattr(native, "kernels", None)
-    monkeypatch.setattr(native, "fault", "they compute wrong values")
-    with closing(Group()) as group:
-        advice = doctor.examine(group, "synthetic", tmp_path).advice
-    assert any(line.endswith(f"{group.host}: they compute wrong values") for line in advice)
+def test_the_doctor_tells_why_no_kernel_can_be_compiled(tmp_path):
+    (broken := tmp_path / "broken").mkdir()
+    (broken / "numba.py").write_text("raise ImportError('Numba needs an older NumPy')")
+    env = {"DETMPI_KERNEL_CACHE": str(tmp_path), "TMPDIR": str(tmp_path), "PYTHONPATH": str(broken)}
+    done = OURS.launch(0, "-m", "detmpi", "doctor", status=2, cwd=tmp_path, env=env)
+    assert "fault: no kernel can be compiled on " in done.stdout
+    assert "Numba needs an older NumPy" in done.stdout

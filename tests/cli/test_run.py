@@ -6,7 +6,7 @@ import subprocess
 
 import h5py
 import pytest
-from support import OURS, SHARING_CORES, as_flags, assert_one_message, contents
+from support import OURS, SHARING_CORES, assert_one_message, contents
 
 import detmpi
 from detmpi.cli.options import config_from
@@ -30,16 +30,6 @@ def test_the_bare_job(tmp_path):
     with h5py.File(path) as file:
         assert file["data"].attrs["source"] == "synthetic"
         assert file["system/threads"][()].tolist() == [1, 1]
-
-
-def test_the_twin_says_so_and_agrees(tmp_path, small, train):
-    options = {"data": small[0], "method": "det-dasha", "rounds": 20}
-    done = OURS.run(
-        0, *as_flags(options), "--out", tmp_path / "r.h5", env={"DETMPI_KERNEL": "scipy"}
-    )
-    assert "SciPy twin" in done.stderr
-    ours = train(**options)["det-dasha"]["x"]
-    assert contents(tmp_path / "r.h5")["det-dasha"]["x"] == pytest.approx(ours, abs=1e-13)
 
 
 def test_a_terminal_behind_the_launcher_gets_a_bar(tmp_path, small):

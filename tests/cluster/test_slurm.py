@@ -123,7 +123,7 @@ def test_a_job_outlives_its_time_limit_and_a_cancel_leaves_only_its_checkpoint(c
     job = json.loads((folder / "submitted.json").read_text())["s"]
     wait_for((folder / "s.h5").exists)  # SLURM warns within a minute
     hurry(cluster, job)
-    wait_for(lambda: logs(tmp_path).count("kernel:") == 2)
+    wait_for(lambda: logs(tmp_path).count("smoothness:") == 2)
     assert re.search(r"running .* gd at round [\d,]+ of", submit(cluster, tmp_path, "--status"))
     cluster.call("scancel", job)
     cluster.drain()
@@ -162,7 +162,7 @@ def test_a_signalled_job_requeues_itself_a_bounded_number_of_times(cluster, tmp_
     options += "--rounds", 1000
 
     def signal_start(job, start):
-        wait_for(lambda: logs(tmp_path).count("kernel:") == start)
+        wait_for(lambda: logs(tmp_path).count("smoothness:") == start)
         cluster.call("scancel", "--signal=USR1", job)
 
     first = sbatch(cluster, tmp_path, "run.sbatch", *options, DETMPI_REQUEUES="0")

@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from support import as_flags, assert_same_runs, contents
 
 import detmpi
-from detmpi import native
 from detmpi.core.options import Values
 from detmpi.data.shards import Shards
 from detmpi.problems import catalogue
@@ -107,9 +106,7 @@ def plainly(problem, x, rows):
 
 
 @pytest.mark.parametrize("name", LABELS)
-@pytest.mark.parametrize("kernels", [native.kernels, None], ids=["fastest", "twin"])
-def test_values_gradients_and_batches_follow_the_formula(monkeypatch, name, kernels):
-    monkeypatch.setattr(native, "kernels", kernels)
+def test_values_gradients_and_batches_follow_the_formula(name):
     problem, close = built(name, LABELS[name]), partial(np.testing.assert_allclose, atol=1e-12)
     points, own = RNG.normal(size=(2, problem.dimension)), np.split(np.arange(90), OFFSETS[1:-1])
     values, gradients = zip(*(plainly(name, points[0], rows) for rows in own), strict=True)

@@ -12,7 +12,7 @@ import detmpi
 from detmpi.core.errors import InputError
 from detmpi.problems import catalogue
 from detmpi.problems.base import Problem
-from detmpi.problems.linear import kernels
+from detmpi.problems.linear import blocks
 from detmpi.problems.neural.mlp import Mlp
 from detmpi.problems.weighted import Weighted
 from detmpi.run.setup import limits
@@ -88,8 +88,8 @@ def test_weights_leave_no_member_of_a_problem_unconsidered():
 
 
 def test_a_sweep_of_reg_shares_one_kernel_for_each_split(train, monkeypatch):
-    made, fastest = [], kernels.fastest
-    monkeypatch.setattr(kernels, "fastest", lambda *given: made.append(1) or fastest(*given))
+    made, arrange = [], blocks.arrange
+    monkeypatch.setattr(blocks, "arrange", lambda *given: made.append(1) or arrange(*given))
     options = {"data": "synthetic:200", "method": "gd", "rounds": 3}
     swept = train(**options, reg=[0.1, 0.2, 0.3], clients=[2, 3])
     assert len(made) == 2

@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 
 from detmpi.core.operators import Dense, Diagonal, LowRank, Repeated, plus
 from detmpi.data.shards import Shards
-from detmpi.problems.linear import twin
+from detmpi.problems.linear import blocks
 from detmpi.problems.linear.models import LeastSquares, Logistic, Softmax
 from detmpi.problems.quadratic import Quadratic
 from detmpi.problems.weighted import weighted
@@ -37,7 +37,7 @@ def cross_entropy(x, i):
 
 def three_classes(fewest_dense=10**9):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(twin, "FEWEST_DENSE_PRODUCTS", fewest_dense)
+        patch.setattr(blocks, "FEWEST_DENSE_ENTRIES", fewest_dense)
         return Softmax(Shards(SHARDS.matrix, CLASSES.astype(float), OFFSETS), REG, outputs=3)
 
 
@@ -45,7 +45,7 @@ CASES = {
     "logistic": (Logistic(SHARDS, REG), logistic, np.ones(4)),
     "least squares": (LeastSquares(SHARDS, REG), square, np.ones(4)),
     "softmax": (three_classes(), cross_entropy, np.ones(4)),
-    "partly dense softmax": (three_classes(100), cross_entropy, np.ones(4)),
+    "partly dense softmax": (three_classes(30), cross_entropy, np.ones(4)),
     "weighted": (weighted(Logistic(SHARDS, REG), FACTORS), logistic, FACTORS),
 }
 

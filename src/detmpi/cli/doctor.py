@@ -82,24 +82,41 @@ class Diagnosis:
 
 def examine(group: Group, data: str, folder: Path) -> Diagnosis:
     """Call it on all ranks. The diagnosis is complete only on the server."""
-    from detmpi import native
     from detmpi.run import system
 
     found = Diagnosis()
     job_cores = group.collect(launch.cores_of_job())
-    kernel_faults = group.collect((native.kernels is None, native.fault, group.host))
+    _check_kernels(found, group)
     if machine := system.describe(group):
         _check_machine(found, machine, job_cores)
         found.advice += _hidden_mpi()
-        # Each cause once, with one of its hosts.
-        hosts = {fault: host for missing, fault, host in kernel_faults if missing}
-        found.advice += [
-            f"the compiled kernel is missing on {host}: {fault or 'DETMPI_KERNEL=scipy is set'}"
-            for fault, host in hosts.items()
-        ]
     _check_data(found, group, data)
     _check_output(found, group, folder)
     return found
+
+
+def _doubled(number: int) -> int:
+    return 2 * number
+
+
+def _check_kernels(found: Diagnosis, group: Group) -> None:
+    """Compile and run a small one."""
+    from detmpi.jit import cache, load
+
+    fault = None
+    try:
+        load.compiled(_doubled)(1)
+    except (OSError, RuntimeError, InputError) as error:
+        fault = str(error).splitlines()[-1]
+    can_keep = os.access(cache.folder(), os.W_OK | os.X_OK)
+    ranks = group.collect((fault, can_keep, group.host))
+    hosts = {fault: host for fault, _, host in ranks if fault}  # each cause once
+    found.faults += [f"no kernel can be compiled on {host}: {why}" for why, host in hosts.items()]
+    if not hosts and not all(can_keep for _, can_keep, _ in ranks):
+        found.advice.append(
+            f"{cache.folder()} cannot be written, so each host compiles for itself; name a "
+            "shared folder in DETMPI_KERNEL_CACHE"
+        )
 
 
 def _check_machine(found: Diagnosis, machine: Node, job_cores: list[int]) -> None:
@@ -130,7 +147,7 @@ def _check_machine(found: Diagnosis, machine: Node, job_cores: list[int]) -> Non
         )
     if len(set(by_rank["kernel"])) > 1:
         advice.append(
-            "the nodes' kernels differ, so some ranks will be slower; ask for one kind of node"
+            "the nodes' CPUs differ, so some ranks will be slower; ask for one kind of node"
         )
     if facts["ranks"] == 1:
         advice.append("one rank tests no network; start this under srun or mpirun, on two nodes")

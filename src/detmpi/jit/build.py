@@ -15,7 +15,13 @@ from detmpi.jit import entry, language, machine
 from detmpi.jit.signature import Signature
 
 # Without Numba's runtime, the code needs nothing but Python and the C library.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 def object_file(signature: Signature, symbol: str) -> bytes:

@@ -99,8 +99,11 @@ def _build(signature: Signature, symbol: str) -> bytes:
         for name, value in os.environ.items()
         if not name.startswith("NUMBA_") or name in machine.SETTINGS
     }
-    # build.py optimises once, after all functions are joined, which halves the time.
-    environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    # A user's file in the working folder must not hide a module that Numba needs.
+    ours = str(Path(__file__).parents[2])
+    paths = [path for path in sys.path if path == ours or Path(path).resolve() != Path().resolve()]
+    # build.py optimises once, after all functions are joined.
+    environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(map(str, paths))}
     # The child inherits this mask, so a signal that asks the job for a checkpoint spares it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:

@@ -39,6 +39,15 @@ def compiled(kernel: Callable[..., Any], *bound: Any) -> Callable[..., Any]:
     return _new_function(definition, (np.ndarray, *leaves(bound)), None)
 
 
+def describe() -> str:
+    """Which CPU this process's kernels were compiled for."""
+    if not _definition.cache_info().currsize:
+        return "none"
+    from detmpi.jit import machine
+
+    return f"numba ({machine.cpu()[0]})"
+
+
 @cache
 def _definition(signature: Signature) -> _MethodDefinition:
     from llvmlite import binding as llvm  # a rank without kernels does without it

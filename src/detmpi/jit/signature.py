@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator
 from functools import cache
+from inspect import get_annotations
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, kernel: Callable[..., Any], bound: tuple[Any, ...]) -> Signature:
         names = kernel.__code__.co_varnames[len(bound) : kernel.__code__.co_argcount]
-        hints = [kernel.__annotations__[name] for name in names]
+        hints = map(get_annotations(kernel, eval_str=True).__getitem__, names)
         free = tuple(getattr(hint, "__metadata__", [hint])[0] for hint in hints)
         return cls(kernel, tuple(map(_type_of, bound)), free)
 

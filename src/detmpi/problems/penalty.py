@@ -9,7 +9,6 @@ import numpy as np
 from detmpi.core.arrays import Floats
 from detmpi.core.options import Values
 
-
 # Beyond these, in float64 and in float32, the penalty has long been flat and a square may overflow.
 FLAT, _FLAT_32 = 1e150, 1e18
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from detmpi import native
 from detmpi.comm.group import Group
 from detmpi.config import OPTIONS, Config, name_plugins_as
 from detmpi.core.options import Affects, Plugin
@@ -81,8 +80,7 @@ class Job:
         self._unkept_states: dict[str, int] = {}  # the bytes of those above --keep-state
 
     def run(self) -> Outcome:
-        if native.kernels:
-            native.kernels.keep_freed_memory()
+        system.keep_freed_memory()
         with publishing_on_error(self._publisher, self._group, self._stop):
             try:
                 self._train_all()

@@ -1,5 +1,6 @@
 """What the job ran on."""
 
+import ctypes
 import json
 import os
 import platform
@@ -17,11 +18,12 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from detmpi import native
 from detmpi.comm import launch, mpi
 from detmpi.comm.group import Group
+from detmpi.jit import load
 from detmpi.store.schema import Node
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 _TUNING = re.compile(
     "MPIR_CVAR_|MPICH_|OMPI_MCA_|PRTE_MCA_|I_MPI_|MV2_|MVP_|UCX_|UCC_|HCOLL_|FI_|PSM[23]_|OMP_"
     "|SLURM_(CPU_BIND|MPI_TYPE|DISTRIBUTION)$"
@@ -44,6 +46,13 @@ def one_blas_thread() -> Iterator[None]:
     finally:
         for name in ours:
             del os.environ[name]
+
+
+def keep_freed_memory() -> None:
+    """Else glibc hands a round's large temporaries back, and must then fault them in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def peak_memory() -> int:
@@ -83,7 +92,7 @@ def describe(group: Group) -> Node | None:
             "affinity": launch.cpus(),
             "threads": launch.blas_threads(),
             "peak_memory": peak_memory(),
-            "kernel": native.describe(),
+            "kernel": load.describe(),
             "cpu_model": cpu_model(),
         }
     )

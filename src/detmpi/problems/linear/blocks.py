@@ -72,7 +72,7 @@ def arrange(shards: Shards, outputs: int = 1) -> Arranged:
         np.array(shards.offsets, np.int64),
         np.array(matrix.indptr, np.uint64),
         _read_only(matrix.indices, np.int32).view(np.uint32),
-        None if _common(matrix.data) == 1 else _read_only(matrix.data, float),
+        _read_only(matrix.data[:0] if _common(matrix.data) == 1 else matrix.data, float),
         _read_only(shards.labels, float),
         is_small.view(np.uint8),
     )
@@ -96,7 +96,7 @@ def _table(cuts: list[Cut], lengths: list[int], spare_owners: list[int]) -> Arra
 
 def _read_only(values: Array, form: type) -> Array:
     """Whether an array is writable is part of a kernel's type, and so would cost a compile."""
-    view = np.require(values, form, "CA").view()
+    view = np.require(values, form, ["C", "ALIGNED"]).view()
     view.flags.writeable = False
     return view
 

@@ -43,7 +43,7 @@ def add_block(
         for output in range(len(scores)):
             for i in range(0, count, 4):
                 _products(rows[i:], x[output * width :], scores[output, i:])
-        link(scores, 0, data.labels[first : first + count], parts, odds)
+        links.apply(link, scores, 0, data.labels[first : first + count], parts, odds)
         value[0] += weight * links.total_loss(parts, odds, count)
         scores[:, count : count + 3] = 0
         for output in range(len(scores)):

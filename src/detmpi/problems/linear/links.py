@@ -5,7 +5,6 @@ turns each into the derivative of the row's loss by it, its slope. The loss itse
 parts[i] + log(1 + odds[i]), so that many rows can share one logarithm.
 """
 
-from collections.abc import Callable
 from math import factorial
 
 import numpy as np
@@ -13,12 +12,23 @@ import numpy as np
 from detmpi.core.arrays import Array
 from detmpi.jit.language import fused, stack
 
-Link = Callable[[Array, int, Array, Array, Array], None]
+# A link goes by a number, so that one compiled kernel serves them all.
+Link = int
+LOGISTIC, SQUARE, SOFTMAX = range(3)
 TILE = 256  # rows at most; their odds, each up to 1, must not overflow when they are joined
 
 _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves a float64's exponent in the last bits
 _LOG2_HIGH, _LOG2_LOW = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
 _TAYLOR = tuple(1 / factorial(power) for power in range(12, -1, -1))
+
+
+def apply(link: Link, scores: Array, first: int, labels: Array, parts: Array, odds: Array) -> None:
+    if link == LOGISTIC:
+        logistic(scores, first, labels, parts, odds)
+    elif link == SQUARE:
+        square(scores, first, labels, parts, odds)
+    else:
+        softmax(scores, first, labels, parts, odds)
 
 
 @fused

@@ -121,14 +121,14 @@ class Linear(Problem):
 class Logistic(Linear):
     """log(1 + exp(−b⟨a, x⟩))."""
 
-    link = staticmethod(links.logistic)
+    link = links.LOGISTIC
     second_derivative = 0.25
 
 
 class LeastSquares(Linear):
     """½(⟨a, x⟩ − b)²."""
 
-    link = staticmethod(links.square)
+    link = links.SQUARE
     second_derivative = 1.0
     classifies = False  # whether its targets are signs
 
@@ -147,7 +147,7 @@ class LeastSquares(Linear):
 class Softmax(Linear):
     """log Σ_c exp⟨a, x_c⟩ − ⟨a, x_b⟩. Its Hessian in the products is at most I/2 (Böhning)."""
 
-    link = staticmethod(links.softmax)
+    link = links.SOFTMAX
     second_derivative = 0.5
 
     @classmethod

@@ -16,7 +16,7 @@ class CsrRows(NamedTuple):
     offsets: Array  # client i has the rows from offsets[i] up to offsets[i + 1]
     starts: Array
     columns: Array  # ascending in each row
-    values: Floats | None  # None if all are 1
+    values: Floats  # empty if all are 1
     labels: Floats
     is_small: Array  # by client
 
@@ -94,7 +94,7 @@ def _add_tile(
             for i in range(len(rows)):
                 x = at[places[i] * stride + output * width :][:width]
                 scores[output, i] = _product(data.columns, data.values, starts[i], stops[i], x)
-        link(scores, 0, labels[: len(rows)], parts, odds)
+        links.apply(link, scores, 0, labels[: len(rows)], parts, odds)
         for output in range(len(scores)):
             for i in range(len(rows)):
                 slope, gradient = (
@@ -104,12 +104,12 @@ def _add_tile(
                 _add_row(data.columns, data.values, starts[i], stops[i], slope, gradient)
 
 
-def _entry(values: Floats | None, at: Any) -> float:
-    return 1.0 if values is None else values[at]
+def _entry(values: Floats, at: Any) -> float:
+    return values[at] if len(values) else 1.0
 
 
 @fused
-def _product(columns: Array, values: Floats | None, at: Any, stop: Any, x: Floats) -> float:
+def _product(columns: Array, values: Floats, at: Any, stop: Any, x: Floats) -> float:
     """In four sums, which do not wait for each other. A full row needs no `columns`."""
     sums, start = stack(4, np.float64), at
     sums[:] = 0
@@ -128,9 +128,7 @@ def _product(columns: Array, values: Floats | None, at: Any, stop: Any, x: Float
 
 
 @fused
-def _add_row(
-    columns: Array, values: Floats | None, at: Any, stop: Any, slope: float, out: Floats
-) -> None:
+def _add_row(columns: Array, values: Floats, at: Any, stop: Any, slope: float, out: Floats) -> None:
     if stop - at == len(out):
         for column in range(stop - at):
             out[column] += _entry(values, at + column) * slope

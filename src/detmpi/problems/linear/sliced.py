@@ -99,7 +99,7 @@ def _link_rows(
     for done in range(0, block.rows, TILE):
         first, count = block.first + done, min(TILE, block.rows - done)
         _rescale(scores, done, data.scales[first : first + count])
-        link(scores, done, data.labels[first : first + count], parts, odds)
+        links.apply(link, scores, done, data.labels[first : first + count], parts, odds)
         _rescale(scores, done, data.scales[first : first + count])
         if not block.is_shared:
             parts_of[0] += links.total_loss(parts, odds, count)

@@ -59,7 +59,8 @@ def sparse(
     """
     values = None if (matrix.data == 1).all() else _narrowest(matrix.data)
     lengths, indices = factors[2:] if factors else (np.diff(matrix.indptr), matrix.indices)
-    outputs, turns = indices, 0
+    outputs = indices
+    turns: Array | int = 0
     if owners is not None:
         outputs = np.repeat(owners, lengths) * apart + indices
         # Clients take turns within a slice, so that successive losses go to different sums.
@@ -144,8 +145,8 @@ def _slice(
 ) -> tuple[Sliced, Array]:
     """Interleave consecutive lists, and tell the lane that each one got.
 
-    They are ordered by keys[0], then longest first, then most ones first, then by keys[1]. Padding has
-    the index `zero`.
+    They are ordered by keys[0], then longest first, then most ones first, then by keys[1].
+    Padding has the index `zero`.
     """
     ones, steps = lengths, positions(lengths)
     if values is not None:

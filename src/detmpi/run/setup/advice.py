@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 from math import floor, log10
 
-from detmpi import native
 from detmpi.core.formatting import counted
 from detmpi.core.options import flag, shown
 from detmpi.methods.rules import Guarantee
@@ -23,8 +22,7 @@ def introduce(setup: Setup, pending: Mapping[str, RunSpec], ranks: int, progress
     runs = counted(len(specs), "run") + (f" ({done} done)" if done else "")
     progress.say(
         f"{setup.headline}; {runs} on "
-        f"{counted(ranks, 'rank')}; smoothness: {', '.join(models) or 'none needed'}; "
-        f"kernel: {native.describe()}"
+        f"{counted(ranks, 'rank')}; smoothness: {', '.join(models) or 'none needed'}"
     )
     progress.say(f"objective: {'; '.join(_objective(setup))}")
     if setup.config.target and "target" not in setup.config.given:
@@ -35,7 +33,7 @@ def introduce(setup: Setup, pending: Mapping[str, RunSpec], ranks: int, progress
     notes, warnings = (setup.data.notes, setup.data.warnings) if setup.reads_data else ([], [])
     for note in [*notes, *setup.notes]:
         progress.say(note)
-    warnings = [*warnings, *_on_kernel()]
+    warnings = list(warnings)
     for name, spec in pending.items():
         if spec.repeat == 0:
             warnings += [*setup.objective(spec).warnings, *_on_run(name, spec, setup)]
@@ -72,12 +70,6 @@ def _signs(mapping: dict[str, int]) -> Iterator[str]:
     """Say that two labels became ±1, which the author of a regression would not expect."""
     if len(mapping) == 2 and mapping != {"-1": -1, "1": 1}:
         yield "labels " + ", ".join(f"{label} as {sign:+}" for label, sign in mapping.items())
-
-
-def _on_kernel() -> Iterator[str]:
-    if not native.kernels:
-        cause = f": {native.fault}" if native.fault else ""
-        yield f"running on the SciPy twin of the kernel, which is several times slower{cause}"
 
 
 def _on_run(name: str, spec: RunSpec, setup: Setup) -> Iterator[str]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from detmpi import native
 from detmpi.comm import launch
 from detmpi.comm.group import Group
 from detmpi.comm.transport import Transport
@@ -122,9 +121,7 @@ def _idle_threads(threads: int, group: Group) -> Iterator[str]:
     if threads == 1:
         return
     cores = min(group.collect(len(launch.cpus())), default=threads)
-    if not native.kernels:
-        yield "--threads has no effect without the compiled kernel"
-    elif cores < threads:
+    if cores < threads:
         yield (
             f"--threads {threads} exceeds the {counted(cores, 'core')} that a rank may use. "
             "Give it more, as with `mpirun --bind-to none` or "
