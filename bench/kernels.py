@@ -1,27 +1,32 @@
-"""The gradient kernel beside SciPy and its limit; samples; threads: python bench/kernels.py
+"""The gradient kernel beside SciPy; samples; threads: python bench/kernels.py [PYTHON]
 
 One process, no MPI. The contenders take turns, and each is given its fastest call, in CPU time
-(but for threads).
+(but for threads). Given another installation's PYTHON, it compares their jobs' gradients instead.
 """
 
 import itertools
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import common
+import h5py
 import numpy as np
 
-from detmpi import native
 from detmpi.core.formatting import table
 from detmpi.data.dataset import Dataset
 from detmpi.data.load import read
 from detmpi.data.readers import synthetic
 from detmpi.data.shards import Shards
 from detmpi.problems.linear import blocks as layout
-from detmpi.problems.linear import kernels, links
+from detmpi.problems.linear import links
+from detmpi.problems.linear.gradients import Gradients
 from detmpi.problems.linear.models import Logistic
+from detmpi.run.system import keep_freed_memory
 
-REG, SECONDS = 0.1, 0.6
+REG, SECONDS = 0.1, common.sized(0.6, 0.01)
 POSITIVE = {"news20": [str(label) for label in range(1, 11)]}
 RNG = np.random.default_rng(0)
 
@@ -62,7 +67,7 @@ def with_scipy(shards: Shards, x: np.ndarray, transpose: Callable) -> Callable[[
 
 
 def bytes_in(item: object) -> int:
-    if isinstance(item, tuple):
+    if isinstance(item, tuple | list):
         return sum(map(bytes_in, item))
     return item.nbytes if isinstance(item, np.ndarray) else 0
 
@@ -73,7 +78,7 @@ def against_scipy(name: str, clients: int, scale: str, target: float | None) -> 
     x = RNG.normal(size=problem.dimension) / 10
     scripts = [with_scipy(shards, x, way) for way in (lambda a: a.T, lambda a: a.T.tocsr())]
     np.testing.assert_allclose(problem.evaluate(x)[1], scripts[0](), atol=1e-12)
-    touched = np.ones(bytes_in(layout.arrange(shards).blocks) // 8 + clients * len(x))
+    touched = np.ones(bytes_in(layout.arrange(shards).kinds) // 8 + clients * len(x))
     ours, limit, *theirs = microseconds(
         lambda: problem.evaluate(x), lambda: touched.dot(touched), *scripts
     )
@@ -110,7 +115,7 @@ def on_two_threads(rows: int) -> list[str]:
     shards = Shards(*synthetic.generate(rows), np.array([0, rows]))
     x = RNG.normal(size=shards.matrix.shape[1]) / 10
     problems = [
-        Logistic(shards, REG, kernel=kernels.compiled(shards, links.logistic, threads))
+        Logistic(shards, REG, gradients=Gradients(shards, links.LOGISTIC, threads=threads))
         for threads in (1, 2)
     ]
     np.testing.assert_array_equal(*(problem.evaluate(x)[1] for problem in problems))
@@ -122,21 +127,52 @@ def on_two_threads(rows: int) -> list[str]:
     return [f"{rows:,}", f"{one:,.0f}", f"{two:,.0f}", f"{one / two:.2f}", "1.6"]
 
 
+def beside(other: Path, data: str, clients: int, problem: str, rounds: int) -> list[str]:
+    """The quick gradients of `gd`'s rounds, in jobs of one process that take turns."""
+    options = {"data": data, "clients": clients, "problem": problem, "method": "gd", "force": True}
+    options |= {"rounds": common.sized(rounds, 2), "reg": REG}
+    if problem == "logistic" and data in POSITIVE:
+        options["positive"] = POSITIVE[data]
+    best = dict.fromkeys([other, Path(sys.executable)], np.inf)
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "out.h5")
+        for python in [*best] * common.sized(3, 1):
+            common.timed(0, "-m", "detmpi.run", *common.flags(out=out, **options), python=python)
+            with h5py.File(out) as file:
+                seconds = np.quantile(file["runs/gd/seconds/gradient"][0, 1:], 0.1)
+            best[python] = min(best[python], 1e6 * seconds)
+    theirs, ours = best[other], best[Path(sys.executable)]
+    return [data, str(clients), problem, f"{theirs:,.1f}", f"{ours:,.1f}", f"{theirs / ours:.2f}"]
+
+
+def compare(other: Path) -> None:
+    cases = [("a9a", 2, "logistic", 2000), ("w8a", 2, "logistic", 1000)]
+    cases += [("a1a", 100, "logistic", 5000), ("news20", 8, "logistic", 300)]
+    cases += [("news20", 8, "softmax", 12)]
+    header = ["data", "clients", "problem", "other", "ours", "speed"]
+    print(table(header, [beside(other, *case) for case in common.sized(cases, cases[2:3])]))
+
+
 def main() -> None:
-    native.kernels.keep_freed_memory()
-    print(f"{common.hardware()}; kernel: {native.describe()}; us for all clients' gradients")
+    keep_freed_memory()
     cases = [("a9a", 2, "none", None), ("w8a", 2, "none", None), ("a9a", 2, "rows", None)]
     cases += [("a1a", 100, "none", None), ("news20", 8, "none", 2.5), ("news20", 8, "rows", None)]
     header = ["data", "clients", "SciPy", "detmpi", "one read", "ratio", "target"]
-    print(table(header, [against_scipy(*case) for case in cases]), end="\n\n")
+    print(table(header, [against_scipy(*case) for case in cases[: common.sized(9, 1)]]), end="\n\n")
 
     samples = [(name, 1000, False) for name in ("a9a", "synthetic:100000", "w8a")]
     samples += [("a9a", 2, True), ("a9a", 100, True), ("synthetic:100000", 1000, True)]
     header = ["data", "clients", "sample", "all", "share, one point", "two points", "target"]
-    print(table(header, [sampled(*case) for case in samples]), end="\n\n")
+    print(table(header, [sampled(*case) for case in samples[: common.sized(9, 1)]]), end="\n\n")
 
-    print(table(["rows", "one thread", "two", "ratio", "target"], [on_two_threads(10**6)]))
+    threads = on_two_threads(common.sized(10**6, 10**4))
+    print(table(["rows", "one thread", "two", "ratio", "target"], [threads]))
 
 
 if __name__ == "__main__":
-    main()
+    common.need_data("a1a", "a9a", "w8a", "news20")
+    print(f"{common.hardware()}; us for all clients' gradients")
+    if sys.argv[1:]:
+        compare(Path(sys.argv[1]).absolute())
+    else:
+        main()

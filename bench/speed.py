@@ -65,9 +65,12 @@ def spread(values: np.ndarray) -> str:
 
 
 def main(repeats: int, other: Path | None) -> None:
+    common.need_data("a1a", "a9a", "w8a")
     lines = []
     with tempfile.TemporaryDirectory() as folder:
-        for data, rows, clients, rounds, target in CASES:
+        for data, rows, clients, rounds, target in common.sized(
+            CASES, [("a1a", 50, 2, 2000, None)]
+        ):
             runs = np.array(
                 [once(Path(folder), data, rows, clients, rounds, other) for _ in range(repeats)]
             )
@@ -89,7 +92,7 @@ def main(repeats: int, other: Path | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("repeats", nargs="?", type=int, default=3)
+    parser.add_argument("repeats", nargs="?", type=int, default=common.sized(3, 1))
     parser.add_argument("--against", type=Path, metavar="PYTHON")
     chosen = parser.parse_args()
     main(chosen.repeats, chosen.against)

@@ -16,7 +16,6 @@ STALL, ROUNDS = 0.04, 9
 # Rank 1 stalls in every third round, and its clock is a day ahead.
 STALLING = f"""
 import os, sys, time
-os.environ["DETMPI_KERNEL"] = "scipy"
 from detmpi.cli.main import main
 from detmpi.comm.mpi import MPI
 from detmpi.run.rounds import meter
