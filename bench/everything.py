@@ -3,13 +3,18 @@
 The inputs are generated, and nothing was tuned on them. WORDs choose the cases that hold one.
 PYTHON has another detmpi, and its mpirun beside it. The two take turns, each figure is the fastest
 turn's, and the worst ratio comes first. A dash marks what the other cannot run.
+
+So that other work on the machine matters little, a round is the median round of a run, and what
+runs in one process is given its CPU time. Set-up, the job and the study are timed by the clock.
 """
 
 import argparse
 import gzip
 import json
+import resource
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import chdir, nullcontext, suppress
@@ -30,13 +35,13 @@ from detmpi.core.formatting import duration, table
 class Size(NamedTuple):
     rows: int
     features: int
-    wide_features: int  # for the compressors
+    wide_features: int  # for compressors and checkpoints
     clients: int
     rounds: int
 
 
 SIZES = common.sized(
-    {"small": Size(700, 37, 90, 6, 400), "large": Size(60_000, 420, 23_000, 24, 30)},
+    {"small": Size(700, 37, 90, 6, 400), "large": Size(40_000, 260, 23_000, 24, 20)},
     {"tiny": Size(80, 20, 30, 2, 3)},
 )
 ROW_ENTRIES, CLASSES = 19, 7
@@ -67,15 +72,16 @@ rounds = {rounds}
 """
 CALLS = """
 import json, time, numpy, scipy.sparse, detmpi
-X, y = scipy.sparse.load_npz("matrix.npz"), numpy.load("matrix.npz")["y"]
-job = dict(data=(X, y), method="dasha", clients={clients}, rounds={rounds}, out="api.h5")
+X, y = scipy.sparse.load_npz("wide.npz"), numpy.load("wide.npz")["y"]
+job = dict(data=(X, y), method="dasha", smoothness="lowrank:1", clients={clients})
+job |= dict(rounds={rounds}, out="api.h5")
 def train(**more):
     return detmpi.train(detmpi.Config(**job | more))
 seconds = dict()
 for name, statement in {statements}.items():
-    started = time.perf_counter()
+    started = time.process_time()
     exec(statement)
-    seconds[name] = time.perf_counter() - started
+    seconds[name] = time.process_time() - started
 print(json.dumps(seconds))
 """
 
@@ -134,13 +140,20 @@ def runs(figure: Callable[[detmpi.Run], float], ranks: int = 1, **options: objec
     return case
 
 
-def command(line: str, ranks: int = 0) -> Case:
+def cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def command(line: str, ranks: int = 0, clock: Callable[[], float] = cpu_of_children) -> Case:
     """A whole process. `{new}` stands for a path that does not exist."""
 
     def case(python: Path, size: Size) -> Seconds:
         with tempfile.TemporaryDirectory(dir=".") as folder:
             words = line.format(new=Path(folder, "new"), **size._asdict()).split()
-            return {"": common.timed(ranks, "-m", "detmpi", *words, python=python)[0]}
+            started = clock()
+            common.timed(ranks, "-m", "detmpi", *words, python=python)
+            return {"": clock() - started}
 
     return case
 
@@ -155,7 +168,7 @@ def calls(**statements: str) -> Case:
     return case
 
 
-rounds = partial(runs, lambda run: run["loop_seconds"][0] / run.rounds)
+rounds = partial(runs, lambda run: np.median(np.diff(run.table()["seconds"])))
 set_ups = partial(runs, lambda run: run["setup/seconds"].max(), rounds=1)
 SKETCHES = ["rand", "perm", "natural", "qsgd:5", "dither:5"]
 METHODS = ["det-gd", "det-cgd", "det-marina", "det-dasha", "diana", "nesterov", "fedavg"]
@@ -192,10 +205,10 @@ CASES: dict[str, Case] = {
     "load folder": command("data describe folder"),
     "load prepared": command("data describe rows.detmpi"),
     "prepare": command("data prepare rows.svm --out {new}.detmpi"),
-    "job of the default methods": command(JOB + " {new}.h5", 2),
+    "job of the default methods": command(JOB + " {new}.h5", 2, time.perf_counter),
     "report": command("report result.h5"),
     "report, page": command("report result.h5 --html {new}.html"),
-    "study": command("study study.toml --out {new}"),
+    "study": command("study study.toml --out {new}", clock=time.perf_counter),
     "Python": calls(
         first_train="train(force=True)",
         train="train(force=True)",
@@ -233,7 +246,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", metavar="WORD", default=[""])
     parser.add_argument("--against", type=Path, metavar="PYTHON")
-    parser.add_argument("--turns", type=int, default=common.sized(3, 1))
+    parser.add_argument("--turns", type=int, default=common.sized(2, 1))
     given = parser.parse_args()
     cases = {name: case for name, case in CASES.items() if any(w in name for w in given.words)}
     if not find_spec("torch"):
