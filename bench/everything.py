@@ -234,11 +234,13 @@ def measure(cases: dict[str, Case], pythons: list[Path], turns: int) -> dict[str
                     generate(size)
                     for make in MADE_FIRST:
                         make(python, size)
-            for case, _, side in product(cases, range(turns), range(len(pythons))):
-                with chdir(folders[side]), suppress(SystemExit) if side else nullcontext():
-                    for part, seconds in cases[case](pythons[side], size).items():
-                        row = best[f"{label}: {case} {part}".strip()]
-                        row[side] = min(row[side], seconds)
+            for case in cases:
+                print(f"{label}: {case}", file=sys.stderr)
+                for _, side in product(range(turns), range(len(pythons))):
+                    with chdir(folders[side]), suppress(SystemExit) if side else nullcontext():
+                        for part, seconds in cases[case](pythons[side], size).items():
+                            row = best[f"{label}: {case} {part}".strip()]
+                            row[side] = min(row[side], seconds)
     return best
 
 
