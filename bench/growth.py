@@ -12,11 +12,12 @@ import detmpi
 from detmpi.core.formatting import size, table
 
 DASHA = {"method": "det-dasha"}
+SHRINK = common.sized(1, 500)  # divides rounds and rows
 
 
 def round_us(out: Path, **options: object) -> dict[str, float]:
     """Each run's microseconds a round, observation included."""
-    common.run(2, out, **options)
+    common.run(2, out, **options | common.sized({}, {"rounds": 3, "clients": 2}))
     with detmpi.read(out) as result:
         return {n: 1e6 * run["loop_seconds"][0] / run.rounds for n, run in result.runs.items()}
 
@@ -24,13 +25,14 @@ def round_us(out: Path, **options: object) -> dict[str, float]:
 def growth(out: Path) -> None:
     rows = []
     for name, values in {
-        "data": [f"synthetic:{count}" for count in (16_000, 160_000, 1_600_000)],
+        "data": [f"synthetic:{count // SHRINK}" for count in (16_000, 160_000, 1_600_000)],
         "clients": [10, 100, 1000],
     }.items():
+        values = common.sized(values, values[:1])
         times = [round_us(out, rounds=500, **DASHA, **{name: v})["det-dasha"] for v in values]
         rows.append([name, ", ".join(map(str, values)), ", ".join(f"{us:.0f}" for us in times)])
     print(table(["varied", "values", "us a round"], rows, 3))
-    for rounds in 10**5, 10**6:
+    for rounds in common.sized([10**5, 10**6], [10]):
         common.run(2, out, data="a1a", rounds=rounds, **DASHA)
         with detmpi.read(out) as result:
             print(f"{rounds:,} rounds: peak memory", *map(size, result.system["peak_memory"]))
@@ -57,7 +59,7 @@ def exchanges(out: Path) -> None:
 
 def measuring(out: Path) -> None:
     for every in 1, 20_000:
-        common.run(2, out, data="a9a", rounds=20_000, observe_every=every, **DASHA)
+        common.run(2, out, data="a9a", rounds=20_000 // SHRINK, observe_every=every, **DASHA)
         with detmpi.read(out) as result:
             run = result.runs["det-dasha"]
             share = run.attributes["seconds"] / run["loop_seconds"].max()
@@ -92,6 +94,7 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         timers()
     else:
+        common.need_data("a1a", "a9a")
         print(common.hardware())
         with tempfile.TemporaryDirectory() as folder:
             for part in measuring, growth, exchanges:
