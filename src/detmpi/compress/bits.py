@@ -51,46 +51,46 @@ def pack_chunk(codes: Array, start: int, count: int, bits: int, packed: Array) -
     """Write the first `count` of the CHUNK `codes`, as those from number `start` on."""
     for t in range(count, (count + 7) // 8 * 8):
         codes[np.uint64(t)] = 0
+    rest = packed[start // 8 * bits :]
     # As many codes at once as fit a word. Each call is compiled for its own number.
     if bits <= 8:
-        _pack_groups(codes, start, count, bits, packed, 8)
+        _pack_groups(codes, count, bits, rest, 8)
     elif bits <= 16:
-        _pack_groups(codes, start, count, bits, packed, 4)
+        _pack_groups(codes, count, bits, rest, 4)
     else:
-        _pack_groups(codes, start, count, bits, packed, 1)
+        _pack_groups(codes, count, bits, rest, 1)
 
 
 def unpack_chunk(codes: Array, start: int, count: int, bits: int, packed: Array) -> None:
     """The inverse of `pack_chunk`."""
+    rest = packed[start // 8 * bits :]
     if bits <= 8:
-        _unpack_groups(codes, start, count, bits, packed, 8)
+        _unpack_groups(codes, count, bits, rest, 8)
     elif bits <= 16:
-        _unpack_groups(codes, start, count, bits, packed, 4)
+        _unpack_groups(codes, count, bits, rest, 4)
     else:
-        _unpack_groups(codes, start, count, bits, packed, 1)
+        _unpack_groups(codes, count, bits, rest, 1)
 
 
-def _pack_groups(codes: Array, start: int, count: int, bits: int, packed: Array, size: int) -> None:
+def _pack_groups(codes: Array, count: int, bits: int, packed: Array, size: int) -> None:
     words, groups = stack(CHUNK, np.uint64), (count + size - 1) // size
     for group in range(groups):  # a loop of its own, for vector instructions
         word = np.uint64(0)
         for k in range(size):
             word |= np.uint64(codes[np.uint64(group * size + k)]) << k * bits
         words[group] = word
-    place, width, unfinished = start * bits, size * bits, np.uint64(0)
+    width, unfinished = size * bits, np.uint64(0)
     for group in range(groups):
+        place = group * width
         _write_word(packed, place >> 3, np.int64(unfinished | words[group] << (place & 7)))
-        place += width
-        # The bits in a last byte that is not yet full. One shift by 64 would be undefined.
-        unfinished = words[group] >> 1 >> (width - 1 - (place & 7))
+        left_over = (place + width) & 7  # bits in a last byte that is not yet full
+        unfinished = words[group] >> width - left_over if left_over else np.uint64(0)
 
 
-def _unpack_groups(
-    codes: Array, start: int, count: int, bits: int, packed: Array, size: int
-) -> None:
+def _unpack_groups(codes: Array, count: int, bits: int, packed: Array, size: int) -> None:
     words, groups = stack(CHUNK, np.uint64), (count + size - 1) // size
     for group in range(groups):
-        place = (start + group * size) * bits
+        place = group * size * bits
         words[group] = _read_word(packed, place >> 3) >> (place & 7)
     for group in range(groups):
         for k in range(size):
@@ -98,20 +98,22 @@ def _unpack_groups(
 
 
 def _write_word(message: Array, at: int, word: Any) -> None:
-    if at + 8 <= len(message):
-        for k in range(8):  # one instruction
+    if at <= len(message) - 8:
+        for k in range(8):  # with no test inside, this compiles to one store
             message[np.uint64(at + k)] = word >> 8 * k & 255
     else:
-        for k in range(min(len(message) - at, 7)):
-            message[np.uint64(at + k)] = word >> 8 * k & 255
+        for k in range(7):
+            if at + k < len(message):
+                message[np.uint64(at + k)] = word >> 8 * k & 255
 
 
 def _read_word(message: Array, at: int) -> Any:
     word = np.int64(0)
-    if at + 8 <= len(message):
-        for k in range(8):  # one instruction
+    if at <= len(message) - 8:
+        for k in range(8):  # and this to one load
             word |= np.int64(message[np.uint64(at + k)]) << 8 * k
     else:
-        for k in range(min(len(message) - at, 7)):
-            word = word << 8 | message[np.uint64(len(message) - 1 - k)]
+        for k in range(7):
+            if at + k < len(message):
+                word |= np.int64(message[np.uint64(at + k)]) << 8 * k
     return word

@@ -69,8 +69,9 @@ def encode_qsgd(
     s, codes = float(grid.levels), stack(CHUNK, np.int32)
     for client in range(len(scaled)):
         stream, packed = word(key, first_client + client), messages[client, grid.header :]
-        length = np.sqrt(squares[client])
-        write_float(messages[client], 0, grid.header, peaks[client] * length)
+        peak, length = peaks[client], np.sqrt(squares[client])
+        norm = peak if np.isnan(peak) else peak * length  # two NaNs would give either's sign
+        write_float(messages[client], 0, grid.header, norm)
         gain = s if length == 0 else s / length
         for start in range(0, grid.dimension, CHUNK):
             v = scaled[client, start : start + CHUNK]
