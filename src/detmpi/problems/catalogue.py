@@ -54,7 +54,7 @@ def _network(code: str, targets: Targets, *more: str) -> ProblemKind:
 PROBLEMS = {
     "logistic": _linear("Logistic", "signs", "threads"),
     "least-squares": _linear("LeastSquares", "numbers", "threads"),
-    "softmax": _linear("Softmax", "classes"),
+    "softmax": _linear("Softmax", "classes", "threads"),
     "quadratic": ProblemKind(
         "quadratic:Quadratic",
         None,

@@ -12,7 +12,7 @@ from detmpi.data.shards import Shards
 from detmpi.problems.linear import dense, multiples, patterns, sliced, slicing
 from detmpi.problems.linear.links import TILE
 from detmpi.problems.linear.picked import CsrRows
-from detmpi.problems.linear.tasks import Block
+from detmpi.problems.linear.tasks import RowBlock
 
 DENSE_SHARE = 0.4  # of nonzeros, from which a client's rows count as dense
 FEWEST_DENSE_ENTRIES = 256  # of a client, for it to be stored as a dense matrix
@@ -38,7 +38,7 @@ class Cut(NamedTuple):
 
 
 class Arranged(NamedTuple):
-    kinds: list[tuple[Callable[..., None], Any, Array]]  # a kernel, its rows, and their `Block`s
+    kinds: list[tuple[Callable[..., None], Any, Array]]  # a kernel, its rows, and their `RowBlock`s
     csr: CsrRows
     spare_owners: list[int]  # the client of each task that is not its first
     most_lanes: int  # of a block, with room for the zero after them
@@ -80,8 +80,8 @@ def arrange(shards: Shards, outputs: int = 1) -> Arranged:
 
 
 def _table(cuts: list[Cut], lengths: list[int], spare_owners: list[int]) -> Array:
-    """A `Block` in each row. It adds to the `spare_owners`."""
-    blocks, first, task, spare = list[Block](), 0, -1, -1
+    """A `RowBlock` in each row. It adds to the `spare_owners`."""
+    blocks, first, task, spare = list[RowBlock](), 0, -1, -1
     for number, (cut, length) in enumerate(zip(cuts, lengths, strict=True)):
         task += cut.opens_task
         if not (blocks and blocks[-1].client == cut.client):
@@ -89,7 +89,7 @@ def _table(cuts: list[Cut], lengths: list[int], spare_owners: list[int]) -> Arra
         elif cut.opens_task:
             spare = len(spare_owners)
             spare_owners.append(cut.client)
-        blocks.append(Block(number, *cut[:5], first, task, spare))
+        blocks.append(RowBlock(number, *cut[:5], first, task, spare))
         first += length
     return np.array(blocks, np.int64)
 

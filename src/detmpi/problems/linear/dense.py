@@ -8,7 +8,7 @@ from detmpi.core.arrays import Floats
 from detmpi.jit.language import fused, in_any_order, stack
 from detmpi.problems.linear import links
 from detmpi.problems.linear.links import TILE
-from detmpi.problems.linear.tasks import Block, Work, begin
+from detmpi.problems.linear.tasks import RowBlock, Work, begin
 
 _CACHED_ENTRIES = 2048  # of a tile: half of an L1 cache
 
@@ -24,7 +24,7 @@ class DenseRows(NamedTuple):
 def add_block(
     link: links.Link,
     data: DenseRows,
-    block: Block,
+    block: RowBlock,
     work: Work,
     x: Floats,
     is_new_point: bool,

@@ -12,7 +12,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.jit.language import fused, stack
 from detmpi.problems.linear import links
 from detmpi.problems.linear.links import TILE
-from detmpi.problems.linear.tasks import Block, Work, begin, copy
+from detmpi.problems.linear.tasks import RowBlock, Work, begin, copy
 
 LANES = 8
 MOST_CLIENTS = 2048  # of a block
@@ -52,7 +52,7 @@ class SparseRows(NamedTuple):
 def add_block(
     link: links.Link,
     data: SparseRows,
-    block: Block,
+    block: RowBlock,
     work: Work,
     x: Floats,
     is_new_point: bool,
@@ -90,7 +90,7 @@ def _lanes(lists: Lists, block: int) -> Any:
 
 
 def _link_rows(
-    link: links.Link, data: SparseRows, block: Block, scores: Array, values: Floats
+    link: links.Link, data: SparseRows, block: RowBlock, scores: Array, values: Floats
 ) -> None:
     parts, odds = stack(TILE, np.float64), stack(TILE, np.float64)
     parts_of, odds_of = stack(MOST_CLIENTS, np.float64), stack(MOST_CLIENTS, np.float64)

@@ -14,7 +14,7 @@ from detmpi.problems import penalty
 from detmpi.problems.linear.links import Link
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Consecutive rows: some of one client's, or all those of several small clients."""
 
     number: int
@@ -63,7 +63,7 @@ def add_blocks(
     assert not takes_shared or (len(clients) == len(data.weights) and len(x) == dimension)
     place, last_start, of_penalty = 0, -1, 0.0
     for row in blocks:
-        block = Block(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8])
+        block = RowBlock(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8])
         while place < len(clients) and clients[place] < block.client:
             place += 1
         is_asked = place < len(clients) and clients[place] == block.client
@@ -83,7 +83,7 @@ def add_blocks(
         add_block(link, data, block, work, x[start:], is_new_point, gradients, losses)
 
 
-def begin(block: Block, work: Work, output: int, gradients: Floats) -> None:
+def begin(block: RowBlock, work: Work, output: int, gradients: Floats) -> None:
     """Start one output's part of a task's gradients. That also brings it into the cache."""
     start = output * work.width
     for client in range(block.clients * block.opens_task):
