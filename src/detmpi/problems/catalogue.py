@@ -124,7 +124,7 @@ class ProblemOptions:
         "equal", str, Affects.OBJECTIVE, "of the clients in f: all alike, or by their rows",
         choices=("equal", "rows"))
     threads: int = option(
-        1, int, Affects.RUN, "for a rank's gradients of logistic and least-squares", "N",
+        1, int, Affects.RUN, "for a rank's gradients of a linear model", "N",
         valid=between(1, 1024))
     # fmt: on
 
