@@ -13,7 +13,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Dense, Diagonal, Explicit, Operator
 from detmpi.curvature import rounded
 from detmpi.curvature.errors import NUMERICAL_ERRORS
-from detmpi.curvature.minimum import MOST_ITERATIONS, minimise
+from detmpi.curvature.solvers import MOST_ITERATIONS, minimise
 from detmpi.problems import estimate
 from detmpi.problems.base import Problem
 

@@ -16,10 +16,10 @@ from detmpi.core.operators import Diagonal, Explicit, Operator, lanczos, top_of_
 from detmpi.curvature.answers import Answers
 from detmpi.curvature.costs import CostCache
 from detmpi.curvature.errors import finite, nonzero
-from detmpi.curvature.minimum import minimise
 from detmpi.curvature.questions import Questions
 from detmpi.curvature.scale import Variance, largest_step, root, top_with_noise
 from detmpi.curvature.shapes import Shape, best_shape, local_shape, scaled_local_shape
+from detmpi.curvature.solvers import minimise
 from detmpi.problems.base import Problem
 
 if TYPE_CHECKING:

@@ -15,11 +15,23 @@ from typing import Any
 
 import numpy as np
 
+from detmpi.core.arrays import Floats
 from detmpi.core.operators import Explicit, LowRank, Operator, lanczos
 from detmpi.core.operators.base import Map
 from detmpi.curvature.errors import nonzero, singular
 
 DEFAULT_RANK = 8
+MOST_ITERATIONS = 2000
+
+
+def minimise(evaluate: Callable[[Floats], tuple[float, Floats]], x: Floats) -> tuple[float, int]:
+    """The lowest value found from x, and the iterations: over the limit if L-BFGS never stopped."""
+    from scipy.optimize import minimize
+
+    options = {"maxiter": MOST_ITERATIONS, "ftol": 1e-14, "gtol": 1e-9}
+    found = minimize(evaluate, x, jac=True, method="L-BFGS-B", options=options)
+    hit_limit = found.status == 1
+    return float(found.fun), MOST_ITERATIONS + 1 if hit_limit else int(found.nit)
 
 
 def _linear_operator(product: Map, dimension: int) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
+from detmpi.comm.imports import import_together
 from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError, PluginError
@@ -125,6 +126,8 @@ class Steps:
 
     def _import_solvers(self, specs: list[RunSpec]) -> None:
         """Beforehand, so that no run is charged for the time of an import."""
+        if any(spec.step_rule.needs_horizon for spec in specs):  # each client minimises its f_i
+            import_together(self._group, "scipy.optimize")
         if self._group.is_server:
             if any(spec.shape == "optimal" for spec in specs):
                 importlib.import_module("scipy.optimize")
