@@ -11,7 +11,7 @@ from small_kernels import Terms, mixed, squared
 from support import OURS, ROOT, SHARING_CORES, contents
 
 from detmpi import InputError
-from detmpi.jit import cache, machine
+from detmpi.jit import cache, compiler, machine
 from detmpi.jit.language import Constant
 from detmpi.jit.load import compiled
 from detmpi.jit.signature import Signature
@@ -50,6 +50,16 @@ def test_a_kernel_that_allocates_is_refused():
         compiled(small_kernels.allocating)
 
 
+def test_a_compiler_that_has_ended_is_replaced():
+    signature = Signature.of(mixed, BOUND)
+    symbol = f"mixed_{signature.digest(*machine.context())}"
+    process, _ = compiler._process()
+    process.stdin.close()  # it ends as it does when it is idle
+    process.wait()
+    process.stdin = Path(os.devnull).open("wb")  # noqa: SIM115
+    assert symbol.encode() in compiler.build(signature, symbol)
+
+
 def test_whatever_changes_the_code_changes_its_name(monkeypatch):
     def name(*bound):
         machine.cpu.cache_clear()
@@ -73,7 +83,7 @@ def test_whatever_changes_the_code_changes_its_name(monkeypatch):
 @pytest.fixture
 def builds(monkeypatch, tmp_path):
     """The signatures that were compiled, by a compiler that takes no time."""
-    monkeypatch.setattr(cache, "_build", lambda signature, _: seen.append(signature) or b"code")
+    monkeypatch.setattr(compiler, "build", lambda signature, _: seen.append(signature) or b"code")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setenv("DETMPI_KERNEL_CACHE", str(tmp_path / "cache"))
     seen = []
@@ -127,8 +137,14 @@ def test_no_rank_imports_numba_and_some_need_no_llvm(tmp_path):
 
 @pytest.mark.slow
 def test_eight_jobs_on_one_empty_cache_compile_each_kernel_once(tmp_path):
-    counter = "import sys\nif 'detmpi.jit.build' in sys.orig_argv: open({!r}, 'a').write('x')"
-    (tmp_path / "sitecustomize.py").write_text(counter.format(str(tmp_path / "builds")))
+    counter = f"""if True:
+        import sys
+        def note(event, arguments):
+            if event == "pickle.find_class" and arguments[1] == "Signature":
+                open({str(tmp_path / "builds")!r}, "a").write("x")
+        sys.addaudithook(note)
+    """
+    (tmp_path / "sitecustomize.py").write_text(counter)
     (work := tmp_path / "work").mkdir()
     (work / "cmath.py").write_text("raise ImportError")  # Numba imports that of Python
     env = OURS.environment(

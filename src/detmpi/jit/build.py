@@ -1,8 +1,10 @@
-"""The compiler's process: it reads a signature, and writes an object file."""
+"""The compiler's process: it reads signatures, and answers each with an object file."""
 
 import gc
 import pickle
+import select
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -22,6 +24,8 @@ _OPTIONS = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+_known: set[Any] = {language.stack}  # to Numba
+IDLE_SECONDS = 10  # after which it ends, to give back its memory
 
 
 def object_file(signature: Signature, symbol: str) -> bytes:
@@ -29,8 +33,8 @@ def object_file(signature: Signature, symbol: str) -> bytes:
         sys.exit("its source has changed since this process imported it")
     kernel, *helpers = signature.functions()
     for helper in helpers:
-        if helper is not language.stack:
-            register_jitable(**_options(helper))(helper)
+        if helper not in _known:
+            _known.add(register_jitable(**_options(helper))(helper))
     function = entry.c_function(numba.njit(**_options(kernel))(kernel), signature)
 
     module = llvm.parse_assembly(function.inspect_llvm())
@@ -73,5 +77,8 @@ def _lower_stack(context: Any, builder: Any, form: Any, _: Any) -> Any:
 
 
 if __name__ == "__main__":
-    gc.disable()
-    sys.stdout.buffer.write(object_file(*pickle.load(sys.stdin.buffer)))
+    gc.set_threshold(10**6)  # collecting would take a fifth of the time
+    with suppress(EOFError):
+        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
+            pickle.dump(object_file(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            sys.stdout.flush()

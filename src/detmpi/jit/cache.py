@@ -7,11 +7,7 @@ nodes of different kinds can share a folder, and any file may be deleted at any 
 import fcntl
 import hashlib
 import os
-import pickle
 import secrets
-import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -20,7 +16,7 @@ from pathlib import Path
 
 from detmpi.core.errors import InputError
 from detmpi.core.paths import cache_folder, expanded
-from detmpi.jit import machine
+from detmpi.jit import compiler, machine
 from detmpi.jit.signature import Signature
 
 PATIENCE_SECONDS = 120  # with another process that compiles, since it may have been suspended
@@ -41,7 +37,7 @@ def machine_code(signature: Signature) -> tuple[str, bytes]:
     with _one_at_a_time(local.with_suffix(".lock"), shared):
         code = _read(shared) or _read(local)
         if not code:
-            code = _build(signature, symbol)
+            code = compiler.build(signature, symbol)
             if not _write(shared, code):
                 _write(local, code)
     return symbol, code
@@ -91,32 +87,3 @@ def _one_at_a_time(lock: Path, wanted: Path) -> Iterator[None]:
             except OSError:  # no locks here either, so each compiles for itself
                 break
         yield
-
-
-def _build(signature: Signature, symbol: str) -> bytes:
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("NUMBA_") or name in machine.SETTINGS
-    }
-    # A user's file in the working folder must not hide a module that Numba needs.
-    ours = str(Path(__file__).parents[2])
-    paths = [path for path in sys.path if path == ours or Path(path).resolve() != Path().resolve()]
-    # build.py optimises once, after all functions are joined.
-    environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(map(str, paths))}
-    # The child inherits this mask, so a signal that asks the job for a checkpoint spares it.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        command, pipe = [sys.executable, "-P", "-m", "detmpi.jit.build"], subprocess.PIPE
-        child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    with child:
-        try:
-            code, complaint = child.communicate(pickle.dumps((signature, symbol)))
-        finally:
-            child.kill()
-    if child.returncode:
-        cause = complaint.decode(errors="replace").strip() or f"status {child.returncode}"
-        raise RuntimeError(f"Numba could not compile {signature.kernel.__name__}:\n{cause}")
-    return code

@@ -37,6 +37,10 @@ class Loader:
         with self._off_the_clock():
             return compiled(kernel)
 
+    def prepare(self, action: Callable[[], None]) -> None:
+        with self._off_the_clock():
+            action()
+
     def _built(self, name: str, length: int) -> Sketch:
         options, dimension = self._options, self._dimension
         tau = -(-(options.tau or dimension) * length // dimension)  # the same share of any length

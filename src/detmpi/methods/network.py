@@ -6,6 +6,7 @@ memory with the rows that it was made from, so those must stay as they are until
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -69,6 +70,7 @@ class Network:
         self._everyone, self._senders = self._sampler.everyone, transport.everyone
         loader = Loader(options, problem.dimension, transport)
         self._sketch_for = loader.sketch
+        self._prepare_samples = cache(partial(loader.prepare, problem.prepare_samples))
         self._sketch = self._sketch_for(options.sketch, problem.dimension)
         self._whole = self._sketch_for("none", problem.dimension)
         self._usual_shape = problem.clients, problem.dimension
@@ -140,6 +142,7 @@ class Network:
                 self._enter(OBSERVING)
                 self.watcher(x, values, rows)
         else:
+            self._prepare_samples()
             points = self._points(x, len(sample.clients))
             _, rows = self._problem.evaluate(points, sample.clients, sample.rows, training=True)
             self._values = None
@@ -151,6 +154,7 @@ class Network:
     def gradients_at_both(self, x: Floats, y: Floats, sample: Sample) -> tuple[Floats, Floats]:
         """`gradients` at two points, in one pass over the sample's rows."""
         self._enter(GRADIENT)
+        self._prepare_samples()
         at_x, at_y = self._problem.sampled_pair(x, y, sample.clients, sample.rows)
         self.rows_read += 2 * sample.rows_read
         self._values, self.has_evaluated = None, True

@@ -42,9 +42,10 @@ class Arranged(NamedTuple):
     csr: CsrRows
     spare_owners: list[int]  # the client of each task that is not its first
     most_lanes: int  # of a block, with room for the zero after them
+    is_wide: bool  # whether sparse values are in float64
 
 
-def arrange(shards: Shards, outputs: int = 1) -> Arranged:
+def arrange(shards: Shards, outputs: int = 1, wide: bool = False) -> Arranged:
     matrix, sizes = shards.matrix, np.diff(shards.offsets)
     assert matrix.has_canonical_format, "the kernels need each row's columns in order"
     entries = np.diff(matrix.indptr[shards.offsets])
@@ -65,8 +66,9 @@ def arrange(shards: Shards, outputs: int = 1) -> Arranged:
         most_lanes = max(
             most_lanes, *lanes, *(sliced.LANES * len(p.entries.rows.steps) for p in parts)
         )
-        table = _table(own, lanes, spare_owners)
-        kinds.append((sliced.add_block, slicing.joined(parts, 1 / sizes), table))
+        wide = wide or any(part.entries.rows.values.dtype == float for part in parts)
+        sparse = slicing.joined(parts, np.float64 if wide else np.float32, 1 / sizes)
+        kinds.append((sliced.add_block, sparse, _table(own, lanes, spare_owners)))
 
     csr = CsrRows(  # it shares its large arrays with the shards
         np.array(shards.offsets, np.int64),
@@ -76,7 +78,7 @@ def arrange(shards: Shards, outputs: int = 1) -> Arranged:
         _read_only(shards.labels, float),
         is_small.view(np.uint8),
     )
-    return Arranged(kinds, csr, spare_owners, most_lanes + sliced.LANES)
+    return Arranged(kinds, csr, spare_owners, most_lanes + sliced.LANES, wide)
 
 
 def _table(cuts: list[Cut], lengths: list[int], spare_owners: list[int]) -> Array:

@@ -1,7 +1,8 @@
 """The values and gradients of a linear model on one rank's rows, from the kernels that fit them."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from detmpi.problems.penalty import Penalty
 
 ENTRIES_A_THREAD = 400_000  # waking a thread takes a tenth of their time
 _WHOLE = np.empty((0, 0), np.int64)  # no batches
+Kernel = Callable[..., None]
 
 
 class Gradients:
@@ -26,17 +28,20 @@ class Gradients:
         outputs: int = 1,
         has_intercept: bool = False,
         threads: int = 1,
+        wide: bool = False,
     ) -> None:
-        arranged, width = blocks.arrange(shards, outputs), shards.matrix.shape[1]
+        """With `wide`, values are kept in float64 even if they are exact in float32."""
+        arranged, width = blocks.arrange(shards, outputs, wide), shards.matrix.shape[1]
+        self._link, self._csr, self.is_wide = link, arranged.csr, arranged.is_wide
         self._dimension, self._everyone = outputs * width, np.arange(shards.clients)
         self._has_small = bool(arranged.csr.is_small.any())
         self._entries_a_row = outputs * shards.matrix.nnz / len(shards.labels)
         self._rows_a_client = len(shards.labels) / shards.clients
         self._spare_owners = arranged.spare_owners
         self._spare = np.empty((len(self._spare_owners), self._dimension + 1))
-        self._threads = threads = min(threads, shards.clients + len(self._spare))
-        self._pool = ThreadPoolExecutor(threads - 1) if threads > 1 else None
-        works = [
+        threads = min(threads, shards.clients + len(self._spare))
+        self._pool = futures.ThreadPoolExecutor(threads - 1) if threads > 1 else None
+        self._works = [
             tasks.Work(
                 width=width,
                 penalised=width - has_intercept,
@@ -48,22 +53,41 @@ class Gradients:
             )
             for _ in range(threads)
         ]
-
-        def for_threads(kernel: Callable[..., None], *bound: Any) -> list[Callable[..., None]]:
-            return [compiled(kernel, *bound, work, thread) for thread, work in enumerate(works)]
-
         self._of_blocks = [
-            for_threads(tasks.add_blocks, add_block, link, data, table)
+            self._threaded(tasks.add_blocks, add_block, link, data, table)
             for add_block, data, table in arranged.kinds
         ]
-        self._of_picked = for_threads(picked.add_picked, link, arranged.csr)
+
+    @cached_property
+    def of_picked(self) -> Kernel:
+        """Compiled on demand, since many jobs take no samples."""
+        return self._threaded(picked.add_picked, self._link, self._csr)
+
+    def _threaded(self, kernel: Kernel, *bound: Any) -> Kernel:
+        """The kernel, whose first argument is then the number of threads to use."""
+        first, *others = (compiled(kernel, *bound, w, i) for i, w in enumerate(self._works))
+        if not (pool := self._pool):
+            return first
+
+        def on_threads(threads: int, *arguments: Any) -> None:
+            started = [pool.submit(other, threads, *arguments) for other in others[: threads - 1]]
+            try:
+                first(threads, *arguments)
+            finally:
+                for other in started:
+                    other.result()
+
+        return on_threads
+
+    def _threads_for(self, rows: float) -> int:
+        worth = int(rows * self._entries_a_row / ENTRIES_A_THREAD)
+        return max(1, min(len(self._works), worth))
 
     def of_all(self, penalty: Penalty, x: Floats) -> tuple[Floats, Floats]:
         """Every client's value and gradient at one point."""
-        clients = self._everyone
-        values, out = np.empty(len(clients)), np.empty((len(clients), self._dimension))
-        self._from_blocks(penalty, x, clients, True, out, values)
-        return values, out
+        count = len(self._everyone)
+        out = np.empty((count, self._dimension))
+        return self._from_blocks(penalty, x, self._everyone, True, out), out
 
     def of_some(
         self, penalty: Penalty, points: Floats, clients: Array, rows: Array | None
@@ -72,43 +96,29 @@ class Gradients:
         count, dimension = len(clients), self._dimension
         out = np.empty((len(points) * count, dimension))
         if rows is not None or self._has_small:
-            batches = _WHOLE if rows is None else rows
-            size = len(out) * (batches.shape[1] or self._rows_a_client)
-            self._run(self._of_picked, size, *penalty, points, clients, batches, out)
+            batches, (weight, is_l2) = _WHOLE if rows is None else rows, penalty
+            threads = 1
+            if self._pool:
+                threads = self._threads_for(len(out) * (batches.shape[1] or self._rows_a_client))
+            self.of_picked(threads, weight, is_l2, points, clients, batches, out)
         out = out.reshape(len(points), count, dimension)
         if rows is None:
             for point in range(len(points)):
-                self._from_blocks(
-                    penalty, points[point], clients, False, out[point], np.empty(count)
-                )
+                self._from_blocks(penalty, points[point], clients, False, out[point])
         return out
 
     def _from_blocks(
-        self,
-        penalty: Penalty,
-        x: Floats,
-        clients: Array,
-        takes_shared: bool,
-        out: Floats,
-        values: Floats,
-    ) -> None:
-        rows = len(clients) * self._rows_a_client
-        for kernels in self._of_blocks:
-            self._run(kernels, rows, *penalty, x, clients, takes_shared, out.ravel(), values)
+        self, penalty: Penalty, x: Floats, clients: Array, takes_shared: bool, out: Floats
+    ) -> Floats:
+        """Write these clients' gradients, and give their values."""
+        threads = self._threads_for(len(clients) * self._rows_a_client) if self._pool else 1
+        values, (weight, is_l2) = np.empty(len(clients)), penalty
+        for kernel in self._of_blocks:
+            kernel(threads, weight, is_l2, x, clients, takes_shared, out.ravel(), values)
         if self._spare_owners:
             places = {client: place for place, client in enumerate(clients.tolist())}
             for client, spare in zip(self._spare_owners, self._spare, strict=True):
                 if (place := places.get(client)) is not None:
                     out[place] += spare[:-1]
                     values[place] += spare[-1]
-
-    def _run(self, kernels: list[Callable[..., None]], rows: float, *arguments: Any) -> None:
-        """On as many threads as that many rows are worth."""
-        if self._pool is None:
-            kernels[0](1, *arguments)
-            return
-        threads = max(1, min(self._threads, int(rows * self._entries_a_row / ENTRIES_A_THREAD)))
-        others = [self._pool.submit(kernel, threads, *arguments) for kernel in kernels[1:threads]]
-        kernels[0](threads, *arguments)
-        for other in others:
-            other.result()
+        return values

@@ -88,6 +88,9 @@ class Linear(Problem):
         out = self._gradients.of_some(self.penalty, points, _int64(clients), _int64(rows))
         return out[0], out[1]
 
+    def prepare_samples(self) -> None:
+        _ = self._gradients.of_picked
+
     def row_top(self, client: int, norm: Operator) -> float:
         forms = _quadratic_forms(self.shards.of(client).matrix, block_of(norm, self.outputs))
         return self.second_derivative * float(forms.max())
@@ -99,8 +102,10 @@ class Linear(Problem):
         return repeat(block, self.outputs)
 
     def of(self, client: int) -> Self:
-        gradients = self._gradients if self.clients == 1 else None
-        own = self.shards.of(client)
+        own, gradients = self.shards.of(client), self._gradients
+        if self.clients > 1:  # in the rank's own type, so that set-up has nothing to compile
+            wide = gradients.is_wide
+            gradients = Gradients(own, self.link, self.outputs, self.has_intercept, wide=wide)
         return type(self)(own, *self.penalty, self.outputs, gradients, self.has_intercept)
 
     def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:

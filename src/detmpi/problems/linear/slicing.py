@@ -79,10 +79,9 @@ def sparse(
     )
 
 
-def joined(blocks: list[Sparse], weights: Floats) -> SparseRows:
-    """Values stay float32 if all blocks' are."""
+def joined(blocks: list[Sparse], form: type, weights: Floats) -> SparseRows:
+    """With values of the type `form`."""
     entries, members, labels, scales, owners = zip(*blocks, strict=True)
-    form = np.result_type(*{matrix.rows.values.dtype for matrix in entries})
 
     def lists(parts: tuple[Sliced, ...]) -> Lists:
         starts = np.cumsum([(0, 0, 0), *(tuple(map(len, part)) for part in parts)], 0, np.uint64)

@@ -1,0 +1,76 @@
+"""Have build.py compile a kernel, in a process that stays for a while to take the next."""
+
+import atexit
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+from detmpi.jit import machine
+from detmpi.jit.signature import Signature
+
+_IN_USE = threading.Lock()
+
+
+def build(signature: Signature, symbol: str) -> bytes:
+    """An object file that has the kernel's entry under that symbol."""
+    with _IN_USE:
+        for _ in range(2):  # the first may just have left for want of work
+            process, complaints = _process()
+            assert process.stdin and process.stdout
+            try:
+                process.stdin.write(pickle.dumps((signature, symbol)))
+                process.stdin.flush()
+                return pickle.load(process.stdout)
+            except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+                status = process.wait()
+                complaints.seek(0)
+                cause = complaints.read().decode(errors="replace").strip() or f"status {status}"
+                _end()
+            except BaseException:  # else the next request would get this one's answer
+                _end()
+                raise
+            if status:
+                break
+    raise RuntimeError(f"Numba could not compile {signature.kernel.__name__}:\n{cause}")
+
+
+@cache
+def _process() -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("NUMBA_") or name in machine.SETTINGS
+    }
+    # A user's file in the working folder must not hide a module that Numba needs.
+    ours = str(Path(__file__).parents[2])
+    paths = [path for path in sys.path if path == ours or Path(path).resolve() != Path().resolve()]
+    # build.py optimises once, after all functions are joined.
+    environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    command, pipe = [sys.executable, "-P", "-m", "detmpi.jit.build"], subprocess.PIPE
+    complaints = tempfile.TemporaryFile()  # noqa: SIM115
+    # The child inherits this mask, so a signal that asks the job for a checkpoint spares it.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        child = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=complaints, env=environment
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return child, complaints
+
+
+@atexit.register
+def _end() -> None:
+    if _process.cache_info().currsize:
+        process, complaints = _process()
+        _process.cache_clear()
+        with suppress(OSError), complaints, process:
+            process.kill()
