@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detmpi.jit.language import Key, OutMatrix, Vector, stack
+from detmpi.problems.linear.tasks import penalise
 
 SHIFT = 60
 
@@ -27,6 +28,10 @@ def mixed(function, terms, power, x: Vector, out: OutMatrix, key: Key, w: float,
         sums[i % 2] += function(x[i]) * w + terms.offsets[i] * terms.factor**power
         out[-1, i] = sums[i % 2] + adds
     return sums[0] + (key >> np.uint64(SHIFT))
+
+
+def penalty_at(work, x: Vector):
+    return penalise(work, 0.1, False, x)
 
 
 def allocating(x: Vector):

@@ -10,7 +10,6 @@ import small_kernels
 from small_kernels import Terms, mixed, squared
 from support import OURS, ROOT, SHARING_CORES, contents
 
-from detmpi import InputError
 from detmpi.jit import cache, compiler, machine
 from detmpi.jit.language import Constant
 from detmpi.jit.load import compiled
@@ -71,13 +70,14 @@ def test_whatever_changes_the_code_changes_its_name(monkeypatch):
     for change in (
         partial(monkeypatch.setattr, small_kernels, "SHIFT", 59),
         partial(monkeypatch.setattr, squared, "__code__", (lambda number: number + 1).__code__),
+        partial(monkeypatch.setattr, squared, "__defaults__", (2,)),
         partial(monkeypatch.setitem, vars(squared), "fastmath", ("contract",)),
         partial(monkeypatch.setenv, "NUMBA_CPU_NAME", "another"),
     ):
         change()
         names.append(name())
     machine.cpu.cache_clear()
-    assert len(set(names)) == 7
+    assert len(set(names)) == 8
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_without_a_writable_cache_a_host_still_compiles_once(builds, tmp_path, m
     assert cache.machine_code(signature) == cache.machine_code(signature)
     assert len(builds) == 1
     (tmp_path / f"detmpi-{os.getuid()}").chmod(0o777)
-    with pytest.raises(InputError, match="others may write"):
+    with pytest.raises(OSError, match="others may write"):
         cache.machine_code(signature)
 
 
@@ -119,6 +119,16 @@ def test_a_suspended_compiler_holds_nobody_for_ever(builds, monkeypatch):
     with cache._one_at_a_time(cache._folder_of_host() / f"{symbol}.lock", Path("/none")):
         assert cache.machine_code(signature) == (symbol, b"code")
     assert len(builds) == 2
+
+
+def test_python_without_asserts_still_gets_a_kernels_checks():
+    script = """if True:
+        import numpy as np, pytest, small_kernels as k
+        from detmpi.jit.load import compiled
+        call = compiled(k.mixed, k.squared, k.Terms(np.ones(5), None, 1.0), 2)
+        pytest.raises(ValueError, call, np.ones(5), np.ones((1, 4)), 0, 1.0, True)
+    """
+    OURS.launch(0, "-c", script, env={"PYTHONOPTIMIZE": "1"})
 
 
 def test_no_rank_imports_numba_and_some_need_no_llvm(tmp_path):

@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array, vstack
 from scipy.special import expit, logsumexp, softmax
+from small_kernels import penalty_at
 
 from detmpi.data.readers import synthetic
 from detmpi.data.shards import Shards
+from detmpi.jit.load import compiled
 from detmpi.problems.linear import blocks, gradients, links, multiples
 from detmpi.problems.linear.gradients import Gradients
 from detmpi.problems.penalty import Penalty
@@ -237,3 +239,21 @@ def test_wrong_buffers_and_numbers_are_refused(rows):
     for call in calls:
         with pytest.raises(ValueError, match="do not fit"):
             call()
+
+
+def test_nobody_takes_part():
+    """Without its check, the kernel reads a point that is not there."""
+    kernel = Gradients(generate(3 * 10**6, (2, 1, 1.0))[0], links.LOGISTIC)
+    assert sample(kernel, np.empty((0, 3 * 10**6)), []).shape == (0, 3 * 10**6)
+
+
+def test_the_penalty_has_the_same_bits_wherever_x_lies():
+    for d in range(4, 30):
+        shards, x = generate(d, (3, 1, "real"))
+        room = np.zeros(200)
+        work = Gradients(shards, links.LOGISTIC)._works[0]._replace(base=room[100 : 100 + d])
+        penalise, values = compiled(penalty_at, work), set()
+        for start in *range(100 - d), *range(100 + d, 200 - d):
+            room[start : start + d] = x
+            values.add(penalise(room[start : start + d]))
+        assert len(values) == 1

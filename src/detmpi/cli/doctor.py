@@ -106,7 +106,7 @@ def _check_kernels(found: Diagnosis, group: Group) -> None:
     fault = None
     try:
         load.compiled(_doubled)(1)
-    except (OSError, RuntimeError, InputError) as error:
+    except (OSError, RuntimeError) as error:
         fault = str(error).splitlines()[-1]
     can_keep = os.access(cache.folder(), os.W_OK | os.X_OK)
     ranks = group.collect((fault, can_keep, group.host))

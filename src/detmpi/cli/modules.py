@@ -43,7 +43,7 @@ def load_command(name: str, runs_jobs: bool) -> ModuleType:
 
 @_kept_from_the_collector()
 def load_job_if_alone() -> None:
-    """A single process has waited with this, since --help and a bad flag do without it."""
+    """A single process imports these only now, since --help and a bad flag do without it."""
     if launch.launched()[0] == 1:
         for name in _ON_EVERY_RANK + _ON_THE_SERVER:
             importlib.import_module(name)

@@ -33,11 +33,11 @@ def main(arguments: list[str]) -> int:
         from detmpi.run.setup.code import references
 
         stop.listen()  # again, now that MPI has started
-        for label, path in zip(arguments[::2], arguments[1::2], strict=True):
+        for done, (label, path) in enumerate(zip(arguments[::2], arguments[1::2], strict=True)):
             peak, is_stopped = group.largest([system.peak_memory(), stop.made])
             if is_stopped:
                 return STOPPED
-            if peak > SMALL_BYTES and path != arguments[1]:
+            if done and peak > SMALL_BYTES:
                 break
             told = progress.for_standard_error()
             if group.is_server:

@@ -21,7 +21,7 @@ from detmpi.core.errors import FAILED, INTERRUPTED, InputError, PluginError, exp
 T = TypeVar("T")
 # MPI spins while it waits, so a rank that may have to wait long sleeps between looks.
 SPIN_SECONDS = 1e-3  # before the first sleep, if the rank has a core to itself
-PAUSE_A_SHARER = 25e-6  # the least sleep, for each rank on its core: what a look costs
+PAUSE_PER_SHARER = 25e-6  # the least sleep, for each rank on its core: what a look costs
 LONGEST_PAUSE = 0.02
 
 
@@ -118,7 +118,7 @@ class Group:
 
     def _sleep_until(self, is_done: Callable[[], bool]) -> None:
         """Where ranks share a core, each that spins takes as much of it as the one that works."""
-        started, least = time.monotonic(), PAUSE_A_SHARER * self._ranks_per_core
+        started, least = time.monotonic(), PAUSE_PER_SHARER * self._ranks_per_core
         while not is_done():
             waited = time.monotonic() - started
             if waited > SPIN_SECONDS or self._ranks_per_core > 1:

@@ -17,7 +17,7 @@ THREAD_VARIABLES = (
 # under sbatch it may itself go through srun.
 _OF_MPIRUN = [("PMI_SIZE", "PMI_RANK"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")]
 _OF_SRUN = "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"
-_SLACK_A_SHARER = 8000  # nanoseconds, about what it costs to wake a rank
+_SLACK_PER_SHARER = 8000  # nanoseconds, about what it costs to wake a rank
 _PLUGINS = {"Open MPI": "pmix", "Cray": "cray_shasta"}
 
 
@@ -111,7 +111,7 @@ def yield_if_oversubscribed() -> None:
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     # MPICH then takes the shortest sleep that Linux grants. Many such sleepers would fill a core.
     with suppress(OSError):
-        slack, wanted = Path("/proc/self/timerslack_ns"), _SLACK_A_SHARER * ranks_per_core()
+        slack, wanted = Path("/proc/self/timerslack_ns"), _SLACK_PER_SHARER * ranks_per_core()
         slack.write_text(str(max(int(slack.read_text()), int(wanted))))
 
 

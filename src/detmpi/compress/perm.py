@@ -42,6 +42,10 @@ class Perm(Additive):
         self._deal = compiled(deal, self._lots, number_bits, gains, self._indices, self._gains)
         self._gather, self._scatter = (compiled(k, d) for k in (gather, scatter))
 
+    def __reduce__(self) -> tuple[type, tuple[int, int]]:
+        """A copy needs kernels that are bound to its own arrays."""
+        return type(self), (self.dimension, self.clients)
+
     def _own_rows(self, clients: int, draw: Draw) -> slice:
         """Those of a batch of clients in `_indices` and `_gains`, which it fills for the draw."""
         if draw.key != self._key:
@@ -89,11 +93,11 @@ def deal(
 ) -> None:
     """From the sorted lots. The client in seat s takes the places sτ … sτ + τ − 1, modulo d."""
     clients, tau = indices.shape
-    d, number = len(lots) - clients, (1 << number_bits) - 1
+    d, number = len(lots) - clients, (1 << number_bits) - 1  # the mask of a lot's number
     assert tau <= d and gains.shape == gains_of_seats.shape == indices.shape
     for last in range(1, len(lots)):  # lots that start alike need their whole words compared
         t = last
-        while t and lots[t - 1] ^ lots[t] | number == number:
+        while t and (lots[t - 1] | number) == (lots[t] | number):
             if word(key, lots[t - 1] & number) > word(key, lots[t] & number):
                 lots[t - 1], lots[t] = lots[t], lots[t - 1]
             t -= 1

@@ -28,8 +28,9 @@ _known: set[Any] = {language.stack}  # to Numba
 IDLE_SECONDS = 10  # after which it ends, to give back its memory
 
 
-def object_file(signature: Signature, symbol: str) -> bytes:
-    if not symbol.endswith(signature.digest(*machine.context())):
+def object_file(signature: Signature, symbol: str, has_asserts: bool) -> bytes:
+    """Under `python -O` a rank's functions have no asserts, and so another digest than here."""
+    if has_asserts and not symbol.endswith(signature.digest(*machine.context())):
         sys.exit("its source has changed since this process imported it")
     kernel, *helpers = signature.functions()
     for helper in helpers:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from detmpi.core.errors import InputError
+from detmpi.core.errors import WriteError
 from detmpi.core.paths import cache_folder, expanded
 from detmpi.jit import compiler, machine
 from detmpi.jit.signature import Signature
@@ -69,7 +69,7 @@ def _folder_of_host() -> Path:
     path = Path(tempfile.gettempdir(), f"detmpi-{os.getuid()}")
     path.mkdir(0o700, exist_ok=True)
     if (found := path.lstat()).st_uid != os.getuid() or found.st_mode & 0o022:
-        raise InputError(f"others may write to {path}. Remove it, or set TMPDIR to another folder")
+        raise WriteError(path, OSError("others may write there too. Remove it, or set TMPDIR"))
     return path
 
 

@@ -26,7 +26,7 @@ def build(signature: Signature, symbol: str) -> bytes:
             process, complaints = _process()
             assert process.stdin and process.stdout
             try:
-                process.stdin.write(pickle.dumps((signature, symbol)))
+                process.stdin.write(pickle.dumps((signature, symbol, not sys.flags.optimize)))
                 process.stdin.flush()
                 return pickle.load(process.stdout)
             except (BrokenPipeError, EOFError, pickle.UnpicklingError):
@@ -49,6 +49,7 @@ def _process() -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         for name, value in os.environ.items()
         if not name.startswith("NUMBA_") or name in machine.SETTINGS
     }
+    environment.pop("PYTHONOPTIMIZE", None)  # a kernel's asserts guard memory
     # A user's file in the working folder must not hide a module that Numba needs.
     ours = str(Path(__file__).parents[2])
     paths = [path for path in sys.path if path == ours or Path(path).resolve() != Path().resolve()]

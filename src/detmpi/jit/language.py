@@ -63,6 +63,10 @@ def fused(function: F) -> F:
 
 
 def in_any_order(function: F) -> F:
-    """As `fused`, and let sums be regrouped for vector instructions, always in the same way."""
+    """As `fused`, and let sums be regrouped for vector instructions, always in the same way.
+
+    A loop that also stores is the exception: if its arrays lie near each other, LLVM falls back
+    on another order.
+    """
     vars(function)["fastmath"] = ("contract", "reassoc")
     return function

@@ -49,7 +49,8 @@ class Signature(NamedTuple):
         """Any edit of a function, or of a constant that it reads, changes it."""
         parts = [_compiler(), context, _text(self.bound), _text(self.free)]
         for function in self.functions():
-            parts += [_text(function.__code__), vars(function), _text(_globals_read(function))]
+            read = function.__code__, function.__defaults__, _globals_read(function)
+            parts += [_text(read), vars(function)]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 

@@ -103,6 +103,8 @@ def _dropped_options(job: StudyJob, stored: Config, written: Path) -> Iterator[s
         default = (job.ranks,) if name == "clients" else getattr(job.config, name)
         if OPTIONS[name].affects is not Affects.NOTHING and kept != default:
             yield _change(name, shown(kept), None)
+    if "target" not in before and stored.target and not job.config.with_default_target().target:
+        yield _change("target", shown(stored.target), None)  # that of a job without a method
 
 
 def _changed_data(config: Config, result: Result) -> Iterator[str]:

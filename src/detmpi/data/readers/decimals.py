@@ -5,6 +5,7 @@ in 300 too near the middle of two doubles to tell, and the caller gives those to
 """
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _HUGE_INTEGER = 10**17
 def _power_of_ten(power: int) -> tuple[int, float]:
     """Its first 64 bits, and the power of two that their fraction of 2⁶⁴ is multiplied by."""
     twos = math.frexp(10.0**power)[1]
-    return (10 ** max(power, 0) << 1064 - twos) // 10 ** max(-power, 0) >> 1000, 2.0**twos
+    return math.floor(Fraction(10) ** power * Fraction(2) ** (64 - twos)), 2.0**twos
 
 
 _POWERS = [_power_of_ten(power) for power in range(_LEAST_POWER, _GREATEST_POWER + 1)]

@@ -33,7 +33,7 @@ class Cut(NamedTuple):
     is_shared: bool
     opens_task: bool
     rows: int
-    first: int
+    first_row: int  # among the rank's
     sparse: slicing.Sparse | None  # None if it is dense
 
 
@@ -56,7 +56,7 @@ def arrange(shards: Shards, outputs: int = 1, wide: bool = False) -> Arranged:
     most_lanes = TILE
 
     if own := [cut for cut in cuts if cut.sparse is None]:
-        rows = np.concatenate([np.arange(cut.first, cut.first + cut.rows) for cut in own])
+        rows = np.concatenate([cut.first_row + np.arange(cut.rows) for cut in own])
         chosen = matrix if len(rows) == matrix.shape[0] else matrix[rows]
         data = dense.DenseRows(_as_dense(chosen), shards.labels[rows].astype(float), 1 / sizes)
         kinds.append((dense.add_block, data, _table(own, [c.rows for c in own], spare_owners)))
@@ -91,7 +91,8 @@ def _table(cuts: list[Cut], lengths: list[int], spare_owners: list[int]) -> Arra
         elif cut.opens_task:
             spare = len(spare_owners)
             spare_owners.append(cut.client)
-        blocks.append(RowBlock(number, *cut[:5], first, task, spare))
+        kind = cut.client, cut.clients, cut.is_shared, cut.opens_task
+        blocks.append(RowBlock(number, *kind, cut.rows, first, task, spare))
         first += length
     return np.array(blocks, np.int64)
 

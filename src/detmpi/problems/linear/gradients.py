@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent import futures
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,6 +57,10 @@ class Gradients:
             self._threaded(tasks.add_blocks, add_block, link, data, table)
             for add_block, data, table in arranged.kinds
         ]
+
+    def __deepcopy__(self, _: object) -> Self:
+        """A copy's kernels would still be bound to this one's arrays."""
+        return self
 
     @cached_property
     def of_picked(self) -> Kernel:

@@ -74,7 +74,7 @@ class Linear(Problem):
         self, x: Floats, clients: Subset = None, rows: Subset = None, *, training: bool = False
     ) -> Evaluation:
         if clients is None and rows is None and x.ndim == 1:
-            return self._gradients.of_all(self.penalty, x)
+            return self._gradients.of_all(self.penalty, np.ascontiguousarray(x, float))
         clients = np.arange(self.clients) if clients is None else _int64(clients)
         points = np.ascontiguousarray(x, float).reshape(1, -1)
         return None, self._gradients.of_some(self.penalty, points, clients, _int64(rows))[0]

@@ -42,6 +42,8 @@ def add_picked(
     count, batch, dimension = len(clients), batches.shape[1], len(work.base)
     tasks.check(clients, len(data.is_small), points.shape[1], dimension)
     assert out.shape == (len(points) * count, dimension) and (len(batches) == count or not batch)
+    if not count:  # and so maybe no point
+        return
     own = range(count * thread // threads, count * (thread + 1) // threads)
     stride = dimension if points.shape[1] > dimension else 0
     for point in range(len(points)):

@@ -104,13 +104,13 @@ def _link_rows(
         if not block.is_shared:
             parts_of[0] += links.total_loss(parts, odds, count)
             continue
-        owners = data.owners[first:]
+        owners, row_weights = data.owners[first:], stack(TILE, np.float64)
         for i in range(count):
             owner = owners[i]
             parts_of[owner] += parts[i]
             odds_of[owner] = links.joined(odds_of[owner], odds[i])
-            parts[i] = weights[owner]
-        _rescale(scores, done, parts[:count])
+            row_weights[i] = weights[owner]
+        _rescale(scores, done, row_weights[:count])
     for client in range(clients):
         values[client] += weights[client] * (parts_of[client] + np.log1p(odds_of[client]))
 

@@ -85,6 +85,7 @@ def joined(blocks: list[Sparse], form: type, weights: Floats) -> SparseRows:
 
     def lists(parts: tuple[Sliced, ...]) -> Lists:
         starts = np.cumsum([(0, 0, 0), *(tuple(map(len, part)) for part in parts)], 0, np.uint64)
+        assert len({part.pairs.dtype for part in parts if len(part.pairs)}) < 2
         steps, pairs, values = (np.concatenate(each) for each in zip(*parts, strict=True))
         return Lists(starts, steps, pairs.ravel(), values.astype(form, copy=False).ravel())
 

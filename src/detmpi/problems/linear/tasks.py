@@ -67,7 +67,7 @@ def add_blocks(
         while place < len(clients) and clients[place] < block.client:
             place += 1
         is_asked = place < len(clients) and clients[place] == block.client
-        if not is_asked or block.is_shared > takes_shared or block.task % threads != thread:
+        if not is_asked or (block.is_shared and not takes_shared) or block.task % threads != thread:
             continue
         start = place * dimension if len(x) > dimension else 0
         is_new_point, last_start = start != last_start, start
@@ -101,15 +101,22 @@ def check(clients: Array, of_rank: int, length: int, dimension: int) -> None:
         assert (clients[place - 1] if place else -1) < clients[place] < of_rank
 
 
-@in_any_order
 def penalise(work: Work, weight: float, is_l2: bool, x: Floats) -> float:
     """Write the penalty's gradient to `work.base`, and give its value."""
     total = 0.0
     for output in range(len(work.scores)):
         own, base = x[output * work.width :], work.base[output * work.width :]
+        total += _penalty_of(own[: work.penalised], weight, is_l2)
         for t in range(work.penalised):
-            total += penalty.term(own[t], weight, is_l2, penalty.FLAT)
             base[t] = penalty.slope(own[t], weight, is_l2, penalty.FLAT)
+    return total
+
+
+@in_any_order
+def _penalty_of(x: Floats, weight: float, is_l2: bool) -> float:
+    total = 0.0
+    for t in range(len(x)):
+        total += penalty.term(x[t], weight, is_l2, penalty.FLAT)
     return total
 
 

@@ -170,6 +170,8 @@ def no_winner(comparison: Comparison) -> str:
         rose = "" if statuses == {"diverged"} else " or ended above its first loss"
         return f"Every method diverged{rose}; try a smaller --step-multiplier."
     flag = "--target-gap" if comparison.target.measure == "loss_gap" else "--target"
+    if "converged" in statuses:
+        return f"No method reached the target, as runs stopped at their own; run with that {flag}."
     return f"No method reached the target; run more rounds, or try a looser {flag}."
 
 

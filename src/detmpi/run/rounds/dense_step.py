@@ -75,6 +75,9 @@ def _whole_lines(count: int) -> int:
 
 
 def _zeros(count: int) -> Floats:
-    """They begin on a cache line, so that no load straddles two."""
-    room = np.zeros(count + _LINE)
+    """They begin on a cache line, so that no load straddles two.
+
+    The room after them keeps the next array so far away that `_add_panel` has only one order.
+    """
+    room = np.zeros(count + 16 * _LINE)
     return room[-room.ctypes.data // 8 % _LINE :][:count]

@@ -44,7 +44,8 @@ class History:
         self._spec, self.series, self._score = spec, series, score
         self._scores: Scores = {}
         self._takes_scores = takes_scores  # until it finds that there are none
-        self._least: list[tuple[int, float]] = []  # the gradient left, by the last two blocks' ends
+        # For the last two blocks: the round that ended each, and the least gradient left by then.
+        self._least: list[tuple[int, float]] = []
         self._shape, self.shape_geomean = shape, shape.geomean()
         self._sampling = stream(spec.seed, Purpose.SAMPLED_ITERATE, spec.repeat)
         self.status = "interrupted"
@@ -86,6 +87,7 @@ class History:
         if not 0 < left < before < inf:
             return inf
         guess = (now - then) * log(left / self._spec.target) / (log(before / left) or 1e-16)
+        # A block's end costs about as much as a few rounds, and a sixteenth more is little overrun.
         return max(guess + 1, 3 + now / 16)
 
     def scores(self) -> Scores:

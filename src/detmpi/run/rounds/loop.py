@@ -89,8 +89,8 @@ class Loop:
         self.scores_in_rounds = is_stateful and not algorithm.traits.tries_points
         self._has_scores = self.scores_in_rounds  # until the server finds none
         # Gradients that are taken only to observe cost some ranks more than others, and the next
-        # round would be charged with the wait. So if any rank took such in the last block, all
-        # wait for each other after each observation.
+        # round would be charged with the wait. So if any rank took such as the last block
+        # ended, all wait for each other after each observation.
         self._evaluated_anew = self._waits_after_observing = False
 
     def resume(self, index: int, state: OwnedState, x: Floats | None) -> None:
@@ -145,9 +145,10 @@ class Loop:
         costs, all_notes = self._meter.report(notes)
         verdict = None
         if block := self._observer.reduce(due, costs):
-            is_stopping, any_anew = all_notes[:, :2].any(axis=0).tolist()
+            flags, all_probes = all_notes[:, :2], all_notes[:, 2:]
+            is_stopping, any_anew = flags.any(axis=0).tolist()
             wanted = ceil(min(judge(block, is_stopping), most))
-            verdict = wanted, any_anew, audit.fault(all_notes[:, 2:]) if is_audited else None
+            verdict = wanted, any_anew, audit.fault(all_probes) if is_audited else None
         count, self._waits_after_observing, fault = self._meter.go_on(verdict)
         if not (count or is_audited):  # the last iterate is always checked
             probes = group.collect(audit.probes())

@@ -26,10 +26,7 @@ def introduce(setup: Setup, pending: Mapping[str, RunSpec], ranks: int, progress
     )
     progress.say(f"objective: {'; '.join(_objective(setup))}")
     if setup.config.target and "target" not in setup.config.given:
-        progress.say(
-            f"runs stop at --target {shown(setup.config.target)}, since neither --method nor "
-            "--rounds was given"
-        )
+        progress.say(f"runs stop at --target {shown(setup.config.target)}, this job's default")
     notes, warnings = (setup.data.notes, setup.data.warnings) if setup.reads_data else ([], [])
     for note in [*notes, *setup.notes]:
         progress.say(note)
