@@ -12,6 +12,7 @@ from detmpi.jit.language import IntVector, Key, OutIntMatrix, OutIntVector
 from detmpi.jit.load import compiled
 
 DRAWS_A_ROUND = 2**16
+_ROUNDS_AHEAD = 256
 
 
 class Draws:
@@ -19,13 +20,23 @@ class Draws:
 
     def __init__(self, options: RunValues) -> None:
         self._streams = {p: stream(options.seed, p, options.repeat) for p in Purpose}
+        self._first_keys: dict[Purpose, tuple[int, list[int]]] = dict.fromkeys(Purpose, (0, []))
         self.round = 0  # the network sets both as a round begins
         self.used: dict[Purpose, int] = {}
 
     def key(self, purpose: Purpose) -> int:
         place = self.used.get(purpose, 0)
         self.used[purpose] = place + 1
-        return child(self._streams[purpose], self.round * DRAWS_A_ROUND + place)
+        if place:
+            return child(self._streams[purpose], self.round * DRAWS_A_ROUND + place)
+        # Most rounds need only their first key, and NumPy makes those of many at once far sooner.
+        start, keys = self._first_keys[purpose]
+        if not 0 <= self.round - start < len(keys):
+            rounds = np.arange(start := self.round, start + _ROUNDS_AHEAD, dtype=np.uint64)
+            stream = np.array([self._streams[purpose]], np.uint64)
+            keys = child(stream, rounds * DRAWS_A_ROUND).tolist()
+            self._first_keys[purpose] = start, keys
+        return keys[self.round - start]
 
 
 class Sample(NamedTuple):
