@@ -1,6 +1,7 @@
 """Cut shards into blocks, and store each in the way that its kernel reads fastest."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -46,8 +47,10 @@ class Arranged(NamedTuple):
 
 
 def arrange(shards: Shards, outputs: int = 1, wide: bool = False) -> Arranged:
+    if not shards.matrix.has_canonical_format:  # the kernels need each row's columns in order
+        shards = replace(shards, matrix=shards.matrix.copy())
+        shards.matrix.sum_duplicates()
     matrix, sizes = shards.matrix, np.diff(shards.offsets)
-    assert matrix.has_canonical_format, "the kernels need each row's columns in order"
     entries = np.diff(matrix.indptr[shards.offsets])
     is_dense = entries >= np.maximum(DENSE_SHARE * matrix.shape[1] * sizes, FEWEST_DENSE_ENTRIES)
     is_small = (sizes < SMALL_CLIENT) & ~is_dense
