@@ -10,6 +10,7 @@ import small_kernels
 from small_kernels import Terms, mixed, squared
 from support import OURS, ROOT, SHARING_CORES, contents
 
+from detmpi.core.paths import kernel_folder
 from detmpi.jit import cache, compiler, machine
 from detmpi.jit.language import Constant
 from detmpi.jit.load import compiled
@@ -115,7 +116,7 @@ def test_a_suspended_compiler_holds_nobody_for_ever(builds, monkeypatch):
     monkeypatch.setattr(cache, "PATIENCE_SECONDS", 0.2)
     signature = Signature.of(mixed, BOUND)
     symbol, _ = cache.machine_code(signature)
-    shutil.rmtree(cache.folder())
+    shutil.rmtree(kernel_folder())
     with cache._one_at_a_time(cache._folder_of_host() / f"{symbol}.lock", Path("/none")):
         assert cache.machine_code(signature) == (symbol, b"code")
     assert len(builds) == 2
@@ -163,10 +164,14 @@ def test_eight_jobs_on_one_empty_cache_compile_each_kernel_once(tmp_path):
     flags = "-m", "detmpi.run", "--method", "det-dasha", "--rounds", 20, "--out"
     commands = [OURS.command(2, *flags, f"{job}.h5") for job in range(8)]
     jobs = [
-        subprocess.Popen(each, env=env, cwd=work, stdin=subprocess.DEVNULL) for each in commands
+        subprocess.Popen(
+            each, env=env, cwd=work, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        for each in commands
     ]
     assert [job.wait(300) for job in jobs] == [0] * 8
     assert len((tmp_path / "builds").read_text()) == len(list((tmp_path / "cache").iterdir()))
+    assert any("compiles its kernels" in job.stderr.read() for job in jobs)
     runs = [contents(work / f"{job}.h5")["det-dasha"] for job in range(8)]
     assert len({run["x"].tobytes() for run in runs}) == 1
 

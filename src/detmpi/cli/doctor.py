@@ -21,7 +21,7 @@ from detmpi.cli.together import on_all_ranks
 from detmpi.comm import launch
 from detmpi.core.errors import REFUSED, InputError
 from detmpi.core.formatting import table
-from detmpi.core.paths import expanded
+from detmpi.core.paths import expanded, kernel_folder
 from detmpi.store.destination import Destination
 
 if TYPE_CHECKING:
@@ -101,20 +101,20 @@ def _doubled(number: int) -> int:
 
 def _check_kernels(found: Diagnosis, group: Group) -> None:
     """Compile and run a small one."""
-    from detmpi.jit import cache, load
+    from detmpi.jit import load
 
     fault = None
     try:
         load.compiled(_doubled)(1)
     except (OSError, RuntimeError) as error:
         fault = str(error).splitlines()[-1]
-    can_keep = os.access(cache.folder(), os.W_OK | os.X_OK)
+    can_keep = os.access(kernel_folder(), os.W_OK | os.X_OK)
     ranks = group.collect((fault, can_keep, group.host))
     hosts = {fault: host for fault, _, host in ranks if fault}  # each cause once
     found.faults += [f"no kernel can be compiled on {host}: {why}" for why, host in hosts.items()]
     if not hosts and not all(can_keep for _, can_keep, _ in ranks):
         found.advice.append(
-            f"{cache.folder()} cannot be written, so each host compiles for itself; name a "
+            f"{kernel_folder()} cannot be written, so each host compiles for itself; name a "
             "shared folder in DETMPI_KERNEL_CACHE"
         )
 

@@ -22,6 +22,11 @@ def cache_folder() -> Path:
     return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "detmpi"
 
 
+def kernel_folder() -> Path:
+    chosen = os.environ.get("DETMPI_KERNEL_CACHE")
+    return expanded(chosen) if chosen else cache_folder() / "kernels"
+
+
 def names_folder(path: str | os.PathLike[str]) -> bool:
     """By its closing slash, which `Path` drops."""
     return os.fspath(path).endswith("/")

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from detmpi.core.errors import WriteError
-from detmpi.core.paths import cache_folder, expanded
+from detmpi.core.paths import kernel_folder
 from detmpi.jit import compiler, machine
 from detmpi.jit.signature import Signature
 
@@ -23,15 +23,10 @@ PATIENCE_SECONDS = 120  # with another process that compiles, since it may have 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def folder() -> Path:
-    chosen = os.environ.get("DETMPI_KERNEL_CACHE")
-    return expanded(chosen) if chosen else cache_folder() / "kernels"
-
-
 def machine_code(signature: Signature) -> tuple[str, bytes]:
     """The name of the kernel's entry, and an object file that has it."""
     symbol = f"{signature.kernel.__name__}_{signature.digest(*machine.context())}"
-    if code := _read(shared := folder() / f"{symbol}.o"):
+    if code := _read(shared := kernel_folder() / f"{symbol}.o"):
         return symbol, code
     local = _folder_of_host() / shared.name  # for when the shared folder cannot be written
     with _one_at_a_time(local.with_suffix(".lock"), shared):

@@ -61,6 +61,8 @@ class Job:
                 plan.refuse_unused()
 
         # Load.
+        if group.is_server:
+            advice.announce_compiling(progress)
         data = Data(config, group, earlier.data if earlier else None)
 
         # Set up: the objectives, then the runs that are still to do, then their steps.

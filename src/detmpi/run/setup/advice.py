@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from glob import glob
 from math import floor, log10
 
 from detmpi.core.formatting import counted
 from detmpi.core.options import flag, shown
+from detmpi.core.paths import kernel_folder
 from detmpi.methods.rules import Guarantee
 from detmpi.problems.catalogue import declaration
 from detmpi.run.progress import Progress
@@ -13,6 +15,13 @@ from detmpi.run.setup.runs import Setup
 from detmpi.run.spec import RunSpec
 
 _TUNE = "; consider --tune 12"
+
+
+def announce_compiling(progress: Progress) -> None:
+    if not glob("*.o", root_dir=kernel_folder()):  # noqa: PTH207, since it may be unreadable
+        progress.say(
+            "the first job compiles its kernels, for up to half a minute; others reuse them"
+        )
 
 
 def introduce(setup: Setup, pending: Mapping[str, RunSpec], ranks: int, progress: Progress) -> None:
