@@ -24,7 +24,7 @@ _OPTIONS = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
-_known: set[Any] = {language.stack}  # to Numba
+_known: set[Any] = {language.stack, language.copy}  # to Numba
 IDLE_SECONDS = 10  # after which it ends, to give back its memory
 
 
@@ -75,6 +75,22 @@ def _lower_stack(context: Any, builder: Any, form: Any, _: Any) -> Any:
         data = builder.alloca(context.get_data_type(vector.dtype), length)
     data.align = 64
     return entry.array_at(context, builder, vector, data, [length])
+
+
+@type_callable(language.copy)
+def _type_copy(_: Any) -> Any:
+    return lambda source, out: types.none if source.dtype == out.dtype and out.mutable else None
+
+
+@lower_builtin(language.copy, types.Array, types.Array)
+def _lower_copy(context: Any, builder: Any, form: Any, arguments: Any) -> Any:
+    """The C library's copy does not first read the memory that it overwrites, as a loop does."""
+    each = zip(form.args, arguments, strict=True)
+    source, out = (context.make_array(kind)(context, builder, value) for kind, value in each)
+    with cgutils.if_unlikely(builder, builder.icmp_signed("<", source.nitems, out.nitems)):
+        context.call_conv.return_user_exc(builder, ValueError)
+    cgutils.raw_memmove(builder, out.data, source.data, out.nitems, out.itemsize)
+    return context.get_dummy_value()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 A kernel is a function of arrays and numbers in the subset of Python that Numba compiles. It may
 call other such functions, and it also runs as it is, slowly. It allocates nothing but `stack`s, so
-it has loops where NumPy would make a temporary or copy a slice, and it returns no array.
+it has loops where NumPy would make a temporary, it has `copy` for slices, and returns no array.
 Indices are not checked, so it `assert`s the sizes of what it is given, and a failure is a
 ValueError. Its arithmetic is exactly as written, unless it is `fused` or `in_any_order`.
 """
@@ -54,6 +54,11 @@ def stack(length: int, dtype: type) -> Array:
     `length` is a literal or a global.
     """
     return np.empty(length, dtype)
+
+
+def copy(source: Array, out: Array) -> None:
+    """Fill `out` from the start of another vector of its type."""
+    out[:] = source[: len(out)]
 
 
 def fused(function: F) -> F:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.jit.language import IntMatrix, IntVector, Matrix, OutMatrix, fused, stack
+from detmpi.jit.language import IntMatrix, IntVector, Matrix, OutMatrix, copy, fused, stack
 from detmpi.problems.linear import links, tasks
 
 PICKED_TILE = 64
@@ -53,7 +53,7 @@ def add_picked(
             if batch or data.is_small[clients[place]]:
                 if stride:
                     tasks.penalise(work, weight, is_l2, points[point, place * stride :])
-                tasks.copy(work.base, out[point * count + place])
+                copy(work.base, out[point * count + place])
 
     # A tile runs across clients, so that a batch of one row is no slower for each row.
     rows, places, filled = stack(PICKED_TILE, np.int64), stack(PICKED_TILE, np.int64), 0

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.jit.language import fused, stack
+from detmpi.jit.language import copy, fused, stack
 from detmpi.problems.linear import links
 from detmpi.problems.linear.links import TILE
-from detmpi.problems.linear.tasks import RowBlock, Work, begin, copy
+from detmpi.problems.linear.tasks import RowBlock, Work, begin
 
 LANES = 8
 MOST_CLIENTS = 2048  # of a block

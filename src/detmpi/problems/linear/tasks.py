@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.jit.language import IntVector, OutVector, Vector, in_any_order
+from detmpi.jit.language import IntVector, OutVector, Vector, copy, in_any_order
 from detmpi.problems import penalty
 from detmpi.problems.linear.links import Link
 
@@ -118,8 +118,3 @@ def _penalty_of(x: Floats, weight: float, is_l2: bool) -> float:
     for t in range(len(x)):
         total += penalty.term(x[t], weight, is_l2, penalty.FLAT)
     return total
-
-
-def copy(source: Floats, out: Floats) -> None:
-    for t in range(len(out)):
-        out[t] = source[t]
