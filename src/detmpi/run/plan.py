@@ -10,12 +10,12 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
 from detmpi.compress import catalogue
 from detmpi.config import OPTIONS, Config
+from detmpi.core import plugins
 from detmpi.core.errors import InputError
 from detmpi.core.options import Values, flag, shown
 from detmpi.methods.rules import extensions
@@ -91,16 +91,21 @@ class Plan:
         has_layers = declaration(str(self._config.problem)).may_have_layers
         return usage.unused(self._config, runs, None if has_layers else 1)
 
+    def compressors(self) -> list[str]:
+        """The built-in ones that its runs name."""
+        ways, names = ("sketch", "downlink"), dict[str, None]()
+        for entry, axes in self._entries:
+            few = {name: values if name in ways else values[:1] for name, values in axes.items()}
+            names |= dict.fromkeys(spec[way] for spec in _applied(entry, few) for way in ways)
+        return [name for name in names if not plugins.is_reference(name)]
+
     def refuse_unused(self) -> None:
         if faults := self._faults(self.unused()):
             raise InputError(faults)
 
-    def runs(self, problem: Problem, rows: int, rank: int) -> dict[str, RunSpec]:
+    def runs(self, problem: Problem, rows: int) -> dict[str, RunSpec]:
         """The runs by name, grouped by objective. `rows` is the total over all clients."""
         completer, layers = _Completer(problem, rows), len(problem.layers)
-        # Ranks begin with different methods, and so compile their compressors side by side.
-        with suppress(InputError):  # it comes again below, in the same order on all ranks
-            completer.complete(_applied(*self._entries[-rank % len(self._entries)])[0])
         runs, left_out = {}, {}
         named: list[tuple[str, RunSpec]] = []
         for entry, axes in self._entries:

@@ -10,6 +10,7 @@ import numpy as np
 from detmpi.comm import launch
 from detmpi.comm.group import Group
 from detmpi.comm.transport import Transport
+from detmpi.compress import catalogue as compressors
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import counted, size
@@ -17,6 +18,7 @@ from detmpi.core.options import Values
 from detmpi.problems import catalogue
 from detmpi.problems.base import DISAGREEMENT, Problem, ProblemSpec
 from detmpi.problems.weighted import weighted
+from detmpi.run.plan import Plan
 from detmpi.run.setup import limits
 from detmpi.run.setup.distribute import Data, Split
 
@@ -34,14 +36,19 @@ class Objective:
 
 
 def objectives(
-    config: Any, data: Data, settings: list[Values], channels: dict[int, Transport], group: Group
+    config: Any, data: Data, plan: Plan, channels: dict[int, Transport], group: Group
 ) -> dict[Values, Objective]:
-    """A setting holds one value of each swept option that affects the objective."""
+    """By setting, which holds one value of each swept option that affects the objective."""
     kind, memory = catalogue.declaration(config.problem), limits.memory_per_rank(group)
-    splits = {setting: Split(*(setting[name] for name in Split._fields)) for setting in settings}
+    splits = {
+        setting: Split(*(setting[name] for name in Split._fields)) for setting in plan.settings
+    }
     dealt = data.deal(list(dict.fromkeys(splits.values()))) if kind.targets else {}
     caches: dict[Split, list[Any]] = {split: [] for split in splits.values()}
     problems, sizes = {}, {}
+    if group.rank == 1:  # a first job compiles these while another rank compiles the gradient
+        for name in plan.compressors():
+            compressors.build(name, dimension=2, tau=1, clients=1)
     with group.agreeing():
         problem_class = kind.load()
         for setting, split in splits.items():

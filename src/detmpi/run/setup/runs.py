@@ -52,7 +52,7 @@ class Setup:
             clients: Transport(group, "setup", clients)
             for clients in sorted({setting.clients for setting in plan.settings})
         }
-        self.objectives = objectives(config, data, plan.settings, self._transports, group)
+        self.objectives = objectives(config, data, plan, self._transports, group)
         self.first = self.objectives[plan.settings[0]]
         self._steps: dict[tuple[Values, str], Steps] = {}  # by setting and --smoothness
 
@@ -87,7 +87,7 @@ class Setup:
 
         clients_a_rank = ceil(most_clients / self._group.size)
         limits.check_state(clients_a_rank, problem.dimension, problem.layout.precision, memory)
-        specs = plan.runs(problem, int(self.first.rows_per_client.sum()), self._group.rank)
+        specs = plan.runs(problem, int(self.first.rows_per_client.sum()))
         for name, spec in specs.items():
             given = spec.smoothness or stored_models.get(name)
             model = model_of_l(given, needs_setup(spec), _compresses_both_ways(spec))
