@@ -35,9 +35,8 @@ class Downlink:
 
     def send_move(self, move: Array, into: Array, sketch: str) -> Array:
         """As `send`, with the feedback."""
-        if not (self._is_server and self._feeds_back):
-            return self.send(move, into, sketch)
-        if self._sketch_for(sketch, into.size).unbiased:
+        keeps_error = self._is_server and self._feeds_back
+        if not keeps_error or self._sketch_for(sketch, into.size).unbiased:
             return self.send(move, into, sketch)
         last_round, last_place = self._last_move
         place = last_place + 1 if last_round == self._draws.round else 0

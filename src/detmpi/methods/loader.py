@@ -1,14 +1,16 @@
 """A run's compressors and kernels. Making one may take a compiler seconds, so it is not timed."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from detmpi.comm.transport import Transport
 from detmpi.compress import catalogue
 from detmpi.compress.base import Sketch
 from detmpi.core.spec import RunValues
 from detmpi.jit.load import compiled
+
+T = TypeVar("T")
 
 
 class Loader:
@@ -22,7 +24,7 @@ class Loader:
         self._off_the_clock = transport.off_the_clock
         own = {options.sketch, options.downlink}
         self._own = {(name, dimension): self._built(name, dimension) for name in sorted(own)}
-        self.sketch, self.kernel = cache(self._sketch), cache(self._kernel)
+        self.sketch, self.kernel = cache(self._sketch), cache(partial(self.untimed, compiled))
 
     def _sketch(self, name: str, length: int) -> Sketch:
         """The compressor of that name, for messages of that length."""
@@ -30,16 +32,11 @@ class Loader:
             return self._built(name, length)
         if (name, length) in self._own:
             return self._own[name, length]
-        with self._off_the_clock():
-            return self._built(name, length)
+        return self.untimed(self._built, name, length)
 
-    def _kernel(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def untimed(self, action: Callable[..., T], *arguments: Any) -> T:
         with self._off_the_clock():
-            return compiled(kernel)
-
-    def prepare(self, action: Callable[[], None]) -> None:
-        with self._off_the_clock():
-            action()
+            return action(*arguments)
 
     def _built(self, name: str, length: int) -> Sketch:
         options, dimension = self._options, self._dimension

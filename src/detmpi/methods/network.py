@@ -70,7 +70,7 @@ class Network:
         self._everyone, self._senders = self._sampler.everyone, transport.everyone
         loader = Loader(options, problem.dimension, transport)
         self._sketch_for = loader.sketch
-        self._prepare_samples = cache(partial(loader.prepare, problem.prepare_samples))
+        self._prepare_samples = cache(partial(loader.untimed, problem.prepare_samples))
         self._sketch = self._sketch_for(options.sketch, problem.dimension)
         self._whole = self._sketch_for("none", problem.dimension)
         self._usual_shape = problem.clients, problem.dimension

@@ -242,8 +242,6 @@ def _pairs_fault(tokens: list[str]) -> str | None:
 
 def _loaded(tokens: list[str], dtype: np.dtype) -> Array:
     """NumPy's compiled parser, with each token as a line."""
-    if not tokens:
-        return np.empty(0, dtype)
     with warnings.catch_warnings():
         # Before 2.3, NumPy cuts the index of 2.9:1 to 2 and only warns. This makes it a ValueError.
         warnings.simplefilter("error", DeprecationWarning)
