@@ -155,6 +155,13 @@ def test_only_rows_that_are_multiples_of_whole_numbers_lose_their_factor():
     np.testing.assert_array_equal(rest.toarray(), [*counts[:3], *matrix.toarray()[3:]])
 
 
+def test_a_row_without_a_count_of_one_becomes_whole_too():
+    matrix = csr_array(np.array([[3, 4, 0], [1, 0, 2]]) / [[5], [5**0.5]])
+    scales, rest = multiples.factor(matrix)
+    np.testing.assert_array_equal(rest.toarray(), [[840, 1120, 0], [1, 0, 2]])
+    np.testing.assert_allclose(scales[:, None] * rest.toarray(), matrix.toarray(), rtol=1e-15)
+
+
 def test_results_do_not_depend_on_the_threads(one_hot, monkeypatch):
     monkeypatch.setattr(gradients, "ENTRIES_A_THREAD", 10)
     mixed = generate(90, (9000, 200, "real"), (20, 3, 1.0), (17_000, 25, "counts"))
