@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from detmpi.core.operators.explicit import Dense
-from detmpi.run.rounds.dense_step import dense_step
+from detmpi.run.setup.dense_step import dense_step
 
 
 @pytest.mark.parametrize("d", [1, 3, 4, 5, 8, 9, 12, 123])

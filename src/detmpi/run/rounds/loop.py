@@ -16,7 +16,7 @@ from detmpi.methods.network import Network, Transforms
 from detmpi.problems.base import Problem
 from detmpi.run.rounds.audit import Audit, UnsentError
 from detmpi.run.rounds.checkpoint import MethodState
-from detmpi.run.rounds.dense_step import dense_step
+from detmpi.run.setup.dense_step import dense_step
 from detmpi.run.rounds.meter import Meter
 from detmpi.run.rounds.observer import (
     COUNTERS,
