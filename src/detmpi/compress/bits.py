@@ -9,18 +9,10 @@ from typing import Any
 import numpy as np
 
 from detmpi.core.arrays import Array
-from detmpi.jit.language import stack
+from detmpi.jit.language import bits_of, from_bits, stack
 
 CHUNK = 512  # codes that are packed at once. They fill whole bytes at any width, and fit a cache
 INFINITE = 0x7FF << 52  # the `magnitude` of infinity. That of NaN is larger
-
-
-def bits_of(value: float) -> Any:
-    return np.float64(value).view(np.int64)
-
-
-def from_bits(bits: Any) -> Any:
-    return np.int64(bits).view(np.float64)
 
 
 def magnitude(value: float) -> Any:

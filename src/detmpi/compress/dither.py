@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.compress.bits import CHUNK, INFINITE, from_bits, largest_magnitude, pack_chunk
+from detmpi.compress.bits import CHUNK, INFINITE, largest_magnitude, pack_chunk
 from detmpi.compress.quantiser import Grid, Quantiser, can_encode
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
 from detmpi.core.randomness import word
-from detmpi.jit.language import Key, Matrix, OutByteMatrix, stack
+from detmpi.jit.language import Key, Matrix, OutByteMatrix, from_bits, stack
 
 BLOCK = 64  # coordinates that share a scale. It divides CHUNK
 _WIDE = 0x8000  # a bfloat16's sign bit, which a scale does not need

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from detmpi.compress.bits import CHUNK, INFINITE, bits_of, from_bits, magnitude, pack_chunk
+from detmpi.compress.bits import CHUNK, INFINITE, magnitude, pack_chunk
 from detmpi.compress.quantiser import Grid, Quantiser, can_encode
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
 from detmpi.core.randomness import word
-from detmpi.jit.language import Key, Matrix, OutByteMatrix, stack
+from detmpi.jit.language import Key, Matrix, OutByteMatrix, bits_of, from_bits, stack
 
 _BITS, _MANTISSA = 12, 52  # of a float64: its sign and exponent, and the rest
 _LARGEST_POWER = 0x7FE << _MANTISSA  # the bits of 2¹⁰²³

@@ -5,7 +5,6 @@ import numpy as np
 from detmpi.compress.base import Draw
 from detmpi.compress.bits import (
     CHUNK,
-    from_bits,
     largest_magnitude,
     pack_chunk,
     read_float,
@@ -15,7 +14,16 @@ from detmpi.compress.quantiser import Grid, Quantiser, can_encode
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
 from detmpi.core.randomness import uniform, word
-from detmpi.jit.language import Key, Matrix, OutByteMatrix, OutMatrix, OutVector, Vector, stack
+from detmpi.jit.language import (
+    Key,
+    Matrix,
+    OutByteMatrix,
+    OutMatrix,
+    OutVector,
+    Vector,
+    from_bits,
+    stack,
+)
 from detmpi.jit.load import compiled
 
 

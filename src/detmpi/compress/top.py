@@ -8,7 +8,6 @@ from detmpi.compress.additive import Additive, can_take, divide
 from detmpi.compress.base import Draw
 from detmpi.compress.bits import (
     CHUNK,
-    bits_of,
     magnitude,
     pack_chunk,
     read_float,
@@ -24,6 +23,7 @@ from detmpi.jit.language import (
     OutByteMatrix,
     OutIntMatrix,
     OutMatrix,
+    bits_of,
     stack,
 )
 from detmpi.jit.load import compiled
@@ -41,7 +41,7 @@ class Top(Additive):
         super().__init__(dimension, tau)
         self.omega = 1 - tau / dimension
         size, bits = np.dtype(wire).itemsize, max(1, (dimension - 1).bit_length())
-        self._width = size * tau + -(-bits * tau // 8)
+        self._width = _width(tau, size, bits)
         self._find = compiled(find_largest, *np.empty((2, dimension), np.int64))
         layout = dimension, tau, size, bits
         self._encode, self._add_all = compiled(encode_top, *layout), compiled(add_top, *layout)
@@ -59,6 +59,11 @@ class Top(Additive):
 
     def _add(self, messages: Array, draw: Draw, weight: float, out: Floats, divisor: int) -> None:
         self._add_all(np.ascontiguousarray(messages), weight, out, divisor)
+
+
+def _width(tau: int, size: int, bits: int) -> int:
+    """The bytes of a message, with values of `size` bytes and indices of that many `bits`."""
+    return size * tau + (bits * tau + 7) // 8
 
 
 def find_largest(places: Array, sizes: Array, vectors: Matrix, indices: OutIntMatrix) -> bool:
@@ -136,7 +141,7 @@ def encode_top(
 ) -> None:
     clients, codes = len(vectors), stack(CHUNK, np.uint32)
     assert vectors.shape[1] == d and indices.shape == (clients, tau)
-    assert messages.shape == (clients, size * tau + (bits * tau + 7) // 8)
+    assert messages.shape == (clients, _width(tau, size, bits))
     for client in range(clients):
         values, packed = messages[client, : size * tau], messages[client, size * tau :]
         for start in range(0, tau, CHUNK):
@@ -159,7 +164,7 @@ def add_top(
     divisor: int,
 ) -> None:
     clients, codes = len(messages), stack(CHUNK, np.uint32)
-    assert can_take(out, clients, d) and messages.shape[1] == size * tau + (bits * tau + 7) // 8
+    assert can_take(out, clients, d) and messages.shape[1] == _width(tau, size, bits)
     for client in range(clients):
         message, row = messages[client], out[min(client, len(out) - 1)]
         for start in range(0, tau, CHUNK):

@@ -61,6 +61,14 @@ def copy(source: Array, out: Array) -> None:
     out[:] = source[: len(out)]
 
 
+def bits_of(value: float) -> Any:
+    return np.float64(value).view(np.int64)
+
+
+def from_bits(bits: Any) -> Any:
+    return np.int64(bits).view(np.float64)
+
+
 def fused(function: F) -> F:
     """Let a·b + c be rounded once, where the CPU can."""
     vars(function)["fastmath"] = ("contract",)

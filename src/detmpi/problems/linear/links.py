@@ -10,7 +10,7 @@ from math import factorial
 import numpy as np
 
 from detmpi.core.arrays import Array
-from detmpi.jit.language import fused, stack
+from detmpi.jit.language import bits_of, from_bits, fused, stack
 
 # A link goes by a number, so that one compiled kernel serves them all.
 Link = int
@@ -87,7 +87,7 @@ def _exp_of_minus(a: float) -> float:
     r, series = (-a - n * _LOG2_HIGH) - n * _LOG2_LOW, 0.0
     for coefficient in _TAYLOR:
         series = series * r + coefficient
-    return series * np.int64(np.float64(shifted).view(np.int64) << 52).view(np.float64)
+    return series * from_bits(bits_of(shifted) << 52)
 
 
 def joined(odds: float, more: float) -> float:

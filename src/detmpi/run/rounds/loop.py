@@ -1,7 +1,6 @@
 """One run on one rank: its method, its network, and the loop over its rounds."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from math import ceil
 from time import perf_counter
 
@@ -11,12 +10,10 @@ from detmpi.comm.group import Group
 from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
-from detmpi.core.operators.explicit import Dense
 from detmpi.methods.network import Network, Transforms
 from detmpi.problems.base import Problem
 from detmpi.run.rounds.audit import Audit, UnsentError
 from detmpi.run.rounds.checkpoint import MethodState
-from detmpi.run.setup.dense_step import dense_step
 from detmpi.run.rounds.meter import Meter
 from detmpi.run.rounds.observer import (
     COUNTERS,
@@ -66,10 +63,6 @@ class Loop:
         self._observation = observation = Transport(group, "observation", group.size)
         self._meter = Meter(transport, observation, group, spec.sync, spec.rounds)
         self.timeline = self._meter.timeline
-        is_step_whole = transforms.on_gradients is None and not algorithm.traits.tries_points
-        if is_step_whole and isinstance(w := transforms.shape, Dense):
-            # Here, since set-up is timed, and must not be charged with compiling.
-            transforms = replace(transforms, on_server=dense_step(transforms.gamma, w))
         self._network = Network(
             spec, algorithm.traits, problem, rows_per_client, transforms, transport
         )

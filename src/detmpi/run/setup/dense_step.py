@@ -11,6 +11,11 @@ from detmpi.jit.load import compiled
 _LINE = 8  # numbers in a cache line
 
 
+def compile_dense_step() -> None:
+    """Ahead of `dense_step`, which is timed as set-up."""
+    compiled(symmetric_product, *np.empty((3, 0)))
+
+
 def dense_step(gamma: float, w: Dense) -> Map:
     d, size = w.dimension, _whole_lines(w.dimension)
     multiply = compiled(symmetric_product, _panels(gamma, w.matrix), _zeros(size), _zeros(size))

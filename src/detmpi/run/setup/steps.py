@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf, isclose, nan
 from time import perf_counter
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeGuard, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError, PluginError
 from detmpi.core.operators import Diagonal, Explicit, identity
+from detmpi.core.operators.explicit import Dense
 from detmpi.core.options import Values
 from detmpi.curvature import serialise
 from detmpi.curvature.base import Curvature
@@ -27,6 +28,7 @@ from detmpi.methods.network import Transforms
 from detmpi.methods.rules import Case, Guarantee, Rate, extensions
 from detmpi.problems.base import Problem
 from detmpi.run.setup import limits
+from detmpi.run.setup.dense_step import compile_dense_step, dense_step
 from detmpi.run.spec import RunSpec
 
 
@@ -218,10 +220,11 @@ class Steps:
 
     def install(self, spec: RunSpec) -> tuple[Transforms, Floats]:
         """D as this rank applies it, and the rank's set-up: seconds, uplink and downlink bytes."""
-        step, started = self.of(spec), perf_counter()
-        gamma = step.gamma * spec.step_multiplier
-        has_shape = _key(spec) in self._shapes
-        transforms = _transforms(spec, gamma, self.shape(spec)) if has_shape else Transforms(gamma)
+        step, w = self.of(spec), self._shapes.get(_key(spec))
+        if _takes_dense_steps(w, spec):
+            compile_dense_step()
+        gamma, started = step.gamma * spec.step_multiplier, perf_counter()
+        transforms = Transforms(gamma) if w is None else _transforms(spec, gamma, self.shape(spec))
         spent = np.array([perf_counter() - started, 0, 0])
         if step.quantities:
             cost = self._curvature.cache.total(step.quantities)
@@ -271,4 +274,13 @@ def _transforms(spec: RunSpec, gamma: float, w: Explicit) -> Transforms:
         return Transforms(gamma, w, whiten, on_server=lambda g: gamma * g, on_arrival=unwhiten)
     if spec.algorithm.traits.clients_apply_step:
         return Transforms(gamma, w, on_gradients=w.scaled(gamma).apply)
+    if _takes_dense_steps(w, spec):
+        return Transforms(gamma, w, on_server=dense_step(gamma, w))
     return Transforms(gamma, w, on_server=w.scaled(gamma).apply)
+
+
+def _takes_dense_steps(w: Explicit | None, spec: RunSpec) -> TypeGuard[Dense]:
+    """Whether the server multiplies by a dense D in each round."""
+    traits = spec.algorithm.traits
+    is_split = spec.whiten or traits.clients_apply_step
+    return isinstance(w, Dense) and not (is_split or traits.tries_points)
