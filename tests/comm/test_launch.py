@@ -85,6 +85,19 @@ def test_only_the_server_reads_modules_and_mpi_starts_without_full_threading(tmp
     OURS.launch(2, "-c", program, cwd=tmp_path)
 
 
+@pytest.mark.skipif(len(launch.cpus()) < 2, reason="it binds two ranks to a core each")
+def test_bound_ranks_behind_a_wrapper_do_not_count_as_sharing_a_core():
+    wrapper = """if True:
+        import os, subprocess, sys
+        rank = int(os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(os.getppid()))[rank]])
+        check = "from detmpi.comm import launch; assert launch.ranks_per_core() <= 1"
+        subprocess.run([sys.executable, "-c", check], check=True)
+        from mpi4py import MPI
+    """
+    OURS.launch(2, "-c", wrapper)
+
+
 def test_a_rank_loads_no_unused_numpy_and_sleeps_while_it_waits():
     program = """if True:
         import sys, time

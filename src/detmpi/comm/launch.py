@@ -89,7 +89,20 @@ def cores_of_job() -> int:
     """The job's cores on this host. A bound rank sees only its own, so ask its launcher too."""
     if "SLURM_CPUS_ON_NODE" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ:
         return min(int(os.environ["SLURM_CPUS_ON_NODE"]), os.cpu_count() or 1)
-    return len({*cpus(), *cpus(os.getppid())})
+    return len({*cpus(), *cpus(_launcher())})
+
+
+def _launcher() -> int:
+    """Its process. A script or a profiler that wraps a rank has the rank's variables and cores."""
+    process, marks = os.getppid(), tuple(f"{rank}=".encode() for _, rank in _OF_MPIRUN)
+    with suppress(OSError):
+        while any(
+            variable.startswith(marks)
+            for variable in Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
+        ):
+            status = Path(f"/proc/{process}/stat").read_bytes()
+            process = int(status.rpartition(b")")[2].split()[1])
+    return process
 
 
 def ranks_per_core() -> float:
