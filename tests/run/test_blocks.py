@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from support import OURS
 
 import detmpi
 from detmpi.comm.group import Group
@@ -60,3 +61,18 @@ def test_a_state_that_is_seldom_audited_is_so_at_the_end(train, small, blocks, m
     monkeypatch.setattr(audit, "_MOST_ALWAYS_CHECKED", 0)
     with pytest.raises(audit.UnsentError, match="without a message"):
         train(data=small[0], method=LateToCheat, rounds=12)
+
+
+def test_one_rank_alone_may_take_gradients_at_its_clients_own_points(tmp_path):
+    (tmp_path / "own.py").write_text("""if True:
+    import detmpi
+    class Peeking(detmpi.Method, compressed=False, smoothness=False):
+        def start(self, net):
+            pass
+        def round(self, net):
+            if net.is_server:
+                net.gradients(self.x[None])
+            self.x = net.step(self.x, net.average(net.whole(net.gradients(self.x))))
+    """)
+    flags = "--data", "synthetic:200", "--method", "own:Peeking", "--rounds", 3
+    OURS.launch(2, "-m", "detmpi.run", *flags, cwd=tmp_path, timeout=90)

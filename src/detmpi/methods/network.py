@@ -20,6 +20,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.core.operators.base import Explicit, Map
 from detmpi.core.phases import COMPRESS, GRADIENT, OBSERVING, SERVER
+from detmpi.core.plugins import is_reference
 from detmpi.core.randomness import Purpose, normals
 from detmpi.core.spec import RunValues
 from detmpi.methods.downlink import Downlink
@@ -70,7 +71,10 @@ class Network:
         self._everyone, self._senders = self._sampler.everyone, transport.everyone
         loader = Loader(options, problem.dimension, transport)
         self._sketch_for = loader.sketch
+        # Not in `gradients`, which a rank may skip. A user's method may need it with no sample.
         self._prepare_samples = cache(partial(loader.untimed, problem.prepare_samples))
+        if is_reference(options.method):
+            problem.prepare_samples()
         self._sketch = self._sketch_for(options.sketch, problem.dimension)
         self._whole = self._sketch_for("none", problem.dimension)
         self._usual_shape = problem.clients, problem.dimension
@@ -91,7 +95,7 @@ class Network:
         self.weighs_clients = problem.factors is not None  # by their rows
         # Whether the results of `average` and `direction` are true on this rank.
         self.is_server = transport.is_server or self._exchange.every_rank_serves
-        self.compiled = loader.kernel
+        self.compiled = loader.kernel  # for the package's own kernels
 
         # For the loop.
         self.sends_down = not self._exchange.every_rank_serves
@@ -118,6 +122,7 @@ class Network:
 
         Given a sample, the calls below take and give a row for each of its clients alone.
         """
+        self._prepare_samples()
         return self._sampler.draw(same_clients)
 
     def coin(self, p: float) -> bool:
@@ -142,7 +147,6 @@ class Network:
                 self._enter(OBSERVING)
                 self.watcher(x, values, rows)
         else:
-            self._prepare_samples()
             points = self._points(x, len(sample.clients))
             _, rows = self._problem.evaluate(points, sample.clients, sample.rows, training=True)
             self._values = None
@@ -154,7 +158,6 @@ class Network:
     def gradients_at_both(self, x: Floats, y: Floats, sample: Sample) -> tuple[Floats, Floats]:
         """`gradients` at two points, in one pass over the sample's rows."""
         self._enter(GRADIENT)
-        self._prepare_samples()
         at_x, at_y = self._problem.sampled_pair(x, y, sample.clients, sample.rows)
         self.rows_read += 2 * sample.rows_read
         self._values, self.has_evaluated = None, True

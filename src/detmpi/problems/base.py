@@ -114,7 +114,7 @@ class Problem(ABC):
         return at_x, at_y
 
     def prepare_samples(self) -> None:  # noqa: B027
-        """Called off the clock, before a run first evaluates anything but all rows at one x."""
+        """Called off the clock, if a run may evaluate anything but all rows at one x."""
 
     def test_metrics(self, test: Shards | None, x: Floats) -> dict[str, float]:
         """What the result records as test_NAME. The names never change; there may be none."""
