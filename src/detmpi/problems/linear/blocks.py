@@ -145,10 +145,14 @@ def _shared_block(shards: Shards, client: int, stop: int, dimension: int) -> Cut
     return Cut(client, stop - client, True, True, last - first, first, sparse)
 
 
+def task_entries(columns: int) -> int:
+    return max(TASK_ENTRIES, ENTRIES_A_COLUMN * columns)
+
+
 def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[Cut]:
     start, stop = shards.offsets[client : client + 2].tolist()
     whole, starts = shards.rows(start, stop), shards.matrix.indptr
-    common, least = _common(whole.data), max(TASK_ENTRIES, ENTRIES_A_COLUMN * whole.shape[1])
+    common, least = _common(whole.data), task_entries(whole.shape[1])
     if is_dense and (common is None or stop - start < SMALL_CLIENT):
         for first, last in _parts(start, stop, max(1, least // whole.shape[1])):
             yield Cut(client, 1, False, True, last - first, first, None)

@@ -17,7 +17,7 @@ from detmpi.core.tensors import Layout, Tensor
 from detmpi.data.shards import Shards
 from detmpi.problems.base import Evaluation, Problem, ProblemSpec, Subset
 from detmpi.problems.linear import links
-from detmpi.problems.linear.blocks import FACTORED_ROWS
+from detmpi.problems.linear.blocks import FACTORED_ROWS, task_entries
 from detmpi.problems.linear.gradients import Gradients
 from detmpi.problems.penalty import Penalty
 
@@ -161,8 +161,11 @@ class Softmax(Linear):
 
     @classmethod
     def working_bytes(cls, spec: ProblemSpec) -> int:
-        """A number for each class and each row of a block."""
-        return 8 * spec.classes * min(len(spec.shards.labels), FACTORED_ROWS)
+        """For each class: a thread's number for each row of a block, and a task's gradient."""
+        matrix, threads = spec.shards.matrix, spec.options.threads
+        tasks = matrix.nnz // task_entries(matrix.shape[1])
+        rows = min(matrix.shape[0], FACTORED_ROWS)
+        return 8 * spec.classes * (threads * (rows + matrix.shape[1]) + tasks * matrix.shape[1])
 
     def _score(self, products: Floats, labels: Floats) -> dict[str, float]:
         return {"accuracy": float(np.mean(products.argmax(axis=1) == labels))}
