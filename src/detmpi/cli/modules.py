@@ -1,5 +1,6 @@
 """Import what a command needs, quickly."""
 
+import atexit
 import gc
 import importlib
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ def _kept_from_the_collector() -> Iterator[None]:
 
 @_kept_from_the_collector()
 def load_command(name: str, runs_jobs: bool) -> ModuleType:
+    atexit.register(gc.freeze)  # for the modules that the command imports later
     if runs_jobs and launch.launched()[0] > 1:
         from detmpi.comm.imports import start_together
 

@@ -6,6 +6,7 @@ minutes on a shared file system, and slows it for everyone else.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import marshal
 import sys
@@ -59,8 +60,14 @@ def start_together(shared: Sequence[str], on_server: Sequence[str]) -> None:
 
 
 def _import(names: Sequence[str]) -> None:
-    for name in names:
-        importlib.import_module(name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # modules are no garbage, and looking for it among them takes a fifth of the time
+    try:
+        for name in names:
+            importlib.import_module(name)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _installation() -> tuple[object, ...]:
