@@ -12,12 +12,11 @@ from support import OURS, ROOT, SHARING_CORES, contents
 
 from detmpi.core.paths import kernel_folder
 from detmpi.jit import cache, compiler, machine
-from detmpi.jit.language import Constant
 from detmpi.jit.load import compiled
 from detmpi.jit.signature import Signature
 
 TERMS = Terms(np.arange(5, dtype=np.uint16), None, 1.5)
-BOUND = squared, TERMS, Constant(3)
+BOUND = squared, TERMS, 3
 X = np.linspace(-1, 2, 5)
 
 
@@ -53,7 +52,7 @@ def test_a_kernel_that_allocates_is_refused():
 def test_a_compiler_that_has_ended_is_replaced():
     signature = Signature.of(mixed, BOUND)
     symbol = f"mixed_{signature.digest(*machine.context())}"
-    process, _ = compiler._process()
+    process, *_ = compiler._process()
     process.stdin.close()  # it ends as it does when it is idle
     process.wait()
     process.stdin = Path(os.devnull).open("wb")  # noqa: SIM115
@@ -65,7 +64,7 @@ def test_whatever_changes_the_code_changes_its_name(monkeypatch):
         machine.cpu.cache_clear()
         return Signature.of(mixed, bound or BOUND).digest(*machine.context())
 
-    names = [name(), name(squared, TERMS, Constant(4))]
+    names = [name(), name(squared, TERMS, 3.0)]
     assert name(squared, TERMS._replace(offsets=TERMS.offsets[:2], factor=9.0), BOUND[2]) == name()
     names.append(name(squared, TERMS._replace(offsets=X), BOUND[2]))
     for change in (
@@ -73,12 +72,14 @@ def test_whatever_changes_the_code_changes_its_name(monkeypatch):
         partial(monkeypatch.setattr, squared, "__code__", (lambda number: number + 1).__code__),
         partial(monkeypatch.setattr, squared, "__defaults__", (2,)),
         partial(monkeypatch.setitem, vars(squared), "fastmath", ("contract",)),
+        partial(monkeypatch.setattr, machine, "_numba", lambda: "another"),
+        partial(monkeypatch.setenv, "NUMBA_CPU_FEATURES", "-avx2"),
         partial(monkeypatch.setenv, "NUMBA_CPU_NAME", "another"),
     ):
         change()
         names.append(name())
     machine.cpu.cache_clear()
-    assert len(set(names)) == 8
+    assert len(set(names)) == 10
 
 
 @pytest.fixture
@@ -110,6 +111,28 @@ def test_without_a_writable_cache_a_host_still_compiles_once(builds, tmp_path, m
     (tmp_path / f"detmpi-{os.getuid()}").chmod(0o777)
     with pytest.raises(OSError, match="others may write"):
         cache.machine_code(signature)
+    monkeypatch.setenv("DETMPI_KERNEL_CACHE", str(tmp_path / "cache"))
+    assert cache.machine_code(signature) == cache.machine_code(signature)
+    assert len(builds) == 2
+
+
+def test_each_wait_for_the_compiler_can_be_announced_whatever_the_cache_holds(builds):
+    told = []
+    for bound in BOUND, BOUND, (squared, TERMS, 3.0):
+        cache.machine_code(Signature.of(mixed, bound), lambda: told.append(len(builds)))
+    assert told == [0, 1]
+
+
+def test_what_the_compiler_prints_as_it_starts_does_no_harm(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome', flush=True)")
+    script = """if True:
+        import numpy as np, small_kernels as k
+        from detmpi.jit.load import compiled
+        compiled(k.mixed, k.squared, k.Terms(np.ones(5), None, 1.0), 2)
+    """
+    path = os.pathsep.join(map(str, [tmp_path, ROOT / "tests"]))
+    OURS.launch(0, "-c", script, env={"PYTHONPATH": path, "DETMPI_KERNEL_CACHE": str(tmp_path)})
+    assert len(list(tmp_path.glob("mixed_*.o"))) == 1
 
 
 def test_a_suspended_compiler_holds_nobody_for_ever(builds, monkeypatch):
@@ -171,7 +194,7 @@ def test_eight_jobs_on_one_empty_cache_compile_each_kernel_once(tmp_path):
     ]
     assert [job.wait(300) for job in jobs] == [0] * 8
     assert len((tmp_path / "builds").read_text()) == len(list((tmp_path / "cache").iterdir()))
-    assert any("compiles its kernels" in job.stderr.read() for job in jobs)
+    assert any("compiling kernels" in job.stderr.read() for job in jobs)
     runs = [contents(work / f"{job}.h5")["det-dasha"] for job in range(8)]
     assert len({run["x"].tobytes() for run in runs}) == 1
 

@@ -1,6 +1,7 @@
 """The compiler's process: it reads signatures, and answers each with an object file."""
 
 import gc
+import os
 import pickle
 import select
 import sys
@@ -95,7 +96,7 @@ def _lower_copy(context: Any, builder: Any, form: Any, arguments: Any) -> Any:
 
 if __name__ == "__main__":
     gc.set_threshold(10**6)  # collecting would take a fifth of the time
-    with suppress(EOFError):
+    with suppress(EOFError), os.fdopen(int(sys.argv[1]), "wb") as answers:
         while select.select([sys.stdin], [], [], IDLE_SECONDS)[0]:
-            pickle.dump(object_file(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            sys.stdout.flush()
+            pickle.dump(object_file(*pickle.load(sys.stdin.buffer)), answers)
+            answers.flush()

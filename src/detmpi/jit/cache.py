@@ -10,7 +10,7 @@ import os
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,12 +23,24 @@ PATIENCE_SECONDS = 120  # with another process that compiles, since it may have 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def machine_code(signature: Signature) -> tuple[str, bytes]:
+def machine_code(
+    signature: Signature, before_compiling: Callable[[], None] = lambda: None
+) -> tuple[str, bytes]:
     """The name of the kernel's entry, and an object file that has it."""
     symbol = f"{signature.kernel.__name__}_{signature.digest(*machine.context())}"
     if code := _read(shared := kernel_folder() / f"{symbol}.o"):
         return symbol, code
-    local = _folder_of_host() / shared.name  # for when the shared folder cannot be written
+    try:
+        local = _folder_of_host() / shared.name  # for when the shared folder cannot be written
+    except OSError:
+        with suppress(OSError):
+            shared.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(shared.parent, os.W_OK):
+            raise
+        local = shared
+    if code := _read(local):
+        return symbol, code
+    before_compiling()
     with _one_at_a_time(local.with_suffix(".lock"), shared):
         code = _read(shared) or _read(local)
         if not code:
@@ -64,7 +76,9 @@ def _folder_of_host() -> Path:
     path = Path(tempfile.gettempdir(), f"detmpi-{os.getuid()}")
     path.mkdir(0o700, exist_ok=True)
     if (found := path.lstat()).st_uid != os.getuid() or found.st_mode & 0o022:
-        raise WriteError(path, OSError("others may write there too. Remove it, or set TMPDIR"))
+        raise WriteError(
+            path, OSError("others may write there too. Set TMPDIR or DETMPI_KERNEL_CACHE")
+        )
     return path
 
 

@@ -23,12 +23,12 @@ def build(signature: Signature, symbol: str) -> bytes:
     """An object file that has the kernel's entry under that symbol."""
     with _IN_USE:
         for _ in range(2):  # the first may just have left for want of work
-            process, complaints = _process()
-            assert process.stdin and process.stdout
+            process, answers, complaints = _process()
+            assert process.stdin
             try:
                 process.stdin.write(pickle.dumps((signature, symbol, not sys.flags.optimize)))
                 process.stdin.flush()
-                return pickle.load(process.stdout)
+                return pickle.load(answers)
             except (BrokenPipeError, EOFError, pickle.UnpicklingError):
                 status = process.wait()
                 complaints.seek(0)
@@ -43,7 +43,8 @@ def build(signature: Signature, symbol: str) -> bytes:
 
 
 @cache
-def _process() -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+def _process() -> tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]:
+    """With its answers, on a pipe that nothing else writes to, and all that it prints."""
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -55,23 +56,30 @@ def _process() -> tuple[subprocess.Popen[bytes], IO[bytes]]:
     paths = [path for path in sys.path if path == ours or Path(path).resolve() != Path().resolve()]
     # build.py optimises once, after all functions are joined.
     environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(map(str, paths))}
-    command, pipe = [sys.executable, "-P", "-m", "detmpi.jit.build"], subprocess.PIPE
+    answers, its_end = os.pipe()
+    command = [sys.executable, "-P", "-m", "detmpi.jit.build", str(its_end)]
     complaints = tempfile.TemporaryFile()  # noqa: SIM115
     # The child inherits this mask, so a signal that asks the job for a checkpoint spares it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         child = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=complaints, env=environment
+            command,
+            stdin=subprocess.PIPE,
+            stdout=complaints,
+            stderr=complaints,
+            env=environment,
+            pass_fds=[its_end],
         )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return child, complaints
+        os.close(its_end)
+    return child, os.fdopen(answers, "rb"), complaints
 
 
 @atexit.register
 def _end() -> None:
     if _process.cache_info().currsize:
-        process, complaints = _process()
+        process, answers, complaints = _process()
         _process.cache_clear()
-        with suppress(OSError), complaints, process:
+        with suppress(OSError), answers, complaints, process:
             process.kill()

@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from detmpi.jit.language import ArrayType, Constant
+from detmpi.jit.language import ArrayType
 from detmpi.jit.signature import Record, Signature
 
 _POINTER, _INT, _CHAR = cgutils.voidptr_t, cgutils.int32_t, cgutils.int8_t
@@ -90,7 +90,7 @@ def _numba_type(typing: Any, kind: Any) -> Any:
     if kind is None or isinstance(kind, FunctionType):
         typing.refresh()
         return typing.resolve_value_type(kind)
-    return types.int64 if isinstance(kind, Constant) else _NUMBERS[kind][0]
+    return _NUMBERS[kind][0]
 
 
 def array_at(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
@@ -142,8 +142,6 @@ class _Entry:
             each = zip(kind.fields, numba_type, strict=True)
             fields = [self._unpack(name, *field, objects) for field in each]
             return context.make_tuple(builder, numba_type, fields)
-        if isinstance(kind, Constant):
-            return context.get_constant(numba_type, kind.value)
         if kind is None or isinstance(kind, FunctionType):
             return context.get_dummy_value()
         if isinstance(kind, ArrayType):

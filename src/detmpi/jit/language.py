@@ -8,7 +8,6 @@ ValueError. Its arithmetic is exactly as written, unless it is `fused` or `in_an
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -39,13 +38,6 @@ OutMatrix = Annotated[Array, ArrayType("f8", 2, writable=True)]
 OutIntVector = Annotated[Array, ArrayType("i8", 1, writable=True)]
 OutIntMatrix = Annotated[Array, ArrayType("i8", 2, writable=True)]
 OutByteMatrix = Annotated[Array, ArrayType("u1", 2, writable=True)]
-
-
-@dataclass(frozen=True)
-class Constant:
-    """A whole number that is compiled into the kernel, which is then made anew for each value."""
-
-    value: int
 
 
 def stack(length: int, dtype: type) -> Array:

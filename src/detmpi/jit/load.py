@@ -10,6 +10,7 @@ import numpy as np
 from detmpi.jit.signature import Signature, leaves
 
 _FASTCALL = 0x80  # CPython's METH_FASTCALL
+_announcers: list[Callable[[], None]] = []
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -31,12 +32,22 @@ _new_function = ctypes.PYFUNCTYPE(
 def compiled(kernel: Callable[..., Any], *bound: Any) -> Callable[..., Any]:
     """As `partial(kernel, *bound)`, in machine code. A call lets other threads run.
 
-    `bound` may hold arrays, numbers, None, other kernels, `Constant`s, and named tuples of arrays,
+    `bound` may hold arrays, numbers, None, other kernels, and named tuples of arrays,
     numbers and None. The other arguments must be as they are annotated, or the call is a
     TypeError. So nothing is compiled later than here.
     """
     definition = _definition(Signature.of(kernel, bound))
     return _new_function(definition, (np.ndarray, *leaves(bound)), None)
+
+
+def before_compiling(tell: Callable[[], None]) -> None:
+    """Have `tell` called once, when a kernel is next found missing from the cache."""
+    _announcers[:] = [tell]
+
+
+def _announce() -> None:
+    if _announcers:
+        _announcers.pop()()
 
 
 def describe() -> str:
@@ -54,7 +65,7 @@ def _definition(signature: Signature) -> _MethodDefinition:
 
     from detmpi.jit import cache as stored
 
-    symbol, code = stored.machine_code(signature)
+    symbol, code = stored.machine_code(signature, _announce)
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
     address = _engine().get_function_address(symbol)

@@ -4,6 +4,8 @@ import os
 import platform
 import sys
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -17,16 +19,24 @@ SETTINGS = "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_BOUNDSCHECK"
 @cache
 def cpu() -> tuple[str, str]:
     """Its name, and its instruction sets."""
-    if name := os.environ.get("NUMBA_CPU_NAME"):
-        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    name = os.environ.get("NUMBA_CPU_NAME")
+    features = "" if name else llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", features)
 
 
 def context() -> tuple[str, ...]:
     """What two processes must have in common to share machine code."""
     libraries = sys.implementation.cache_tag, sys.abiflags, np.__version__, llvmlite.__version__
     checks_bounds = os.environ.get("NUMBA_BOUNDSCHECK", "")
-    return sys.platform, platform.machine(), *cpu(), *libraries, checks_bounds
+    return sys.platform, platform.machine(), *cpu(), *libraries, _numba(), checks_bounds
+
+
+@cache
+def _numba() -> str:
+    """The file that has its version. Importing it, or looking up its metadata, takes far longer."""
+    spec = find_spec("numba")
+    folders = (spec and spec.submodule_search_locations) or []
+    return "".join(file.read_text() for at in folders for file in Path(at).glob("_version.py"))
 
 
 def target() -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from inspect import get_annotations
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmpi.jit.language import ArrayType, Constant
+from detmpi.jit.language import ArrayType
 
 
 class Record(NamedTuple):
@@ -51,6 +52,8 @@ class Signature(NamedTuple):
         for function in self.functions():
             read = function.__code__, function.__defaults__, _globals_read(function)
             parts += [_text(read), vars(function)]
+            if sys.flags.optimize:  # this process has dropped the asserts, which the compiler keeps
+                parts += [Path(function.__code__.co_filename).read_bytes()]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -63,7 +66,7 @@ def _type_of(value: Any) -> Any:
 
 
 def _is_compiled_in(value: Any) -> bool:
-    return value is None or isinstance(value, FunctionType | Constant)
+    return value is None or isinstance(value, FunctionType)
 
 
 def leaves(values: tuple[Any, ...]) -> Iterator[Any]:

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from glob import glob
+from functools import partial
 from math import floor, log10
 
 from detmpi.core.formatting import counted
 from detmpi.core.options import flag, shown
-from detmpi.core.paths import kernel_folder
+from detmpi.jit.load import before_compiling
 from detmpi.methods.rules import Guarantee
 from detmpi.problems.catalogue import declaration
 from detmpi.run.progress import Progress
@@ -18,10 +18,8 @@ _TUNE = "; consider --tune 12"
 
 
 def announce_compiling(progress: Progress) -> None:
-    if not glob("*.o", root_dir=kernel_folder()):  # noqa: PTH207, since it may be unreadable
-        progress.say(
-            "the first job compiles its kernels, for up to half a minute; others reuse them"
-        )
+    notice = "compiling kernels, for up to half a minute; later jobs reuse them"
+    before_compiling(partial(progress.say, notice))
 
 
 def introduce(setup: Setup, pending: Mapping[str, RunSpec], ranks: int, progress: Progress) -> None:
