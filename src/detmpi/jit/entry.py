@@ -118,13 +118,15 @@ class _Entry:
         self._require(self._equals(count, len(free)), f"takes {len(free)} arguments")
         self._ndarray = python.tuple_getitem(bound, 0)
         leaves = (python.tuple_getitem(bound, place) for place in range(1, 2**31))
-        objects = (builder.load(cgutils.gep(builder, given, place)) for place in range(len(free)))
-        sources = [leaves] * len(self._signature.bound) + [objects] * len(free)
-        names = self._signature.kernel.__code__.co_varnames
-        each = zip(
-            names, self._signature.bound + free, kernel.signature.args, sources, strict=False
-        )
-        arguments = [self._unpack(*one) for one in each]
+        arguments, types_of = [], iter(kernel.signature.args)
+        for kind in self._signature.bound:  # the signature was read from these, so they fit
+            arguments.append(self._unpack(kind, next(types_of), leaves))
+        names = self._signature.kernel.__code__.co_varnames[len(arguments) :]
+        for place, (name, kind) in enumerate(zip(names, free, strict=False)):
+            value = builder.load(cgutils.gep(builder, given, place))
+            if isinstance(kind, ArrayType):
+                self._check_array(name, kind, value)
+            arguments.append(self._unpack(kind, next(types_of), iter([value])))
 
         thread = python.save_thread()
         status, value = context.call_internal_no_propagate(
@@ -136,22 +138,22 @@ class _Entry:
             return python.make_none()
         return python.from_native_value(returned, value)  # a number
 
-    def _unpack(self, name: str, kind: Any, numba_type: Any, objects: Iterator[Any]) -> Any:
+    def _unpack(self, kind: Any, numba_type: Any, objects: Iterator[Any]) -> Any:
         context, builder, python = self._context, self._builder, self._python
         if isinstance(kind, Record):
             each = zip(kind.fields, numba_type, strict=True)
-            fields = [self._unpack(name, *field, objects) for field in each]
+            fields = [self._unpack(*field, objects) for field in each]
             return context.make_tuple(builder, numba_type, fields)
         if kind is None or isinstance(kind, FunctionType):
             return context.get_dummy_value()
         if isinstance(kind, ArrayType):
-            return self._array(name, kind, numba_type, next(objects))
+            return self._array(kind, numba_type, next(objects))
         number = self._call(*_NUMBERS[kind][1:], next(objects))
         with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, python.err_occurred())):
             self._fail()
         return cgutils.is_true(builder, number) if kind is bool else number
 
-    def _array(self, name: str, kind: ArrayType, numba_type: Any, array: Any) -> Any:
+    def _check_array(self, name: str, kind: ArrayType, array: Any) -> None:
         builder, wanted = self._builder, np.dtype(kind.dtype)
         adjectives = "writable contiguous" if kind.writable else "contiguous"
         fault = f"needs a {adjectives} {kind.ndim}-dimensional array of {wanted} for `{name}`"
@@ -169,6 +171,9 @@ class _Entry:
             builder.not_(self._equals(self._read(dtype, _Dtype.byteorder, _CHAR), swapped)),
         )
         self._require(reduce(builder.and_, conditions), fault)
+
+    def _array(self, kind: ArrayType, numba_type: Any, array: Any) -> Any:
+        builder = self._builder
         lengths = self._read(array, _Ndarray.shape, cgutils.intp_t.as_pointer())
         shape = [builder.load(cgutils.gep(builder, lengths, axis)) for axis in range(kind.ndim)]
         data = self._read(array, _Ndarray.data, _POINTER)
