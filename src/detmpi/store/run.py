@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from detmpi.store.weights import Weights
 
 SLAB_BYTES = 2**25
+CACHED_ROUNDS = 4096  # of a slab at a time, since arrays that outgrow the cache are slow to make
 _ATTRIBUTES = ("method", "shape", "rule", "seed", "repeat", "tau", "p", "step_geomean", "clients")
 _SETUP = ("setup/seconds", "setup/uplink", "setup/downlink")
 # A cache of one entry: a report reads a run's summaries several times, then goes to the next run.
@@ -134,7 +135,9 @@ class Run:
             with self.source.group(self._group_name) as group:
                 for cost, path in zip(costs, COSTS, strict=True):
                     cost[:] = self._dataset(group, path)[:ranks, rounds]
-            yield rounds, costs.T
+            for at in range(start, rounds.stop, CACHED_ROUNDS):
+                piece = costs[:, :, at - start :][:, :, :CACHED_ROUNDS]
+                yield slice(at, at + piece.shape[2]), piece.T
 
     def slabs(self) -> Iterator[tuple[slice, Floats, Floats]]:
         """(rounds, [rounds, VALUES], [rounds, ranks, COSTS]), each within one allocation."""
@@ -222,7 +225,7 @@ class Run:
             if name not in (*series, "parameters", "defaulted"):
                 facts[name] = hashable(value)
         facts |= stored_parameters(self.attributes, [*facts, *series])
-        repeated = pd.DataFrame([facts]).loc[[0] * len(series)].reset_index(drop=True)
+        repeated = pd.DataFrame([facts]).take(np.zeros(len(series), int)).reset_index(drop=True)
         return pd.concat([repeated[[*names]], series, repeated.drop(columns=[*names])], axis=1)
 
     def table(self) -> dict[str, Array]:

@@ -97,9 +97,9 @@ class Curves:
             table["loss_gap"] = (loss - self.minimum) / (loss[0] - self.minimum)
         table["gradient_left"] = run.gradient_left()
 
-        observed = np.flatnonzero(~np.isnan(loss))
-        if run.status != "interrupted":  # its last round was observed, even if that gave NaN
-            observed = np.union1d(observed, run.rounds)
+        is_observed = ~np.isnan(loss)
+        is_observed[-1] |= run.status != "interrupted"  # even if that gave NaN
+        observed = np.flatnonzero(is_observed)
         self.is_always_observed = len(observed) == len(loss)
         self.has_failed = run.status == "diverged" or has_risen(loss[observed[-1]], loss[0])
         self._find_target(table, target, least_seen)
