@@ -11,7 +11,7 @@ import numpy as np
 
 from detmpi.core.arrays import Array, Floats
 
-Key = TypeVar("Key", int, Array)
+Keys = TypeVar("Keys", int, Array)
 _MASK = 2**64 - 1
 _STEP = 0x9E3779B97F4A7C15
 
@@ -29,7 +29,7 @@ class Purpose(IntEnum):
     NORMALS = 10
 
 
-def child(key: Key, counter: Key | int) -> Key:
+def child(key: Keys, counter: Keys | int) -> Keys:
     """The `counter`-th 64-bit word of the stream `key`; itself a key. Arrays must be uint64."""
     # Not counter + 1: in a kernel, a small literal would make the sum signed.
     z = (key + ((counter * _STEP + _STEP) & _MASK)) & _MASK

@@ -35,7 +35,7 @@ class Cut(NamedTuple):
     opens_task: bool
     rows: int
     first_row: int  # among the rank's
-    sparse: slicing.Sparse | None  # None if it is dense
+    sparse: slicing.RowsOfBlock | None  # None if it is dense
 
 
 class Arranged(NamedTuple):
@@ -70,7 +70,7 @@ def arrange(shards: Shards, outputs: int = 1, wide: bool = False) -> Arranged:
             most_lanes, *lanes, *(sliced.LANES * len(p.entries.rows.steps) for p in parts)
         )
         wide = wide or any(part.entries.rows.values.dtype == float for part in parts)
-        sparse = slicing.joined(parts, np.float64 if wide else np.float32, 1 / sizes)
+        sparse = slicing.of_rank(parts, np.float64 if wide else np.float32, 1 / sizes)
         kinds.append((sliced.add_block, sparse, _table(own, lanes, spare_owners)))
 
     csr = CsrRows(  # it shares its large arrays with the shards
@@ -166,7 +166,7 @@ def _own_blocks(shards: Shards, client: int, is_dense: bool) -> Iterator[Cut]:
 
 def _sparse_parts(
     shards: Shards, start: int, stop: int
-) -> Iterator[tuple[int, int, slicing.Sparse]]:
+) -> Iterator[tuple[int, int, slicing.RowsOfBlock]]:
     ranges = None
     block_rows = WIDE_BLOCK_ROWS if shards.matrix.shape[1] > WIDE_BLOCK_ROWS else BLOCK_ROWS
     for first, last in _parts(start, stop, FACTORED_ROWS):

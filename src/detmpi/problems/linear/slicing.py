@@ -19,7 +19,7 @@ WINDOW = 16_384  # columns sorted by length together, so that their outputs stay
 Keys = tuple[Array | int, Array | int]
 
 
-class Sliced(NamedTuple):
+class ListsOfBlock(NamedTuple):
     """One block's part of `Lists`."""
 
     steps: Array = np.empty((0, 2), np.uint32)
@@ -27,19 +27,19 @@ class Sliced(NamedTuple):
     values: Array = np.empty((0, LANES), np.float32)
 
 
-class SlicedMatrix(NamedTuple):
+class ProductOfBlock(NamedTuple):
     """One block's part of a `Product`."""
 
-    rows: Sliced = Sliced()
-    columns: Sliced = Sliced()
+    rows: ListsOfBlock = ListsOfBlock()
+    columns: ListsOfBlock = ListsOfBlock()
     targets: Array = np.empty(0, np.uint32)
 
 
-class Sparse(NamedTuple):
+class RowsOfBlock(NamedTuple):
     """One block's part of `SparseRows`."""
 
-    entries: SlicedMatrix
-    members: SlicedMatrix
+    entries: ProductOfBlock
+    members: ProductOfBlock
     labels: Floats
     scales: Floats | None
     owners: Array
@@ -52,7 +52,7 @@ def sparse(
     factors: Factors | None = None,
     owners: Array | None = None,
     apart: int = 0,
-) -> Sparse:
+) -> RowsOfBlock:
     """The rows are those of `matrix`, each times its scale.
 
     Small clients' rows have `owners`, whose gradients begin that far `apart`.
@@ -66,11 +66,11 @@ def sparse(
         # Clients take turns within a slice, so that successive losses go to different sums.
         turns = positions(np.bincount(owners))
     entries, lanes = _both_ways(lengths, indices, values, matrix.shape[1], outputs, turns)
-    members = SlicedMatrix()
+    members = ProductOfBlock()
     if factors:
         patterns, zero = lanes[factors.members], LANES * len(entries.rows.steps)
         members, lanes = _both_ways(factors.member_lengths, patterns, None, zero, patterns, 0)
-    return Sparse(
+    return RowsOfBlock(
         entries,
         members,
         _by_lane(labels, lanes, float),
@@ -79,17 +79,17 @@ def sparse(
     )
 
 
-def joined(blocks: list[Sparse], form: type, weights: Floats) -> SparseRows:
-    """With values of the type `form`."""
+def of_rank(blocks: list[RowsOfBlock], form: type, weights: Floats) -> SparseRows:
+    """Its blocks, one after another, with values of the type `form`."""
     entries, members, labels, scales, owners = zip(*blocks, strict=True)
 
-    def lists(parts: tuple[Sliced, ...]) -> Lists:
+    def lists(parts: tuple[ListsOfBlock, ...]) -> Lists:
         starts = np.cumsum([(0, 0, 0), *(tuple(map(len, part)) for part in parts)], 0, np.uint64)
         assert len({part.pairs.dtype for part in parts if len(part.pairs)}) < 2
         steps, pairs, values = (np.concatenate(each) for each in zip(*parts, strict=True))
         return Lists(starts, steps, pairs.ravel(), values.astype(form, copy=False).ravel())
 
-    def product(matrices: tuple[SlicedMatrix, ...]) -> Product:
+    def product(matrices: tuple[ProductOfBlock, ...]) -> Product:
         rows, columns, targets = zip(*matrices, strict=True)
         return Product(lists(rows), lists(columns), np.concatenate(targets))
 
@@ -110,7 +110,7 @@ def _both_ways(
     zero: int,
     outputs: Array,
     turns: Array | int,
-) -> tuple[SlicedMatrix, Array]:
+) -> tuple[ProductOfBlock, Array]:
     """A matrix, and each row's lane. On the way back, an entry adds to its one of `outputs`."""
     rows, lanes = _slice(lengths, indices, values, zero, (0, turns))
     # NumPy sorts 16-bit numbers in linear time.
@@ -125,7 +125,9 @@ def _both_ways(
         zero=LANES * len(rows.steps),
         keys=(outputs[segments] // WINDOW, 0),
     )
-    return SlicedMatrix(rows, columns, _by_lane(outputs[segments], segment_lanes, np.uint32)), lanes
+    return ProductOfBlock(
+        rows, columns, _by_lane(outputs[segments], segment_lanes, np.uint32)
+    ), lanes
 
 
 def _narrowest(values: Floats) -> Array:
@@ -142,7 +144,7 @@ def _by_lane(items: Array | int, lanes: Array, dtype: type) -> Array:
 
 def _slice(
     lengths: Array, indices: Array, values: Array | None, zero: int, keys: Keys
-) -> tuple[Sliced, Array]:
+) -> tuple[ListsOfBlock, Array]:
     """Interleave consecutive lists, and tell the lane that each one got.
 
     They are ordered by keys[0], then longest first, then most ones first, then by keys[1].
@@ -165,14 +167,14 @@ def _slice(
     index_type = "<u2" if zero < 2**16 else "<u4"
     sliced_indices = np.full(LANES * int(longest.sum()), zero, index_type)
     sliced_indices[places(longest, 0)] = indices
-    sliced_values, with_values = Sliced().values, longest - of_ones
+    sliced_values, with_values = ListsOfBlock().values, longest - of_ones
     if values is not None:
         stored = steps >= np.repeat(of_ones[slices], lengths)
         sliced_values = np.zeros(LANES * int(with_values.sum()), values.dtype)
         sliced_values[places(with_values, of_ones)[stored]] = values[stored]
     slice_steps = np.column_stack([of_ones, with_values]).astype(np.uint32)
     pairs = sliced_indices.view(f"<u{2 * sliced_indices.itemsize}").reshape(-1, LANES // 2)
-    return Sliced(slice_steps, pairs, sliced_values.reshape(-1, LANES)), lanes
+    return ListsOfBlock(slice_steps, pairs, sliced_values.reshape(-1, LANES)), lanes
 
 
 def _by_slice(counts: Array, lanes: Array) -> Array:
