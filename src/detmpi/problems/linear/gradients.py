@@ -13,7 +13,7 @@ from detmpi.jit.load import compiled
 from detmpi.problems.linear import blocks, links, picked, tasks
 from detmpi.problems.penalty import Penalty
 
-ENTRIES_A_THREAD = 400_000  # waking a thread takes a tenth of their time
+ENTRIES_A_THREAD = 250_000  # waking a thread takes half of their time
 _WHOLE = np.empty((0, 0), np.int64)  # no batches
 Kernel = Callable[..., None]
 
