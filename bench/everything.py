@@ -60,6 +60,10 @@ class Ridge:
 def module():
     from torch import nn
     return nn.Sequential(nn.Linear({features}, 48), nn.Tanh(), nn.Linear(48, {classes}))
+
+def regressor():
+    from torch import nn
+    return nn.Sequential(module(), nn.Linear({classes}, 1))
 """
 STUDY = """
 data = "rows.svm"
@@ -74,7 +78,7 @@ CALLS = """
 import json, time, numpy, scipy.sparse, detmpi
 X, y = scipy.sparse.load_npz("wide.npz"), numpy.load("wide.npz")["y"]
 job = dict(data=(X, y), method="dasha", smoothness="lowrank:1", clients={clients})
-job |= dict(rounds={rounds}, out="api.h5")
+job |= dict(rule="theorem", rounds={rounds}, out="api.h5")
 def train(**more):
     return detmpi.train(detmpi.Config(**job | more))
 seconds = dict()
@@ -186,6 +190,11 @@ CASES: dict[str, Case] = {
     "round, torch": rounds(
         method="fedavg", problem="torch", model="own:module", data="classes.npz", batch=16
     ),
+    "round, torch regression": rounds(
+        method="fedavg", problem="torch-regression", model="own:regressor", batch=16
+    ),
+    "round, aggregator": rounds(2, method="powersgd", problem="mlp", data="classes.npz", batch=16),
+    "round, downlink": rounds(2, method="det-dasha", downlink=["natural", "dither:5"]),
     "round, compressor": rounds(
         data="wide.npz",
         method=[*(f"dasha,sketch={sketch}" for sketch in SKETCHES), "ef21,sketch=top"],
@@ -252,7 +261,7 @@ def main() -> None:
     given = parser.parse_args()
     cases = {name: case for name, case in CASES.items() if any(w in name for w in given.words)}
     if not find_spec("torch"):
-        cases.pop("round, torch", None)
+        cases = {name: case for name, case in cases.items() if "torch" not in name}
     if not cases:
         parser.error(f"choose among: {'; '.join(CASES)}")
     pythons = [Path(python).absolute() for python in (sys.executable, given.against) if python]
