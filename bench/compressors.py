@@ -2,6 +2,7 @@
 
 PYTHON has that detmpi. The two take turns, on one rank. Each figure is the time that a tenth of a
 run's rounds beat, since other work on the machine only ever adds time. A ratio above 1 is our gain.
+The median turn counts, since a cache that other machines share can make any one of them lucky.
 """
 
 import sys
@@ -42,15 +43,16 @@ def round_us(python: Path, data: str, **options: object) -> dict[str, np.ndarray
         return found
 
 
-def main(other: str, repeats: str = common.sized("3", "1")) -> None:
-    print(f"{common.hardware()}; the best of {repeats} runs")
+def main(other: str, repeats: str = common.sized("7", "1")) -> None:
+    print(f"{common.hardware()}; the median of {repeats} runs")
     pythons = Path(other).absolute(), Path(sys.executable)
     for case, options in CASES.items():
         turns = [[round_us(python, **options) for python in pythons] for _ in range(int(repeats))]
         rows = []
         for name in turns[0][0]:
-            theirs, ours = np.min([[times[name] for times in turn] for turn in turns], axis=0)
-            ratios = (f"{ratio:.2f}" for ratio in theirs / ours)
+            times = np.array([[side[name] for side in turn] for turn in turns])
+            theirs, ours = np.median(times, axis=0)
+            ratios = (f"{ratio:.2f}" for ratio in np.median(times[:, 0] / times[:, 1], axis=0))
             rows.append([name, f"{theirs[0]:,.1f}", f"{ours[0]:,.1f}", *ratios])
         print(table([case, "other, us", "ours, us", "ratio", "of compress and server"], rows))
 

@@ -128,21 +128,21 @@ def on_two_threads(rows: int) -> list[str]:
 
 
 def beside(other: Path, data: str, clients: int, problem: str, rounds: int) -> list[str]:
-    """The quick gradients of `gd`'s rounds, in jobs of one process that take turns."""
+    """The quick gradients of `gd`'s rounds, in jobs of one process; the median of their turns."""
     options = {"data": data, "clients": clients, "problem": problem, "method": "gd", "force": True}
     options |= {"rounds": common.sized(rounds, 2), "reg": REG}
     if problem == "logistic" and data in POSITIVE:
         options["positive"] = POSITIVE[data]
-    best = dict.fromkeys([other, Path(sys.executable)], np.inf)
+    times = np.empty((common.sized(7, 1), 2))
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.h5")
-        for python in [*best] * common.sized(3, 1):
+        for turn, side in np.ndindex(times.shape):
+            python = Path(sys.executable) if side else other
             common.timed(0, "-m", "detmpi.run", *common.flags(out=out, **options), python=python)
             with h5py.File(out) as file:
-                seconds = np.quantile(file["runs/gd/seconds/gradient"][0, 1:], 0.1)
-            best[python] = min(best[python], 1e6 * seconds)
-    theirs, ours = best[other], best[Path(sys.executable)]
-    return [data, str(clients), problem, f"{theirs:,.1f}", f"{ours:,.1f}", f"{theirs / ours:.2f}"]
+                times[turn, side] = 1e6 * np.quantile(file["runs/gd/seconds/gradient"][0, 1:], 0.1)
+    (theirs, ours), speed = np.median(times, axis=0), np.median(times[:, 0] / times[:, 1])
+    return [data, str(clients), problem, f"{theirs:,.1f}", f"{ours:,.1f}", f"{speed:.2f}"]
 
 
 def compare(other: Path) -> None:
