@@ -108,6 +108,10 @@ def test_without_a_writable_cache_a_host_still_compiles_once(builds, tmp_path, m
     signature = Signature.of(mixed, BOUND)
     assert cache.machine_code(signature) == cache.machine_code(signature)
     assert len(builds) == 1
+    with monkeypatch.context() as later:
+        later.setenv("DETMPI_KERNEL_CACHE", str(tmp_path / "later"))
+        cache.machine_code(signature)
+    assert (len(builds), len(list((tmp_path / "later").iterdir()))) == (1, 1)
     (tmp_path / f"detmpi-{os.getuid()}").chmod(0o777)
     with pytest.raises(OSError, match="others may write"):
         cache.machine_code(signature)

@@ -39,6 +39,7 @@ def machine_code(
             raise
         local = shared
     if code := _read(local):
+        _write(shared, code)  # it may be another folder by now, or writable
         return symbol, code
     before_compiling()
     with _one_at_a_time(local.with_suffix(".lock"), shared):
