@@ -12,6 +12,7 @@ JOBS = {
     "defaults": ROWS | {"method": ["det-dasha", "lbfgs", "ef21,rule=sharp"], "eps2": 0.5},
     "corrected": ROWS | {"method": ["gd", "fedavg", "det-qn"], "weights": "rows"},
     "doses": {"data": "doses.csv", "problem": "least-squares", "method": "gd", "reg": 0},
+    "generated": {"data": "synthetic:20000", "clients": 2, "method": "gd"},
 }
 
 if __name__ == "__main__":

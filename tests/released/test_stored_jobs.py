@@ -21,7 +21,7 @@ def copied(tmp_path, monkeypatch):
     return lambda job: shutil.copy(f"{job}.h5", tmp_path)
 
 
-@pytest.mark.parametrize("job", ["defaults", "doses"])
+@pytest.mark.parametrize("job", ["defaults", "doses", "generated"])
 @pytest.mark.parametrize("repeats_its_options", [False, True])
 def test_it_ends_as_it_would_have_in_its_release(train, copied, job, repeats_its_options):
     runs = train(out=copied(job), resume=True, rounds=9, **JOBS[job] if repeats_its_options else {})

@@ -60,7 +60,16 @@ def words(key: int | Array, count: int, first: int = 0) -> Array:
 
 def uniforms(key: int | Array, count: int, first: int = 0) -> Floats:
     """As `words`, mapped to [0, 1)."""
-    return (words(key, count, first) >> 11) * 2.0**-53
+    return _as_uniforms(words(key, count, first))
+
+
+def uniforms_at(key: int, places: Array) -> Floats:
+    """Those of a stream's `uniforms`."""
+    return _as_uniforms(child(np.array([key], np.uint64), places.astype(np.uint64)))
+
+
+def _as_uniforms(bits: Array) -> Floats:
+    return (bits >> 11) * 2.0**-53
 
 
 def normals(key: int, count: int) -> Floats:

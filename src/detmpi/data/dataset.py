@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from detmpi.core.arrays import Array, Floats
 from detmpi.data import labels, matching
 from detmpi.data.messages import file_error
+from detmpi.data.partition import Partition
 from detmpi.data.rows import Source, compact_csr
 from detmpi.data.shards import Shards
 
@@ -45,6 +46,9 @@ class Dataset:
 
     def shards(self, rows: Array, offsets: Array) -> Shards:
         return Shards(self._scaled(self.source.rows.take(rows)), self.labels(rows), offsets)
+
+    def shards_of(self, dealt: Partition, clients: slice) -> Shards:
+        return self.shards(*dealt.of(clients.start, clients.stop))
 
     def _scaled(self, matrix: csr_array) -> csr_array:
         """Scale the matrix in place, and widen it to --features."""

@@ -38,7 +38,7 @@ def with_test(source: Source, test_data: str | None, options: ReadOptions) -> So
 
 
 def _read_test(training: Source, test_data: str, options: ReadOptions) -> Source:
-    as_test = replace(options, features=None, is_test=True)
+    as_test = replace(options, features=None, is_test=True, is_dealt=False)
     test = _read(test_data, "test arrays", as_test, training.rows.layout)
     layout, names = test.rows.layout, test.rows.column_names
     is_filled = layout and layout.parsing.values_filled and test.format == "prepared"
@@ -73,7 +73,7 @@ def content_hash(data: str) -> str:
     if path := as_folder(data):
         return folder.sha256(map(files.sha256, folder.listing(path)[0]))
     if data == IN_MEMORY or synthetic.requested_rows(data) or cifar.is_cifar(known.locate(data)):
-        return read(data).sha256
+        return read(data, is_dealt=True).sha256
     return files.sha256(known.locate(data))
 
 
@@ -84,7 +84,8 @@ def _read(data: str, name_if_given: str, options: ReadOptions, like: TableLayout
     if data == IN_MEMORY:
         raise InputError("a stored or pickled Config does not keep its arrays; give them again")
     if count := synthetic.requested_rows(data):
-        return synthetic.source(data, count, options.features)
+        version = options.synthetic_version or synthetic.VERSION
+        return synthetic.source(data, count, options.features, version, options.is_dealt)
     if path := as_folder(data):
         return folder.read(path, options, like, folder.Alone())
     with opening(Path(data)):

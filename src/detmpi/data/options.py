@@ -181,6 +181,8 @@ class ReadOptions:
     decimal: str | None = None
     client_column: str | None = None  # from --partition
     is_test: bool = False
+    is_dealt: bool = False  # to ranks, so that no process need hold all rows
+    synthetic_version: int | None = None  # that of a stored job
 
     @property
     def separator(self) -> str | None:
@@ -208,6 +210,4 @@ class ReadOptions:
                 )
 
 
-READ_OPTIONS = [
-    entry.name for entry in fields(ReadOptions) if entry.name not in ("client_column", "is_test")
-]
+READ_OPTIONS = [entry.name for entry in fields(ReadOptions) if hasattr(DataOptions, entry.name)]

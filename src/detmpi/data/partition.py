@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -27,6 +28,7 @@ class Partition:
     ordered_rows: Callable[[int, int], Array]  # the rows from `start` to `stop` in that order
     sizes: Array
     note: str | None = None
+    is_portable: bool = False  # it follows from a formula, so a rank can find its rows itself
 
     @classmethod
     def by_owners(cls, owners: Array) -> Partition:
@@ -100,9 +102,9 @@ def partition(
     key = stream(seed, Purpose.PARTITION)
     sizes = count // clients + (np.arange(clients) < count % clients)
     if kind == "contiguous":
-        return Partition(np.arange, sizes)
+        return Partition(np.arange, sizes, is_portable=True)
     if kind == "shuffle":
-        return Partition(lambda start, stop: shuffled(key, count, start, stop), sizes)
+        return Partition(partial(shuffled, key, count), sizes, is_portable=True)
     classes, note = labels(), None
     if labels_are_real and (bands := _bands(classes)) is not None:
         classes = bands

@@ -31,6 +31,7 @@ class Rows(ABC):
     classes: Array  # the distinct labels, ascending: numbers or text
     class_sizes: Array
     first_lines: Array  # where each class first occurs; 0 if the file has no lines
+    is_portable = False  # it is small, and any rank that gets a copy can take rows from it
     layout: TableLayout | None = None  # if they come from a table
     clients: Partition | None = None  # if the data says whose each row is
 

@@ -73,6 +73,8 @@ def _blocks(items: int) -> int:
 class PreparedRows(Rows):
     """Holds only the header, so it is cheap to send to another rank."""
 
+    is_portable = True
+
     def __init__(self, path: Path) -> None:
         self.path, size = path.resolve(), path.stat().st_size
         with path.open("rb") as file:

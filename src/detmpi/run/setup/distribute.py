@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
@@ -29,6 +30,7 @@ if TYPE_CHECKING:  # as a rule, only the server holds a whole data set
     from detmpi.data.rows import Source
 
 _BYTES_A_NONZERO = 12  # a value and its index
+_GENERATED_PEAK = 2  # over that, with the rows' numbers and the kernel's copy
 Part = TypeVar("Part")
 Whole = TypeVar("Whole")
 
@@ -122,8 +124,11 @@ class Data:
         `files` is a folder that the ranks have read together. Any other data is read here.
         """
         from detmpi.data import load
+        from detmpi.data.readers import synthetic
 
-        config, reading = self._config, ReadOptions.of(self._config)
+        config, stored = self._config, self._stored
+        version = synthetic.VERSION if stored is None else stored.get("synthetic_version", 1)
+        reading = replace(ReadOptions.of(config), is_dealt=True, synthetic_version=version)
         if files:
             source = load.with_test(files, config.test_data, reading)
         else:
@@ -135,7 +140,8 @@ class Data:
         self.warnings += [*source.warnings, *filter(None, [hint])]
         self.uneven_peaks = self._dataset.uneven_peaks(config.intercept)
         facts = self._dataset.facts() | self._hold_out(source.test)
-        return facts | {"partition_version": self._version}, self._natural_clients(source, reading)
+        facts |= {"partition_version": self._version, "synthetic_version": version}
+        return facts, self._natural_clients(source, reading)
 
     def _hold_out(self, test: Source | None) -> dict[str, Any]:
         """Keep the test set, and give its facts."""
@@ -172,22 +178,28 @@ class Data:
     def deal(self, splits: list[Split]) -> dict[Split, tuple[Shards, Array]]:
         """This rank's shards and every client's size, for each split. The whole set is dropped."""
         distinct = list(dict.fromkeys(split.canonical() for split in splits))
-        if len(distinct) > 1:
-            self._refuse_too_many(len(distinct))
+        self._refuse_too_large(len(distinct))
         dealt = {split: self._deal(split) for split in distinct}
         vars(self).pop("_dataset", None)  # not every rank has one
         return {split: dealt[split.canonical()] for split in splits}
 
-    def _refuse_too_many(self, splits: int) -> None:
+    def _refuse_too_large(self, splits: int) -> None:
         """A job sets up all its objectives before its first run, so it holds every split."""
+        is_generated = self.facts["source"] == "synthetic"
+        if splits == 1 and not is_generated:
+            return
         memory = limits.memory_per_rank(self._group)
         needed = splits * _BYTES_A_NONZERO * self.facts["nonzeros"] / self._group.size
+        needed *= _GENERATED_PEAK if is_generated else 1
+        cause, advice = f"{self.facts['name']} takes", "fewer rows"
+        if splits > 1:
+            cause = f"the sweep deals the data out in {splits:,} ways, which takes"
+            advice = "--repeats in place of seeds, or a study"
         with self._group.agreeing():
             if needed > memory:
                 raise InputError(
-                    f"the sweep deals the data out in {splits:,} ways, which takes {size(needed)} "
-                    f"of memory a rank, with {size(memory)} at hand. Use --repeats in place of "
-                    "seeds, or a study, or more nodes"
+                    f"{cause} {size(needed)} of memory a rank, with {size(memory)} at hand. Use "
+                    f"{advice}, or more nodes"
                 )
 
     def _deal(self, split: Split) -> tuple[Shards, Array]:
@@ -198,12 +210,12 @@ class Data:
                 dataset, dealt = self._dataset, self._partition(split)
 
         def part_of(rank: int) -> tuple[Any, Array]:
-            """The shards, or, if the file is a prepared one, the call that reads them."""
-            from detmpi.data.readers.prepared import PreparedRows
-
-            own = self._ranks.own(split.clients, rank)
+            """The shards, or the call with which that rank reads or makes them."""
+            own, is_portable = self._ranks.own(split.clients, rank), dataset.source.rows.is_portable
+            if is_portable and dealt.is_portable:
+                return partial(dataset.shards_of, dealt, own), dealt.sizes
             take = partial(dataset.shards, *dealt.of(own.start, own.stop))
-            return take if isinstance(dataset.source.rows, PreparedRows) else take(), dealt.sizes
+            return take if is_portable else take(), dealt.sizes
 
         contents, sizes = part_of(group.rank) if has_read else group.deal(part_of)
         with group.agreeing():
