@@ -120,13 +120,15 @@ class Commands(ExitStack):
 
     def __call__(self, *arguments, ranks=1, status=0, cwd=".", env=None):
         """`status` is the one expected, or None for any. Other ranks see `env`, but no patches."""
+        from support import printed  # the ranks do without pytest
+
         arguments = [str(argument) for argument in arguments]
         logs = tempfile.mkdtemp(dir=self.folder)
         caller = call if ranks == 1 else self._running(ranks).call
         code = caller(arguments=arguments, cwd=str(Path(cwd).resolve()), env=env or {}, logs=logs)
         stdout, stderr = (Path(logs, name).read_text() for name in ("stdout", "stderr"))
         assert status is None or code == status, stdout + stderr
-        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
+        return printed(subprocess.CompletedProcess(arguments, code, stdout, stderr))
 
     def _running(self, count):
         if count not in self.ranks or not self.ranks[count].are_up:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from commands import Commands
 from hypothesis import settings
-from support import OURS, SHARING_CORES, contents
+from support import OURS, SHARING_CORES, Printed, contents
 from threadpoolctl import threadpool_limits
 
 import detmpi
@@ -14,6 +14,22 @@ launch.default_to_one_thread()
 threadpool_limits(1)  # NumPy has loaded its BLAS already
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def _reading_printed(capture):
+    read = capture.readouterr
+    capture.readouterr = lambda: type(found := read())(*map(Printed, found))
+    return capture
+
+
+@pytest.fixture
+def capsys(capsys):
+    return _reading_printed(capsys)
+
+
+@pytest.fixture
+def capfd(capfd):
+    return _reading_printed(capfd)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Launch real ranks, and find the real data sets."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -27,6 +28,33 @@ PAPERS_METHODS = [
 # The `env` for ranks whose times do not matter. Tests share the cores, and with these MPICH sleeps
 # while it waits, where it would spin away the time of the rank that it waits for.
 SHARING_CORES = {"MPI4PY_RC_THREAD_LEVEL": "multiple", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+
+
+class Printed(str):
+    """Output in which `in` and `count` find a phrase wherever its lines were broken."""
+
+    @property
+    def unwrapped(self):
+        """All on one line, for regular expressions."""
+        return re.sub(r"(?: ?\\)?\n *", " ", self)
+
+    def __contains__(self, phrase):
+        return self.count(phrase) > 0
+
+    def count(self, phrase):
+        return max(super().count(phrase), self.unwrapped.count(phrase))
+
+
+def printed(done):
+    """A finished process, with its output as `Printed`."""
+    done.stdout, done.stderr = Printed(done.stdout), Printed(done.stderr)
+    return done
+
+
+def too_wide(text):
+    """The lines of more than 80 columns, but for those that are one long word."""
+    lines = [line for line in text.splitlines() if len(line) > 80]
+    return [line for line in lines if len(line.split()) > 1 or len(line.strip(" \\")) < 79]
 
 
 @dataclass(frozen=True)
@@ -63,7 +91,7 @@ class Installation:
             timeout=timeout,
         )
         assert status is None or done.returncode == status, done.stdout + done.stderr
-        return done
+        return printed(done)
 
     def run(self, ranks, *arguments, **how):
         return self.launch(ranks, "-m", "detmpi.run", *arguments, **how)
@@ -141,6 +169,7 @@ def as_flags(options):
 
 
 def assert_one_message(done, *causes):
+    printed(done)
     assert done.stderr.count("detmpi: error") == 1, done.stderr
     assert "Traceback" not in done.stderr
     for cause in causes:

@@ -7,6 +7,7 @@ import signal
 import h5py
 import pytest
 from pages import Page
+from support import Printed
 
 import detmpi
 from detmpi.cli.main import main
@@ -113,7 +114,7 @@ def printed(capsys):
     def text(*arguments, status=0):
         capsys.readouterr()
         assert main(["report", *map(str, arguments)]) == status
-        return "".join(capsys.readouterr())
+        return Printed("".join(capsys.readouterr()))
 
     return text
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import OURS, contents
+from support import OURS, Printed, contents
 
 import detmpi
 from detmpi.cli.main import main
@@ -306,7 +306,7 @@ def test_compare_exits_with_1_on_a_regression(train, small, tmp_path, capsys):
     def compare(*more, **change):
         train(**options | {"out": tmp_path / "new.h5", "force": True} | change)
         status = main(["compare", str(tmp_path / "old.h5"), str(tmp_path / "new.h5"), *more])
-        return status, "".join(capsys.readouterr())
+        return status, Printed("".join(capsys.readouterr()))
 
     options = {"data": small[0], "method": "dasha", "tau": 2, "rounds": 20}
     train(out=tmp_path / "old.h5", **options)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
+from detmpi.core.prose import wrapped
 
 if TYPE_CHECKING:
     from detmpi.comm.group import Group
@@ -29,10 +30,10 @@ def main(arguments: list[str]) -> int:
         results = checks(group, chosen.method, chosen.sketch)
         if group.is_server:
             for check, ok in results.items():
-                print("ok  " if ok else "FAIL", check, sep="  ")
+                print(wrapped(f"{'ok  ' if ok else 'FAIL'}  {check}", 6))
             if group.size == 1:
                 print(
-                    "Run this on 2 ranks too: one rank cannot show that a client uses the "
+                    "Run this on 2 ranks too: one rank cannot show that a client uses the\n"
                     "server's values."
                 )
         return int(not all(results.values()))

@@ -1,7 +1,6 @@
 """`detmpi data`."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from detmpi.cli.parser import Parser
 from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import table
+from detmpi.core.prose import listed, say
 from detmpi.data import known
 from detmpi.data.describe import describe
 from detmpi.data.load import read_with_test
@@ -71,8 +71,7 @@ def _describe(chosen: argparse.Namespace) -> None:
     if len(config.reg or ()) > 1:
         raise InputError("describe takes one --reg")
     source = read_with_test(config.data, None, ReadOptions.of(config))
-    for name, fact in describe(source, config.scale, (config.reg or [DEFAULT_REG])[0]).items():
-        print(f"{name + ':':23}" + fact.replace("\n", "\n" + " " * 23))
+    print(listed(describe(source, config.scale, (config.reg or [DEFAULT_REG])[0])))
 
 
 def _prepare(chosen: argparse.Namespace) -> None:
@@ -80,5 +79,5 @@ def _prepare(chosen: argparse.Namespace) -> None:
     source, path = write_prepared(_config(chosen))
     for kind, remarks in ("note", source.notes), ("warning", source.warnings):
         for remark in remarks:
-            print(f"detmpi: {kind}: {remark}", file=sys.stderr)
+            say(f"{kind}: {remark}")
     print(path)

@@ -22,6 +22,7 @@ from detmpi.comm import launch
 from detmpi.core.errors import REFUSED, InputError
 from detmpi.core.formatting import table
 from detmpi.core.paths import expanded, kernel_folder
+from detmpi.core.prose import listed, wrapped
 from detmpi.store.destination import Destination
 
 if TYPE_CHECKING:
@@ -73,11 +74,11 @@ class Diagnosis:
     faults: list[str] = field(default_factory=list)  # for which a run would be refused
 
     def __str__(self) -> str:
-        facts = [f"{name + ':':8}{fact}" for name, fact in self.facts.items()]
         hosts = table(["host", "binding", "ranks", "cores", "threads a rank"], self.hosts, 2)
         notes = [f"advice: {line}" for line in self.advice]
         notes += [f"fault: {line}" for line in self.faults]
-        return "\n".join([*facts, hosts, *(notes or ["Nothing is off."])])
+        verdict = wrapped("\n".join(notes) or "Nothing is off.", 2)
+        return "\n".join([listed(self.facts), hosts, verdict])
 
 
 def examine(group: Group, data: str, folder: Path) -> Diagnosis:

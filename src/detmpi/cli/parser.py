@@ -1,12 +1,24 @@
 """An argument parser that prints on rank 0 only, and raises InputError for bad arguments."""
 
 import argparse
+import shutil
 import sys
 from typing import Any, NoReturn
 
 from detmpi.comm import launch
 from detmpi.core.errors import InputError, did_you_mean
+from detmpi.core.prose import WIDTH, command, wrapped
 from detmpi.version import __version__
+
+
+class _Help(argparse.HelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=min(shutil.get_terminal_size().columns, WIDTH) - 2)
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        """A description keeps its lines, and an indented one is a command to copy."""
+        lines = [indent + line for line in text.splitlines()]
+        return "\n".join(command(line) if line[:1] == " " else wrapped(line) for line in lines)
 
 
 class Parser(argparse.ArgumentParser):
@@ -14,7 +26,7 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break when an option is added.
         super().__init__(
             prog,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_Help,
             allow_abbrev=False,
             **details,
         )

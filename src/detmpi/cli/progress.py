@@ -6,6 +6,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from detmpi.core.prose import say
 from detmpi.run.progress import Progress
 
 LOG_SECONDS = 30.0
@@ -14,7 +15,7 @@ _LAUNCHERS = ("mpirun", "mpiexec", "hydra", "prte", "orte")
 
 class LogLines(Progress):
     def say(self, message: str) -> None:
-        print(f"detmpi: {message}", file=sys.stderr, flush=True)
+        say(message)
 
     def begin_run(self, label: str, rounds: int) -> None:
         self._label, self._rounds, self._spoke = label, rounds, monotonic()

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from detmpi.core.prose import from_detmpi
+
 # Exit statuses. STOPPED is that of a job that stopped at a checkpoint (EX_TEMPFAIL).
 FAILED, REFUSED, STOPPED, INTERRUPTED = 1, 2, 75, 130
 
@@ -46,4 +48,4 @@ def explanation(error: BaseException, where: str = "") -> tuple[int, str] | None
         )
     else:
         return None
-    return status, "\n".join([f"detmpi: {line}", *getattr(error, "__notes__", ())])
+    return status, from_detmpi("\n".join([line, *getattr(error, "__notes__", ())]))

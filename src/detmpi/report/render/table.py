@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any, Generic, TypeVar
 
-from detmpi.core.formatting import table
+from detmpi.core.formatting import printable, table
+from detmpi.core.prose import WIDTH, wrapped
 
 Row = TypeVar("Row")
 
@@ -92,8 +93,9 @@ class TextTable:
     def is_best(self, row: int, column: int) -> bool:
         return row in self.best_rows[column]
 
-    def body(self, width: float = inf) -> str:
+    def body(self, width: int = WIDTH) -> str:
         return table(self.header, self.rows, self.text_columns, width)
 
     def text(self) -> str:
-        return "\n".join(filter(None, [self.title, self.body(), self.note])) if self.rows else ""
+        title, note = (wrapped(printable(text)) for text in (self.title, self.note))
+        return "\n".join(filter(None, [title, self.body(), note])) if self.rows else ""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from detmpi.core.formatting import duration, printable, size
+from detmpi.core.prose import wrapped
 from detmpi.report.analysis.regression import RunChange
 from detmpi.report.analysis.report import Report
 from detmpi.report.render import ranking, runs, sections
@@ -33,8 +34,11 @@ def of_runs(report: Report) -> str:
 def of_views(views: Iterable[View]) -> str:
     """Their tables and notes."""
     shown = [view for view in views if isinstance(view, TextTable | Note) and not view.page_only]
-    texts = [view.text() if isinstance(view, TextTable) else view.text for view in shown]
-    return printable("\n\n".join(filter(None, texts)))
+    texts = [
+        view.text() if isinstance(view, TextTable) else wrapped(printable(view.text))
+        for view in shown
+    ]
+    return "\n\n".join(filter(None, texts))
 
 
 def of_changes(title: str, changes: list[RunChange]) -> str:
