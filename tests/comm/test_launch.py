@@ -70,8 +70,9 @@ def test_only_the_server_reads_modules_and_mpi_starts_without_full_threading(tmp
         import inspect, sys, contextlib
         from detmpi.comm import launch
         from detmpi.comm.group import MPI, Group
+        from detmpi.comm import imports
         from detmpi.comm.imports import import_together
-        opened, group = [], Group()
+        opened, group, imports.FEWEST_RANKS = [], Group(), 2
         sys.addaudithook(lambda event, details: event == "open" and opened.append(str(details[0])))
         import_together(group, "package")
         assert any("inner" in path for path in opened) == group.is_server
@@ -83,6 +84,22 @@ def test_only_the_server_reads_modules_and_mpi_starts_without_full_threading(tmp
         assert (MPI.Query_thread() == MPI.THREAD_SERIALIZED) != launch.is_oversubscribed()
     """
     OURS.launch(2, "-c", program, cwd=tmp_path)
+
+
+def test_modules_are_not_sent_over_a_slow_link():
+    program = """if True:
+        import time
+        from detmpi.comm import imports
+        group, imports.FEWEST_RANKS = imports.Group(), 2
+        share = group.bare_share
+        group.bare_share = lambda data: time.sleep(len(data) / 1e5) or share(data)
+        assert imports._is_worth_sending(group)
+        group.host = f"node{group.rank}"
+        assert not imports._is_worth_sending(group)
+        imports.SLOW_LINK = 1e4
+        assert imports._is_worth_sending(group)
+    """
+    OURS.launch(2, "-c", program)
 
 
 @pytest.mark.skipif(len(launch.cpus()) < 2, reason="it binds two ranks to a core each")

@@ -10,22 +10,29 @@ import gc
 import importlib
 import marshal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
+from time import perf_counter
 from types import CodeType
 
 from detmpi.comm.group import Group
 from detmpi.core.postponed import postpone_unused_numpy
 
 FEWEST_RANKS = 5  # fewer are no burden to a file system, and start sooner each by itself
+SLOW_LINK, PROBE_BYTES = 3e6, 2**16  # bytes a second, at which the modules would take 3 s
 # For each module's name: its file, its folders if it is a package, and its marshalled code.
 Modules = dict[str, tuple[str, list[str] | None, bytes]]
 
 
 def import_together(group: Group, *names: str) -> None:
-    """Import these on all ranks. Compiled extensions still come from the disk."""
+    """Import these on all ranks."""
+    _importer(group)(names)
+
+
+def _send(group: Group, names: Sequence[str]) -> None:
+    """The server imports them first. Compiled extensions still come from the disk."""
     before, modules = set(sys.modules), {}
     try:
         if group.is_server:
@@ -48,15 +55,36 @@ def start_together(shared: Sequence[str], on_server: Sequence[str]) -> None:
     One module is sent at a time, so that the server reads the next while the others load the last.
     """
     group = Group()
-    is_worth_sending = group.size >= FEWEST_RANKS
-    load = partial(import_together, group) if is_worth_sending else importlib.import_module
     with group.ending_together():
-        load("numpy")
+        load = _importer(group)
+        load(["numpy"])
         postpone_unused_numpy()
         for name in shared:
-            load(name)
+            load([name])
         _import(on_server if group.is_server else ())
         group.barrier()
+
+
+def _importer(group: Group) -> Callable[[Sequence[str]], None]:
+    return partial(_send, group) if _is_worth_sending(group) else _import
+
+
+def _is_worth_sending(group: Group) -> bool:
+    """Not over a slow link, where megabytes of modules take longer than any file system does."""
+    if group.size < FEWEST_RANKS:
+        return False
+    if group.share(len(set(group.collect(group.host)))) == 1:
+        return True
+    # The first trip opens connections, and the second has only the latency.
+    _, short, long = (_broadcast_seconds(group, size) for size in (1, 1, PROBE_BYTES))
+    return group.share(long - short < PROBE_BYTES / SLOW_LINK)
+
+
+def _broadcast_seconds(group: Group, size: int) -> float:
+    started = perf_counter()
+    group.bare_share(bytes(size))
+    group.bare_barrier()
+    return perf_counter() - started
 
 
 def _import(names: Sequence[str]) -> None:
