@@ -6,7 +6,7 @@ from typing import Any
 
 from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.curves import Curves
-from detmpi.report.analysis.traffic import Traffic, TrafficModel
+from detmpi.report.analysis.traffic import Traffic, TrafficModel, placement
 from detmpi.report.analysis.variants import Variant
 from detmpi.store.calibration import Link
 
@@ -17,6 +17,7 @@ NEVER, ALWAYS = (0.0, 0.0), (0.0, inf)  # as ranges of bandwidths
 class Scenario:
     link: Link
     clients: int | None = None  # each on a rank of its own; None keeps the measured ranks
+    ranks_per_node: int | None = None  # None keeps the measured hosts, if there were several
 
 
 @dataclass(frozen=True)
@@ -41,43 +42,50 @@ class Prediction:
     variant: Variant
     rounds: ModelledTime
     with_setup: ModelledTime
-    has_link: bool  # one rank has none
+    hosts: int
     # If it compresses: the most similar variant that does not, and the range of bandwidths in
     # which it beats that twin, with and without set-up.
     twin: Variant | None = None
     pays: tuple[float, float] = NEVER
     pays_in_rounds: tuple[float, float] = NEVER
 
+    @property
+    def has_link(self) -> bool:
+        return self.hosts > 1
+
 
 def predictions(comparison: Comparison, scenario: Scenario) -> list[Prediction]:
     """The fastest first."""
     link, ranked = scenario.link, comparison.ranked()
-    models = {v: _model(v, scenario.clients) for v in ranked if v.to_target["seconds"] < inf}
+    models = {v: _model(v, scenario) for v in ranked if v.to_target["seconds"] < inf}
 
     def predicted(variant: Variant) -> Prediction:
-        has_link = (scenario.clients or variant.timed[0].ranks) > 1
         if variant not in models:
             never = ModelledTime(inf, inf, 0.0)
-            return Prediction(variant, never, never, has_link)
+            host_of = placement(variant.timed[0], scenario.clients, scenario.ranks_per_node)
+            return Prediction(variant, never, never, len(set(host_of)))
         ours = models[variant]
         in_all = ours.rounds + ours.setup
         times = ModelledTime.of(ours.rounds, link), ModelledTime.of(in_all, link)
-        rivals = [v for v in models if models[v].ranks == ours.ranks and not _is_compressed(v)]
-        if not (has_link and _is_compressed(variant) and rivals):
-            return Prediction(variant, *times, has_link)
+        alike = [
+            v for v in models if (models[v].ranks, models[v].hosts) == (ours.ranks, ours.hosts)
+        ]
+        rivals = [v for v in alike if not _is_compressed(v)]
+        if not (ours.hosts > 1 and _is_compressed(variant) and rivals):
+            return Prediction(variant, *times, ours.hosts)
         twin = min(rivals, key=lambda rival: _differences(variant, rival))
         theirs = models[twin]
         pays = paying_bandwidths(in_all, theirs.rounds + theirs.setup, link.latency)
         pays_in_rounds = paying_bandwidths(ours.rounds, theirs.rounds, link.latency)
-        return Prediction(variant, *times, has_link, twin, pays, pays_in_rounds)
+        return Prediction(variant, *times, ours.hosts, twin, pays, pays_in_rounds)
 
     return sorted(map(predicted, ranked), key=lambda prediction: prediction.with_setup.seconds)
 
 
-def _model(variant: Variant, clients: int | None) -> TrafficModel:
+def _model(variant: Variant, scenario: Scenario) -> TrafficModel:
     """Of the repeat with the median number of rounds."""
     runs = sorted(variant.timed, key=lambda run: run.to_target["rounds"])
-    return TrafficModel(runs[len(runs) // 2], clients)
+    return TrafficModel(runs[len(runs) // 2], scenario.clients, scenario.ranks_per_node)
 
 
 def _is_compressed(variant: Variant) -> bool:

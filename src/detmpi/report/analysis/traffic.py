@@ -1,4 +1,4 @@
-"""What a run asks of rank 0's link, for each exchange. docs/network-model.md has the formulas."""
+"""What a run asks of the link of rank 0's host. docs/network-model.md has the formulas."""
 
 from dataclasses import astuple, dataclass
 from math import ceil
@@ -6,8 +6,8 @@ from operator import add
 
 import numpy as np
 
-from detmpi.comm.transport import MOST_GATHERED
-from detmpi.core.arrays import Floats
+from detmpi.comm.transport import MOST_GATHERED, clients_per_rank
+from detmpi.core.arrays import Array, Floats
 from detmpi.core.phases import SERVER
 from detmpi.report.analysis.curves import Curves
 from detmpi.store.calibration import Link
@@ -41,14 +41,19 @@ class TrafficModel:
     """The traffic of a run's `rounds` until its target, and of its `setup`.
 
     With `clients`, it is scaled to that many, each with a rank and a shard of the measured size.
+    Ranks lie on the hosts of the run, or `ranks_per_node` on each.
     """
 
-    def __init__(self, curves: Curves, clients: int | None) -> None:
+    def __init__(self, curves: Curves, clients: int | None, ranks_per_node: int | None) -> None:
         self._curves = curves
         self._is_scaled = clients is not None
         self._clients = clients or curves.clients
         self.ranks = clients or curves.ranks
-        self._depth = (self.ranks - 1).bit_length()  # of a tree over the ranks
+        host_of = placement(curves, clients, ranks_per_node)
+        self.hosts, is_near = len(np.unique(host_of)), host_of == host_of[0]
+        self._depth = (self.hosts - 1).bit_length()  # of a tree over the hosts
+        self._has_neighbours = is_near.sum() > 1
+        self._remote_clients = int(clients_per_rank(self._clients, self.ranks)[~is_near].sum())
         self._client_growth = self._clients / curves.clients
         self._clients_per_rank = ceil(self._clients / self.ranks)
         # A measured rank served its clients in turn, and in a scaled model they work in parallel.
@@ -57,11 +62,11 @@ class TrafficModel:
         self.rounds, self.setup = self._of_rounds(run), self._of_setup(run)
 
     def _of_rounds(self, run: Run) -> Traffic:
-        curves, depth, ranks = self._curves, self._depth, self.ranks
+        curves, depth, hosts = self._curves, self._depth, self.hosts
         costs, until = run.over_ranks(), slice(int(curves.to_target["rounds"]) + 1)
         compute = costs.busiest_seconds[until].sum() / self._speed_up
         compute += costs.server[until, SERVER].sum() * self._client_growth
-        if ranks == 1:
+        if hosts == 1:
             return Traffic(compute, 0, 0, 0)
 
         # Each of these has a number for each round. Absent clients sent nothing.
@@ -74,21 +79,21 @@ class TrafficModel:
 
         if exchange == "peers":  # both directions at once, so only what arrives takes time
             is_large = summed > SMALL_ALLREDUCE
-            passes = np.where(is_large, 2 * (ranks - 1) / ranks, depth)
+            passes = np.where(is_large, 2 * (hosts - 1) / hosts, depth)
             hops = depth * int(trips.sum() + np.count_nonzero(is_large))
             return Traffic(compute, hops, np.sum(gathered + passes * summed), 0)
         if exchange == "relay" and self._is_scaled:
             dense = curves.dimension * np.dtype(curves.attributes["wire"]).itemsize
             down = np.minimum(sent * self._client_growth, np.maximum(dense, sent / curves.clients))
-        # The server waits only in rounds in which a client on another rank has something to say.
+        # The server waits only in rounds in which a client on another host has something to say.
         hops = 2 * depth * int(trips[gathered + summed > 0].sum())
         return Traffic(compute, hops, np.sum(gathered + depth * summed), depth * down.sum())
 
     def _remote(self, sent: Floats, by_rank_zero: Floats) -> Floats:
-        """What clients on other ranks send, if all clients together sent so much."""
-        if not self._is_scaled and len(self._curves.spans) == 1:
+        """What clients on other hosts send, if all clients together sent so much."""
+        if not (self._is_scaled or self._has_neighbours) and len(self._curves.spans) == 1:
             return sent - by_rank_zero
-        return sent / self._curves.clients * (self._clients - self._clients_per_rank)
+        return sent / self._curves.clients * self._remote_clients
 
     def _of_setup(self, run: Run) -> Traffic:
         curves, depth = self._curves, self._depth
@@ -103,5 +108,12 @@ class TrafficModel:
         if is_too_large_to_gather and not is_narrow:  # the answers are added along a tree
             arriving = depth * self._clients_per_rank
         else:
-            arriving = self._clients - self._clients_per_rank
+            arriving = self._remote_clients
         return Traffic(compute, 2 * depth * trips, up_per_client * arriving, depth * down)
+
+
+def placement(curves: Curves, clients: int | None, ranks_per_node: int | None) -> Array:
+    """The host of each rank. A run on one host says nothing of that, so each rank gets its own."""
+    if not (clients or ranks_per_node) and len(set(curves.timing.hosts)) > 1:
+        return np.array(curves.timing.hosts)
+    return np.arange(clients or curves.ranks) // (ranks_per_node or 1)

@@ -60,14 +60,15 @@ def _table(rows: list[Prediction], scenario: Scenario) -> TextTable:
         TableColumn("method", lambda row: row.variant.label),
         TableColumn("compression pays", pays, meaning=meaning),
         TableColumn("without set-up", pays_in_rounds),
+        TableColumn("nodes", lambda row: row.hosts, "{:,}".format),
         TableColumn("time with set-up", lambda row: row.with_setup.seconds, time, best=min),
         TableColumn("time of the rounds", lambda row: row.rounds.seconds, time, best=min),
     ]
     note = "The rounds to the target are taken as measured."
     if not all(row.has_link for row in rows):
         note += (
-            " A run on one rank has no link, so its time is computing alone; --clients N gives "
-            "each of N clients a rank."
+            " A run on one modelled node has no link, so its time is computing alone; "
+            "--clients N gives each of N clients a rank."
         )
     return TextTable.of(title, columns, rows, note, about=lambda row: [row.variant.label])
 
@@ -88,7 +89,7 @@ def _chart(rows: list[Prediction], scenario: Scenario, colour: dict[Variant, str
     return LineChart(
         "what-if",
         f"Modelled: time to the target against bandwidth, at {_conditions(scenario)}",
-        {"bandwidth": Axis("bandwidth of rank 0's link", log=True, unit="bit/s")},
+        {"bandwidth": Axis("bandwidth of rank 0's node", log=True, unit="bit/s")},
         {
             "seconds_with_setup": Axis("time with set-up", log=True, unit="s"),
             "seconds": Axis("time of the rounds", log=True, unit="s"),
