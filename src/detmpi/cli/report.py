@@ -78,6 +78,9 @@ def _parser() -> Parser:
         help="of the server's link, as in 100Mbit or 12MB")
     add("--clients", type=float, metavar="N",
         help=f"each on a rank of its own; up to {MOST_CLIENTS:,}")
+    add("--ranks-per-node", type=int, metavar="N",
+        help="consecutive ranks that share a host (default: as in the run, if it had several "
+             "hosts; else 1)")
     # fmt: on
     return parser
 
@@ -109,11 +112,13 @@ def _scenario(chosen: Namespace) -> Scenario | None:
     latency, bandwidth, clients = chosen.latency, chosen.bandwidth, chosen.clients
     if clients is not None and not (1 <= clients <= MOST_CLIENTS and clients.is_integer()):
         raise InputError(f"--clients must be a whole number between 1 and {MOST_CLIENTS:,}")
+    if chosen.ranks_per_node is not None and not 1 <= chosen.ranks_per_node <= MOST_CLIENTS:
+        raise InputError(f"--ranks-per-node must be between 1 and {MOST_CLIENTS:,}")
     if chosen.calibration:
         link = read_link(chosen.calibration)
     elif latency is not None and bandwidth is not None:
         link = Link(latency, bandwidth, bandwidth)
-    elif (latency, bandwidth, clients) == (None, None, None):
+    elif all(value is None for value in (latency, bandwidth, clients, chosen.ranks_per_node)):
         return None
     else:
         raise InputError("a prediction needs --latency and --bandwidth, or --calibration")
@@ -121,7 +126,7 @@ def _scenario(chosen: Namespace) -> Scenario | None:
         raise InputError("--bandwidth must be above 0")
     latency = link.latency if latency is None else latency
     link = Link(latency, bandwidth or link.uplink, bandwidth or link.downlink)
-    return Scenario(link, None if clients is None else int(clients))
+    return Scenario(link, None if clients is None else int(clients), chosen.ranks_per_node)
 
 
 def _destinations(chosen: Namespace, inputs: list[str]) -> dict[str, Destination]:

@@ -47,7 +47,9 @@ def as_json(report: Report) -> Record:
     if report.trace:
         record["trace"] = {"path": report.trace.path, **trace.contents(report.trace)}
     record |= {
-        "network": scenario and vars(scenario.link) | {"clients": scenario.clients},
+        "network": scenario
+        and vars(scenario.link)
+        | {"clients": scenario.clients, "ranks_per_node": scenario.ranks_per_node},
         "scaling": [_scaling(curve, colour[curve.variant]) for curve in report.scaling],
         "tuning": report.tuning,
         "files": report.files,
@@ -122,6 +124,7 @@ def _prediction(row: Prediction) -> Record:
         **vars(row.rounds),
         **{f"{name}_with_setup": value for name, value in vars(row.with_setup).items()},
         "has_link": row.has_link,
+        "nodes": row.hosts,
     }
 
 
