@@ -53,13 +53,19 @@ def main(arguments: list[str]) -> int:
         load_job_if_alone()
         from detmpi.cli import progress
         from detmpi.run.job import Job
+        from detmpi.run.progress import Progress
+        from detmpi.run.stages import since_launch
 
+        stages = since_launch()
         config = group.on_server(lambda: config_from(config_files, flags))
-        outcome = Job(config, group, progress.for_standard_error(), stop).run()
+        told = Progress() if config.quiet else progress.for_standard_error()
+        outcome = Job(config, group, told, stop, stages).run()
         if group.is_server:
             from detmpi.report import closing
 
-            print(outcome.data, closing.text(outcome.path), outcome.path, sep="\n")
+            if not config.quiet:
+                print(outcome.data, closing.text(outcome.path), sep="\n")
+            print(outcome.path)
         return exit_status(outcome, group)
 
     return on_all_ranks(run)

@@ -30,7 +30,9 @@ def main(arguments: list[str]) -> int:
     def run(group: Group) -> int:
         from detmpi.run import system
         from detmpi.run.job import Job
+        from detmpi.run.progress import Progress
         from detmpi.run.setup.code import references
+        from detmpi.run.stages import since_launch
 
         stop.listen()  # again, now that MPI has started
         for done, (label, path) in enumerate(zip(arguments[::2], arguments[1::2], strict=True)):
@@ -39,11 +41,12 @@ def main(arguments: list[str]) -> int:
                 return STOPPED
             if done and peak > SMALL_BYTES:
                 break
-            told = progress.for_standard_error()
+            stages, told = since_launch(), progress.for_standard_error()
             if group.is_server:
                 told.say(label)
             config = group.on_server(partial(config_from, [path], {}))
-            status = exit_status(Job(config, group, told, stop).run(), group)
+            told = Progress() if config.quiet else told
+            status = exit_status(Job(config, group, told, stop, stages).run(), group)
             if status or references(config):  # a user's code may have left anything behind
                 return status
         return 0

@@ -20,6 +20,7 @@ from detmpi.run.setup.distribute import Data
 from detmpi.run.setup.runs import Setup
 from detmpi.run.signals import StopRequest
 from detmpi.run.spec import RunSpec, entries
+from detmpi.run.stages import Stages
 from detmpi.run.training import Training
 
 if TYPE_CHECKING:
@@ -32,9 +33,9 @@ def train(config: Config, comm: Any = None) -> Outcome:
     Bad input raises InputError on every rank. Any other error on one of several ranks aborts
     the MPI job, since the rest would wait for ever. The runs that finished are published first.
     """
-    group, stop = Group(comm), StopRequest()
+    stages, group, stop = Stages(), Group(comm), StopRequest()
     with group.ending_together(), system.one_blas_thread(), stop.listening():
-        return Job(config, group, Progress(), stop).run()
+        return Job(config, group, Progress(), stop, stages).run()
 
 
 class _Stopped(Exception):
@@ -44,9 +45,17 @@ class _Stopped(Exception):
 class Job:
     """Every rank runs this code. Only the server has an output and results, and tells progress."""
 
-    def __init__(self, given: Config, group: Group, progress: Progress, stop: StopRequest) -> None:
+    def __init__(
+        self,
+        given: Config,
+        group: Group,
+        progress: Progress,
+        stop: StopRequest,
+        stages: Stages | None = None,
+    ) -> None:
         """All that comes before the first round, so that bad input is refused at once."""
         self._group, self._progress, self._stop = group, progress, stop
+        self._stages = stages = stages or Stages()
 
         # Plan, with the stored options if the job is resumed.
         with group.agreeing():
@@ -60,23 +69,25 @@ class Job:
             if group.is_server:
                 plan.refuse_unused()
 
-        # Load.
+        stages.enter("load")
         if group.is_server:
             advice.announce_compiling(progress)
         data = Data(config, group, earlier.data if earlier else None)
 
-        # Set up: the objectives, then the runs that are still to do, then their steps.
+        # The objectives, then the runs that are still to do, then their steps.
+        stages.enter("setup")
         code = Code(config, group)
         with code.excusing_if_refused():
             self._setup = setup = Setup(config, plan, data, code, earlier, group)
-            self._done, self._is_complete = stored_runs.resume(output, setup, group, progress)
+            with stages.during("load"):
+                self._done, self._is_complete = stored_runs.resume(output, setup, group, progress)
             pending = {name: spec for name, spec in setup.specs.items() if name not in self._done}
             setup.find_steps(list(pending.values()))
         if group.is_server:
             advice.introduce(setup, pending, group.size, progress)
 
         self._results = output.runs if output else {}
-        self._publisher = Publisher(output, setup, group, stop, progress)
+        self._publisher = Publisher(output, setup, group, stop, progress, stages)
         self._is_stopping = False
         self._position = ""  # of the present run among all, as "[2/5]"
         self._unkept_states: dict[str, int] = {}  # the bytes of those above --keep-state
@@ -124,8 +135,10 @@ class Job:
             self._progress.begin_run(f"{self._position} {name}", spec.rounds)
 
         while not (training.has_ended or self._is_stopping):
-            self._is_stopping, is_due = training.advance(publisher.checkpoint_time, self._progress)
-            publisher.keep(name, training.result(), training.has_ended)
+            deadline = publisher.checkpoint_time
+            self._is_stopping, is_due = training.advance(deadline, self._progress, self._stages)
+            with self._stages.during("write"):
+                publisher.keep(name, training.result(self._stages), training.has_ended)
             if is_due and not self._is_stopping:
                 publisher.publish("interrupted")
 

@@ -11,6 +11,7 @@ from detmpi.run import system
 from detmpi.run.progress import Progress
 from detmpi.run.setup.runs import Setup
 from detmpi.run.signals import StopRequest
+from detmpi.run.stages import Stages
 from detmpi.store.run_result import RunResult
 
 if TYPE_CHECKING:
@@ -32,8 +33,9 @@ class Publisher:
         group: Group,
         stop: StopRequest,
         progress: Progress,
+        stages: Stages,
     ) -> None:
-        self.output, self._setup = output, setup
+        self.output, self._setup, self._stages = output, setup, stages
         self._group, self._stop, self._progress = group, stop, progress
         self.has_unpublished_runs = False  # ones that have ended
         self._lock = threading.RLock()  # after an error, another thread may publish
@@ -67,10 +69,11 @@ class Publisher:
 
     def publish(self, status: str) -> None:
         started = monotonic()
-        self._describe_system()  # anew, for the peak memory
-        with self._stop.without_interrupts():
-            self._write(status)
-            self._group.barrier()
+        with self._stages.during("write"):
+            self._describe_system()  # anew, for the peak memory
+            with self._stop.without_interrupts():
+                self._write(status)
+                self._group.barrier()
         self._schedule(monotonic() - started)
 
     def publish_alone(self, has_failed: bool) -> None:
@@ -84,8 +87,8 @@ class Publisher:
     def _write(self, status: str) -> None:
         with self._lock:
             if self.output and self._system:
-                setup = self._setup
-                self.output.publish(status, setup.config.stored(), self._system, setup.data_node())
+                stages, config = self._stages.while_writing(), self._setup.config.stored()
+                self.output.publish(status, config, self._system, self._setup.data_node(), stages)
                 for move in self.output.take_moves():
                     self._progress.warn(move)
             self.has_unpublished_runs = False

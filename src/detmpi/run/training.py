@@ -15,14 +15,16 @@ from detmpi.run.progress import Progress
 from detmpi.run.resume.stored_runs import can_be_extended, check_restored_objective
 from detmpi.run.rounds.history import History
 from detmpi.run.rounds.loop import Loop
+from detmpi.run.rounds.lost_cpu import LostCpu
 from detmpi.run.rounds.observer import Block
 from detmpi.run.setup.code import OF_RUN
 from detmpi.run.setup.runs import Setup
 from detmpi.run.signals import StopRequest
 from detmpi.run.spec import RunSpec
+from detmpi.run.stages import Stages
 from detmpi.store.checkpoint import Checkpoint, OwnedState
 from detmpi.store.run_result import RunResult, SetupCosts
-from detmpi.store.schema import SECONDS
+from detmpi.store.schema import LOST_CPU, SECONDS
 from detmpi.store.series import Series, new_series
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ class Training:
         self._spec, self._tuning_tags, self._earlier = spec, tuning_tags, earlier
         self._setup, self._output, self._group = setup, output, group
         self._objective, self._steps = objective, steps = setup.objective(spec), setup.steps(spec)
-        self._status = "interrupted"
+        self._status, self._lost_cpu = "interrupted", LostCpu()
         self.unkept_bytes = 0  # of the state at the end, if that is more than --keep-state
 
         steps.find([spec])  # a trial's parameters may call for a step of their own
@@ -91,7 +93,7 @@ class Training:
     def has_ended(self) -> bool:
         return self._status != "interrupted"
 
-    def advance(self, deadline: float, progress: Progress) -> tuple[bool, bool]:
+    def advance(self, deadline: float, progress: Progress, stages: Stages) -> tuple[bool, bool]:
         """Run rounds until the end, a signal, or the server's `deadline` for a checkpoint.
 
         Returns whether a signal has asked the job to stop, and whether the deadline has passed.
@@ -106,18 +108,30 @@ class Training:
             goes_on = history.status == "interrupted" and not is_stopping and monotonic() < deadline
             return history.rounds_to_target() if goes_on else 0
 
-        self._loop.run(judge)
+        wall, timed = self._seconds()
+        with self._lost_cpu.watching():
+            self._loop.run(judge)
+        stages.book_loop(*np.subtract(self._seconds(), (wall, timed)))
         status = self._history.status if self._group.is_server else ""
         self._status, is_stopping, is_due = self._group.share(
             (status, is_stopping, monotonic() >= deadline)
         )
         return is_stopping, is_due
 
-    def result(self) -> RunResult | None:
+    def _seconds(self) -> tuple[float, float]:
+        """This allocation's in the loop: wall time, and on the server that of the run's clock."""
+        timed = 0.0
+        if self._output:
+            costs = self._history.series.cost_totals - self._costs_before
+            timed = costs[:, SECONDS].sum(axis=1).max()
+        return self._loop.spent()[0], timed
+
+    def result(self, stages: Stages) -> RunResult | None:
         """The run so far, on the server."""
         group, timeline = self._group, self._loop.timeline
         part = timeline.part(len(self._history.series) if group.is_server else None)
-        reports = group.collect(([*self._setup_costs, *self._loop.spent()], part))
+        cpu = self._lost_cpu.seconds, self._lost_cpu.watched_seconds
+        reports = group.collect(([*self._setup_costs, *self._loop.spent(), *cpu], part))
         state = self._collect_state()
         if not self._output:
             return None
@@ -125,7 +139,10 @@ class Training:
         by_rank, parts = zip(*reports, strict=True)
         history, earlier, step = self._history, self._earlier, self._steps.of(self._spec)
         padded = history.series.for_all_ranks
-        seconds, uplink, downlink, loop_seconds, observed = map(padded, np.transpose(by_rank))
+        seconds, uplink, downlink, loop_seconds, observed, *of_cpu = map(
+            padded, np.transpose(by_rank)
+        )
+        lost_cpu = dict(zip(LOST_CPU, of_cpu, strict=True))
         setup = SetupCosts(seconds, uplink, downlink, step.client_bytes, step.round_trips)
         allocations = [[len(self._output.earlier_allocations), group.size, self._first_round]]
         if earlier:
@@ -135,24 +152,28 @@ class Training:
                 setup = setup._replace(round_trips=step.round_trips)
             loop_seconds += padded(earlier.loop_seconds)
             observed += padded(earlier.observation_bytes)
+            for path in lost_cpu.keys() & earlier.extras.keys():
+                lost_cpu[path] += padded(earlier.extras[path])
             allocations = earlier.allocations + allocations
         checkpoint = None
         if state is not None:
             searched_shape = self._steps.searched_shape(self._spec)
             checkpoint = Checkpoint(state, history.sampled_next, searched_shape)
+        with stages.during("observation"):
+            scores = history.scores()
         return RunResult(
             attributes=self._attributes(),
             series=history.series.copy(),  # the history goes on adding to its own
             x=history.x,
             x_sampled=history.x_sampled,
-            scores=history.scores(),
+            scores=scores,
             setup=setup,
             loop_seconds=loop_seconds,
             observation_bytes=observed,
             allocations=allocations,
             rows_per_client=self._objective.rows_per_client,
             checkpoint=checkpoint,
-            extras=timeline.datasets(parts) | dict(self._objective.problem.run_arrays),
+            extras=timeline.datasets(parts) | lost_cpu | dict(self._objective.problem.run_arrays),
         )
 
     def _collect_state(self) -> OwnedState | None:
@@ -170,7 +191,7 @@ class Training:
 
     def _attributes(self) -> dict[str, Any]:
         spec, step, series = self._spec, self._steps.of(self._spec), self._history.series
-        seconds = (series.cost_totals - self._costs_before)[:, SECONDS].sum(axis=1).max()
+        _, seconds = self._seconds()
         gamma = step.gamma * spec.step_multiplier
         largest_multiplier = spec.step_multiplier * max(spec.layer_multipliers or [1])
         return {

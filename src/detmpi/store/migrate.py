@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -47,6 +47,7 @@ _FILLED_IN = "clients", "smoothness"  # by the job itself, if they were not give
 
 def config(stored: dict[str, Any], data: Facts, version: int) -> dict[str, Any]:
     """The options with which `Config` repeats the stored job. `data` is the result's /data."""
+    stored = {"tag": None} | stored
     if version >= 3:
         return stored
     defaulted = {
@@ -58,7 +59,7 @@ def config(stored: dict[str, Any], data: Facts, version: int) -> dict[str, Any]:
     defaulted |= {name: value for name, value in guessed.items() if stored.get(name) != value}
     # Those jobs ignored any option that they had no use for, and in --method these keys.
     ignored = re.search(r",\s*(rule|shape|smoothness)\s*=", " ".join(stored.get("method", ())))
-    excused = [name for name in stored if name != "method" or ignored]
+    excused = [name for name in stored if name != "tag" and (name != "method" or ignored)]
     return stored | defaulted | {"defaulted": defaulted, "if_applicable": excused}
 
 
@@ -315,6 +316,14 @@ DERIVED: dict[str, Callable[[StoredRun], Any]] = {
     "setup/client_bytes": _setup_client_bytes,
     "setup/round_trips": _setup_round_trips,
 }
+
+
+def stages(runs: Collection[StoredRun]) -> dict[str, float]:
+    """What the runs tell of a job whose stages were not timed."""
+    rounds = sum(run.over_ranks().seconds.sum() for run in runs)
+    wall = sum(run["loop_seconds"][0] if "loop_seconds" in run else np.nan for run in runs)
+    return {"rounds": float(rounds), "observation": float(np.maximum(wall - rounds, 0))}
+
 
 # ---- Calibrations ----
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from detmpi.core.options import POSITIVE, Affects, option
+from detmpi.core.options import POSITIVE, Affects, Label, option
 
 # A summary is as wide as a few ranks' series, so it pays only for many.
 MOST_FULL_RANKS, MOST_FULL_RANK_ROUNDS = 32, 20_000_000
@@ -16,6 +16,11 @@ class OutputOptions:
     out: str | os.PathLike[str] | None = option(
         None, str, Affects.NOTHING, "the result file (default: a new name under results/)",
         "FILE.h5")
+    tag: str | None = option(
+        None, Label, Affects.NOTHING, "a label for the job, which reports show and keep apart",
+        "TEXT", valid=(str.strip, "some text"))
+    quiet: bool = option(
+        False, bool, Affects.NOTHING, "print only warnings, errors and the result's path")
     force: bool = option(False, bool, Affects.NOTHING, "overwrite an existing result file")
     resume: bool = option(
         False, bool, Affects.NOTHING, "continue --out from its checkpoint, or start it")

@@ -1,7 +1,7 @@
 """The result file of a running job: its runs so far, those of earlier allocations included."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from detmpi.store.linked import LinkedRuns
 from detmpi.store.options import OutputOptions
 from detmpi.store.reader import Result, Run, read
 from detmpi.store.run_result import RunResult
-from detmpi.store.schema import CHECKPOINT_GROUPS, Node
+from detmpi.store.schema import CHECKPOINT_GROUPS, Node, stage_path
 from detmpi.store.series import new_series
 from detmpi.store.spool import Spool, SpooledArray, arrays_checksum, pieces
 from detmpi.store.writer import group_of, write_result
@@ -72,8 +72,24 @@ class Output:
         """Give back the disk space of a run that has failed."""
         self.spool.truncate(self._spooled)
 
-    def publish(self, status: str, config: dict[str, Any], system: Node, data: Node) -> Path:
-        """A finished job is one file. An interrupted one may link to its finished runs."""
+    def publish(
+        self,
+        status: str,
+        config: dict[str, Any],
+        system: Node,
+        data: Node,
+        stages: Callable[[], dict[str, float]] = dict,
+    ) -> Path:
+        """A finished job is one file. An interrupted one may link to its finished runs.
+
+        `stages` is asked for this allocation's seconds when all else has been written.
+        """
+
+        def timed() -> dict[str, float]:
+            homes = "system", f"allocations/{len(self.earlier_allocations)}"
+            seconds = stages()
+            return {f"{home}/{stage_path(s)}": seconds[s] for home in homes for s in seconds}
+
         runs = dict(self.runs)  # another thread may go on changing them
         root = {"config": json.dumps(config), "status": status}
         groups = {"system": system, "data": data}
@@ -83,9 +99,11 @@ class Output:
         aimed_at, links = self._destination.target, {}
         if status == "interrupted":
             links = self._linked.write({name: run for name, run in runs.items() if run.has_ended})
-        self._destination.publish(partial(write_result, root, groups, runs, links=links))
+        self._destination.publish(
+            partial(write_result, root, groups, runs, links=links, last=timed)
+        )
         if links and self._destination.target != aimed_at:  # it moved, and needs its own folder
-            return self.publish(status, config, system, data)
+            return self.publish(status, config, system, data, stages)
         self.has_file = True
         self._linked.remove_all_but(links)
         return self.path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from detmpi.core.arrays import Array
 from detmpi.core.errors import InputError
 from detmpi.core.paths import expanded
+from detmpi.core.phases import STAGES
 from detmpi.store import migrate
 from detmpi.store.destination import runs_folder
 from detmpi.store.files import (
@@ -24,7 +26,7 @@ from detmpi.store.files import (
     explained,
 )
 from detmpi.store.run import Run
-from detmpi.store.schema import Node
+from detmpi.store.schema import Node, stage_path
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -61,7 +63,8 @@ class Result:
             self._allocations = [Node(attributes_of(group), arrays_of(group)) for group in groups]
             links = {name: file["runs"].get(name, getlink=True) for name in file["runs"]}
         runs = [
-            Run(self._source(link), name, self.config, self.data) for name, link in links.items()
+            Run(self._source(link), name, self.config, self.data, self._allocations)
+            for name, link in links.items()
         ]
         self.runs = {run.name: run for run in runs}
 
@@ -92,12 +95,30 @@ class Result:
             f"allocation {allocation} of {self.path}", node.arrays | node.attributes
         )
 
+    def stages(self) -> dict[str, float]:
+        """The job's wall seconds in each stage, added up over its allocations."""
+        stored = {
+            stage: float(sum(n.arrays.get(stage_path(stage), np.nan) for n in self._allocations))
+            for stage in STAGES
+        }
+        if np.isnan(stored["rounds"]):
+            stored |= migrate.stages(self.runs.values())
+        return stored
+
     def table(self) -> dict[str, Array]:
         """The tables of all runs, one below the other, with a first column `run`."""
-        tables = [
-            {"run": np.full(run.rounds + 1, name, dtype=object), **run.table()}
-            for name, run in self.runs.items()
-        ]
+        return self._stacked(Run.table)
+
+    def by_rank(self) -> dict[str, Array]:
+        """The rows by rank of all runs, one below the other, with a first column `run`."""
+        return self._stacked(Run.by_rank)
+
+    def _stacked(self, table_of: Callable[[Run], dict[str, Array]]) -> dict[str, Array]:
+        tables = []
+        for name, run in self.runs.items():
+            table = table_of(run)
+            rows = len(next(iter(table.values())))
+            tables.append({"run": np.full(rows, name, dtype=object), **table})
         columns = tables[0] if tables else {}
         return {column: np.concatenate([table[column] for table in tables]) for column in columns}
 

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import h5py
 import numpy as np
 
+from detmpi.comm.transport import clients_per_rank
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
+from detmpi.core.phases import COMPUTING, PHASES
 from detmpi.core.quality import gradient_left
 from detmpi.store import migrate, summary
-from detmpi.store.files import AbsentError, FileHandle, arrays_of, attributes_of
+from detmpi.store.files import AbsentError, FileHandle, arrays_of, attributes_of, explained
 from detmpi.store.schema import (
+    BYTES_DOWN,
     BYTES_UP,
     CHECKPOINT_GROUPS,
     COSTS,
+    LOST_CPU,
+    MOST_COMPUTING,
     OBSERVED,
     SCALED_NORM,
     VALUES,
+    Node,
     hashable,
     stored_parameters,
 )
@@ -44,9 +50,16 @@ class Run:
     """`run[path]` is a dataset of the file as an array."""
 
     def __init__(
-        self, source: FileHandle, group_name: str, config: dict[str, Any], data: dict[str, Any]
+        self,
+        source: FileHandle,
+        group_name: str,
+        config: dict[str, Any],
+        data: dict[str, Any],
+        machines: Sequence[Node],
     ) -> None:
-        self._data = data
+        """`machines` describe the job's allocations."""
+        self._data, self._machines = data, machines
+        self._totals_by_span: Floats | None = None
         self.source, self.config, self._group_name = source, config, f"runs/{group_name}"
         with source.group(self._group_name) as group:
             facts = self.attributes = attributes_of(group)
@@ -171,13 +184,86 @@ class Run:
         rows = np.empty((len(summary.COLUMNS), self.rounds + 1)).T
         _, ranks, first, stop = max(self.spans(), key=lambda span: span[3] - span[2])
         profile = Profile.empty(first + summary.warm_up(stop - first), ranks)
-        for _, *span in self.spans():
+        totals = np.zeros((len(self._allocations), self.ranks, len(COSTS)))
+        for total, (_, *span) in zip(totals, self.spans(), strict=True):
             clock = Clock()  # all ranks of an allocation start together
             for rounds, costs in self._costs(*span):
                 rows[rounds] = clock.summarise(costs)
+                total[: costs.shape[1]] += costs.sum(axis=0)
                 if rounds.start <= profile.stop < rounds.stop <= stop:
                     profile.add(costs[profile.stop - rounds.start :])
+        self._totals_by_span = totals
         return rows, profile
+
+    def _totals(self) -> Floats:
+        """[spans, ranks, COSTS], over all rounds. A summarised run has its spans added up."""
+        if self.summarised:
+            return np.column_stack([self[f"totals/{path}"] for path in COSTS])[None]
+        if self._totals_by_span is None:
+            self._summaries()
+        assert self._totals_by_span is not None
+        return self._totals_by_span
+
+    def by_rank(self) -> dict[str, Array]:
+        """A row for each rank: where it ran, what it held, and its seconds and bytes in all rounds.
+
+        Of a resumed run, clients and rows are those of the last allocation with the most ranks.
+        """
+        totals = self._totals().sum(axis=0)
+        clients = clients_per_rank(self.attributes["clients"], self.ranks)
+        rows = np.full(self.ranks, np.nan)
+        if "rows_per_client" in self:
+            before = np.append(0, np.cumsum(self["rows_per_client"]))
+            rows = np.diff(before[np.cumsum(clients)], prepend=0)
+        return {
+            "rank": np.arange(self.ranks),
+            "host": np.array([" ".join(hosts) for hosts in self._hosts()], dtype=object),
+            "clients": clients,
+            "rows": rows,
+            **{phase: totals[:, index] for index, phase in enumerate(PHASES)},
+            "uplink_bytes": totals[:, BYTES_UP].astype(np.int64),
+            "downlink_bytes": totals[:, BYTES_DOWN].astype(np.int64),
+        }
+
+    def _hosts(self) -> list[dict[str, None]]:
+        """Those on which each rank ran, in order."""
+        hosts: list[dict[str, None]] = [{} for _ in range(self.ranks)]
+        with explained(self.source.path):
+            for allocation, *_ in self.spans():
+                for own, host in zip(
+                    hosts, self._machines[allocation].arrays["host"], strict=False
+                ):
+                    own[host] = None
+        return hosts
+
+    def most_computing(self) -> Floats:
+        """For each of `spans`: the seconds of the rank that computed longest in it."""
+        if MOST_COMPUTING in self:
+            return self[MOST_COMPUTING]
+        most = self._totals()[:, :, COMPUTING].sum(axis=2).max(axis=1)
+        spans = len(self._allocations)
+        return most if len(most) == spans else np.full(spans, np.nan)
+
+    def efficiency(self) -> dict[str, float]:
+        """The share of the ranks' time that went into computing, and its two factors."""
+        costs = self.over_ranks()
+        mean, most = costs.mean[:, COMPUTING].sum(), self.most_computing().sum()
+        seconds = costs.seconds.sum()
+        with np.errstate(all="ignore"):
+            return {
+                "load_balance": float(mean / most),
+                "communication": float(most / seconds),
+                "parallel": float(mean / seconds),
+            }
+
+    def lost_cpu(self) -> tuple[float, float]:
+        """(seconds, share) of the rank that lost the largest share of its time to others."""
+        if LOST_CPU[0] not in self:
+            return np.nan, np.nan
+        lost, watched = (self[path] for path in LOST_CPU)
+        shares = lost / np.where(watched > 0, watched, np.nan)
+        worst = np.nan_to_num(shares, nan=-1).argmax()
+        return float(lost[worst]), float(shares[worst])
 
     def values(self) -> Floats:
         """[rounds + 1, VALUES]."""

@@ -22,6 +22,8 @@ COSTS = (*(f"seconds/{phase}" for phase in PHASES), "bytes/uplink", "bytes/downl
 BYTES_UP, BYTES_DOWN = range(len(PHASES), len(COSTS))
 SECONDS = slice(len(PHASES))
 BUSY = slice(GRADIENT, COMPRESS + 1)  # a client's own work, with no waiting in it
+MOST_COMPUTING = "totals/most_computing_seconds"  # of any rank, in each part of a summarised run
+LOST_CPU = ("cpu/lost_seconds", "cpu/watched_seconds")  # of each rank: so much, out of so much
 CHECKPOINT_GROUPS = ("checkpoint", "end")  # of an interrupted run, and of a finished one
 
 
@@ -39,6 +41,11 @@ def unit(path: str) -> str:
     if path.endswith(("uplink", "downlink", "memory", "bytes")):
         return "B"
     return "1"
+
+
+def stage_path(stage: str) -> str:
+    """Within the group of an allocation."""
+    return f"stage_seconds/{stage}"
 
 
 def kind(path: str) -> type:

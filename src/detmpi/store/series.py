@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
+from detmpi.core.phases import COMPUTING
 from detmpi.store import summary
-from detmpi.store.schema import COSTS, TALLIES, VALUES, kind
+from detmpi.store.schema import COSTS, MOST_COMPUTING, TALLIES, VALUES, kind
 from detmpi.store.spool import PIECE_BYTES, Spool
 from detmpi.store.summary import Clock, Profile
 
@@ -165,6 +166,8 @@ class Summarised(Series):
         self._profile: Profile | None = None
         self._earlier: list[Profile] = []  # that of a stored run; the longest is kept
         self._warm_from = 0
+        self._most_computing: list[float] = []  # in each part of a stored run
+        self._computing: Floats | float = 0.0  # of each rank since then
 
     @property
     def cost_shape(self) -> tuple[int, ...]:
@@ -179,12 +182,14 @@ class Summarised(Series):
         if start <= self._warm_from < start + len(costs):
             self._profile = Profile.empty(self._warm_from, ranks)
         self._profile.add(costs[self._profile.stop - start :])
+        self._computing += costs[:, :, COMPUTING].sum(axis=(0, 2))
         return self._clock.summarise(costs)
 
     def load(self, run: Run) -> None:
         self._store(run.values(), np.column_stack([run[path] for path in summary.COLUMNS]))
         self.cost_totals[:] = np.column_stack([run[f"totals/{path}"] for path in COSTS])
         self._earlier = [run.profile()]
+        self._most_computing = run.most_computing().tolist()
 
     def arrays(self) -> dict[str, Any]:
         longest = max([*self._earlier, *filter(None, [self._profile])], key=len)
@@ -192,6 +197,8 @@ class Summarised(Series):
             f"totals/{path}": column.astype(kind(path))
             for path, column in zip(COSTS, self.cost_totals.T, strict=True)
         }
+        since = [] if self._profile is None else [np.max(self._computing)]
+        totals[MOST_COMPUTING] = np.array([*self._most_computing, *since])
         return totals | longest.arrays()
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import compress
 from math import prod
@@ -47,9 +47,13 @@ def write_result(
     runs: Mapping[str, RunResult],
     target: BinaryIO,
     links: Mapping[str, str] | None = None,
+    last: Callable[[], dict[str, Any]] | None = None,
 ) -> None:
-    """`links` names a file for each run that is only linked to."""
-    with _new_file(root, groups, target) as file:
+    """`links` names a file for each run that is only linked to.
+
+    `last` gives datasets by path once all else is on the disk, so that they can time the writing.
+    """
+    with _new_file(root, groups, target, last) as file:
         file.create_group("runs", track_order=True)
         for name, run in runs.items():
             path = group_of(name)
@@ -73,7 +77,10 @@ def write(root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO) ->
 
 @contextmanager
 def _new_file(
-    root: dict[str, Any], groups: Mapping[str, Node], target: BinaryIO
+    root: dict[str, Any],
+    groups: Mapping[str, Node],
+    target: BinaryIO,
+    last: Callable[[], dict[str, Any]] | None = None,
 ) -> Iterator[h5py.File]:
     """A file with these attributes and groups, which gets its checksum once it is closed."""
     versions = {"format_version": FORMAT_VERSION, "detmpi_version": __version__}
@@ -85,6 +92,10 @@ def _new_file(
         for name, node in groups.items():
             _write_node(file.create_group(name), node)
         yield file
+        if last:
+            file.flush()
+            forgiving.sync()
+            _write_node(file, Node({}, last()))
     if forgiving.error:
         raise forgiving.error
     checksum.add(target)
@@ -96,6 +107,13 @@ class _Forgiving:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.error: OSError | None = None
+
+    def sync(self) -> None:
+        self.flush()
+        try:
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            self.error = self.error or error
 
     def __getattr__(self, name: str) -> Any:
         def call(*arguments: Any) -> Any:

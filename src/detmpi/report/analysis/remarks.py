@@ -4,6 +4,15 @@ from collections.abc import Callable, Sequence
 
 from detmpi.report.analysis.curves import SCORE, Curves
 
+# A rank must lose both this share of a run and these seconds: an idle machine takes a few ms too.
+BUSY_SHARE, BUSY_SECONDS = 0.1, 0.025
+
+
+def _had_busy_cores(run: Curves) -> bool:
+    """Oversubscribed ranks take the cores from each other, and have a remark of their own."""
+    seconds, share = run.stored.lost_cpu()
+    return not run.oversubscribed and seconds >= BUSY_SECONDS and share >= BUSY_SHARE
+
 
 def _only_guesses(run: Curves) -> bool:
     # The margin covers rounding, and is far below what one more correct row would add.
@@ -48,6 +57,10 @@ _OF_A_RUN: dict[str, tuple[Callable[[Curves], object], str]] = {
         lambda run: run.oversubscribed,
         "more ranks than cores, so times show the scheduler",
     ),
+    "busy cores": (
+        _had_busy_cores,
+        "a rank lost a tenth or more of its time to other processes, so times show the scheduler",
+    ),
     "resumed": (lambda run: len(run.spans) > 1, "ran in several allocations"),
     "no guarantee": (lambda run: not run.is_proven, "no proof covers this step"),
     "uncertain step": (
@@ -65,7 +78,8 @@ MEANINGS = {name: meaning for name, (_, meaning) in _OF_A_RUN.items()} | {
         "its repeats ran on different numbers of ranks, and its times are those of the commonest"
     ),
 }
-ABOUT_TIMES = "oversubscribed", "resumed", "mixed ranks"  # these leave rounds and bytes as they are
+# These leave rounds and bytes as they are.
+ABOUT_TIMES = "oversubscribed", "busy cores", "resumed", "mixed ranks"
 
 
 def of(repeats: Sequence[Curves]) -> list[str]:

@@ -21,7 +21,7 @@ _FREE = Affects.SOURCE, Affects.DATA, Affects.NOTHING
 # Options that describe a file's format, and so are not inherited if --data names another file.
 _OF_FILE = {"format", *(name for options in FORMATS.values() for name in options)}
 _SEARCHED = "step_multiplier", "layer_multipliers"  # by --tune
-_OF_THIS_START = {"out", "force", "resume", "same_code"}  # never taken from the file
+_OF_THIS_START = {"out", "force", "resume", "same_code", "quiet"}  # never taken from the file
 
 
 def config_to_run(config: Config, output: Output | None, progress: Progress) -> Config:
@@ -70,7 +70,8 @@ def continued_config(config: Config, earlier: Result) -> Config:
         [
             f"{flag(name)} was {shown(getattr(stored, name))} and is now {shown(given[name])}"
             for name in changed
-            if OPTIONS[name].affects not in _FREE
+            # Another tag would also label the runs that were made under the first.
+            if (OPTIONS[name].affects not in _FREE or name == "tag")
             and not _is_growth(name, stored, continued, earlier)
         ],
     )

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from struct import Struct
-from time import monotonic as now
+from time import perf_counter as now  # the finest clock of every platform
 from typing import Any, TypeVar
 
 import numpy as np
