@@ -42,7 +42,24 @@ def leaving_no_trace(cwd, env):
                 del sys.modules[name]
 
 
-def call(arguments, cwd, env, logs):
+@contextmanager
+def pretending(hosts=None, piece_bytes=None):
+    """Put rank i on the host named `hosts[i]`, and cut messages into pieces of that size."""
+    with ExitStack() as patches:
+        if hosts:
+            from detmpi.comm.group import Group
+
+            def placed(group, comm=None, start=Group.__init__):
+                start(group, comm)
+                group.host = hosts[group.rank]
+
+            patches.enter_context(mock.patch.object(Group, "__init__", placed))
+        if piece_bytes:
+            patches.enter_context(mock.patch("detmpi.comm.pieces.PIECE_BYTES", piece_bytes))
+        yield
+
+
+def call(arguments, cwd, env, logs, **pretence):
     """Give the exit status, and add the output to the files `stdout` and `stderr` in `logs`."""
     with (
         Path(logs, "stdout").open("a", buffering=1) as stdout,
@@ -50,6 +67,7 @@ def call(arguments, cwd, env, logs):
         redirect_stdout(stdout),
         redirect_stderr(stderr),
         leaving_no_trace(cwd, env),
+        pretending(**pretence),
     ):
         try:
             return main(arguments)
@@ -118,14 +136,18 @@ class Commands(ExitStack):
         # Not under pytest's own folder, whose path may be too long for a socket.
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
-    def __call__(self, *arguments, ranks=1, status=0, cwd=".", env=None):
-        """`status` is the one expected, or None for any. Other ranks see `env`, but no patches."""
+    def __call__(self, *arguments, ranks=1, status=0, cwd=".", env=None, **pretence):
+        """`status` is the one expected, or None for any.
+
+        Other ranks see `env` and the keywords of `pretending`, but no patches.
+        """
         from support import printed  # the ranks do without pytest
 
         arguments = [str(argument) for argument in arguments]
         logs = tempfile.mkdtemp(dir=self.folder)
         caller = call if ranks == 1 else self._running(ranks).call
-        code = caller(arguments=arguments, cwd=str(Path(cwd).resolve()), env=env or {}, logs=logs)
+        cwd = str(Path(cwd).resolve())
+        code = caller(arguments=arguments, cwd=cwd, env=env or {}, logs=logs, **pretence)
         stdout, stderr = (Path(logs, name).read_text() for name in ("stdout", "stderr"))
         assert status is None or code == status, stdout + stderr
         return printed(subprocess.CompletedProcess(arguments, code, stdout, stderr))

@@ -107,14 +107,6 @@ def test_a_cgroup_is_heeded(train, small, tmp_path, monkeypatch, line, file):
         train(data=small[0], features=50, reg=range(1, 31), method="det-gd")
 
 
-def test_only_an_exchange_that_gathers_is_refused_for_it(train, small, monkeypatch):
-    monkeypatch.setattr(limits, "LARGEST_MESSAGE", 8 * 9 * 19)
-    options = {"data": small[0], "clients": 20, "method": ["gd", "marina"], "rounds": 2}
-    assert len(train(exchange=["reduce", "peers"], **options)) == 4
-    with pytest.raises(InputError, match="--exchange reduce"):
-        train(**options)
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -1,14 +1,18 @@
 """`--exchange`: which collectives turn the clients' messages into their mean, and who gets it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
+from detmpi.comm import pieces
 from detmpi.comm.message import Message
 from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array
 from detmpi.core.phases import SERVER
+
+_NUMBER_BYTES = 8  # a client's single number goes along with any compressed message
 
 
 class Exchange:
@@ -16,6 +20,7 @@ class Exchange:
 
     every_rank_serves: ClassVar[bool] = False  # all learn the mean, so no step is sent down
     adds_on_the_way: ClassVar[bool] = False  # uncompressed messages are summed, never gathered
+    by_hosts: ClassVar[bool] = False  # one rank of each host stands between it and the server
 
     def __init__(self, transport: Transport, wire: np.dtype) -> None:
         self._transport, self._wire, self._to_all = transport, wire, self.every_rank_serves
@@ -24,7 +29,7 @@ class Exchange:
         """Of the senders' decoded messages; zeros on a rank that does not get it."""
         transport, senders, to_all = self._transport, message.senders, self._to_all
         if not (message.is_whole and self.adds_on_the_way):
-            return message.mean(transport.gather(message.payload, senders, to_all))
+            return self._gathered_mean(message, to_all)
         rows = message.payload
         total = transport.sum(rows[0] if len(rows) == 1 else np.add.reduce(rows), senders, to_all)
         if total is None:
@@ -35,10 +40,20 @@ class Exchange:
         """Of several messages from the same senders."""
         return [self.mean(message) for message in messages]
 
+    def _gathered_mean(self, message: Message, to_all: bool = False) -> Array:
+        """Large messages are added up as they arrive, so that nobody holds them all."""
+        rows, senders = message.payload, message.senders
+        if senders.total * rows.shape[1] * rows.itemsize <= pieces.PIECE_BYTES:
+            return message.mean(self._transport.gather(rows, senders, to_all))
+        mean = message.zeros()
+        self._transport.gather_in_batches(rows, senders, to_all, partial(message.add_to_mean, mean))
+        return mean.astype(message.precision, copy=False)
 
-class Gather(Exchange):
-    def means(self, messages: Sequence[Message]) -> list[Array]:
+    def _gathered_means(self, messages: Sequence[Message]) -> list[Array]:
         """In one collective, to spare a round trip."""
+        if messages[0].senders.total * sum(map(_width, messages)) > pieces.PIECE_BYTES:
+            with self._transport.as_one_message():
+                return [self._gathered_mean(message) for message in messages]
         parts = [message.payload.view(np.uint8) for message in messages]
         received = self._transport.gather(np.concatenate(parts, axis=1), messages[0].senders)
         if received is None:
@@ -53,10 +68,33 @@ class Gather(Exchange):
         return means
 
 
+def _width(message: Message) -> int:
+    """The bytes of one sender."""
+    return message.payload.shape[1] * message.payload.itemsize
+
+
+class Gather(Exchange):
+    means = Exchange._gathered_means
+
+
 class Reduce(Exchange):
     """Uncompressed messages are added up on their way, so the server receives one vector."""
 
     adds_on_the_way = True
+
+
+class Nodes(Exchange):
+    """Whole vectors are added up within each host first, and so cross the wire once a host."""
+
+    adds_on_the_way = by_hosts = True
+
+    def means(self, messages: Sequence[Message]) -> list[Array]:
+        """Compressed messages share a trip, and take along whole ones that are no longer."""
+        longest = max((_width(sent) for sent in messages if not sent.is_whole), default=0)
+        longest = longest and max(longest, _NUMBER_BYTES)
+        together = [sent for sent in messages if _width(sent) <= longest]
+        gathered = iter(self._gathered_means(together) if together else ())
+        return [next(gathered) if sent in together else self.mean(sent) for sent in messages]
 
 
 class Relay(Exchange):
@@ -68,13 +106,12 @@ class Relay(Exchange):
         transport, payload = self._transport, message.payload
         # An exact message keeps its precision on the way back too.
         form = payload.dtype if message.is_whole else self._wire
-        received = transport.gather(payload, message.senders)
-        of_all_senders = message.senders.total * payload.shape[1] * payload.itemsize
-        if of_all_senders >= message.sketch.dimension * form.itemsize:
-            mean = message.mean(received).astype(form, copy=False)
+        if message.senders.total * _width(message) >= message.sketch.dimension * form.itemsize:
+            mean = self._gathered_mean(message).astype(form, copy=False)
             transport.broadcast(mean)
             transport.enter(SERVER)
             return mean.astype(message.precision, copy=False)
+        transport.gather(payload, message.senders)
         received = transport.inbox(payload, message.senders)
         transport.broadcast(received)
         transport.enter(SERVER)
@@ -93,6 +130,7 @@ class Peers(Exchange):
 EXCHANGES: dict[str, type[Exchange]] = {
     "gather": Gather,
     "reduce": Reduce,
+    "nodes": Nodes,
     "relay": Relay,
     "peers": Peers,
 }

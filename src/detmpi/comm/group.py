@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
-from detmpi.comm import launch
+from detmpi.comm import launch, pieces
 from detmpi.comm.alarm import Alarm
 from detmpi.comm.mpi import MPI, library
 from detmpi.core.errors import FAILED, INTERRUPTED, InputError, PluginError, explanation
@@ -42,18 +42,28 @@ class Group:
         self.size: int = self._parent.size
         self.is_server = self.rank == 0
         self.host = MPI.Get_processor_name()
+        self._host_numbers: list[int] = []
         self.before_abort: Callable[[int], None] | None = None  # is given the exit status
         self._ranks_per_core = launch.ranks_per_core()
         self._comm = self.communicator("housekeeping")
         self._large = pkl5.Intracomm(self._comm)
         self._shares_cores = self.largest([self._ranks_per_core])[0] > 1  # on any host
 
-    def communicator(self, name: str) -> Any:
-        """A private communicator of all ranks, named for MPI's profiling tools."""
+    def communicator(self, name: str, part: int = 0) -> Any:
+        """A private communicator of the ranks that give this `part`, named for profiling tools."""
         if name not in self._owned:  # one for each name, since MPI has only a few thousand
-            self._owned[name] = self._parent.Split(0, self.rank)
+            self._owned[name] = self._parent.Split(part, self.rank)
             self._owned[name].Set_name(f"detmpi-{name}")
         return self._owned[name]
+
+    def host_numbers(self) -> list[int]:
+        """Each rank's host, numbered in the order of their first ranks. Call it on all ranks."""
+        if not self._host_numbers:
+            numbers: dict[str, int] = {}
+            self._host_numbers = self.share(
+                [numbers.setdefault(host, len(numbers)) for host in self.collect(self.host)]
+            )
+        return self._host_numbers
 
     def alarm(self) -> Alarm:
         return Alarm(self._comm)
@@ -77,7 +87,9 @@ class Group:
             self._sleep_until(request.Test)
         else:
             request.Wait()
-        self._comm.Bcast(received := message or bytearray(length[0]))
+        received = memoryview(message or bytearray(length[0]))
+        for part in pieces.slices(len(received), 1):
+            self._comm.Bcast(received[part])
         return MPI.pickle.loads(received)
 
     def yield_to_server(self) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detmpi.comm.transport import Senders
+from detmpi.comm.senders import Senders
 from detmpi.compress.base import Draw, Sketch, Whole
 from detmpi.core.arrays import Array, Floats
 
@@ -48,6 +48,19 @@ class Message:
             decoded = self.sketch.decode(self.payload, self.draw).reshape(-1, *rows.shape[1:])
             places = slice(None) if len(rows) == len(decoded) else self.senders.places
             rows[places] += weight * decoded
+
+    def add_to_mean(self, total: Array, received: Array, first: int) -> None:
+        """`mean` with the same bits, from `zeros` and each batch of senders in their order."""
+        if not self.is_whole:
+            self.sketch.add_to_mean(received, Draw(self.draw.key, first), total, self.senders.total)
+            return
+        for row in received:
+            np.add(total, row, total, dtype=self.precision)
+        if first + len(received) == self.senders.total:
+            total /= float(self.senders.total)
+
+    def zeros(self) -> Array:
+        return np.zeros(self.sketch.dimension, self.precision if self.is_whole else float)
 
     def mean(self, received: Array | None) -> Array:
         """Of all senders' payloads, added in client order; zeros where they did not arrive."""

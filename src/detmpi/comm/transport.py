@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from detmpi.comm import routes
+from detmpi.comm.senders import Senders
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.phases import COMPRESS, DOWNLINK, SERVER, UPLINK
 
@@ -25,26 +27,17 @@ def clients_per_rank(clients: int, ranks: int) -> Array:
     return clients // ranks + (np.arange(ranks) < clients % ranks)
 
 
-class Senders:
-    """The clients that send a message: how many each rank has, and where this rank's begin."""
-
-    __slots__ = ("counts", "even", "first", "own", "places", "total")
-
-    def __init__(self, counts: Array, rank: int, places: Array) -> None:
-        self.places = places  # of this rank's senders among its clients
-        self.counts, listed = counts, counts.tolist()  # NumPy is slow to add up a few numbers
-        self.total, self.own, self.first = sum(listed), listed[rank], sum(listed[:rank])
-        self.even = listed.count(self.own) == len(listed)
-
-
 class Transport:
     """All bytes are read from the buffers that MPI is given.
 
-    The server's own clients count like any other, though their bytes cross no wire.
+    The server's own clients count like any other, though their bytes cross no wire. What a host's
+    leader passes on is not counted again, and a message counts once, in however many pieces.
     """
 
-    def __init__(self, group: Group, name: str, clients: int) -> None:
+    def __init__(self, group: Group, name: str, clients: int, by_hosts: bool = False) -> None:
         self._comm = group.communicator(name)
+        self._direct = routes.Direct(self._comm)
+        self._route = routes.by_hosts(group, name) if by_hosts else self._direct
         self.rank, self.is_server, self.clients = group.rank, group.is_server, clients
         counts = clients_per_rank(clients, group.size)
         self.everyone = Senders(counts, group.rank, np.arange(counts[group.rank]))
@@ -56,7 +49,7 @@ class Transport:
         self.uplink = self.downlink = 0  # bytes that this rank has handed over and received
         # The rest is the same on every rank.
         self.billed = 0  # bytes of all clients in both directions, each on a link of its own
-        self.messages_up = self.messages_down = 0  # collectives
+        self.messages_up = self.messages_down = 0
         self.summed_bytes = 0  # of each rank's uplink, those that were added up on their way
 
         self._space = np.empty(0, np.uint8)
@@ -77,7 +70,7 @@ class Transport:
                 buffer[...] = np.ndarray(buffer.shape, buffer.dtype, joined, header.nbytes)
             return
         self.enter(DOWNLINK)
-        self._comm.Bcast([buffer, "B"])  # as bytes, since MPI knows neither float16 nor records
+        self._route.broadcast(buffer)
         self.enter(COMPRESS)
         self.downlink += (size := buffer.nbytes)
         self.billed += size * self.clients
@@ -85,14 +78,10 @@ class Transport:
 
     def gather(self, rows: Array, senders: Senders | None = None, to_all: bool = False) -> Any:
         """Every sender's row, on the server or on all ranks; else None. Valid until the next."""
-        comm, senders = self._comm, senders or self.everyone
+        senders = senders or self.everyone
         inbox = self.inbox(rows, senders) if to_all or self.is_server else None
         self.enter(UPLINK)
-        if senders.even:
-            (comm.Allgather if to_all else comm.Gather)(rows, inbox)
-        else:
-            parts = None if inbox is None else [inbox, senders.counts * rows.shape[1]]
-            (comm.Allgatherv if to_all else comm.Gatherv)(rows, parts)
+        self._route.gather(rows, inbox, senders, to_all)
         self.enter(SERVER)
         of_all_senders = rows.shape[1] * rows.itemsize * senders.total
         self.uplink += rows.nbytes
@@ -102,6 +91,25 @@ class Transport:
             self.downlink += of_all_senders - rows.nbytes
             self.billed += of_all_senders * (self.clients - 1)
         return inbox
+
+    def gather_in_batches(
+        self, rows: Array, senders: Senders, to_all: bool, take: Callable[[Array, int], None]
+    ) -> None:
+        """As `gather`, with room for one batch of senders at a time.
+
+        In the senders' order, a receiver calls `take(a batch's rows, its first sender's place)`.
+        """
+        with self.as_one_message():
+            for batch, among_all, among_own in senders.batches(rows.shape[1] * rows.itemsize):
+                if (received := self.gather(rows[among_own], batch, to_all)) is not None:
+                    take(received, among_all.start)
+
+    @contextmanager
+    def as_one_message(self) -> Iterator[None]:
+        """For what is sent up in parts only because it is large."""
+        before = self.messages_up
+        yield
+        self.messages_up = before + 1
 
     def inbox(self, rows: Array, senders: Senders) -> Array:
         """Room for such a row from every sender. It is reused, since fresh memory is slow."""
@@ -116,7 +124,7 @@ class Transport:
         """The senders' sum, from each rank's `own` sum: on the server or on all ranks."""
         total = np.empty_like(own) if to_all or self.is_server else None
         self.enter(UPLINK)
-        (self._comm.Allreduce if to_all else self._comm.Reduce)(own, total)
+        self._route.sum(own, total, to_all)
         self.enter(SERVER)
         self.uplink += own.nbytes
         self.summed_bytes += own.nbytes
@@ -146,13 +154,13 @@ class Transport:
         """
         counts = self.everyone.counts
         ranks = np.searchsorted(np.cumsum(counts), clients, side="right")
-        lengths = np.bincount(ranks, minlength=len(counts)) * vectors.shape[1]
+        asked = Senders(np.bincount(ranks, minlength=len(counts)), self.rank)
         places = clients[ranks == self.rank] - self.first_client
         mine, answers = np.empty((len(places), vectors.shape[1])), np.empty_like(vectors)
-        self._comm.Scatterv([vectors, lengths] if self.is_server else None, mine)
+        self._direct.scatter(mine, vectors if self.is_server else None, asked)
         for place, row in zip(places, mine, strict=True):
             row[:] = answer(place, row)
-        self._comm.Gatherv(mine, [answers, lengths] if self.is_server else None)
+        self._direct.gather(mine, answers if self.is_server else None, asked)
         self.downlink += mine.nbytes
         self.uplink += mine.nbytes
         self.billed += 2 * vectors.nbytes
@@ -186,7 +194,7 @@ class Transport:
         total, part = np.zeros(first.shape), np.empty(first.shape) if self.is_server else None
         for place, contribution in enumerate(itertools.chain([first], others)):
             comm = self._comm if place < fewest else as_full
-            comm.Reduce(np.ascontiguousarray(contribution), part)
+            routes.Direct(comm).sum(np.ascontiguousarray(contribution), part)
             self.uplink += contribution.nbytes
             if part is not None:
                 total += part

@@ -36,6 +36,10 @@ class Additive(Sketch):
         self._add(messages, draw, 1.0, total, len(messages) or 1)
         return total[0]
 
+    def add_to_mean(self, messages: Array, draw: Draw, total: Floats, senders: int) -> None:
+        is_last = draw.first_client + len(messages) == senders
+        self._add(messages, draw, 1.0, total[None], senders if is_last else 1)
+
 
 # For the kernels behind `_add`.
 

@@ -8,6 +8,8 @@ from detmpi.core import randomness
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.operators import Diagonal, Operator
 
+MOST_DECODED = 2**26  # bytes of vectors that the server decodes at once
+
 
 class Draw:
     """The randomness of one round's messages, the same for their senders and their receiver."""
@@ -53,7 +55,21 @@ class Sketch(ABC):
 
     def mean(self, messages: Array, draw: Draw) -> Floats:
         """Summed in client order, so that the bits do not depend on the ranks."""
-        return np.add.reduce(self.decode(messages, draw)) / max(len(messages), 1)
+        if 8 * self.dimension * len(messages) <= MOST_DECODED:
+            return np.add.reduce(self.decode(messages, draw)) / max(len(messages), 1)
+        total = np.zeros(self.dimension)
+        self.add_to_mean(messages, draw, total, len(messages))
+        return total
+
+    def add_to_mean(self, messages: Array, draw: Draw, total: Floats, senders: int) -> None:
+        """Batch after batch, turn a `total` of zeros into the `mean` of that many senders."""
+        step = max(1, MOST_DECODED // (8 * self.dimension))
+        for start in range(0, len(messages), step):
+            of_batch = Draw(draw.key, draw.first_client + start)
+            for vector in self.decode(messages[start : start + step], of_batch):
+                total += vector
+        if draw.first_client + len(messages) >= senders:
+            total /= senders
 
 
 class Whole(Sketch):

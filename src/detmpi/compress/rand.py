@@ -46,6 +46,9 @@ class Rand(Additive):
         values, indices = np.ascontiguousarray(messages, float), self._indices(len(messages), draw)
         self._scatter(indices, values, weight / divisor * self.gain, out, 1)
 
+    def add_to_mean(self, messages: Array, draw: Draw, total: Floats, senders: int) -> None:
+        self._add(messages, draw, 1.0, total[None], senders)  # since it divides only its own terms
+
     def variance(self, norm: Operator) -> Operator:
         """V(A) = E[SAS] − A = ω/(d − 1) · (d·diag(A) − A)."""
         if self.omega == 0:

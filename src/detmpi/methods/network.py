@@ -14,7 +14,8 @@ import numpy as np
 
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.message import Message
-from detmpi.comm.transport import Senders, Transport
+from detmpi.comm.senders import Senders
+from detmpi.comm.transport import Transport
 from detmpi.compress.base import Draw
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError

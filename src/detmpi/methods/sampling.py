@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmpi.comm.transport import Senders, Transport
+from detmpi.comm.senders import Senders
+from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.randomness import Purpose, child, stream, uniform, word
 from detmpi.core.spec import RunValues

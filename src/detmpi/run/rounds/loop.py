@@ -6,6 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
+from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
 from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array, Floats
@@ -59,8 +60,9 @@ class Loop:
         """`constants` are those that the step's rule gives the method. The server calls `score`."""
         algorithm, self._spec, self._group, self._stop = spec.algorithm, spec, group, stop
         renew(problem, group)
-        self._transport = transport = Transport(group, "rounds", spec.clients)
-        self._observation = observation = Transport(group, "observation", group.size)
+        by_hosts = EXCHANGES[spec.exchange].by_hosts
+        self._transport = transport = Transport(group, "rounds", spec.clients, by_hosts)
+        self._observation = observation = Transport(group, "observation", group.size, by_hosts=True)
         self._meter = Meter(transport, observation, group, spec.sync, spec.rounds)
         self.timeline = self._meter.timeline
         self._network = Network(

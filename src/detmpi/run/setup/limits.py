@@ -1,4 +1,4 @@
-"""Refuse at once a job that would later run out of memory, or exceed MPI's largest message."""
+"""Refuse at once a job that would later run out of memory."""
 
 import os
 import resource
@@ -12,8 +12,6 @@ import numpy as np
 
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
-from detmpi.comm.transport import LARGEST_MESSAGE
-from detmpi.compress.catalogue import message_bytes
 from detmpi.core.errors import InputError
 from detmpi.core.formatting import counted, size
 from detmpi.curvature.answers import copies_of
@@ -137,19 +135,3 @@ def check_steps(specs: Iterable[RunSpec], dimension: int, memory: int) -> None:
             f"the steps of {len(shapes):,} objectives would not fit: they need {size(needed)} of "
             f"memory, with {size(memory)} at hand. Split the sweep into several jobs"
         )
-
-
-def _check_gather(clients: int, message: int) -> None:
-    if (needed := clients * message) > LARGEST_MESSAGE:
-        raise InputError(
-            f"a round of {clients:,} clients gathers {size(needed)}, over the 2 GiB limit of a "
-            "message; use fewer clients, or --exchange reduce with shorter messages"
-        )
-
-
-def check_messages(spec: RunSpec, dimension: int) -> None:
-    """Whole vectors are gathered unless the exchange adds them; compressed ones always are."""
-    if not EXCHANGES[spec.exchange].adds_on_the_way:
-        _check_gather(spec.clients, _vector_bytes(dimension, spec.x_precision))
-    elif spec.sketch != "none":
-        _check_gather(spec.clients, message_bytes(spec.build_sketch(spec.sketch, dimension)))

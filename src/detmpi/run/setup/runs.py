@@ -93,8 +93,6 @@ class Setup:
             model = model_of_l(given, needs_setup(spec), _compresses_both_ways(spec))
             specs[name] = spec.replace(smoothness=model)
         limits.check_steps(specs.values(), problem.dimension // copies_of(problem), memory)
-        for spec in specs.values():
-            limits.check_messages(spec, problem.dimension)
         differs_by_run = not config.smoothness and any(map(_compresses_both_ways, specs.values()))
         return specs, config.with_defaults(
             clients=config.clients or self.data.decided.get("clients") or self._group.size,
