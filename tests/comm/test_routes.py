@@ -53,7 +53,8 @@ def test_compressed_messages_pass_through_leaders_unchanged(job, gathered, prete
     runs = job("nodes", ONLY_COMPRESSED, pretence)
     assert_equal(runs, gathered, "x", *COUNTS, "messages/summed_bytes")
     for name, run in runs.items():  # observation takes the same way
-        np.testing.assert_allclose(run["grad_norm2"], gathered[name]["grad_norm2"], 1e-12)
+        norms = np.sqrt([run["grad_norm2"], gathered[name]["grad_norm2"]])
+        np.testing.assert_allclose(*norms, 0, 1e-14)
 
 
 def test_whole_vectors_are_added_up_as_under_reduce(job, gathered):
