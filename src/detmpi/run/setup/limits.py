@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detmpi.comm import pieces
 from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
 from detmpi.core.errors import InputError
@@ -88,8 +89,10 @@ def check_state(clients_a_rank: int, dimension: int, precision: str, memory: int
 
 def check_runs(specs: Iterable[RunSpec], problem: Problem, in_use: int, group: Group) -> None:
     """On all ranks, before set-up. The server may take more than an even share of its host."""
+    hosts = group.host_numbers()
+    leads = hosts.index(hosts[group.rank]) == group.rank and len(set(hosts)) > 1
     with group.agreeing():
-        needs = {spec: _run_bytes(spec, problem, group.is_server) for spec in specs}
+        needs = {spec: _run_bytes(spec, problem, group.is_server, leads) for spec in specs}
     spec = max(needs, key=needs.__getitem__)
     ranks = group.collect((group.host, in_use + needs[spec], _memory_of_host(), _rlimit()))
     of_hosts: Counter[str] = Counter()
@@ -107,18 +110,20 @@ def check_runs(specs: Iterable[RunSpec], problem: Problem, in_use: int, group: G
                     )
 
 
-def _run_bytes(spec: RunSpec, problem: Problem, is_server: bool) -> int:
+def _run_bytes(spec: RunSpec, problem: Problem, is_server: bool, leads_a_host: bool) -> int:
     """The peak of one rank, in set-up or in the rounds."""
     exchange, algorithm = EXCHANGES[spec.exchange], spec.algorithm
     state = algorithm.vectors(spec.parameters)
     a_client = _VECTORS_A_CLIENT + (state["client"] if algorithm.owners else _UNDECLARED_A_CLIENT)
     vectors = _VECTORS_A_RANK + state["shared"] + a_client * problem.clients
+    vector, inboxes = _vector_bytes(problem.dimension, spec.x_precision), 0
     if is_server or exchange.every_rank_serves:
         vectors += _VECTORS_OF_SERVER + state["server"]
-        # Most methods with a rule begin with whole gradients, which the server gathers.
-        if not exchange.adds_on_the_way and (spec.sketch == "none" or algorithm.traits.smoothness):
-            vectors += spec.clients
-    needed = vectors * _vector_bytes(problem.dimension, spec.x_precision)
+        inboxes += 1
+    if leads_a_host and exchange.by_hosts:
+        inboxes += 1 + is_server  # its host's messages, and all in the order of their arrival
+    # An inbox holds a piece or one message, which is taken to be no longer than a vector.
+    needed = vectors * vector + inboxes * vector * pieces.slices(spec.clients, vector)[0].stop
     while_found, kept = low_rank_vectors(spec.smoothness)
     if kept and is_server and spec.shape in ("inverse", "optimal"):
         of_model = _vector_bytes(problem.dimension // copies_of(problem), "float64")
