@@ -9,9 +9,10 @@ from detmpi.core.operators import Explicit
 from detmpi.core.quality import gradient_left
 from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.run.rounds.observer import Block, Score, is_scored
+from detmpi.run.rounds.slow_link import SlowLink
 from detmpi.run.spec import RunSpec
 from detmpi.store.run_result import RunResult, Scores
-from detmpi.store.schema import OBSERVED, SCALED_NORM, TALLIES, VALUES
+from detmpi.store.schema import OBSERVED, SCALED_NORM, SECONDS, TALLIES, VALUES
 from detmpi.store.series import Series
 
 # How far the loss may rise, in units of max(|f(x⁰)|, 1), before a run counts as diverged.
@@ -48,7 +49,7 @@ class History:
         self._least: list[tuple[int, float]] = []
         self._shape, self.shape_geomean = shape, shape.geomean()
         self._sampling = stream(spec.seed, Purpose.SAMPLED_ITERATE, spec.repeat)
-        self.status = "interrupted"
+        self.status, self.slow_link = "interrupted", SlowLink()
         self.x = self.x_sampled = self.sampled_next = np.empty(0)
         self._first = np.array(list(series.first.values()))  # the values at x⁰, once it is known
         if earlier and earlier.checkpoint:
@@ -61,6 +62,9 @@ class History:
             self._first, self.sampled_next = values[0], block.iterates[0]
         kept = self._judge(values, block, start)
         self.series.append(values[:kept], block.costs[:kept])
+        if block.travel_seconds:
+            seconds = float(block.costs[:, 0, SECONDS].sum())
+            self.slow_link.add(len(values), seconds, len(block.observed), block.travel_seconds)
         self.x = block.iterates[kept - 1]
         self._sample(block.iterates[:kept], start)
         for index, found in block.scores.items():

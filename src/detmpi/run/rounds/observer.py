@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import isfinite, isnan
 from struct import Struct
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Block:
     scores: dict[int, dict[str, float] | Exception]  # by round, those that were taken in the loop
     tallies: Floats  # [rounds, TALLIES]
     costs: Floats  # [rounds, ranks, COSTS]
+    travel_seconds: float  # of the losses and gradients, if they came from other hosts
 
 
 class Observer:
@@ -49,6 +51,7 @@ class Observer:
     ) -> None:
         self._problem, self._score, self._group, self._clients = problem, score, group, clients
         self._transport, self._is_server = transport, transport.is_server
+        self._spans_hosts = any(group.host_numbers())
         round_bytes = 8 * max(problem.dimension + 1, group.size)
         self.capacity = max(1, min(MOST_ROUNDS_A_BLOCK, BLOCK_BYTES // round_bytes))
         self._sums = np.empty((self.capacity + self.sees_every_round, problem.dimension + 1))
@@ -97,14 +100,16 @@ class Observer:
     def reduce(self, due: Array, costs: Any) -> Block | None:
         """End a block, of which the places `due` are to be reported. The server has its `costs`."""
         self._sums[: len(self._losses), -1] = self._losses
+        started = perf_counter()  # all ranks have reported their costs, so none is waited for
         iterates, totals = self._reported(due)
         if not self._is_server:
             return None
+        travel = perf_counter() - started if self._spans_hosts else 0.0
         counters = np.frombuffer(self._counters, np.int64).reshape(-1, len(TALLIES))
         tallies = np.subtract(counters[1:], counters[:-1]).astype(float)
         tallies[:, 0] /= self._clients  # from the bill of all clients to that of one
         losses, gradients = totals[:, -1] / self._clients, totals[:, :-1] / self._clients
-        block = Block(iterates, due, losses, gradients, self._scores, tallies, costs)
+        block = Block(iterates, due, losses, gradients, self._scores, tallies, costs, travel)
         self._iterates, self._scores, self._counters = [], {}, self._counters[-COUNTERS.size :]
         return block
 
