@@ -1,6 +1,38 @@
 # shellcheck shell=bash
 # What the scripts in this folder share, beyond the launch that studies use too.
 
+# detmpi_unset_unless PATTERN PREFIX...
+# Unsets the variables with these prefixes, unless SLURM's record of this job matches.
+detmpi_unset_unless() {
+    local prefix name
+    [[ $1 && $detmpi_record =~ $1 ]] && return
+    for prefix in "${@:2}"; do
+        for name in $(compgen -e "$prefix"); do unset "$name"; done
+    done
+}
+
+# A job that was submitted from within an allocation inherits those of its variables that SLURM
+# does not set anew. srun would take them for requests, and a requeue would hit the wrong job.
+detmpi_unset_unless '' SLURM_STEP SLURM_SRUN_ SLURM_PTY_ SLURM_LAUNCH_ SLURM_CPU_BIND PMI_ \
+    OMPI_COMM_WORLD_ MPI_LOCAL PMIX_{RANK,NAMESPACE,SERVER_,DSTORE_}
+if detmpi_record=$(scontrol show job "$SLURM_JOB_ID"); then
+    detmpi_unset_unless ' MinMemoryCPU=' SLURM_MEM_PER_CPU
+    detmpi_unset_unless ' MinMemoryNode=[1-9]' SLURM_MEM_PER_NODE
+    detmpi_unset_unless ' MemPerTres=' SLURM_MEM_PER_GPU
+    detmpi_unset_unless ' TresPerTask=' SLURM_TRES_PER_TASK
+    detmpi_unset_unless 'gres[:/]gpu' SLURM_GPU SLURM_{CPUS,NTASKS}_PER_GPU SLURM_GRES
+    detmpi_unset_unless ' NtasksPerN:B:S:C=[^ ]*:[0-9]+:[^: ]+ ' SLURM_NTASKS_PER_SOCKET
+    detmpi_unset_unless ' NtasksPerN:B:S:C=[^ ]*:[0-9]+ ' SLURM_NTASKS_PER_CORE
+    detmpi_unset_unless ' ReqB:S:C:T=[^ ]*:[0-9]+[[:space:]]' SLURM_THREADS_PER_CORE
+    detmpi_unset_unless ' ArrayJobId=' SLURM_ARRAY_
+    detmpi_unset_unless ' HetJobId=' SLURM_HET_
+    detmpi_unset_unless ' Restarts=[1-9]' SLURM_RESTART_COUNT
+fi
+
+DETMPI_JOBS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+detmpi_site=$DETMPI_JOBS/site.sh
+# shellcheck source=jobs/read_site.sh
+source "$DETMPI_JOBS/read_site.sh"
 # shellcheck source=jobs/launch.sh
 source "$DETMPI_JOBS/launch.sh"
 

@@ -12,15 +12,14 @@
 #SBATCH --open-mode=append
 #SBATCH --output=%x-%A_%a.log
 set -eo pipefail
-# shellcheck source=jobs/site.sh
-source "${DETMPI_JOBS:-jobs}/site.sh"
 # shellcheck source=jobs/common.sh
-source "$DETMPI_JOBS/common.sh"
+source "${DETMPI_JOBS:-jobs}/common.sh"
 
 (($#)) || set -- "$DETMPI_JOBS/../bench/studies/paper.toml" --size paper
 study=("${DETMPI_PYTHON:-python}" -m detmpi study "$@")
 if ((SLURM_ARRAY_TASK_ID == 0 && ${SLURM_RESTART_COUNT:-0} == 0)); then
-    printf '%s\n' '#!/bin/bash' "source ${DETMPI_SITE@Q}" "${study[*]@Q} --report-only" |
+    printf '%s\n' '#!/bin/bash' "detmpi_site=${detmpi_site@Q}" \
+        "source ${DETMPI_JOBS@Q}/read_site.sh" "${study[*]@Q} --report-only" |
         sbatch --job-name=detmpi-report --dependency="afterany:$SLURM_ARRAY_JOB_ID" \
             --nodes=1 --ntasks=1 --time=30 --output=%x-%j.log
 fi

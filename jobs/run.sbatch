@@ -12,10 +12,8 @@
 #SBATCH --open-mode=append
 #SBATCH --output=%x-%j.log
 set -eo pipefail
-# shellcheck source=jobs/site.sh
-source "${DETMPI_JOBS:-jobs}/site.sh"
 # shellcheck source=jobs/common.sh
-source "$DETMPI_JOBS/common.sh"
+source "${DETMPI_JOBS:-jobs}/common.sh"
 
 detmpi_name_output run.sbatch "run-$SLURM_JOB_ID.h5" "$@"
 detmpi_run_on "$SLURM_NTASKS" "$@" --out "$out"

@@ -12,10 +12,8 @@
 #SBATCH --open-mode=append
 #SBATCH --output=%x-%j.log
 set -eo pipefail
-# shellcheck source=jobs/site.sh
-source "${DETMPI_JOBS:-jobs}/site.sh"
 # shellcheck source=jobs/common.sh
-source "$DETMPI_JOBS/common.sh"
+source "${DETMPI_JOBS:-jobs}/common.sh"
 
 detmpi_name_output weak.sbatch "weak-$SLURM_JOB_ID" "$@"
 for ranks in $(detmpi_sizes); do

@@ -33,9 +33,11 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 MailProg=/bin/true
 KillWait=5
+DefMemPerCPU=900
 NodeName={nodes} CPUs=4 RealMemory=4000
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=hidden Nodes=ALL Hidden=YES State=DOWN
+PartitionName=short Nodes=ALL MaxTime=40 State=UP
 """
 
 

@@ -76,12 +76,14 @@ def test_a_submitted_study_ends_in_a_report_and_only_what_failed_is_repeated(
         f'data = ["synthetic:50", {json.dumps(str(data))}]'
     )
     again = partial(submit, cluster, tmp_path, "--out", folder, "--site", JOBS / "site.sh")
-    assert again().count("2 jobs on") == 2
+    assert not again(status=2)
+    assert again("--no-check").count("2 jobs on") == 2
     cluster.drain()
     assert again("--status").endswith("2 done, 2 failed\n")
     assert "detmpi: error" in logs(folder)
+    assert len(re.findall(r"ranks +failed", logs(folder))) == 2  # in the report's
     data.write_bytes(small[0].read_bytes())
-    assert again().count("1 jobs on") == 2
+    assert again().count("1 job on") == 2
     assert "array" not in again()
     cluster.drain()
     assert again() == "4 done\n"
@@ -124,11 +126,13 @@ def test_a_job_outlives_its_time_limit_and_a_cancel_leaves_only_its_checkpoint(c
     wait_for((folder / "s.h5").exists)  # SLURM warns within a minute
     hurry(cluster, job)
     wait_for(lambda: logs(tmp_path).count("smoothness:") == 2)
-    assert re.search(r"running .* gd at round [\d,]+ of", submit(cluster, tmp_path, "--status"))
+    status = submit(cluster, tmp_path, "--status")
+    assert re.search(r"running .* gd at round [\d,]+ of", status, re.DOTALL)
     cluster.call("scancel", job)
     cluster.drain()
     assert submit(cluster, tmp_path, "--status").endswith("1 partial\n")
     assert len(contents(folder / "s.h5")["gd"]["allocations"]) == 2
+    assert len((folder / "logs/s.used").read_text().splitlines()) == 2
     assert not list(tmp_path.rglob(".detmpi*"))
 
 
@@ -227,3 +231,30 @@ def test_the_doctor_passes_and_a_wrong_plugin_is_refused(cluster, tmp_path):
     assert_one_message(srun("none", "run", 2), "started 2 processes", "--mpi=pmi2")
     assert not list(tmp_path.iterdir())
     assert all(name in srun("pmi2", "doctor", 0).stdout for name in cluster.network.names)
+
+
+def test_nothing_is_queued_of_a_study_that_slurm_would_refuse_in_part(cluster, tmp_path):
+    (tmp_path / "s.toml").write_text("method = 'gd'\nranks = [1, 9]")  # it has 8 cores
+    command = OURS.python, "-m", "detmpi", "submit", "s.toml"
+    for how in [], ["--dry-run"]:
+        said = cluster.call(*command, *how, cwd=tmp_path, status=2).stderr
+        assert "SLURM would refuse s-9-ranks" in said
+    assert not cluster.queue()
+    assert not (tmp_path / "results").exists()
+    (tmp_path / "s.toml").write_text("method = 'gd'")
+    short = cluster.call(*command, "--dry-run", cwd=tmp_path, env={"SBATCH_PARTITION": "short"})
+    assert "asks for 1:00:00, and partition short allows 40:00" in short.stderr
+
+
+def test_jobs_that_are_submitted_from_within_an_allocation_run(cluster, tmp_path):
+    (tmp_path / "s.toml").write_text("method = 'gd'\nrounds = 5\nranks = 2")
+    script = "sbatch", "-N2", "-n2", JOBS / "run.sbatch", "--config=r.toml", "--tag=a b", "--quiet"
+    (tmp_path / "r.toml").write_text("method = 'gd'\nrounds = 5\nout = 'r.h5'")
+    outer = "srun", "-n1", "--mem=600", "--mpi=pmi2", "--ntasks-per-core=1", "--cpu-bind=cores"
+    for command in script, (OURS.python, "-m", "detmpi", "submit", "s.toml"):
+        cluster.call(*outer, *command, cwd=tmp_path, env={"DETMPI_JOBS": str(JOBS)})
+    cluster.drain()
+    assert "error" not in logs(tmp_path)
+    assert placement(tmp_path / "results/s/s.h5") == [2]
+    with detmpi.read(tmp_path / "r.h5") as result:
+        assert (result.system["ranks"], result.config["tag"]) == (2, "a b")

@@ -5,8 +5,7 @@ import subprocess
 import pytest
 from support import ROOT
 
-from detmpi.cli.main import main
-from detmpi.study import submitter
+from detmpi.study import scripts
 from detmpi.study.file import read_study
 
 JOBS = ROOT / "jobs"
@@ -16,16 +15,15 @@ JOBS = ROOT / "jobs"
 def written(tmp_path):
     (tmp_path / "s.toml").write_text("ranks = [1, 2]\n")
     study = read_study(tmp_path / "s.toml", None, tmp_path / "a b'\"$(touch x)`touch y`")
-    return submitter.array_script(study, study.jobs[:1], JOBS / "site.sh"), submitter.report_script(
-        study, None
-    )
+    array = scripts.array_request(study, study.jobs[:1], JOBS / "site.sh")
+    return array.script, scripts.report_request(study, None).script
 
 
 def test_every_script_survives_the_time_limit_through_the_one_launch(written):
     assert (JOBS / "launch.sh").is_symlink()
     assert (JOBS / "launch.sh").read_text().partition("\n")[2] in written[0]
     for script in written[0], *(path.read_text() for path in JOBS.glob("*.sbatch")):
-        assert {f"#SBATCH {line}" for line in submitter.REQUEUE_DIRECTIVES} <= set(
+        assert {f"#SBATCH {line}" for line in scripts.REQUEUE_DIRECTIVES} <= set(
             script.splitlines()
         )
         assert "detmpi_run" in script
@@ -46,16 +44,3 @@ def test_all_scripts_pass_shellcheck(written, tmp_path):
     )
     assert done.stdout == ""
     assert done.returncode == 0
-
-
-def test_a_dry_run_prints_an_array_for_each_size_and_changes_nothing(tmp_path, monkeypatch, capsys):
-    (tmp_path / "s.toml").write_text(
-        "ranks = [1, 6]\nslurm = { concurrent = 3, ranks_per_node = 4, exclusive = true }"
-    )
-    monkeypatch.chdir(tmp_path)
-    assert main(["submit", "s.toml", "--dry-run"]) == 0
-    printed = capsys.readouterr().out
-    counts = {"--array=0-0%3": 2, "--exclusive": 2, "--nodes=2": 1, "--report-only": 1}
-    assert {part: printed.count(part) for part in counts} == counts
-    assert "--ntasks-per-node=3" in printed
-    assert [path.name for path in tmp_path.iterdir()] == ["s.toml"]

@@ -146,7 +146,9 @@ def test_small_jobs_share_a_launch_until_one_has_a_plugin_or_fails(cli, tmp_path
     (tmp_path / "launch.sh").write_text('echo >> launches; shift 2; "$@" || exit')
     parts = "{method = 'gd'}, {method = 'own:Gd'}, {method = 'lbfgs'}, {tau = 121}, {tau = 1}"
     (tmp_path / "s.toml").write_text(f"data = 'synthetic:50'\nrounds = 2\npart = [{parts}]")
-    done = cli("study", "s.toml", "--launcher", "sh launch.sh", cwd=tmp_path, status=2)
+    done = cli(
+        "study", "s.toml", "--launcher", "sh launch.sh", "--no-check", cwd=tmp_path, status=2
+    )
     assert "s-4 did not finish" in done.stderr
     assert {path.stem for path in tmp_path.glob("results/s/*.h5")} == {"s-1", "s-2", "s-3"}
     assert (tmp_path / "launches").read_text() == "\n\n"

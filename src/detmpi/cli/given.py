@@ -11,6 +11,7 @@ from detmpi.cli.options import add_options, options_in
 from detmpi.cli.parser import Parser
 from detmpi.core.errors import REFUSED, InputError
 from detmpi.core.paths import expanded, names_folder
+from detmpi.core.prose import say
 
 
 def main(arguments: list[str]) -> int:
@@ -23,7 +24,7 @@ def main(arguments: list[str]) -> int:
         if not isinstance(out := given.get("out", ""), str):
             raise InputError(f"out must be text, not {out!r}")
     except InputError as error:
-        print(f"detmpi: error: {error}", file=sys.stderr)
+        say(f"error: {error}")
         return REFUSED
     path = str(expanded(out)) if out else ""
     if out and names_folder(out):

@@ -18,6 +18,9 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=expanded, metavar="FOLDER", help="default: results/STUDY-SIZE"
     )
+    parser.add_argument(
+        "--no-check", dest="checks", action="store_false", help="do not check the jobs beforehand"
+    )
 
 
 def main(arguments: list[str]) -> int:
@@ -44,7 +47,7 @@ def main(arguments: list[str]) -> int:
             progress_of(study, job)  # refuses an edit before its config file is rewritten
         print(*(write_config(study, job) for job in study.jobs), sep="\n")
         return 0
-    if not chosen.report_only and (status := run_missing(study, chosen.launcher)):
+    if not chosen.report_only and (status := run_missing(study, chosen.launcher, chosen.checks)):
         return status
     from detmpi.study.conclude import conclude
 

@@ -1,15 +1,19 @@
 """`detmpi submit`."""
 
 import os
-from collections import Counter
+import sys
 from pathlib import Path
 
 from detmpi.cli.parser import Parser
 from detmpi.cli.study import add_study_arguments
-from detmpi.core.formatting import table
+from detmpi.core.prose import say
+from detmpi.study import slurm, summary
+from detmpi.study.check import check_jobs
 from detmpi.study.file import read_study
-from detmpi.study.slurm import take_environment
-from detmpi.study.submitter import Submitter, report_script
+from detmpi.study.scripts import Request
+from detmpi.study.site import take_environment
+from detmpi.study.submitted import totals
+from detmpi.study.submitter import Submitter
 
 
 def main(arguments: list[str]) -> int:
@@ -22,30 +26,46 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--site",
         type=Path,
-        default=os.environ.get("DETMPI_SITE") or None,
+        # A shell that sourced a file with CRLF has left those in the name.
+        default=os.environ.get("DETMPI_SITE", "").replace("\r", "") or None,
         metavar="FILE.sh",
         help="sets account, partition and modules (default: $DETMPI_SITE)",
     )
     only = parser.add_mutually_exclusive_group().add_argument
-    only("--dry-run", action="store_true", help="print the scripts, and change nothing")
+    only("--dry-run", action="store_true", help="check, print the scripts, and queue nothing")
     only("--status", action="store_true", help="show what is done, running and failed")
     chosen = parser.parse_args(arguments)
+    slurm.leave_allocation()
     if chosen.site:
         take_environment(chosen.site)  # the study's paths may use its variables
     study = read_study(chosen.file, chosen.size, chosen.out)
     submitter = Submitter(study, chosen.site)
-    totals = ", ".join(f"{n} {state}" for state, n in Counter(submitter.states.values()).items())
     if chosen.status:
-        rows = [
-            [name, state, submitter.progress[name].detail, str(submitter.log(name) or "")]
-            for name, state in submitter.states.items()
-        ]
-        print(table(["job", "state", "so far", "log"], rows, 4), totals, sep="\n")
-    elif chosen.dry_run:
-        arrays = (script for _, script in submitter.arrays())
-        print(*arrays, report_script(study, chosen.site), sep="\n")
-    else:
-        print(totals)
-        for line in submitter.submit():
-            print(f"submitted {line}", flush=True)
+        print(summary.status(submitter))
+        return 0
+    if not (requests := submitter.requests()):
+        print(totals(submitter.states))
+        return 0
+    cost = summary.cost(study, requests)
+    if chosen.checks:
+        _check(submitter, requests, chosen.dry_run)
+    if chosen.dry_run:
+        print(*(request.script for request in requests), sep="\n", flush=True)
+        print(cost, file=sys.stderr)
+        return 0
+    print(totals(submitter.states))
+    for line in submitter.submit(requests):
+        print(f"submitted {line}", flush=True)
+    print(f"\n{cost}")
     return 0
+
+
+def _check(submitter: Submitter, requests: list[Request], is_dry_run: bool) -> None:
+    python = os.environ.get("DETMPI_PYTHON") or sys.executable
+    check_jobs(submitter.study, submitter.wanted, python)
+    try:
+        submitter.try_out(requests)
+    except slurm.Unreachable:
+        if not is_dry_run:
+            raise
+        say("no SLURM answers here, so its limits were not checked")

@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 
 from detmpi.core.errors import InputError
 from detmpi.report import export
@@ -14,6 +15,7 @@ from detmpi.report.render.table import Note, TextTable
 from detmpi.store.reader import read
 from detmpi.study.file import Experiment, Study, file_stem
 from detmpi.study.state import progress_in
+from detmpi.study.submitted import Submitted, totals
 
 _SCALING_FIGURES = "strong-scaling", "weak-scaling"
 
@@ -36,13 +38,18 @@ def figure_names(study: Study) -> dict[str, str]:
 
 def conclude(study: Study, figure_format: str) -> tuple[str, bool]:
     """Write the figures, the page and the JSON. Returns the text, and whether all jobs are done."""
+    submitted = Submitted(study)
+    with suppress(InputError):  # the folder may have been copied to a machine without SLURM
+        submitted.ask_queue()
     states, results = {job.name: "missing" for job in study.jobs}, {}
     for job in study.jobs:
         if study.result(job).exists():
             results[job.name] = result = read(study.result(job))
             states[job.name] = progress_in(result, study, job).state
+    states = {name: submitted.state(name, state) for name, state in states.items()}
     if not results:
-        raise InputError(f"{study.folder} holds no result of this study yet")
+        counts = f": {totals(states)}" if submitted.ids else ""
+        raise InputError(f"{study.folder} holds no result of this study yet{counts}")
     names, figure_folder = figure_names(study), study.folder / "figures"
     verdicts: list[dict[str, str]] = []
     all_comparisons: list[Comparison] = []

@@ -12,20 +12,23 @@ from itertools import takewhile
 from pathlib import Path
 
 from detmpi.core.errors import REFUSED, STOPPED, InputError
+from detmpi.core.prose import say
+from detmpi.study.check import check_jobs
 from detmpi.study.file import Study, StudyJob
-from detmpi.study.state import check_data_exists, progress_of, write_config
+from detmpi.study.state import progress_of, write_config
 
 _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
 _MOST_JOBS_A_LAUNCH = 100  # launchers limit the arguments of a command
 
 
-def run_missing(study: Study, launcher: str) -> int:
+def run_missing(study: Study, launcher: str, checks: bool = True) -> int:
     """Run the jobs that are not done, and return the exit status."""
     missing = [job for job in study.jobs if progress_of(study, job).state != "done"]
     if not missing:
         return 0
-    check_data_exists(missing)
     start = _launcher(launcher)
+    if checks:
+        check_jobs(study, missing)
     count = len(missing)
     labels = {job.name: f"job {n} of {count}: {job.name}" for n, job in enumerate(missing, 1)}
     while missing:
@@ -34,11 +37,11 @@ def run_missing(study: Study, launcher: str) -> int:
         for job in jobs:
             command += [labels[job.name], str(write_config(study, job))]
         if (status := _run(command)) == STOPPED:
-            _say("stopped; the same command continues")
+            say("stopped; the same command continues")
             return STOPPED
         done = _count_done(study, jobs)
         if not done or (status and done < len(jobs)):
-            _say(f"{jobs[done].name} did not finish; the same command continues")
+            say(f"{jobs[done].name} did not finish; the same command continues")
             return status if status == REFUSED else 1
         del missing[:done]
     return 0
@@ -51,10 +54,6 @@ def _for_one_launch(jobs: list[StudyJob]) -> list[StudyJob]:
 def _count_done(study: Study, jobs: list[StudyJob]) -> int:
     """They ran in order, and reading a result takes a while, so few are looked at."""
     return bisect(jobs, False, key=lambda job: progress_of(study, job).state != "done")
-
-
-def _say(text: str) -> None:
-    print(f"detmpi: {text}", file=sys.stderr, flush=True)
 
 
 def _launcher(text: str) -> list[str]:

@@ -121,12 +121,17 @@ def _share_no_method(ours: dict[str, list[Any]], theirs: dict[str, list[Any]]) -
     return not any(name in theirs.get("method", default) for name in ours.get("method", default))
 
 
+def bears_on_result(name: str) -> bool:
+    """A tag changes no number, but it keeps results apart."""
+    return name == "tag" or (name in OPTIONS and OPTIONS[name].affects is not Affects.NOTHING)
+
+
 def _settings(options: dict[str, Any]) -> dict[str, list[Any]]:
     """The options that bear on a result, each as a list."""
     return {
         name: value if isinstance(value, list) else [value]
         for name, value in ({"data": Config.data} | options).items()
-        if name in OPTIONS and OPTIONS[name].affects is not Affects.NOTHING and value is not None
+        if bears_on_result(name) and value is not None
     }
 
 

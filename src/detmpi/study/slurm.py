@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from math import ceil, inf
+from operator import mul
 from pathlib import Path
 from typing import NamedTuple
 
 from detmpi.core.errors import InputError
 
 ANSWER_SECONDS = 120
+_OF_ALLOCATION = re.compile(
+    r"SLURMD?_|SRUN_DEBUG$|PMI_|PMIX_(?!MCA_)|OMPI_COMM_WORLD_|MPI_LOCAL"
+    r"|(CUDA|ROCR)_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$|ZE_AFFINITY_MASK$"
+)
+_OF_USER = "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS"  # where SLURM is
+_NO_CONTROLLER = re.compile("Unable to contact|configuration (source|file)")
+# A trial fails with these too, though such a job is taken and only has to wait.
+_FOR_NOW = re.compile("not available now|down, drained or reserved|nodes are busy")
 
 
 class JobId(NamedTuple):
@@ -30,17 +42,56 @@ class JobId(NamedTuple):
         return self.number.partition("_")[0]
 
 
-def take_environment(site: Path) -> None:
-    """Source the site file and adopt its environment, as the jobs will."""
-    if not site.is_file():
-        raise InputError(f"the site file {site} does not exist")
-    listing = _call("bash", "-c", 'source "$0" >&2; env -0', str(site.absolute()))
-    os.environ.clear()
-    os.environ.update(entry.partition("=")[::2] for entry in listing.split("\0") if entry)
+class Unreachable(InputError):
+    """No SLURM answers here, as on a laptop."""
+
+
+def outside_allocation(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without what a job or step that we run in has set. A new job would take that for its own."""
+    is_inside = "SLURM_JOB_ID" in environment or "SLURM_JOBID" in environment
+    return {
+        name: value
+        for name, value in environment.items()
+        if not (is_inside and _OF_ALLOCATION.match(name) and name not in _OF_USER)
+    }
+
+
+def leave_allocation() -> None:
+    for name in os.environ.keys() - outside_allocation(os.environ).keys():
+        del os.environ[name]
+
+
+def hours(limit: str) -> float:
+    """Of a time limit as sbatch takes it. It rounds up to minutes, and 0 is none."""
+    days, _, rest = limit.rpartition("-")
+    parts = rest.split(":")
+    if not all(map(str.isdecimal, [days or "0", *parts])):  # such as UNLIMITED
+        return inf
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    seconds = 86_400 * int(days or 0) + sum(map(mul, map(int, parts), units))
+    return ceil(seconds / 60) / 60 or inf
+
+
+def try_out(script: str, *options: str) -> str | None:
+    """Raise if SLURM would refuse the script. Returns its partition, if SLURM names one."""
+    try:
+        told = _run("sbatch", "--test-only", *options, given=script).stderr
+    except InputError as error:
+        if _FOR_NOW.search(str(error)):
+            return None
+        raise
+    named = re.search(r" in partition (\S+)", os.fsdecode(told))
+    return named[1] if named else None
+
+
+def time_limit(partition: str) -> str:
+    with suppress(InputError):  # as for a partition of another cluster
+        return call("sinfo", "--noheader", "--format=%l", f"--partition={partition}").strip()
+    return ""
 
 
 def submit(script: Path, *options: str) -> JobId:
-    return JobId.of(_call("sbatch", "--parsable", *options, str(script)))
+    return JobId.of(call("sbatch", "--parsable", *options, str(script)))
 
 
 def queued(ids: Iterable[JobId]) -> dict[JobId, str]:
@@ -54,7 +105,7 @@ def queued(ids: Iterable[JobId]) -> dict[JobId, str]:
         if cluster:
             asked.append(f"--clusters={cluster}")
         try:
-            listing = _call("squeue", "--all", "--noheader", "--array", "--format=%i|%T", *asked)
+            listing = call("squeue", "--all", "--noheader", "--array", "--format=%i|%T", *asked)
         except InputError as error:
             if "Invalid job id" not in str(error):  # which means that SLURM has forgotten it
                 raise
@@ -64,7 +115,11 @@ def queued(ids: Iterable[JobId]) -> dict[JobId, str]:
     return states
 
 
-def _call(program: str, *arguments: str) -> str:
+def call(program: str, *arguments: str) -> str:
+    return os.fsdecode(_run(program, *arguments).stdout)
+
+
+def _run(program: str, *arguments: str, given: str = "") -> subprocess.CompletedProcess[bytes]:
     # The user's defaults for squeue would hide jobs.
     hiding = ("SQUEUE_", "SLURM_CLUSTERS") if program == "squeue" else ()
     try:
@@ -72,15 +127,16 @@ def _call(program: str, *arguments: str) -> str:
             [program, *arguments],
             env={name: value for name, value in os.environ.items() if not name.startswith(hiding)},
             capture_output=True,
-            stdin=subprocess.DEVNULL,
+            input=os.fsencode(given),
             timeout=ANSWER_SECONDS,
         )
     except FileNotFoundError:
-        raise InputError(
+        raise Unreachable(
             f"{program} was not found. Use a login node, or `detmpi study` to run here"
         ) from None
     except subprocess.TimeoutExpired:
-        raise InputError(f"{program} gave no answer in {ANSWER_SECONDS} s") from None
+        raise Unreachable(f"{program} gave no answer in {ANSWER_SECONDS} s") from None
     if done.returncode:
-        raise InputError(f"{program} failed: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout)
+        message = f"{program} failed: {os.fsdecode(done.stderr).strip()}"
+        raise (Unreachable if _NO_CONTROLLER.search(message) else InputError)(message)
+    return done

@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from detmpi.run.resume.checks import continued_config, grows, stored_config
 from detmpi.run.setup import code
 from detmpi.store.reader import Result, read
 from detmpi.study.file import Study, StudyJob
+from detmpi.study.names import bears_on_result
 
 # For each option that names data, the attribute of a result's /data that holds its hash.
 _HASHES = {"data": "sha256", "test_data": "test_sha256"}
@@ -51,20 +52,17 @@ def _so_far(result: Result) -> str:
     return "; ".join(parts)
 
 
-def check_data_exists(jobs: Iterable[StudyJob]) -> None:
-    """Refuse missing data now, and not after hours of other jobs or of waiting in a queue."""
-    named = (job.options.get(option) for job in jobs for option in ("data", "test_data"))
-    for data in dict.fromkeys(filter(None, named)):
-        if not synthetic.requested_rows(data):
-            known.locate(data)
-
-
-def write_config(study: Study, job: StudyJob) -> Path:
-    """A file for `detmpi run --config` that starts or continues the job."""
+def run_options(study: Study, job: StudyJob) -> dict[str, Any]:
+    """Those that start or continue the job."""
     own = {"out": str(study.result(job).absolute()), "resume": True}
     if shared := study.shared_options(job):
         own["if_applicable"] = shared
-    text = replace(job, options=job.options | own).config_text()
+    return job.options | own
+
+
+def write_config(study: Study, job: StudyJob) -> Path:
+    """A file for `detmpi run --config`."""
+    text = replace(job, options=run_options(study, job)).config_text()
     path = study.config_path(job)
     if not path.exists() or path.read_text("utf-8") != text:
         write_text(path, text)
@@ -101,7 +99,7 @@ def _dropped_options(job: StudyJob, stored: Config, written: Path) -> Iterator[s
     for name in sorted(before & OPTIONS.keys() - job.config.given):
         kept = getattr(stored, name)
         default = (job.ranks,) if name == "clients" else getattr(job.config, name)
-        if OPTIONS[name].affects is not Affects.NOTHING and kept != default:
+        if bears_on_result(name) and kept != default:
             yield _change(name, shown(kept), None)
     if "target" not in before and stored.target and not job.config.with_default_target().target:
         yield _change("target", shown(stored.target), None)  # that of a job without a method

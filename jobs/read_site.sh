@@ -1,0 +1,1 @@
+../src/detmpi/study/read_site.sh

@@ -1,0 +1,1 @@
+"""A job's own checks, made by one process before the job is launched. MPI is never started."""
