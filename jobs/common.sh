@@ -50,7 +50,14 @@ detmpi_name_output() {
     # A new job has a new number, so it must be told the output of this one.
     local again=(sbatch --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_NTASKS"
         --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "$script" "$@" --out "$out")
-    DETMPI_AGAIN=$(printf '%q ' "${again[@]}")
+    local word line=' '
+    DETMPI_AGAIN=''
+    for word in "${again[@]}"; do  # on lines of 80 columns
+        printf -v word ' %q' "$word"
+        if ((${#line} + ${#word} > 78)); then DETMPI_AGAIN+=$line$' \\\n' line=' '; fi
+        line+=$word
+    done
+    DETMPI_AGAIN+=$line
 }
 
 # detmpi_defaults NAME=VALUE...

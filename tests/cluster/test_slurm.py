@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby
 
 import pytest
-from support import OURS, ROOT, assert_one_message, assert_same_runs, contents, wait_for
+from support import OURS, ROOT, assert_one_message, assert_same_runs, contents, too_wide, wait_for
 
 import detmpi
 
@@ -172,7 +172,8 @@ def test_a_signalled_job_requeues_itself_a_bounded_number_of_times(cluster, tmp_
     first = sbatch(cluster, tmp_path, "run.sbatch", *options, DETMPI_REQUEUES="0")
     signal_start(first, 1)
     cluster.drain()
-    advised = re.search("requeued 0 times already. To go on, run: (.*)", logs(tmp_path))[1]
+    advised = re.search(r"0 times already. To go on, run:\n((.*\\\n)*.*)", logs(tmp_path))[1]
+    assert not too_wide(advised)
     said = cluster.call("bash", "-c", advised, cwd=tmp_path, env={"DETMPI_JOBS": str(JOBS)})
     job = said.stdout.split()[-1]
     signal_start(job, 2)

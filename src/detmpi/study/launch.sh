@@ -32,8 +32,8 @@ detmpi_run() {
     rm -f "$stopped" "$failed"
     trap - TERM
 
-    local again="To go on, ${DETMPI_AGAIN:+run: }"
-    again+=${DETMPI_AGAIN:-submit it again}
+    local again="To go on, submit it again"
+    [[ -z ${DETMPI_AGAIN:-} ]] || again=$'To go on, run:\n'$DETMPI_AGAIN
     if [[ $ended ]]; then
         echo "detmpi: SLURM ended the job. $again" >&2
     elif ((status == 0)); then
