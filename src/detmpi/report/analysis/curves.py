@@ -1,17 +1,19 @@
 """One run, reduced to its curves and to what it spent until the target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from detmpi.core.arrays import Array
+from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import InputError
 from detmpi.core.quality import DEFAULT_TARGET, gradient_left, has_risen, is_clearly_worse
+from detmpi.report.analysis.environments import Environment
 from detmpi.report.analysis.timing import Timing
 from detmpi.store.reader import Result, Run
-from detmpi.store.schema import stored_parameters
+from detmpi.store.schema import SECONDS, stored_parameters
 
 # A curve is a measure of progress against an axis of cost. Both are given with their titles.
 MEASURES = {
@@ -119,6 +121,15 @@ class Curves:
         self.timing = Timing(result, run)
         self.ranks = self.timing.ranks
 
+        # Of a resumed run, these come from the allocation that ran most rounds, as `timing` does.
+        allocation, _, first, stop = max(self.spans, key=lambda span: span[3] - span[2])
+        self.environment = Environment.of(result, allocation)
+        costs, count = run.over_ranks(), max(stop - max(first, 1), 1)
+        # Totals over the rounds, so with warm-up and every stall:
+        self.seconds_a_round = float(costs.seconds[first:stop].sum() / count)
+        self.server_phases: Floats = costs.server[first:stop, SECONDS].sum(axis=0) / count
+        self.mean_phases: Floats = costs.mean[first:stop, SECONDS].sum(axis=0) / count
+
     def _find_target(self, table: dict[str, Array], target: Target, least_seen: float) -> None:
         """Set `reached`, the first round that met the target, and note what stood in its way."""
         loss, norms = table["loss"], table["grad_norm2"][:, None]
@@ -174,3 +185,11 @@ class Curves:
     def last(self, measure: str) -> float:
         """NaN if the run does not have it."""
         return float(self.points(measure).get(measure, [np.nan])[-1])
+
+
+def fill_in_kernels(runs: Sequence[Curves]) -> None:
+    """So that a job that needed no kernel pools with one that loaded some for other runs."""
+    known = dict.fromkeys(run.environment for run in runs)
+    filled = {one: one.with_kernel_of(known) for one in known}
+    for run in runs:
+        run.environment = filled[run.environment]

@@ -23,7 +23,7 @@ def median_curves(variant: Variant, measures: Sequence[str], points: int) -> Med
 
     All of `measures` must have been taken in the same rounds.
     """
-    runs, ranks = variant.runs, variant.timed[0].ranks
+    runs, timed_on = variant.runs, variant.environment
     rounds = _of_median_length(runs).points(measures[0])["round"]
     rounds = rounds[thinned(len(rounds), points)]
     # Each repeat gives its latest point, so that no value is made up.
@@ -37,8 +37,8 @@ def median_curves(variant: Variant, measures: Sequence[str], points: int) -> Med
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # G has no first value
         for name in (n for n in (*AXES, *measures) if all(n in table for table in tables)):
             each = np.array([t[name][at] for t, at in zip(tables, latest, strict=True)], float)
-            if name == "seconds":  # times pool only on one number of ranks
-                each[[run.ranks != ranks for run in runs]] = np.nan
+            if name == "seconds":  # times pool only in one environment
+                each[[run.environment != timed_on for run in runs]] = np.nan
             median = np.nanmedian(np.where(counted, each, np.nan), axis=0)
             if np.isfinite(median).any():
                 values[name] = median

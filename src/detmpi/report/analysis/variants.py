@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from detmpi import config
+from detmpi.core.formatting import counted
 from detmpi.core.options import Affects
-from detmpi.report.analysis import remarks, timing
-from detmpi.report.analysis.curves import MEASURES, Curves
+from detmpi.report.analysis import environments, remarks, timing
+from detmpi.report.analysis.curves import MEASURES, Curves, fill_in_kernels
+from detmpi.report.analysis.environments import Environment
 from detmpi.report.analysis.objectives import DEFAULTS, option_of
 from detmpi.store.schema import layer_multipliers, multipliers, stored_parameters
 
@@ -49,6 +51,7 @@ class Variant:
     options: dict[str, Any]  # the method, OPTIONS and its parameters; None where one does not apply
     runs: list[Curves]
     label: str = ""
+    plain_label: str = ""  # without where it ran
     number: int = 0  # its place among the variants of its method
     varying: list[str] = field(default_factory=list)  # the options that differ among those
 
@@ -56,22 +59,36 @@ class Variant:
     def method(self) -> str:
         return self.options["method"]
 
-    def by_ranks(self) -> dict[int, list[Curves]]:
-        """Its runs on each number of ranks, the commonest first. Times pool only within these."""
+    def by_environment(self) -> dict[Environment, list[Curves]]:
+        """Its runs in each environment, the commonest first. Times pool only within these."""
         groups = defaultdict(list)
         for run in self.runs:
-            groups[run.ranks].append(run)
-        return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), -item[0])))
+            groups[run.environment].append(run)
+        return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), -item[1][0].ranks)))
 
     @property
     def timed(self) -> list[Curves]:
-        """The runs on the commonest number of ranks, whose times a ranking shows."""
-        return next(iter(self.by_ranks().values()))
+        """The runs in the commonest environment, whose times a ranking shows."""
+        return next(iter(self.by_environment().values()))
+
+    @property
+    def environment(self) -> Environment:
+        return self.timed[0].environment
 
     @cached_property
     def timings(self) -> list[timing.PooledTiming]:
-        """In the order of `by_ranks`."""
-        return [timing.pooled([run.timing for run in runs]) for runs in self.by_ranks().values()]
+        """In the order of `by_environment`."""
+        groups = self.by_environment().values()
+        return [timing.pooled([run.timing for run in runs]) for runs in groups]
+
+    @cached_property
+    def timing_labels(self) -> list[str]:
+        """One for each of `timings`."""
+        groups = self.by_environment()
+        names = environments.telling(groups)
+        if names == ["ranks"]:
+            return [f"{self.label} on {counted(runs[0].ranks, 'rank')}" for runs in groups.values()]
+        return [f"{self.label} with {one.text(names)}" if names else self.label for one in groups]
 
     @cached_property
     def to_target(self) -> dict[str, float]:
@@ -104,7 +121,9 @@ class Variant:
 
     @cached_property
     def remarks(self) -> list[str]:
-        return remarks.of(self.runs)
+        found, where = remarks.of(self.runs), self.by_environment()
+        is_mixed = bool(set(environments.telling(where)) - {"ranks"})
+        return [*found, "mixed environments"] if is_mixed else found
 
     @property
     def is_sound(self) -> bool:
@@ -124,8 +143,9 @@ def _median_costs(runs: Sequence[Curves]) -> dict[str, float]:
     return dict(zip(runs[0].to_target, medians.tolist(), strict=True))
 
 
-def variants(runs: Iterable[Curves]) -> list[Variant]:
-    """Of runs on one objective."""
+def variants(of_objective: Iterable[Curves]) -> list[Variant]:
+    runs = list(of_objective)
+    fill_in_kernels(runs)
     alike: dict[tuple[Any, ...], list[Curves]] = defaultdict(list)
     for run in runs:
         stored = run.attributes
@@ -137,7 +157,9 @@ def variants(runs: Iterable[Curves]) -> list[Variant]:
     by_method = defaultdict(list)
     for variant in found:
         by_method[variant.method].append(variant)
+    tags_differ = len({variant.environment["tag"] for variant in found}) > 1
     for of_method in by_method.values():
+        _name_environments(of_method, tags_differ)
         _assign_labels(of_method)
     return found
 
@@ -161,8 +183,8 @@ def _options(run: Curves) -> dict[str, Any]:
 def _pooled(options: dict[str, Any], runs: list[Curves]) -> Iterator[Variant]:
     """Runs with the same options make one variant, unless they are not all repeats.
 
-    They are not if a plug-in's code changed in between, or if one seed and repeat ran twice: in
-    a copy of a file, or on other ranks to measure scaling.
+    They are not if their tags differ, if a plug-in's code changed in between, or if one seed and
+    repeat ran twice: in a copy of a file, or in another environment to compare the two.
     """
     codes = [run.attributes.get("code_sha256", "") for run in runs]
     usual = next(filter(None, codes), "")  # stands in where a file did not record one
@@ -171,14 +193,16 @@ def _pooled(options: dict[str, Any], runs: list[Curves]) -> Iterator[Variant]:
         run: (code or usual, run.attributes["seed"], run.attributes["repeat"])
         for code, run in zip(codes, runs, strict=True)
     }
-    with_ranks = {(identity, run.ranks) for run, identity in identities.items()}
-    is_scaling = len(with_ranks) > len(set(identities.values()))
+    placed = {(identity, run.environment) for run, identity in identities.items()}
+    tagged = {(identity, where["tag"]) for identity, where in placed}
+    compares_environments = len(placed) > len(tagged)
 
     # A file's runs stay together. It has an identity twice if two values of --method mean the same.
     by_file: dict[tuple[Any, ...], dict[Any, Curves]] = defaultdict(dict)
     copies: Counter[tuple[Any, ...]] = Counter()
     for run, identity in identities.items():
-        kind = identity[0], run.ranks if is_scaling else None  # only runs of one kind are pooled
+        where = run.environment if compares_environments else run.environment["tag"]
+        kind = identity[0], where  # only runs of one kind are pooled
         copy_number = copies[kind, run.result, identity]
         by_file[kind, run.result, copy_number][identity] = run
         copies[kind, run.result, identity] += 1
@@ -198,6 +222,14 @@ def _pooled(options: dict[str, Any], runs: list[Curves]) -> Iterator[Variant]:
         yield variant
 
 
+def _name_environments(of_method: Sequence[Variant], tags_differ: bool) -> None:
+    """Add the option `environment`, with what tells theirs apart besides the ranks, if anything."""
+    names = environments.telling({variant.environment for variant in of_method})
+    names = [name for name in dict.fromkeys(["tag"] * tags_differ + names) if name != "ranks"]
+    for variant in of_method if names else ():
+        variant.options["environment"] = variant.environment.text(names)
+
+
 def label_text(value: Any) -> str:
     """An option's value, as a label has it."""
     return f"{value:.3g}" if isinstance(value, float) else str(value)
@@ -214,10 +246,10 @@ def _assign_labels(of_method: Sequence[Variant]) -> None:
         variant.number = number
         variant.varying = [key[0] for key, _ in _settings(variant) if len(values[key]) > 1]
         rounded = {name: label_text(value) for name, value in variant.options.items()}
-        variant.label = _label(variant, one_file, rounded)
+        _set_labels(variant, one_file, rounded)
     # Labels that are still equal get all digits, then their file, then their run's name.
     for variant in _with_equal_labels(of_method):
-        variant.label = _label(variant, one_file, _exact_options(variant))
+        _set_labels(variant, one_file, _exact_options(variant))
     if not one_file:
         for variant in _with_equal_labels(of_method):
             variant.label += f" {variant.runs[0].path}"
@@ -241,7 +273,7 @@ def _settings(variant: Variant) -> Iterator[tuple[tuple[Any, ...], Any]]:
             yield (option, *map(variant.options.get, _FOLLOWS_FROM.get(option, ()))), value
 
 
-def _label(variant: Variant, one_file: bool, shown: Mapping[str, Any]) -> str:
+def _set_labels(variant: Variant, one_file: bool, shown: Mapping[str, Any]) -> None:
     """The method, with the options that its run's name holds or that set the variant apart."""
     run = variant.runs[0]
     in_name = {part.partition("=")[0].replace("-", "_") for part in run.name.split(",")[1:]}
@@ -255,13 +287,15 @@ def _label(variant: Variant, one_file: bool, shown: Mapping[str, Any]) -> str:
         is_the_jobs = one_file and option in DEFAULTS
         return option in in_name or (key in variant.varying and not is_the_jobs)
 
-    words = [variant.method, "whitened"] if variant.options["whiten"] else [variant.method]
-    words += [
-        f"{key}={shown[key]}"
+    method = [variant.method, "whitened"] if variant.options["whiten"] else [variant.method]
+    words = {
+        key: f"{key}={shown[key]}"
         for key, value in variant.options.items()
-        if key not in ("method", "whiten") and value is not None and is_named(key)
-    ]
-    return " ".join(words)
+        if key not in ("method", "whiten", "environment") and value is not None and is_named(key)
+    }
+    where = filter(None, [variant.options.get("environment")])
+    variant.label = " ".join([*method, *words.values(), *where])
+    variant.plain_label = " ".join([*method, *(words[key] for key in words if key != "ranks")])
 
 
 def _with_equal_labels(some: Sequence[Variant]) -> list[Variant]:

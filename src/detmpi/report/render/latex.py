@@ -1,4 +1,4 @@
-"""The ranking as a LaTeX table that needs no package."""
+"""Rankings and scaling as LaTeX tables that need no package."""
 
 import re
 import unicodedata
@@ -8,7 +8,8 @@ from string import ascii_lowercase
 from detmpi.report.analysis import remarks
 from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.report import Report
-from detmpi.report.render import ranking
+from detmpi.report.analysis.scaling import ScalingCurve
+from detmpi.report.render import ranking, scaling
 
 _COLUMNS = "label", "client_bytes", "rounds", "loss", "test_accuracy"  # few, for a narrow page
 _FOOTNOTES = [first + second for first in ("", *ascii_lowercase) for second in ascii_lowercase]
@@ -45,8 +46,23 @@ def _character(sign: str) -> str:
 
 
 def text(report: Report, names: Mapping[str, str]) -> str:
-    """A table for each comparison. `names` replace labels."""
-    return "\n".join(_table(comparison, names) for comparison in report.comparisons)
+    """A table for each comparison and each scaling curve. `names` replace labels."""
+    rankings = [_table(comparison, names) for comparison in report.comparisons]
+    return "\n".join([*rankings, *filter(None, [of_scaling(report, names)])])
+
+
+def of_scaling(report: Report, names: Mapping[str, str]) -> str:
+    return "\n".join(_scaling(curve, names) for curve in report.scaling)
+
+
+def _scaling(curve: ScalingCurve, names: Mapping[str, str]) -> str:
+    table, variant = scaling.table(curve), curve.variant
+    title = table.title
+    if variant.label in names:
+        title = title.replace(f"of {variant.plain_label}", f"of {names[variant.label]}", 1)
+    caption = [f"{title}.", scaling.NOTE, *scaling.explained_marks([curve])]
+    rows = [list(map(escape, row)) for row in table.rows]
+    return _floating(list(map(escape, caption)), "r" * len(table.header), table.header, rows)
 
 
 def _table(comparison: Comparison, names: Mapping[str, str]) -> str:
@@ -63,20 +79,26 @@ def _table(comparison: Comparison, names: Mapping[str, str]) -> str:
             row[0] += f"\\textsuperscript{{{','.join(own)}}}"
         for column, cell in enumerate(map(escape, cells), 1):
             row.append(f"\\textbf{{{cell}}}" if table.is_best(number, column) else cell)
-        rows.append(" & ".join(row) + r" \\")
+        rows.append(row)
     caption = [f"{comparison.title}.", f"{table.title}.", ranking.CLIENT_NOTE]
     caption += ranking.medians_note(comparison) + ranking.caveats(comparison)
     legend = [f"\\textsuperscript{{{sign}}}{escape(remark)}." for remark, sign in letters.items()]
+    aligned = "l" + "r" * (len(table.header) - 1)
+    return _floating([*map(escape, caption), *legend], aligned, table.header, rows)
+
+
+def _floating(caption: list[str], aligned: str, header: list[str], rows: list[list[str]]) -> str:
+    """All but the header are LaTeX already."""
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\small\setlength{\tabcolsep}{4pt}",
-        f"\\caption{{{' '.join([*map(escape, caption), *legend])}}}",
+        f"\\caption{{{' '.join(caption)}}}",
         r"\smallskip",
-        f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        f"\\begin{{tabular}}{{{aligned}}}",
         r"\hline",
-        " & ".join(map(escape, table.header)) + r" \\",
+        " & ".join(map(escape, header)) + r" \\",
         r"\hline",
-        *rows,
+        *(" & ".join(row) + r" \\" for row in rows),
         r"\hline",
         r"\end{tabular}",
         r"\end{table}",
