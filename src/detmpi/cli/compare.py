@@ -3,6 +3,7 @@
 from detmpi.cli.parser import Parser
 from detmpi.report.analysis.regression import changes
 from detmpi.report.render import terminal
+from detmpi.report.render.changes import views
 from detmpi.store.reader import read
 
 
@@ -14,7 +15,11 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("old", metavar="OLD.h5")
     parser.add_argument("new", metavar="NEW.h5")
     parser.add_argument(
-        "--slower", type=float, default=1.5, metavar="X", help="of the median round (default: 1.5)"
+        "--slower",
+        type=float,
+        metavar="X",
+        help="the factor that the total time of the rounds may grow by (default: 1.15 from 3 "
+        "repeats on, 1.5 with two, 2 with one)",
     )
     parser.add_argument(
         "--tolerance",
@@ -24,9 +29,9 @@ def main(arguments: list[str]) -> int:
         help="relative, of loss and bytes (default: 1e-6)",
     )
     chosen = parser.parse_args(arguments)
-    if not (chosen.slower > 0 and chosen.tolerance >= 0):
+    if not ((chosen.slower is None or chosen.slower > 0) and chosen.tolerance >= 0):
         parser.error("--slower must be above 0, and --tolerance at least 0")
     old, new = read(chosen.old), read(chosen.new)
     found = changes(old, new, chosen.slower, chosen.tolerance)
-    print(terminal.of_changes(f"{old.path} -> {new.path}", found))
-    return int(any(change.faults for change in found))
+    print(terminal.of_views(views(found)))
+    return int(found.is_worse)

@@ -1,0 +1,74 @@
+"""Whether two sets of timings differ by more than a shared machine's noise.
+
+Noise only adds time, so a side counts by its fastest repeat. docs/comparing.md has the rules.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import comb, inf, nan
+from statistics import median_high, median_low
+from typing import NamedTuple
+
+SLOWER, FASTER, NOISE, SAME = "slower", "faster", "within noise", "same"
+SIGNIFICANCE = 0.05
+ENOUGH_REPEATS = 3  # fewer cannot reach that
+
+
+class Margin(NamedTuple):
+    """A difference must exceed both."""
+
+    factor: float
+    seconds: float
+
+    def parts(self, shorter: float, longer: float) -> bool:
+        return longer > self.factor * shorter and longer > shorter + self.seconds
+
+
+# By repeats. A single timing swings by up to a half, and one hiccup costs a few time slices.
+MARGINS = {1: Margin(2, 0.05), 2: Margin(1.5, 0.02), ENOUGH_REPEATS: Margin(1.15, 0.005)}
+
+
+@dataclass(frozen=True)
+class TimeChange:
+    word: str
+    old: float
+    new: float
+
+    @property
+    def ratio(self) -> float:
+        return self.new / self.old if self.old else inf if self.new else nan
+
+
+def judge(old: Sequence[float], new: Sequence[float], slower: float | None = None) -> TimeChange:
+    """`slower` replaces the margin's factor. One below 1 demands a speed-up, whatever the noise."""
+    margin, single = MARGINS[min(len(old), len(new), ENOUGH_REPEATS)], MARGINS[1]
+    if slower is not None:
+        if slower < 1 and min(new) > slower * min(old):
+            return TimeChange(SLOWER, min(old), min(new))
+        margin = margin._replace(factor=max(slower, 1))
+        single = single._replace(factor=max(slower, single.factor))
+    for word, quick, slow, order in (SLOWER, old, new, 1), (FASTER, new, old, -1):
+        fastest, typical = (min(quick), min(slow)), (median_high(quick), median_low(slow))
+        if margin.parts(*fastest) and _is_significant(quick, slow):
+            return TimeChange(word, *fastest[::order])
+        if single.parts(*typical):  # stalls that spare a few repeats
+            return TimeChange(word, *typical[::order])
+    notable = Margin(slower or MARGINS[ENOUGH_REPEATS].factor, 0)
+    is_notable = notable.parts(*sorted([min(old), min(new)]))
+    return TimeChange(NOISE if is_notable else SAME, min(old), min(new))
+
+
+def judge_once(old: float, new: float, slower: float | None, seconds: float = 0) -> TimeChange:
+    """Of what a job does once, however many repeats it has. `seconds` raises the margin's."""
+    single = MARGINS[1]
+    margin = Margin(max(single.factor, slower or 0), max(single.seconds, seconds))
+    word = SLOWER if margin.parts(old, new) else FASTER if margin.parts(new, old) else SAME
+    return TimeChange(word, old, new)
+
+
+def _is_significant(quick: Sequence[float], slow: Sequence[float]) -> bool:
+    """The precedence test: the chance that so many of one side come first, if both are alike."""
+    if min(len(quick), len(slow)) < ENOUGH_REPEATS:
+        return True  # the wider margin stands in for it
+    ahead = sum(seconds < min(slow) for seconds in quick)
+    return comb(len(quick), ahead) / comb(len(quick) + len(slow), ahead) <= SIGNIFICANCE
