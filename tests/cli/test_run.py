@@ -19,10 +19,11 @@ def test_the_bare_job(tmp_path):
     lines = done.stdout.splitlines()
     assert "synthetic" in lines[0]
     assert lines[-1] == f"results/{path.name}"
-    at_its_end = r"^(\S+)\s+(?:converged .* (\d+) of \2|finished .*> 200) "
-    shown = [name for name, _ in re.findall(at_its_end, done.stdout, re.MULTILINE)]
+    at_its_end = r"^(\S+)\s+(?:[a-z,]+ +)?(?:\d+|> 200)  "
+    shown = re.findall(at_its_end, done.stdout, re.MULTILINE)
     assert sorted(shown) == sorted(DEFAULT_METHODS)
-    assert max(map(len, lines[:-2])) <= 80
+    assert max(map(len, lines + done.stderr.splitlines())) <= 80
+    assert len(lines) < 52
     assert list(contents(path)) == list(DEFAULT_METHODS)
     assert "Cheapest for a client: det-qn" in done.stdout
     assert f"detmpi report results/{path.name} --html" in lines[-2]

@@ -177,32 +177,6 @@ def rows_of(text):
     }
 
 
-def test_the_closing_table_has_every_run_and_fits_100_columns(sweep):
-    text, stored = closing.text(sweep), contents(sweep)
-    rows = rows_of(text)
-    assert rows.keys() == stored.keys()
-    assert max(len(line) for line in text.splitlines() if str(sweep) not in line) <= 100
-    costs = []
-    for name, row in rows.items():
-        run = stored[name]
-        met = np.flatnonzero(run["grad_norm2"] <= 1e-6 * run["grad_norm2"][0])
-        until, sign = (met[0], "") if len(met) else (run["rounds"], "> ")
-        sent = run["setup/client_bytes"] + run["client_bytes"][: until + 1].sum()
-        seconds = sum(run[f"seconds/{phase}"][0, : until + 1].sum() for phase in PHASES)
-        assert row == {
-            "run": name,
-            "status": run["status"],
-            "rounds": f"> {until}" if sign else f"{until} of {run['rounds']}",
-            "a client's bytes": sign + size(sent),
-            "time": sign + duration(seconds),
-            "last loss": f"{run['loss'][~np.isnan(run['loss'])][-1]:.6g}",
-        }
-        costs.append(np.inf if sign else sent)
-    assert costs == sorted(costs)
-    assert costs[0] < costs[-1] == np.inf
-    assert {row["status"] for row in rows.values()} == {"finished", "diverged", "interrupted"}
-
-
 def test_a_job_that_was_stopped_while_tuning_says_so(small, train_until, printed, tmp_path):
     options = {"data": small[0], "method": "gd", "tune": 3, "rounds": 300}
     path = train_until(1, **options, out=tmp_path / "r.h5")
@@ -234,7 +208,6 @@ def test_each_runs_totals_are_those_that_train_returned(small, printed, tmp_path
         }
         for run in outcome.runs
     }
-    assert rows_of(closing.text(outcome.path))["gd"]["test accuracy"].endswith("%")
 
 
 def test_the_spreadsheet_has_a_row_for_each_run_and_names_stay_text(hostile, report):

@@ -140,7 +140,7 @@ def test_a_model_that_only_matches_the_commonest_class_is_marked(with_series, ed
     ]
     assert marked == ["gd"]
     assert re.search(
-        r"^gd,repeat=0 +finished +a .*^\(a\) No better than guessing.*--intercept",
+        r"^gd,repeat=0 +(\w)\b.*^\(\1\) No better than guessing.*--intercept",
         closing.text(path),
         re.M | re.S,
     )

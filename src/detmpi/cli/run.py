@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING
 
 from detmpi.cli.modules import load_job_if_alone
@@ -10,6 +9,8 @@ from detmpi.cli.options import add_options, config_from
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
 from detmpi.core.errors import STOPPED
+from detmpi.core.formatting import printable
+from detmpi.core.prose import say, wrapped
 from detmpi.run.signals import StopRequest
 from detmpi.store.destination import how_to_continue
 
@@ -64,7 +65,7 @@ def main(arguments: list[str]) -> int:
             from detmpi.report import closing
 
             if not config.quiet:
-                print(outcome.data, closing.text(outcome.path), sep="\n")
+                print(wrapped(printable(outcome.data), 2), closing.text(outcome.path), sep="\n")
             print(outcome.path)
         return exit_status(outcome, group)
 
@@ -75,6 +76,5 @@ def exit_status(outcome: Outcome, group: Group) -> int:
     if outcome.status == "finished":
         return 0
     if group.is_server:
-        advice = how_to_continue(outcome.path)
-        print(f"detmpi: stopped with a checkpoint; {advice}", file=sys.stderr)
+        say(f"stopped with a checkpoint; {how_to_continue(outcome.path)}")
     return STOPPED

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from detmpi.comm import launch
 from detmpi.core.errors import INTERRUPTED, REFUSED, STOPPED, explanation
+from detmpi.core.prose import say
 from detmpi.run.signals import is_ctrl_c_held, release_ctrl_c
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def on_all_ranks(command: Callable[[Group], int]) -> int:
 
     group = Group()
     if note := launch.note_on_idle_tasks(group.size, library()):
-        print(f"detmpi: note: {note}", file=sys.stderr)
+        say(f"note: {note}")
     with group.ending_together():
         try:
             if any(group.largest([is_ctrl_c_held()])):

@@ -1,12 +1,11 @@
 """What a job tells its caller: its progress while it runs, and its outcome at the end."""
 
-import contextlib
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, nan
 from pathlib import Path
 
+from detmpi.core import prose
 from detmpi.core.formatting import duration
 from detmpi.core.quality import has_risen
 from detmpi.store.run_result import RunResult
@@ -20,8 +19,7 @@ class Progress:
     """Only the server calls it. The command line adds a bar or log lines to these warnings."""
 
     def warn(self, message: str) -> None:
-        with contextlib.suppress(OSError):  # a closed terminal must not cost the job
-            print(f"detmpi: warning: {message}", file=sys.stderr, flush=True)
+        prose.say(f"warning: {message}")
 
     def say(self, message: str) -> None:
         pass

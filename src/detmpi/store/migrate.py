@@ -109,7 +109,7 @@ def reading_options(data: Facts, stored: Facts) -> dict[str, Any]:
 
 def data_attributes(stored: Facts) -> dict[str, Any]:
     """What to add to a result's /data."""
-    return {"partition_version": stored.get("partition_version", 1)}
+    return {name: stored.get(name, 1) for name in ("partition_version", "synthetic_version")}
 
 
 class LabelColumn(str):

@@ -27,9 +27,8 @@ class Rates:
 def of(run: Curves) -> Rates:
     costs = run.stored.over_ranks()
     seconds, in_messages = costs.seconds.sum(), costs.mean[:, [UPLINK, DOWNLINK]].sum()
-    threads = run.result.config.get("threads") or 1
     cores = np.repeat(
-        [ranks * threads for _, ranks, _, _ in run.spans],
+        [_cores(run, allocation, ranks) for allocation, ranks, _, _ in run.spans],
         [stop - first for _, _, first, stop in run.spans],
     )
     core_hours = (cores[0] * run.setup_seconds + np.cumsum(cores * costs.seconds)) / 3600
@@ -42,3 +41,9 @@ def of(run: Curves) -> Rates:
             core_hours_to_target=nan if run.reached is None else float(core_hours[run.reached]),
             **run.stored.efficiency(),
         )
+
+
+def _cores(run: Curves, allocation: int, ranks: int) -> int:
+    """A rank counts for its threads: those of BLAS or of --threads, whichever are more."""
+    of_blas = run.result.machine(allocation).get("threads", np.ones(ranks))
+    return int(np.maximum(of_blas, run.result.config.get("threads") or 1).sum())

@@ -1,5 +1,7 @@
 """Tables with a row for each run: the one with which a job ends, and that of `report --runs`."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from string import ascii_lowercase
 
 from detmpi.core.formatting import duration, size
@@ -15,10 +17,17 @@ Uplink, downlink and set-up are totals over all ranks. A client: all that one se
 Time: in the rounds. Wall: with the observation of losses and gradients."""
 
 
-def closing(comparison: Comparison) -> TextTable:
-    """The cost to the target, in few enough columns for a job's log. Remarks are footnotes."""
-    runs = comparison.ranked_runs()
-    remarked = {run: set(remarks.of([run])) - {run.status} for run in runs}
+def closing(found: Sequence[Comparison]) -> list[TextTable]:
+    """The cost to the target, in few columns. Only a job with several targets needs several."""
+    by_target = defaultdict(list)
+    for comparison in found:
+        by_target[ranking.title(comparison)].append(comparison)
+    return [_to_target(title, same, len(found) > 1) for title, same in by_target.items()]
+
+
+def _to_target(title: str, found: Sequence[Comparison], names_objectives: bool) -> TextTable:
+    """Each objective's runs are ranked among themselves. Remarks are footnotes."""
+    remarked = {run: remarks.of([run]) for comparison in found for run in comparison.runs}
     used = [name for name in remarks.MEANINGS if any(name in own for own in remarked.values())]
     letters = dict(zip(used, ascii_lowercase, strict=False))
 
@@ -26,10 +35,10 @@ def closing(comparison: Comparison) -> TextTable:
         if run.reached is None:
             sign, spent, rounds = "> ", run.totals, f"> {run.rounds:,}"
         else:
-            sign, spent, rounds = "", run.to_target, f"{run.reached:,} of {run.rounds:,}"
+            further = f" of {run.rounds:,}" if run.rounds > run.reached else ""
+            sign, spent, rounds = "", run.to_target, f"{run.reached:,}{further}"
         return {
             "run": run.name,
-            "status": run.status,
             "marks": ",".join(letters[name] for name in used if name in remarked[run]),
             "rounds": rounds,
             "a client's bytes": sign + size(spent["client_bytes"]),
@@ -37,11 +46,17 @@ def closing(comparison: Comparison) -> TextTable:
             **_last(run),
         }
 
+    rows = []
+    for comparison in found:
+        ranked = list(map(row, comparison.ranked_runs()))
+        if names_objectives:
+            rows.append(dict.fromkeys(ranked[0], "") | {"run": f"== {comparison.title} =="})
+        rows += ranked
     notes = [f"{ranking.CLIENT_NOTE} Time is that of the rounds."]
-    if any(run.reached is None for run in runs):
+    if any(run.reached is None for run in remarked):
         notes.append("A run with > missed the target, and spent that much in all.")
     notes += [f"({letter}) {ranking.explanation(name)}" for name, letter in letters.items()]
-    return _table(ranking.title(comparison), list(map(row, runs)), "\n".join(notes))
+    return _table(title, rows, "\n".join(notes))
 
 
 def totals(comparison: Comparison) -> TextTable:

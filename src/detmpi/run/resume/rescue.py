@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from detmpi.comm.alarm import Alarm
 from detmpi.comm.group import AgreedError, Group
 from detmpi.core.errors import INTERRUPTED
+from detmpi.core.prose import from_detmpi
 from detmpi.run.publisher import Publisher
 from detmpi.run.signals import StopRequest
 from detmpi.store.destination import how_to_continue
@@ -90,11 +91,12 @@ def _rescue(publisher: Publisher, stop: StopRequest) -> str:
         with stop.without_interrupts():
             publisher.publish_alone(has_failed=True)
     except Exception as error:  # it must not hide the one that ends the job
-        lost = f"detmpi: runs that finished could not be published ({error})"
-        return f"{lost}; {output.path} is as it was last published" if output.has_file else lost
+        lost = f"runs that finished could not be published ({error})"
+        kept = f"; {output.path} is as it was last published" if output.has_file else ""
+        return from_detmpi(lost + kept)
     if not output.has_file:
         return ""
-    return (
-        f"detmpi: {output.path} is intact, and holds every run that finished; "
+    return from_detmpi(
+        f"{output.path} is intact, and holds every run that finished; "
         + how_to_continue(output.path)
     )
