@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ from threadpoolctl import threadpool_limits
 
 import detmpi
 from detmpi.comm import launch
+from detmpi.run.rounds import lost_cpu
 
 launch.default_to_one_thread()
 threadpool_limits(1)  # NumPy has loaded its BLAS already
+lost_cpu._THREAD = Path("/nowhere")  # tests share the cores, which would mark runs at random
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -13,7 +14,7 @@ from support import OURS
 import detmpi
 from detmpi.report import closing
 from detmpi.run import job
-from detmpi.run.rounds import history, meter
+from detmpi.run.rounds import history, lost_cpu, meter
 from detmpi.store import writer
 
 DELAY = 0.05
@@ -116,14 +117,20 @@ class Sleeping(Spinning):
         time.sleep(0.01)
 
 
-def lost_by(problem, out):
-    detmpi.train(detmpi.Config(problem=problem, method="gd", rounds=15, out=out))
-    with h5py.File(out) as file:
-        return (file[f"runs/gd/cpu/{name}_seconds"][0] for name in ("lost", "watched"))
+@pytest.fixture
+def lost_by(monkeypatch):
+    monkeypatch.setattr(lost_cpu, "_THREAD", Path("/proc/thread-self"))
+
+    def run(problem, out):
+        detmpi.train(detmpi.Config(problem=problem, method="gd", rounds=15, out=out))
+        with h5py.File(out) as file:
+            return [file[f"runs/gd/cpu/{name}_seconds"][0] for name in ("lost", "watched")]
+
+    return run
 
 
 @on_linux
-def test_a_run_on_a_busy_core_is_marked(cli, tmp_path):
+def test_a_run_on_a_busy_core_is_marked(lost_by, cli, tmp_path):
     cores, out = os.sched_getaffinity(0), tmp_path / "r.h5"
     os.sched_setaffinity(0, [min(cores)])
     spin = "import time\nwhile time.process_time() < 60: pass"
@@ -144,7 +151,7 @@ def test_a_run_on_a_busy_core_is_marked(cli, tmp_path):
 
 
 @on_linux
-def test_a_rank_that_sleeps_loses_nothing_by_it(tmp_path):
+def test_a_rank_that_sleeps_loses_nothing_by_it(lost_by, tmp_path):
     lost, watched = lost_by(Sleeping, tmp_path / "r.h5")
     assert 0 <= lost <= watched - 0.16
 

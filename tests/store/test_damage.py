@@ -49,7 +49,7 @@ def damaged(sound, rng):
 def assert_refused(capsys, *arguments):
     assert main([str(argument) for argument in arguments]) == 2
     message = capsys.readouterr().err
-    assert message.count("\n") == 1
+    assert message.count("detmpi: ") == 1
     assert "damaged" in message
 
 
