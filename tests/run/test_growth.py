@@ -96,7 +96,9 @@ def test_thinned_observation_changes_no_iterate(train, small, monkeypatch):
 def test_a_dropped_state_is_told_once_with_the_size_that_keeps_it(train, small, tmp_path, capsys):
     options = {"data": small[0], "features": 70_000, "method": ["gd", "dasha"], "rounds": 2}
     train(keep_state=0.1, **options)
-    [line] = [line for line in capsys.readouterr().err.splitlines() if "--keep-state" in line]
+    [line] = [
+        line for line in capsys.readouterr().err.unwrapped.splitlines() if "--keep-state" in line
+    ]
     assert "2 runs" in line
     needed = int(line.partition("--keep-state ")[2].split()[0])
     train(keep_state=needed - 1, **options)

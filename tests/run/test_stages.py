@@ -21,12 +21,12 @@ DELAY = 0.05
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells")
 
 
-def delay(monkeypatch, owner, name, seconds=DELAY):
+def delay(monkeypatch, owner, name):
     """Gives a list that grows with each call."""
     function, calls = getattr(owner, name), []
 
     def delayed(*arguments):
-        calls.append(time.sleep(seconds))
+        calls.append(time.sleep(DELAY))
         return function(*arguments)
 
     monkeypatch.setattr(owner, name, delayed)
@@ -42,9 +42,9 @@ def config(small, tmp_path):
 def test_each_stage_gets_its_own_delays_once(config, monkeypatch):
     calls = {
         "start": delay(monkeypatch, job, "Plan"),
-        "load": delay(monkeypatch, job, "Data"),
+        "load": delay(monkeypatch, job.Data, "_deal"),
         "setup": delay(monkeypatch, job.Setup, "find_steps"),
-        "rounds": delay(monkeypatch, meter.Meter, "end_round", DELAY),
+        "rounds": delay(monkeypatch, meter.Meter, "end_round"),
         "observation": delay(monkeypatch, history.History, "add"),
         "write": delay(monkeypatch, writer, "_write_series"),
     }

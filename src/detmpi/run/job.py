@@ -73,6 +73,8 @@ class Job:
         if group.is_server:
             advice.announce_compiling(progress)
         data = Data(config, group, earlier.data if earlier else None)
+        # Ranks read or make their rows only once the set-up knows which these are.
+        data.deal = stages.during("load")(data.deal)  # type: ignore[method-assign]
 
         # The objectives, then the runs that are still to do, then their steps.
         stages.enter("setup")

@@ -18,8 +18,15 @@ MOST_NAMES = 12  # of runs, in one warning
 class Progress:
     """Only the server calls it. The command line adds a bar or log lines to these warnings."""
 
+    _topics: frozenset[str] = frozenset()  # of which it has warned
+
     def warn(self, message: str) -> None:
         prose.say(f"warning: {message}")
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._topics:
+            self._topics |= {topic}
+            self.warn(message)
 
     def say(self, message: str) -> None:
         pass

@@ -104,6 +104,8 @@ class Training:
             nonlocal is_stopping
             history, is_stopping = self._history, is_asked_to_stop
             history.add(block)
+            if advice := history.slow_link.advice():
+                progress.warn_once("slow link", advice)
             progress.advance(len(history.series) - 1, history.series.last_observed["grad_norm2"])
             goes_on = history.status == "interrupted" and not is_stopping and monotonic() < deadline
             return history.rounds_to_target() if goes_on else 0

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from detmpi.comm.alarm import Alarm
 from detmpi.comm.group import AgreedError, Group
 from detmpi.core.errors import INTERRUPTED
-from detmpi.core.prose import from_detmpi
+from detmpi.core.prose import wrapped
 from detmpi.run.publisher import Publisher
 from detmpi.run.signals import StopRequest
 from detmpi.store.destination import how_to_continue
@@ -67,7 +67,7 @@ def _watching(
             if status := alarm.status:
                 # For any other cause, the rank that failed has printed a message.
                 cause = "detmpi: interrupted\n" if status == INTERRUPTED else ""
-                group.abort(status, (cause + _rescue(publisher, stop)).strip())
+                group.abort(status, wrapped((cause + _rescue(publisher, stop)).strip(), 2))
             if was_asked_to_stop:  # a job that is slow to stop may be killed by its launcher
                 with suppress(Exception):  # the checkpoint will say what is wrong
                     publisher.publish_alone(has_failed=False)
@@ -91,12 +91,11 @@ def _rescue(publisher: Publisher, stop: StopRequest) -> str:
         with stop.without_interrupts():
             publisher.publish_alone(has_failed=True)
     except Exception as error:  # it must not hide the one that ends the job
-        lost = f"runs that finished could not be published ({error})"
-        kept = f"; {output.path} is as it was last published" if output.has_file else ""
-        return from_detmpi(lost + kept)
+        lost = f"detmpi: runs that finished could not be published ({error})"
+        return f"{lost}; {output.path} is as it was last published" if output.has_file else lost
     if not output.has_file:
         return ""
-    return from_detmpi(
-        f"{output.path} is intact, and holds every run that finished; "
+    return (
+        f"detmpi: {output.path} is intact, and holds every run that finished; "
         + how_to_continue(output.path)
     )
