@@ -77,9 +77,13 @@ MEANINGS = {name: meaning for name, (_, meaning) in _OF_A_RUN.items()} | {
     "mixed ranks": (
         "its repeats ran on different numbers of ranks, and its times are those of the commonest"
     ),
+    "mixed environments": (
+        "its repeats ran on different machines or MPI settings, and its times are those of the "
+        "commonest"
+    ),
 }
 # These leave rounds and bytes as they are.
-ABOUT_TIMES = "oversubscribed", "busy cores", "resumed", "mixed ranks"
+ABOUT_TIMES = "oversubscribed", "busy cores", "resumed", "mixed ranks", "mixed environments"
 
 
 def of(repeats: Sequence[Curves]) -> list[str]:
