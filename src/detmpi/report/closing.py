@@ -44,13 +44,14 @@ def html(path: str | os.PathLike[str]) -> str:
 def _paragraphs(path: str | os.PathLike[str]) -> list[Paragraph]:
     with read(path) as result:
         found = comparisons([result])
-        paragraphs: list[Paragraph] = [[breakdown.launch(result)]]
+        launch = breakdown.launch(result.system, len(result.allocations()), result.config["tag"])
+        paragraphs: list[Paragraph] = [[launch]]
         paragraphs += [[table] for table in runs.closing(found)]
         paragraphs.append([*_verdicts(found), *_interrupted_trials(result)])
         if found:
             first = found[0].ranked_runs()[0]
             paragraphs += [[breakdown.phases(first)], [breakdown.figures(first)]]
-        return [*paragraphs, [breakdown.stages(result)]]
+        return [*paragraphs, [breakdown.stages(result.stages())]]
 
 
 def _verdicts(found: list[Comparison]) -> list[str]:

@@ -1,28 +1,27 @@
 """Where a job ran, where its time went, and how fast one of its runs was."""
 
+from collections.abc import Mapping
 from math import isfinite
+from typing import Any
 
 from detmpi.core.formatting import counted, duration, size
 from detmpi.core.phases import PHASES
 from detmpi.report.analysis import rates, remarks
 from detmpi.report.analysis.curves import Curves
 from detmpi.report.render.table import TextTable
-from detmpi.store.reader import Result
 
 MOST_HOSTS = 3  # more are counted and not named
 
 
-def launch(result: Result) -> dict[str, str]:
+def launch(system: Mapping[str, Any], allocations: int, tag: str | None) -> dict[str, str]:
     """Of the job's last allocation."""
-    system, starts = result.system, len(result.allocations())
     hosts = list(dict.fromkeys(system["host"]))
     where = counted(len(hosts), "host")
     if len(hosts) <= MOST_HOSTS:
         where += f" ({', '.join(hosts)})"
     facts = [f"{counted(system['ranks'], 'rank')} on {where}", system["mpi_library"]]
-    if starts > 1:
-        facts.append(f"the last of {starts:,} allocations")
-    tag = result.config["tag"]
+    if allocations > 1:
+        facts.append(f"the last of {allocations:,} allocations")
     return {"launch": ", ".join(facts)} | ({"tag": tag} if tag else {})
 
 
@@ -71,9 +70,8 @@ def figures(run: Curves) -> dict[str, str]:
     return facts
 
 
-def stages(result: Result) -> TextTable:
+def stages(seconds: Mapping[str, float]) -> TextTable:
     """Without rows if the file does not have them all."""
-    seconds = result.stages()
     whole = sum(seconds.values())
     rows = [list(map(duration, seconds.values()))] if isfinite(whole) else []
     return TextTable(f"Wall time of the job: {duration(whole)}", [*seconds], rows, text_columns=0)
