@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, as_flags, contents
+from support import OURS, ROOT, SHARING_CORES, TESTS, as_flags, contents
 
 D, CLIENTS, RANKS = 9, 7, 4
 ONLY_COMPRESSED = [
@@ -83,3 +83,8 @@ def test_every_exchange_works_in_pieces(job):
     for name, run in pieced.items():  # MPI may add a short message in another order
         tolerance = 0 if run["method"] == "dcgd" else 1e-13
         np.testing.assert_allclose(run["x"], whole[name]["x"], 0, tolerance, err_msg=name)
+
+
+def test_order_of_sums_size_of_a_round_and_the_servers_memory(tmp_path):
+    shutil.copy(ROOT / "docs/examples/signs.py", tmp_path)
+    OURS.launch(RANKS, TESTS / "comm/on_ranks.py", cwd=tmp_path, env=SHARING_CORES)
