@@ -14,7 +14,7 @@ import numpy as np
 import detmpi
 from detmpi.core.formatting import size, table
 
-RANKS, CLIENTS, FEATURES = common.sized((6, 378, 10**6), (2, 4, 100))
+RANKS, CLIENTS, FEATURES = common.sized((6, 378, 10**6), (2, 4, 1000))
 # Open MPI starts no more ranks than there are cores, unless it is told to.
 OVERSUBSCRIBE = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",

@@ -27,9 +27,9 @@ class Exchange:
 
     def mean(self, message: Message) -> Array:
         """Of the senders' decoded messages; zeros on a rank that does not get it."""
-        transport, senders, to_all = self._transport, message.senders, self._to_all
         if not (message.is_whole and self.adds_on_the_way):
-            return self._gathered_mean(message, to_all)
+            return self._gathered_mean(message, self._to_all)
+        transport, senders, to_all = self._transport, message.senders, self._to_all
         rows = message.payload
         total = transport.sum(rows[0] if len(rows) == 1 else np.add.reduce(rows), senders, to_all)
         if total is None:
