@@ -69,13 +69,14 @@ if world.rank == 0:
 """
 
 
-def launch(network: Hosts, *arguments: object) -> str:
-    return on_both(network, "-m", "detmpi", *arguments)
+def launch(network: Hosts, *arguments: object, ranks: int = 2) -> str:
+    return on_hosts(network, "-m", "detmpi", *arguments, ranks=ranks)
 
 
-def on_both(network: Hosts, *arguments: object) -> str:
+def on_hosts(network: Hosts, *arguments: object, ranks: int = 2) -> str:
     spread = "-launcher", "rsh", "-launcher-exec", network.shell, "-hosts", ",".join(network.names)
-    command = "mpirun", *spread, "-n", 2, sys.executable, *arguments
+    command = "mpirun", *spread, "-n", ranks, "-ppn", ranks // len(network.names)
+    command += sys.executable, *arguments
     return subprocess.check_output(
         network.on(network.names[0], *command),
         env=os.environ | OVER_TCP | TREE,
@@ -137,7 +138,7 @@ def modelled(local: Path, link: list[object]) -> dict[str, dict]:
 def check_model(network: Hosts, folder: Path, kind: str, options: dict) -> bool:
     calibration, local, remote = (folder / f"{name}.h5" for name in ("link", "local", "remote"))
     if kind == "delayed":  # the delaying programs share the ranks' cores, so calibrate may refuse
-        hop = float(on_both(network, "-c", HOP))
+        hop = float(on_hosts(network, "-c", HOP))
         print(f"a hop takes {1e3 * hop:.2f} ms")
         link = common.flags(latency=f"{hop:.6f}s", bandwidth=RATES[kind])
     else:

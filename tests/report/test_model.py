@@ -1,5 +1,6 @@
 """The what-if model, term by term, against sums written out here."""
 
+import h5py
 import numpy as np
 import pytest
 from support import TESTS, contents
@@ -128,6 +129,29 @@ def test_each_exchange_with_a_rank_for_each_of_many_clients(modelled, monkeypatc
     assert large["gd"][1] == pytest.approx(trip * 1e-3 + DEPTH * (triangle + header) * 1e-6)
     rounds, _, run = large["allreduced"]
     assert rounds == pytest.approx(run["rounds"] * (trip * 1e-3 + 2 * (N - 1) / N * WHOLE * 1e-6))
+
+
+@pytest.mark.parametrize(("per_node", "hosts", "depth"), [(32, 32, 5), (500, 3, 2)])
+def test_the_neighbours_of_rank_0_are_not_billed_to_the_wire(modelled, per_node, hosts, depth):
+    found = link_seconds(modelled, "--clients", N, "--ranks-per-node", per_node)
+    expected = {"gd": (N - per_node + depth) * WHOLE, "reduced": 2 * depth * WHOLE}
+    for key, sent in expected.items():
+        rounds, _, run = found[key]
+        assert rounds == pytest.approx(run["rounds"] * (2 * depth * 1e-3 + sent * 1e-6)), key
+    sent = (N - per_node) * 45 * 8 + depth * 24
+    assert found["gd"][1] == pytest.approx(2 * depth * 1e-3 + sent * 1e-6)
+
+
+@pytest.mark.parametrize(("hosts", "remote_clients"), [("aab", 2), ("abb", 4), ("aba", 2)])
+def test_the_model_takes_the_hosts_of_the_run(cli, small, report, tmp_path, hosts, remote_clients):
+    flags = "--data", small[0], "--clients", 7, "--method", "gd", "--target", 0.1
+    cli("run", *flags, "--out", out := tmp_path / "r.h5", ranks=3)
+    with h5py.File(out, "r+") as file:
+        for group in "system", "allocations/0":
+            file[f"{group}/host"][:] = list(hosts)
+    free, slow = (report(out, *link)["contests"][0]["modelled"][0] for link in (FREE, LINK))
+    each = 2e-3 + (remote_clients + 1) * WHOLE * 1e-6
+    assert slow["seconds"] - free["seconds"] == pytest.approx(contents(out)["gd"]["rounds"] * each)
 
 
 def test_the_round_trips_of_a_file_that_did_not_count_them_follow_from_its_bytes(report):
