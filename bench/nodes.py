@@ -22,9 +22,9 @@ RATE, FEATURES, TOLERANCE = "10Mbit", 20_000, 0.2
 LAYOUTS = (2, 3), (3, 2)  # hosts, and ranks on each
 PROBLEM = {"problem": "quadratic", "features": FEATURES, "condition": 3, "force": True}
 JOB = PROBLEM | {
-    "method": ["lbfgs", "ef21,sketch=top,tau=5000,smoothness=lowrank:1"],
+    "method": ["lbfgs", "ef21,sketch=top,tau=10000,smoothness=lowrank:1"],
     "exchange": ["gather", "nodes"],
-    "target": 1e-3,
+    "target": 1e-2,
 }
 
 

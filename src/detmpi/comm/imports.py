@@ -75,8 +75,8 @@ def _is_worth_sending(group: Group) -> bool:
         return False
     if group.share(len(set(group.collect(group.host)))) == 1:
         return True
-    # The first trip opens connections, and the second has only the latency.
-    _, short, long = (_broadcast_seconds(group, size) for size in (1, 1, PROBE_BYTES))
+    # A first trip opens connections, and any one may be held up.
+    short, long = (min(_broadcast_seconds(group, n) for _ in range(2)) for n in (1, PROBE_BYTES))
     return group.share(long - short < PROBE_BYTES / SLOW_LINK)
 
 

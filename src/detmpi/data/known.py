@@ -83,7 +83,7 @@ def locate(data: str) -> Path:
         return path
     looked = ", ".join(str(path.absolute()) for path in places(data))
     advice = (
-        f"Fetch it beforehand, on a machine that is online: detmpi data fetch {data}"
+        f"Fetch it beforehand, on a machine that is online: `detmpi data fetch {data}`"
         if data in KNOWN
         else "`detmpi data list` shows the known names"
     )

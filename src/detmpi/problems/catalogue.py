@@ -38,7 +38,7 @@ class ProblemKind:
         except ModuleNotFoundError as error:
             if error.name != "torch":
                 raise
-            raise InputError("PyTorch is not installed; pip install 'detmpi[torch]'") from None
+            raise InputError("PyTorch is not installed; `pip install 'detmpi[torch]'`") from None
 
 
 def _linear(name: str, targets: Targets, *more: str) -> ProblemKind:

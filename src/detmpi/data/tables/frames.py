@@ -84,7 +84,7 @@ def parquet(path: Path) -> FrameTable:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise file_error(path, 'Parquet needs pyarrow: pip install "detmpi[parquet]"') from None
+        raise file_error(path, 'Parquet needs pyarrow: `pip install "detmpi[parquet]"`') from None
     try:
         with path.open("rb") as file:
             frame = pd.read_parquet(file, engine="pyarrow")
