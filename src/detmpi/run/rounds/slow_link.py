@@ -29,8 +29,8 @@ class SlowLink:
         each, a_round = self._travelling / self._observed, self._in_rounds / self._rounds
         every = ceil(each / a_round / BEARABLE_SHARE)
         return (
-            f"observation is filling the link between the hosts: true gradients have travelled "
+            "observation is filling the link between the hosts: true gradients have travelled "
             f"for {duration(self._travelling)}, beside {duration(self._in_rounds)} of rounds. "
-            f"Recorded times leave that out. `--observe-every {every}` would cut it to "
-            f"{BEARABLE_SHARE:.0%} of the rounds' time, and test the target only that often"
+            f"Recorded times leave that out. Try `--observe-every {every}`, which also tests the "
+            "target only that often"
         )
