@@ -60,6 +60,18 @@ def test_each_stage_gets_its_own_delays_once(config, monkeypatch):
     assert stages["rounds"] == pytest.approx(timed)
 
 
+def test_compiling_counts_as_start(tmp_path):
+    code = """
+import time, detmpi
+from detmpi.jit import cache
+fetch = cache.machine_code
+cache.machine_code = lambda *given: (print(time.sleep(0.1)), fetch(*given))[1]
+detmpi.train(detmpi.Config(method="gd", rounds=2, out="r.h5"))
+"""
+    kernels = OURS.launch(0, "-c", code, cwd=tmp_path).stdout.count("None")
+    assert detmpi.read(tmp_path / "r.h5").stages()["start"] >= 0.1 * kernels > 0
+
+
 @on_linux
 def test_a_command_counts_from_its_launch_and_a_later_job_from_its_call(small, tmp_path):
     code = f"""

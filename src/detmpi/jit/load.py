@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from detmpi.jit.signature import Signature, leaves
 
 _FASTCALL = 0x80  # CPython's METH_FASTCALL
 _announcers: list[Callable[[], None]] = []
+_fetching_seconds: list[float] = []  # of each kernel
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -50,6 +52,11 @@ def _announce() -> None:
         _announcers.pop()()
 
 
+def compiling_seconds() -> float:
+    """How long this process has waited for machine code, from a compiler or from the cache."""
+    return sum(_fetching_seconds)
+
+
 def describe() -> str:
     """Which CPU this process's kernels were compiled for."""
     if not _definition.cache_info().currsize:
@@ -65,7 +72,9 @@ def _definition(signature: Signature) -> _MethodDefinition:
 
     from detmpi.jit import cache as stored
 
+    started = perf_counter()
     symbol, code = stored.machine_code(signature, _announce)
+    _fetching_seconds.append(perf_counter() - started)
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
     address = _engine().get_function_address(symbol)

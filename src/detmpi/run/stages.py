@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from detmpi.core.phases import STAGES
+from detmpi.jit.load import compiling_seconds
 
 
 class Stages:
@@ -18,11 +19,20 @@ class Stages:
         """The job began that long ago."""
         self._seconds = dict.fromkeys(STAGES, 0.0)
         self._stage, self._since = "start", time.perf_counter() - seconds_ago
+        self._compiled = compiling_seconds()
 
-    def enter(self, stage: str) -> None:
-        now = time.perf_counter()
-        self._seconds[self._stage] += now - self._since
-        self._stage, self._since = stage, now
+    def enter(self, stage: str) -> float:
+        """Gives the seconds that the stage before was charged with, since it was last entered.
+
+        Compiling counts as `start` wherever it happens, so a cold cache slows no other stage.
+        """
+        now, compiled = time.perf_counter(), compiling_seconds()
+        compiling = compiled - self._compiled
+        seconds = max(now - self._since - compiling, 0)
+        self._seconds["start"] += compiling
+        self._seconds[self._stage] += seconds
+        self._stage, self._since, self._compiled = stage, now, compiled
+        return seconds
 
     @contextmanager
     def during(self, stage: str) -> Iterator[None]:
@@ -34,7 +44,8 @@ class Stages:
             self.enter(before)
 
     def book_loop(self, wall: float, timed: float) -> None:
-        """A loop ran during `setup`, which keeps the seconds in which it waited for a kernel."""
+        """A loop has just run in `setup`, which keeps the wait for other ranks to be ready."""
+        wall = min(wall, self.enter("setup"))
         rounds = min(timed, wall)  # another rank's clock may have started a moment earlier
         self._seconds["rounds"] += rounds
         self._seconds["observation"] += wall - rounds
