@@ -127,7 +127,7 @@ class Data:
         from detmpi.data.readers import synthetic
 
         config, stored = self._config, self._stored
-        version = synthetic.VERSION if stored is None else stored.get("synthetic_version", 1)
+        version = synthetic.VERSION if stored is None else stored["synthetic_version"]
         reading = replace(ReadOptions.of(config), is_dealt=True, synthetic_version=version)
         if files:
             source = load.with_test(files, config.test_data, reading)
