@@ -18,8 +18,8 @@ def main(arguments: list[str]) -> int:
         "--slower",
         type=float,
         metavar="X",
-        help="the factor that the total time of the rounds may grow by (default: 1.15 from 3 "
-        "repeats on, 1.5 with two, 2 with one)",
+        help="the factor that the total time of the rounds may grow by (default: 2 with one "
+        "repeat, 1.5 with two, 1.2 with three or four, and else 1.15)",
     )
     parser.add_argument(
         "--tolerance",

@@ -24,8 +24,16 @@ class Margin(NamedTuple):
         return longer > self.factor * shorter and longer > shorter + self.seconds
 
 
-# By repeats. A single timing swings by up to a half, and one hiccup costs a few time slices.
-MARGINS = {1: Margin(2, 0.05), 2: Margin(1.5, 0.02), ENOUGH_REPEATS: Margin(1.15, 0.005)}
+# The factor, from so many repeats on. A single timing swings by up to a half.
+FACTORS = {1: 2, 2: 1.5, 3: 1.2, 5: 1.15}
+# A short job can fall wholly within a noisy spell, so its repeats together must lose this much,
+SECONDS_IN_ALL = 0.1
+TIME_SLICE = 0.005  # and each this
+
+
+def _margin(repeats: int) -> Margin:
+    factor = FACTORS[max(count for count in FACTORS if count <= repeats)]
+    return Margin(factor, max(SECONDS_IN_ALL / repeats, TIME_SLICE))
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class TimeChange:
 
 def judge(old: Sequence[float], new: Sequence[float], slower: float | None = None) -> TimeChange:
     """`slower` replaces the margin's factor. One below 1 demands a speed-up, whatever the noise."""
-    margin, single = MARGINS[min(len(old), len(new), ENOUGH_REPEATS)], MARGINS[1]
+    margin, single = _margin(min(len(old), len(new))), _margin(1)
     if slower is not None:
         if slower < 1 and min(new) > slower * min(old):
             return TimeChange(SLOWER, min(old), min(new))
@@ -53,22 +61,28 @@ def judge(old: Sequence[float], new: Sequence[float], slower: float | None = Non
             return TimeChange(word, *fastest[::order])
         if single.parts(*typical):  # stalls that spare a few repeats
             return TimeChange(word, *typical[::order])
-    notable = Margin(slower or MARGINS[ENOUGH_REPEATS].factor, 0)
+    notable = Margin(slower or min(FACTORS.values()), 0)
     is_notable = notable.parts(*sorted([min(old), min(new)]))
     return TimeChange(NOISE if is_notable else SAME, min(old), min(new))
 
 
 def judge_once(old: float, new: float, slower: float | None, seconds: float = 0) -> TimeChange:
     """Of what a job does once, however many repeats it has. `seconds` raises the margin's."""
-    single = MARGINS[1]
-    margin = Margin(max(single.factor, slower or 0), max(single.seconds, seconds))
-    word = SLOWER if margin.parts(old, new) else FASTER if margin.parts(new, old) else SAME
-    return TimeChange(word, old, new)
+    factor, floor = _margin(1)
+    margin = Margin(max(factor, slower or 0), max(floor, seconds))
+    if margin.parts(*sorted([old, new])):
+        return TimeChange(SLOWER if new > old else FASTER, old, new)
+    notable = margin._replace(factor=slower or min(FACTORS.values()))
+    return TimeChange(NOISE if notable.parts(*sorted([old, new])) else SAME, old, new)
 
 
 def _is_significant(quick: Sequence[float], slow: Sequence[float]) -> bool:
-    """The precedence test: the chance that so many of one side come first, if both are alike."""
+    """By the precedence test, which outliers do not weaken, or by the sum of ranks."""
     if min(len(quick), len(slow)) < ENOUGH_REPEATS:
         return True  # the wider margin stands in for it
     ahead = sum(seconds < min(slow) for seconds in quick)
-    return comb(len(quick), ahead) / comb(len(quick) + len(slow), ahead) <= SIGNIFICANCE
+    if comb(len(quick), ahead) / comb(len(quick) + len(slow), ahead) <= SIGNIFICANCE:
+        return True
+    from scipy.stats import mannwhitneyu  # slow to import
+
+    return bool(mannwhitneyu(quick, slow, alternative="less").pvalue <= SIGNIFICANCE)

@@ -103,5 +103,5 @@ def _notes(change: FileChange) -> Iterator[str]:
     if counts and min(counts) < noise.ENOUGH_REPEATS:
         yield (
             f"With {counted(min(counts), 'repeat')}, only a large change in time can be told from "
-            "noise. Run both jobs with --repeats 5 or more."
+            "noise. Run both jobs with --repeats 10."
         )
