@@ -4,6 +4,7 @@ import json
 import os
 import re
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from detmpi.cli.parser import Parser
@@ -12,7 +13,7 @@ from detmpi.report import export
 from detmpi.report.analysis.comparison import comparisons, renamed
 from detmpi.report.analysis.curves import AXES, MEASURES, check_view
 from detmpi.report.analysis.prediction import Scenario
-from detmpi.report.analysis.report import analyse
+from detmpi.report.analysis.report import Report, analyse
 from detmpi.report.render import latex, records, terminal, trace
 from detmpi.store.calibration import Link, read_link
 from detmpi.store.destination import Destination
@@ -22,6 +23,7 @@ _EXAMPLES = """\
 examples:
   detmpi report results/*.h5 --html report.html
   detmpi report a9a.h5 --target-gap 1e-4 --only gd 'det-*' --latex table.tex
+  detmpi report a9a.h5 --only gd --by-rank --csv ranks.csv
   detmpi report a9a.h5 --figures figures --format pdf --plot 'loss_gap by client_bytes'
   detmpi report a9a.h5 --bandwidth 100Mbit --latency 5ms --clients 10000
 """
@@ -48,10 +50,15 @@ def _parser() -> Parser:
     add("--html", metavar="FILE", help="a page that works offline")
     add("--csv", metavar="FILE", help="a row for each run")
     add("--trace", metavar="FILE.json", help="a timeline of the ranks, for Perfetto")
+    add("--json", action="store_true", help="print JSON instead of tables")
 
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--json", action="store_true", help="print JSON instead of tables")
     add("--runs", action="store_true", help="print only what each run spent in all")
+    add("--by-rank", action="store_true",
+        help="print only each rank's host, clients, rows, phases and bytes; --csv, --json and "
+             "--html then have every rank of every run")
+    add("--scaling", action="store_true",
+        help="print only the scaling tables; --csv and --latex then hold those")
 
     add = parser.add_mutually_exclusive_group().add_argument
     add("--target", type=float, metavar="T",
@@ -95,6 +102,8 @@ def _quantity(text: str, units: dict[str, float], example: str) -> float:
 def _check(chosen: Namespace) -> None:
     if (chosen.plot or chosen.width is not None) and not chosen.figures:
         raise InputError("--plot and --width need --figures FOLDER")
+    if chosen.json and chosen.runs:
+        raise InputError("--runs is a table, and --json has its figures under `totals`; choose one")
     if chosen.label and not (chosen.figures or chosen.latex):
         raise InputError("--label needs --figures or --latex")
     if chosen.width is not None and not 2 <= chosen.width <= 20:
@@ -137,6 +146,15 @@ def _destinations(chosen: Namespace, inputs: list[str]) -> dict[str, Destination
     return found
 
 
+def _tables(chosen: Namespace) -> tuple[Callable[[Report], str], Callable[[Report], str]]:
+    """What writes the text, and what the CSV."""
+    if chosen.by_rank:
+        return terminal.of_ranks, records.ranks_csv
+    if chosen.scaling:
+        return terminal.of_scaling, records.scaling_csv
+    return terminal.of_runs if chosen.runs else terminal.of_report, records.as_csv
+
+
 def main(arguments: list[str]) -> int:
     chosen = _parser().parse_args(arguments)
     _check(chosen)
@@ -149,14 +167,18 @@ def main(arguments: list[str]) -> int:
 
     compared = comparisons(results, chosen.target, chosen.target_gap, chosen.only)
     names = renamed(compared, dict(chosen.label))
-    report = analyse(results, compared, scenario, chosen.trace)
+    report = analyse(results, compared, scenario, chosen.trace, chosen.by_rank)
+    if chosen.scaling and not report.scaling:
+        raise InputError("--scaling needs results of one job on several numbers of ranks")
+    as_text, as_csv = _tables(chosen)
 
     if report.trace:
         export.write_text(outputs["trace"], trace.text(report.trace))
     if chosen.csv:
-        export.write_text(outputs["csv"], records.as_csv(report))
+        export.write_text(outputs["csv"], as_csv(report))
     if chosen.latex:
-        export.write_text(outputs["latex"], latex.text(report, names))
+        as_latex = latex.of_scaling if chosen.scaling else latex.text
+        export.write_text(outputs["latex"], as_latex(report, names))
     # Jinja2 and matplotlib are slow to import, so these two are imported only when needed.
     if chosen.html:
         from detmpi.report.render.page import page
@@ -167,8 +189,5 @@ def main(arguments: list[str]) -> int:
 
         options = FigureOptions(chosen.width or COLUMN_INCHES, views, names, bool(chosen.only))
         export.write_figures(chosen.figures, every_figure(report, options), chosen.format, inputs)
-    if chosen.json:
-        print(json.dumps(records.as_json(report), indent=1))
-    else:
-        print(terminal.of_runs(report) if chosen.runs else terminal.of_report(report))
+    print(json.dumps(records.as_json(report), indent=1) if chosen.json else as_text(report))
     return 0

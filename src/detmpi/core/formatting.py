@@ -14,6 +14,11 @@ def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def rounded(number: float) -> str:
+    """To three digits."""
+    return f"{float(f'{number:.3g}'):,.15g}"
+
+
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if abs(count) < 999.5:
@@ -59,8 +64,8 @@ class _Column:
         """With the heading on two lines, if that makes it narrower."""
         words = self.heading[0].split(" ")
         splits = [[" ".join(words[:n]), " ".join(words[n:])] for n in range(1, len(words))]
-        others = [_Column(lines, self.cells, self.is_text) for lines in splits]
-        return min([self, *others], key=lambda column: column.width)
+        choices = [_Column(lines, self.cells, self.is_text) for lines in [self.heading, *splits]]
+        return min(choices, key=lambda column: column.width)
 
 
 def table(
@@ -83,11 +88,24 @@ def table(
             below.append(column)
     below.sort(key=columns.index)
     columns = [column for column in columns if column not in below]
-    for column in sorted([label, *columns], key=lambda one: one.stacked().width - one.width):
-        if _span([label, *columns]) > width:
-            column.heading = column.stacked().heading
+    _stack_headings(label, columns, width)
     first, *others = _parts(label, columns, width)
     return "\n\n".join([_part(first, below), *(_part(part, []) for part in others)])
+
+
+def _stack_headings(label: _Column, columns: list[_Column], width: int) -> None:
+    """Only as many as save a part of the table, or a label its own line."""
+
+    def extra_lines(first: _Column, *others: _Column) -> tuple[int, int]:
+        parts, room = _parts(first, list(others), width), first.width
+        return len(parts), sum(len(cell) > room for cell in first.cells)
+
+    every = [label, *columns]
+    fewest = extra_lines(*(column.stacked() for column in every))
+    for column in sorted(every, key=lambda one: one.stacked().width - one.width):
+        if extra_lines(*every) <= fewest:
+            return
+        column.heading = column.stacked().heading
 
 
 def _span(columns: Sequence[_Column]) -> int:

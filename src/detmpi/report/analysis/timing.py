@@ -12,9 +12,9 @@ from statistics import fmean
 import numpy as np
 
 from detmpi.core.arrays import Array, Floats
-from detmpi.core.phases import PHASES, SERVER
+from detmpi.core.phases import DOWNLINK, PHASES, SERVER, UPLINK
 from detmpi.store.reader import Result, Run
-from detmpi.store.schema import BUSY, SECONDS
+from detmpi.store.schema import BUSY, BYTES_UP, SECONDS
 from detmpi.store.summary import OverRanks
 
 MOST_BLAMED = 5
@@ -70,6 +70,12 @@ class Timing:
         self.ranks = len(profile.seconds)
         self.hosts: list[str] = result.machine(allocation)["host"]
         self.timed_seconds = float(costs.seconds.sum())
+        # These three are taken now, while the run's series need not be read again.
+        self.span_seconds = np.array([costs.seconds[a:b].sum() for *_, a, b in run.spans()])
+        self.efficiency = run.efficiency()
+        in_messages = costs.mean[:, [UPLINK, DOWNLINK]].sum()
+        with np.errstate(all="ignore"):
+            self.bytes_per_second = float(costs.total[:, BYTES_UP:].sum() / in_messages)
         self.wall_seconds = float(run["loop_seconds"][0]) if "loop_seconds" in run else np.nan
 
         timed = slice(profile.first, profile.stop)
@@ -138,7 +144,7 @@ def _slow_ranks(busy: Array, hosts: list[str]) -> list[SlowRank]:
 
 @dataclass(frozen=True)
 class PooledTiming:
-    """The times of repeats on one number of ranks. The fields are keys of `report --json`."""
+    """The times of repeats in one environment. The fields are keys of `report --json`."""
 
     ranks: int
     round_seconds: dict[str, float]  # by statistic

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.report import Report
 from detmpi.report.analysis.variants import Variant, label_text
-from detmpi.report.render import colours, convergence, ranking, sections, sweeps
+from detmpi.report.render import colours, convergence, ranking, ranks, sections, sweeps
 from detmpi.report.render.chart import MOST_LINES, Chart, HeatMap, View
 from detmpi.report.render.records import jsonable
 from detmpi.report.render.table import TextTable
@@ -42,6 +42,7 @@ def page(report: Report, opening: Sequence[TextTable] = ()) -> str:
             "caveats": ranking.caveats(comparison),
             "ranking": ranking.table(comparison, list(ranking.COLUMNS)),
             "views": _with_heat_maps_joined(views, cells),
+            "by_rank": ranks.for_page(report, comparison),
         }
 
     return render_template(
@@ -50,7 +51,7 @@ def page(report: Report, opening: Sequence[TextTable] = ()) -> str:
         first=sections.before_rankings(report),
         sections=list(map(section, report.comparisons)),
         across=[*sweeps.across(report.comparisons), *sections.after_rankings(report)],
-        closing=[sections.tuning(report), sections.files(report)],
+        closing=sections.about_jobs(report),
         files=report.files,
         choices=_choices(report.comparisons),
         plotly=get_plotlyjs(),

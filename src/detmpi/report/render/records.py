@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from dataclasses import is_dataclass
 from math import isfinite
 from typing import Any
@@ -12,17 +13,14 @@ from detmpi.core.phases import PHASES
 from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.curves import MEASURES, Curves
 from detmpi.report.analysis.prediction import Prediction
-from detmpi.report.analysis.report import Report
+from detmpi.report.analysis.rates import Rates
+from detmpi.report.analysis.report import FileSummary, Report
 from detmpi.report.analysis.scaling import ScalingCurve
 from detmpi.report.analysis.variants import Variant
-from detmpi.report.render import colours, prediction, ranking, trace
+from detmpi.report.render import colours, prediction, ranking, scaling, trace
 
 Record = dict[str, Any]
-_OF_SCALING_POINTS = (
-    "ranks", "nodes", "repeats", "seconds", "fastest_seconds", "slowest_seconds", "ideal",
-    "speed_up", "efficiency", "phase_seconds", "limiting_phase", "limiting_share",
-    "oversubscribed",
-)  # fmt: skip
+_EFFICIENCIES = {name: f"{name}_efficiency" for name in ("communication", "parallel")}  # in CSV
 
 
 def jsonable(value: Any, digits: int = 17) -> Any:
@@ -65,12 +63,12 @@ def _comparison(comparison: Comparison, report: Report, colour: dict[Variant, st
         "is_badly_scaled": comparison.is_badly_scaled,
         "least_loss": comparison.least_loss,
         "caveats": ranking.caveats(comparison),
-        "entries": [_variant(variant, colour[variant]) for variant in comparison.ranked()],
+        "entries": [_variant(one, report, colour[one]) for one in comparison.ranked()],
         "modelled": list(map(_prediction, report.predictions[comparison])),
     }
 
 
-def _variant(variant: Variant, colour: str) -> Record:
+def _variant(variant: Variant, report: Report, colour: str) -> Record:
     commonest, *others = variant.timings
     return {
         "label": variant.label,
@@ -85,7 +83,8 @@ def _variant(variant: Variant, colour: str) -> Record:
         "step_over_proven": variant.attribute("step_over_proven"),
         **vars(commonest),
         "times_on_other_ranks": others,
-        "runs": list(map(_run, variant.runs)),
+        "rates": report.median_rates(variant.timed),
+        "runs": [_run(run, report) for run in variant.runs],
     }
 
 
@@ -100,7 +99,7 @@ def _identity(run: Curves) -> Record:
     }
 
 
-def _run(run: Curves) -> Record:
+def _run(run: Curves, report: Report) -> Record:
     return {
         **_identity(run),
         "ranks": run.ranks,
@@ -113,7 +112,16 @@ def _run(run: Curves) -> Record:
         "wall_seconds": run.timing.wall_seconds,
         "slow_ranks": run.timing.slow_ranks,
         "imbalance": run.timing.imbalance,
+        "environment": dict(run.environment.settings),
+        "rates": report.rates[run],
+        **({"by_rank": _by_rank(run, report)} if report.has_every_rank else {}),
     }
+
+
+def _by_rank(run: Curves, report: Report) -> list[Record]:
+    columns = report.by_rank[run]
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _prediction(row: Prediction) -> Record:
@@ -135,20 +143,44 @@ def _scaling(curve: ScalingCurve, colour: str) -> Record:
         "colour": colour,
         "entries": curve.labels,
         "entries_by_ranks": [point.labels for point in curve.points],
-        **{name: curve.column(name) for name in _OF_SCALING_POINTS},
+        **{name: curve.column(name) for name in scaling.FIGURES},
+        "marks": [point.marks for point in curve.points],
         "phase_seconds": dict(zip(PHASES, curve.column("phase_seconds").T, strict=True)),
     }
 
 
 def as_csv(report: Report) -> str:
     """A row for each run. Costs to the target are empty where it was not reached."""
-    hosts = {file.path: " ".join(file.hosts) for file in report.files}
-    rows = [
-        _row(comparison, variant, run, hosts[str(run.path)])
-        for comparison in report.comparisons
-        for variant in comparison.ranked()
-        for run in variant.runs
-    ]
+    files = {file.path: file for file in report.files}
+    return _csv(
+        [
+            _row(comparison, variant, run, files[str(run.path)], report.rates[run])
+            for comparison, variant, run in _runs(report)
+        ]
+    )
+
+
+def ranks_csv(report: Report) -> str:
+    """A row for each rank of each run."""
+    tags = {file.path: file.tag for file in report.files}
+    rows = []
+    for comparison, variant, run in _runs(report):
+        of_run = {"problem": comparison.title, "label": variant.label, **_identity(run)}
+        rows += [of_run | {"tag": tags[str(run.path)]} | row for row in _by_rank(run, report)]
+    return _csv(rows)
+
+
+def scaling_csv(report: Report) -> str:
+    return _csv(scaling.rows(report))
+
+
+def _runs(report: Report) -> Iterator[tuple[Comparison, Variant, Curves]]:
+    for comparison in report.comparisons:
+        for variant in comparison.ranked():
+            yield from ((comparison, variant, run) for run in variant.runs)
+
+
+def _csv(rows: list[Record]) -> str:
     header = list(dict.fromkeys(name for row in rows for name in row))
     out = io.StringIO()
     for line in [header, *([row.get(name) for name in header] for row in rows)]:
@@ -156,18 +188,23 @@ def as_csv(report: Report) -> str:
     return out.getvalue()
 
 
-def _row(comparison: Comparison, variant: Variant, run: Curves, hosts: str) -> Record:
+def _row(
+    comparison: Comparison, variant: Variant, run: Curves, file: FileSummary, rates: Rates
+) -> Record:
     row = {
         "problem": comparison.title,
         "label": variant.label,
         **_identity(run),
         **{f"{name}_to_target": cost for name, cost in run.to_target.items()},
         "marks": ", ".join(variant.remarks),
-        "hosts": hosts,
+        "hosts": " ".join(file.hosts),
         "ranked_by": comparison.target.measure,
         "ranked_at": comparison.target.share,
         "loss_at_target": run.loss_at_target,
         "wall_seconds": run.timing.wall_seconds,
+        "tag": file.tag,
+        **{_EFFICIENCIES.get(name, name): figure for name, figure in vars(rates).items()},
+        **{f"job_{stage}_seconds": seconds for stage, seconds in file.stage_seconds.items()},
     }
     options = variant.options | {"ranks": run.ranks}
     for name, value in run.parameters.items():  # the run's own, where they were tuned

@@ -9,7 +9,7 @@ from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.report import FileSummary, Report, TuningSummary
 from detmpi.report.analysis.timelines import Trace, TracedRun
 from detmpi.report.analysis.variants import Variant
-from detmpi.report.render import prediction, scaling, timings
+from detmpi.report.render import environments, prediction, proposal, scaling, timings
 from detmpi.report.render.chart import View
 from detmpi.report.render.table import Note, TableColumn, TextTable
 
@@ -26,14 +26,25 @@ def before_rankings(report: Report) -> list[View]:
 
 
 def below_ranking(report: Report, comparison: Comparison) -> list[View]:
-    return [*timings.views(comparison), *prediction.views(report, comparison), _steps(comparison)]
+    return [
+        *timings.views(comparison),
+        *proposal.tables(report, comparison),
+        *prediction.views(report, comparison),
+        _steps(comparison),
+    ]
 
 
 def after_rankings(report: Report) -> list[View]:
-    views: list[View] = [_traced(report.trace)] if report.trace else []
+    views: list[View] = [differing] if (differing := environments.table(report)).rows else []
+    if report.trace:
+        views.append(_traced(report.trace))
     if not is_about_scaling(report):
         views += scaling.views(report)
     return views
+
+
+def about_jobs(report: Report) -> list[TextTable]:
+    return [tuning(report), proposal.stages(report), _files(report)]
 
 
 def _steps(comparison: Comparison) -> TextTable:
@@ -100,7 +111,7 @@ def tuning(report: Report) -> TextTable:
     return TextTable.of("Tuning", columns, report.tuning)
 
 
-def files(report: Report) -> TextTable:
+def _files(report: Report) -> TextTable:
     def hosts(file: FileSummary) -> str:
         named, more = ", ".join(file.hosts[:4]), len(file.hosts) - 4
         return f"{named} and {more} more" if more > 0 else named
@@ -115,4 +126,6 @@ def files(report: Report) -> TextTable:
         TableColumn("allocations", lambda file: file.allocations, str, "times that it was started"),
         TableColumn("peak memory", lambda file: file.peak_memory, size, "of the largest rank"),
     ]
+    if any(file.tag for file in report.files):
+        columns.insert(1, TableColumn("tag", lambda file: file.tag))
     return TextTable.of("Files", columns, report.files)

@@ -1,12 +1,11 @@
-"""A report, or a regression check, as text."""
+"""A report as text."""
 
 from collections.abc import Iterable
 
-from detmpi.core.formatting import duration, printable, size
+from detmpi.core.formatting import printable
 from detmpi.core.prose import wrapped
-from detmpi.report.analysis.regression import RunChange
 from detmpi.report.analysis.report import Report
-from detmpi.report.render import ranking, runs, sections
+from detmpi.report.render import ranking, ranks, runs, scaling, sections
 from detmpi.report.render.chart import View
 from detmpi.report.render.table import Note, TextTable
 
@@ -19,16 +18,24 @@ def of_report(report: Report) -> str:
             verdict = [ranking.no_winner(comparison)]
         views += [
             Note(f"== {comparison.title} =="),
-            Note("\n".join(verdict + ranking.caveats(comparison))),
+            Note(wrapped(printable("\n".join(verdict + ranking.caveats(comparison))), 2)),
             ranking.table(comparison),
             *sections.below_ranking(report, comparison),
         ]
-    views += [*sections.after_rankings(report), sections.tuning(report), sections.files(report)]
+    views += [*sections.after_rankings(report), *sections.about_jobs(report)]
     return of_views(views)
 
 
 def of_runs(report: Report) -> str:
     return of_views(map(runs.totals, report.comparisons))
+
+
+def of_ranks(report: Report) -> str:
+    return of_views(ranks.views(report))
+
+
+def of_scaling(report: Report) -> str:
+    return of_views(scaling.views(report))
 
 
 def of_views(views: Iterable[View]) -> str:
@@ -39,20 +46,3 @@ def of_views(views: Iterable[View]) -> str:
         for view in shown
     ]
     return "\n\n".join(filter(None, texts))
-
-
-def of_changes(title: str, changes: list[RunChange]) -> str:
-    header = ["run", "verdict", "last loss", "a client's bytes", "bytes", "median round"]
-    rows = [
-        [
-            change.name,
-            ", ".join(change.faults) or "ok",
-            " -> ".join(f"{run.loss:.9g}" for run in change.figures),
-            " -> ".join(size(run.client_bytes) for run in change.figures),
-            " -> ".join(size(run.bytes) for run in change.figures),
-            " -> ".join(duration(run.round_seconds) for run in change.figures),
-        ]
-        for change in changes
-    ]
-    caveats = dict.fromkeys(caveat for change in changes for caveat in change.caveats)
-    return of_views([TextTable(title, header, rows, "\n".join(caveats), text_columns=2)])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmpi.core.formatting import counted, duration
+from detmpi.core.formatting import duration
 from detmpi.report.analysis.comparison import Comparison
 from detmpi.report.analysis.curves import Curves
 from detmpi.report.analysis.timing import NOTABLE_SHARE, Imbalance, PooledTiming, SlowRank
@@ -28,7 +28,7 @@ _PHASES = {
 
 
 class _TimesRow(NamedTuple):
-    """A variant on one number of ranks."""
+    """A variant in one environment."""
 
     variant: Variant
     label: str
@@ -56,7 +56,11 @@ class _SlowRow(NamedTuple):
 
 def views(comparison: Comparison) -> Iterator[View]:
     ranked = comparison.ranked()
-    rows = [_TimesRow(v, _label(v, times), times) for v in ranked for times in v.timings]
+    rows = [
+        _TimesRow(v, label, times)
+        for v in ranked
+        for label, times in zip(v.timing_labels, v.timings, strict=True)
+    ]
     yield _rounds(rows)
     yield from _phases(rows)
     yield _spread(rows)
@@ -64,12 +68,6 @@ def views(comparison: Comparison) -> Iterator[View]:
     yield from _heat_maps(comparison.variants)
     slow = _slow_ranks(ranked)
     yield slow if slow.rows else Note("No rank stands out as slow.", page_only=True)
-
-
-def _label(variant: Variant, times: PooledTiming) -> str:
-    if len(variant.timings) == 1:
-        return variant.label
-    return f"{variant.label} on {counted(times.ranks, 'rank')}"
 
 
 def _about(row: _TimesRow | _PhaseRow | _ImbalanceRow | _SlowRow) -> list[str]:
