@@ -64,9 +64,8 @@ def test_a_second_part_repeats_what_tells_the_rows_apart():
         "gd       1    1 ms     10 s",
         "gd       2    2 ms     20 s",
         "",
-        "            bytes",
-        "run  ranks   sent",
-        "---  -----  -----",
-        "gd       1   1 kB",
-        "gd       2   2 kB",
+        "run  ranks  bytes sent",
+        "---  -----  ----------",
+        "gd       1        1 kB",
+        "gd       2        2 kB",
     ]

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from support import OURS, Printed, contents
+from tables import rows_under
 
 import detmpi
 from detmpi.cli.main import main
@@ -63,8 +64,8 @@ def test_the_winner_is_the_cheapest_for_a_client(train, small, report, printed, 
     assert first["to_target"]["uplink_bytes"] > second["to_target"]["uplink_bytes"]
     text = printed(tmp_path / "r.h5")
     assert "Cheapest for a client: gd (" in text
-    assert re.search(r"Fewest uplink bytes: dasha.*; no guarantee\)", text)
-    assert re.search(r"Least time in rounds: .* timed, .* wall", text)
+    assert re.search(r"Fewest uplink bytes: dasha.*; no guarantee\)", text.unwrapped)
+    assert re.search(r"Least time in rounds: .* timed, .* wall", text.unwrapped)
 
 
 class TwoWells:
@@ -189,7 +190,7 @@ def test_each_runs_totals_are_those_that_train_returned(small, printed, tmp_path
     options = {"data": small[0], "test_data": small[0], "clients": 3, "rounds": 20}
     config = detmpi.Config(**options, method=["gd", "det-dasha"], out=tmp_path / "r.h5")
     outcome = detmpi.train(config)
-    assert rows_of(printed(outcome.path, "--runs")) == {
+    assert {row["run"]: row for row in rows_under(printed(outcome.path, "--runs"), "==")} == {
         run.name: {
             "run": run.name,
             "status": "finished",

@@ -2,6 +2,7 @@ import generated
 import numpy as np
 import pytest
 from support import OURS, contents
+from tables import rows_under
 
 from detmpi.cli.main import main
 
@@ -93,8 +94,9 @@ def test_a_rank_that_is_a_third_slower_is_named(entry_for, printed, tmp_path):
     ]
     assert run["imbalance"]["share"] == pytest.approx(0.35 / 1.35, rel=0.01)
     assert [blamed["rank"] for blamed in run["imbalance"]["ranks"]] == [6]
-    row = printed(tmp_path / "g.h5").split("Slow ranks\n")[1].splitlines()[2].split()
-    assert (row[1], row[-3:]) == (run["name"], ["n3", "6", "1.35"])
+    [row] = rows_under(printed(tmp_path / "g.h5"), "Slow ranks")
+    shown = [row[name] for name in ("worst run", "host", "rank", "times the usual")]
+    assert shown == [run["name"], "n3", "6", "1.35"]
 
 
 def test_a_rotating_straggler_shows_though_no_rank_is_slow(entry_for):
@@ -110,4 +112,6 @@ def test_three_stalls_are_named_even_in_warm_up(entry_for, tmp_path, capsys):
     assert lost["pattern"] == "stalls"
     assert [(k["round"], k["rank"]) for k in lost["rounds"][:3]] == [(7, 3), (120, 0), (299, 3)]
     main(["report", str(tmp_path / "g.h5")])
-    assert "3 on n1 (66%), 0 on n0 (33%)  7 (1.2 s), 120 (1.1 s)" in capsys.readouterr().out
+    [row] = rows_under(capsys.readouterr().out, "Time lost")
+    assert row["ranks to blame"] == "3 on n1 (66%), 0 on n0 (33%)"
+    assert row["worst rounds"].startswith("7 (1.2 s), 120 (1.1 s)")

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from support import contents, real_data
+from tables import rows_under
 
 import detmpi
 from detmpi.report import closing
@@ -159,4 +160,6 @@ def test_a_gradient_that_is_small_only_unscaled_is_explained(train, small, print
     assert run["grad_norm2"][-1] < 1e-6 * run["grad_norm2"][0]
     text = printed(tmp_path / "r.h5")
     assert "of its first value, in scaled columns too" in text
-    assert float(re.search(r"^gd +badly scaled +not reached .* (\S+) +\S+$", text, re.M)[1]) > 0.1
+    [row] = rows_under(text, "Cost until")
+    assert (row["marks"], row["a client's bytes"]) == ("badly scaled", "not reached")
+    assert float(row["share left"]) > 0.1

@@ -30,7 +30,7 @@ def views(report: Report) -> list[View]:
 
 
 def _title(run: Curves) -> str:
-    return f"{run.name} in {run.path}, {counted(run.rounds, 'round')}"
+    return f"{run.name}, {counted(run.rounds, 'round')}, in {run.path}"
 
 
 def _shown(columns: RankColumns) -> RankColumns:
