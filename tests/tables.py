@@ -23,7 +23,9 @@ def _rows(part):
     if rule is None:
         return []
     spans = [slice(*found.span()) for found in re.finditer("-+", lines[rule])]
-    header = [" ".join(line[span].strip() for line in lines[:rule]).strip() for span in spans]
+    # What crosses the gap between two columns is the rest of a long title.
+    above = [one for one in lines[:rule] if not any(one[s.stop :][:2].strip() for s in spans)]
+    header = [" ".join(line[span].strip() for line in above).strip() for span in spans]
     rows, label, body = [], "", lines[rule + 1 :]
     for line, following in zip_longest(body, body[1:], fillvalue=""):
         if below := re.fullmatch(r"  (\S[^:]*): (.*)", line):
