@@ -32,14 +32,11 @@ class RunFigures:
     loss: float
     client_bytes: float
     bytes: float  # all of the uplink, and one rank's downlink, so that the ranks may differ
-    round_seconds: float
 
     @classmethod
     def of(cls, run: Curves) -> "RunFigures":
         sent = run.last("uplink_bytes") + run.last("downlink_bytes") / run.ranks
-        return cls(
-            run.status, run.last("loss"), run.last("client_bytes"), sent, run.seconds_a_round
-        )
+        return cls(run.status, run.last("loss"), run.last("client_bytes"), sent)
 
 
 @dataclass(frozen=True)

@@ -85,10 +85,14 @@ class Variant:
     def timing_labels(self) -> list[str]:
         """One for each of `timings`."""
         groups = self.by_environment()
-        names = environments.telling(groups)
-        if names == ["ranks"]:
-            return [f"{self.label} on {counted(runs[0].ranks, 'rank')}" for runs in groups.values()]
-        return [f"{self.label} with {one.text(names)}" if names else self.label for one in groups]
+        names = [name for name in environments.telling(groups) if name != "ranks"]
+        ranks_differ = len({run.ranks for run in self.runs}) > 1
+        return [
+            self.label
+            + (f" on {counted(runs[0].ranks, 'rank')}" if ranks_differ else "")
+            + (f" with {environment.text(names)}" if names else "")
+            for environment, runs in groups.items()
+        ]
 
     @cached_property
     def to_target(self) -> dict[str, float]:
