@@ -9,9 +9,9 @@ def rows_under(text, title):
     first, *others = re.split(rf"(?m)^{re.escape(title)}.*\n", text, maxsplit=1)[1].split("\n\n")
     rows = _rows(first)
     for part in others:
-        # A further part has no title, and the same first column.
-        more = _rows(part)
-        if not more or next(iter(more[0].items())) != next(iter(rows[0].items())):
+        # A further part has the same first column, and no title.
+        more, key = _rows(part), next(iter(rows[0]))
+        if not more or key not in more[0] or not part.startswith((" ", key.split()[0] + " ")):
             break
         rows = [row | rest for row, rest in zip(rows, more, strict=True)]
     return rows

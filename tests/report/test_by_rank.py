@@ -130,7 +130,7 @@ def test_the_page_turns_sorts_and_filters_thousands_of_ranks(result, open_page, 
     assert (ranks()[0], page.texts(".by-rank span")) == (16, ["17 to 32 of 3000"])
     page.click(".by-rank th:nth-child(5) button")
     first = page.texts(".by-rank tbody tr:first-child td")
-    assert (first[:2], first[4], first[-1]) == (["2345", "n1172"], "0.08000", "288")
+    assert (first[:2], first[4], first[-1]) == (["2345", "n1172"], "0.080000", "288")
     page.find(".by-rank input")[0].send_keys("n1499")
     assert ranks() == [2998, 2999]
 

@@ -40,8 +40,10 @@ class RankTable {
     const value = run.columns[name][rank];
     if (name === "host") return make("td", { className: "text" }, run.hosts[value]);
     if (name === "rank" || value === null) return make("td", {}, value ?? "-");
-    const digits = this.phases.includes(name) ? { minimumSignificantDigits: 4, maximumSignificantDigits: 4 } : {};
-    return make("td", {}, value.toLocaleString("en", digits));
+    if (!this.phases.includes(name)) return make("td", {}, value.toLocaleString("en"));
+    // Every rank's phases add up to about the same, of which five digits are shown.
+    const whole = this.phases.reduce((sum, phase) => sum + (run.columns[phase]?.[0] ?? 0), 1e-6);
+    return make("td", {}, value.toFixed(Math.max(0, 4 - Math.floor(Math.log10(whole)))));
   }
 
   show(first) {
