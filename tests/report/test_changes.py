@@ -55,7 +55,7 @@ def jobs(small, tmp_path_factory):
 def timed(jobs, tmp_path):
     numbers = itertools.count()
 
-    def copy(*rounds, setup=0.01, stage=0.1):
+    def copy(*rounds, setup=0.01, stage=0.1, lost=0):
         """With a repeat for each of `rounds`: the seconds of its gradients, or of each one."""
         path = shutil.copy(jobs[len(rounds)], tmp_path / f"{next(numbers)}.h5")
         with h5py.File(path, "r+") as file:
@@ -63,6 +63,7 @@ def timed(jobs, tmp_path):
                 for phase in PHASES:
                     run[f"seconds/{phase}"][...] = 0
                 run["seconds/gradient"][0, 1:], run["setup/seconds"][...] = seconds, setup
+                run["cpu/lost_seconds"][...], run["cpu/watched_seconds"][...] = lost, 1
             for name in STAGES:
                 file[f"allocations/0/stage_seconds/{name}"][...] = stage if name == "setup" else 0.1
         return path
@@ -97,6 +98,14 @@ def test_repeats_get_one_verdict(timed, compare):
     assert (status, text.endswith("\ngd   ok\n")) == (0, True)
     status, text = compare(old, timed(0.0125, 0.013, 0.02))
     assert (status, text.count("1.25 times slower")) == (1, 1)
+
+
+def test_time_lost_to_other_processes_is_no_regression(timed, compare):
+    quiet, busy = timed(*[0.01] * 3), timed(*[0.015] * 3, lost=0.3)
+    status, text = compare(quiet, busy)
+    assert (status, "+50% is within noise" in text, "marked busy cores" in text) == (0, True, True)
+    assert "faster" not in compare(busy, quiet)[1]
+    assert compare(quiet, timed(*[0.02] * 3, lost=0.3))[0] == 1
 
 
 def test_one_repeat_says_what_it_cannot_show(timed, compare):

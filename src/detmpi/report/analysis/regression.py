@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isclose, isfinite
 from statistics import fmean, mode
 
@@ -63,6 +63,12 @@ class Repeats:
     @property
     def setup_seconds(self) -> float:
         return float(np.median([run.setup_seconds for run in self.runs]))
+
+    def undisturbed(self, total: float) -> list[float]:
+        """`totals`, less the share that this one of them lost to busy cores."""
+        run = self.runs[self.totals.index(total)]
+        _, share = run.stored.lost_cpu() if "busy cores" in remarks.of([run]) else (0, 0)
+        return [seconds * (1 - share) for seconds in self.totals]
 
     def phases(self, total: float) -> Floats:
         """That one of `totals` by phase, as means over the ranks."""
@@ -157,12 +163,24 @@ def _change(
     shown = next((pair for pair, some in zip(figures, found, strict=True) if some), figures[0])
 
     before, after = (_timed([pair[side] for pair in pairs]) for side in (0, 1))
-    rounds = noise.judge(before.totals, after.totals, slower)
+    rounds = _judge_rounds(before, after, slower)
     setup = noise.judge_once(before.setup_seconds, after.setup_seconds, slower)
     worse, others = _in_words({"": rounds, "set-up ": setup})
     if any(fault.startswith("now ") for fault in faults):
         others = []  # to end early is no gain
     return RunChange(name, faults + worse, others, shown, (before, after), rounds, caveats)
+
+
+def _judge_rounds(old: Repeats, new: Repeats, slower: float | None) -> TimeChange:
+    """A difference that the time lost to other processes explains is noise."""
+    change = noise.judge(old.totals, new.totals, slower)
+    if change.word == noise.SLOWER and (slower or 1) >= 1:
+        again = noise.judge(old.totals, new.undisturbed(change.new), slower)
+    elif change.word == noise.FASTER:
+        again = noise.judge(old.undisturbed(change.old), new.totals, slower)
+    else:
+        return change
+    return change if again.word == change.word else replace(change, word=noise.NOISE)
 
 
 def _timed(runs: list[Curves]) -> Repeats:
