@@ -65,6 +65,11 @@ def timed_rounds(run):
     return slice(len(run["loss"]) // 10 + 1, None)
 
 
+def whole_round(run):
+    """The run's time over its rounds."""
+    return series(run, 0)["seconds"][-1] / run["rounds"]
+
+
 def number(cell):
     value, unit = re.fullmatch(r"(\S+?) ?([a-zA-Z%]*)", cell.replace(",", "")).groups()
     return float(value) * UNITS[unit]
@@ -154,14 +159,13 @@ class Reader:
         assert any(np.allclose(cells, one, rtol=0.006, atol=0.1) for one in busy)
 
     def check_strong_scaling(self, y, x):
-        rows = self.table("Scaling")
         for line, (ranks, shown) in self.traces("strong-scaling").items():
             sizes = [self.runs[f"{line.split()[0]} ranks={count}"] for count in ranks]
-            seconds = np.array([np.median([np.median(self.rounds(r)) for r in s]) for s in sizes])
+            seconds = np.array([np.median(list(map(whole_round, some))) for some in sizes])
             gain = seconds[0] / seconds
             expected = {"seconds": seconds, "speed_up": gain, "efficiency": 100 * gain / ranks}
             assert (ranks, shown) == ([1, 2, 3], pytest.approx(expected[y], rel=1e-5))
-            listed = [number(row["round"]) for row in rows if row["method"] == line]
+            listed = [number(row["round"]) for row in self.table(f"Strong scaling of {line}")]
             assert listed == pytest.approx(seconds, rel=0.006)
 
     def check_what_if(self, y, x):
@@ -233,7 +237,7 @@ class Reader:
         keys = """const heading = arguments[0].parentNode;
             return [...heading.closest("table").tBodies[0].rows]
                 .map((row) => row.cells[heading.cellIndex].dataset.key)"""
-        for heading in self.page.find("th button"):
+        for heading in self.page.find("th button:not(.by-rank *)"):
             found = []
             for _ in "up", "down":
                 self.page.script("arguments[0].click()", heading)
@@ -257,11 +261,13 @@ class Reader:
             page.click(only)
             assert shown() == {label}
             if page.find(".strong-scaling"):
-                [listed] = self.table("Scaling")
-                assert label == f"{listed['method'].split()[0]} ranks={listed['ranks']}"
-                assert page.plot("strong-scaling", "plot.data[0].x") == [int(listed["ranks"])]
+                method, ranks = label.split(" ranks=")
+                [listed] = self.table(f"Strong scaling of {method}")
+                assert listed["ranks"] == ranks
+                assert page.plot("strong-scaling", "plot.data[0].x") == [int(ranks)]
                 assert page.plot("strong-scaling-phases", "plot.data[0].y.length") == 1
-                assert page.texts('.strong-scaling [aria-pressed="true"]') == [listed["method"]]
+                [pressed] = page.texts('.strong-scaling [aria-pressed="true"]')
+                assert pressed.split()[0] == method
                 assert "does not follow" in page.texts(".unfollowed")[0]
             page.click(box)
             assert shown() == set()

@@ -37,7 +37,7 @@ _RATES = [
     _column("bandwidth", "bytes_per_second", _a_second,
             "all bytes, over the mean rank's time in uplink and downlink"),
     _column("core-hours to target", "core_hours_to_target", rounded,
-            "of set-up and the rounds until the target; a dash if it was not reached"),
+            "of set-up and the rounds until the target; a dash if the run missed it"),
     _column("core-hours in all", "core_hours", rounded, "of set-up and all rounds"),
 ]
 _EFFICIENCY = [

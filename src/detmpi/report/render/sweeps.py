@@ -28,6 +28,8 @@ def within(comparison: Comparison) -> list[LineChart]:
         swept, name = {key: variant.options[key] for key in variant.varying}, variant.method
         if "ranks" in swept:  # they get no axis, since scaling has charts of its own
             name += f" ranks={swept.pop('ranks')}"
+        if "environment" in swept:  # its settings are too long for an axis
+            name += f" {swept.pop('environment')}"
         points.append(_SweepPoint(variant, name, swept))
     return _chart("sweep", "Cost to the target across the sweep", points, colours.of([comparison]))
 
