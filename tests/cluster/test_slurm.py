@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -259,3 +260,31 @@ def test_jobs_that_are_submitted_from_within_an_allocation_run(cluster, tmp_path
     assert placement(tmp_path / "results/s/s.h5") == [2]
     with detmpi.read(tmp_path / "r.h5") as result:
         assert (result.system["ranks"], result.config["tag"]) == (2, "a b")
+
+
+def test_the_manuals_scaling_studies_end_in_exported_tables(cluster, tmp_path):
+    manual = (ROOT / "docs/cluster.md").read_text().partition("### A scaling study")[2]
+    submitting, reading = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)[:2]
+    shutil.copytree(JOBS, tmp_path / "jobs")
+    shutil.copytree(ROOT / "bench/studies", tmp_path / "bench/studies")
+    for kind in "strong", "weak":  # these ranks share cores
+        path = tmp_path / f"bench/studies/{kind}.toml"
+        path.write_text(re.sub(r"rounds = \d+", "rounds = 30", path.read_text()))
+
+    def type_in(commands):
+        done = cluster.call("bash", "-ec", f"source jobs/site.sh\n{commands}", cwd=tmp_path)
+        return done.stdout
+
+    assert not too_wide(type_in(submitting))
+    assert "weak-quick-report" in cluster.call("squeue", "-ho", "%j").stdout.split()
+    cluster.drain()
+    assert re.search(r"used: +0\.\d+ node-hours.*\n3 done\n", type_in(reading), re.DOTALL)
+    assert [line for line in too_wide(logs(tmp_path)) if str(tmp_path) not in line] == []
+    for kind in "strong", "weak":
+        folder = tmp_path / f"results/{kind}-quick"
+        rows = list(csv.DictReader((folder / "scaling.csv").read_text().splitlines()))
+        assert [(row["kind"], int(row["ranks"])) for row in rows] == [(kind, n) for n in (1, 2, 4)]
+        for row in rows:
+            ideal = float(rows[0]["seconds"]) / (int(row["ranks"]) if kind == "strong" else 1)
+            assert float(row["efficiency"]) == pytest.approx(ideal / float(row["seconds"]))
+        assert r"\begin{tabular}" in (folder / "scaling.tex").read_text()

@@ -109,3 +109,11 @@ def test_experiments_of_any_names_get_files_of_their_own(tmp_path):
     assert len(set(map(study.result, study.jobs))) == len(names)
     assert len(set(figures.values()) - {"", "weak-scaling"}) == len(names)
     assert (figures["τ"], figures["a b"]) == ("τ", "a-b")
+
+
+def test_a_tag_keeps_its_job_apart(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    common = "method = 'gd'\nrounds = 2\n"
+    finish(common + "part = [{tag = 'a'}, {tag = 'b'}]")
+    assert status(capsys, common + "part = [{tag = 'b'}, {tag = 'a'}]") == "1 missing, 1 done"
+    assert "tag was a and is now unset" in status(capsys, common + "part = [{}, {tag = 'b'}]")

@@ -4,12 +4,13 @@ import itertools
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from detmpi.core.errors import InputError
 from detmpi.report import export
 from detmpi.report.analysis.comparison import Comparison, comparisons
-from detmpi.report.analysis.report import analyse
-from detmpi.report.render import figures, ranking, records, sections, terminal
+from detmpi.report.analysis.report import Report, analyse
+from detmpi.report.render import figures, latex, ranking, records, sections, terminal
 from detmpi.report.render.page import page
 from detmpi.report.render.table import Note, TextTable
 from detmpi.store.reader import read
@@ -37,7 +38,7 @@ def figure_names(study: Study) -> dict[str, str]:
 
 
 def conclude(study: Study, figure_format: str) -> tuple[str, bool]:
-    """Write the figures, the page and the JSON. Returns the text, and whether all jobs are done."""
+    """Write the figures, page and tables. Returns the text, and whether all jobs are done."""
     submitted = Submitted(study)
     with suppress(InputError):  # the folder may have been copied to a machine without SLURM
         submitted.ask_queue()
@@ -79,14 +80,24 @@ def conclude(study: Study, figure_format: str) -> tuple[str, bool]:
     export.write_text(
         study.folder / "report.json", json.dumps(records.as_json(report) | {"verdicts": verdicts})
     )
+    written = [*_write_scaling(report, study.folder), study.folder / "report.html"]
 
     views = sections.before_rankings(report)
     for comparison in all_comparisons:
         if comparison.title in titles_to_rank:
             views += [Note(f"== {comparison.title} =="), ranking.table(comparison)]
     views += [*sections.after_rankings(report), sections.tuning(report), *reversed(summary)]
-    views.append(Note(str(study.folder / "report.html")))
+    views.append(Note("\n".join(map(str, written))))
     return terminal.of_views(views), not open_jobs
+
+
+def _write_scaling(report: Report, folder: Path) -> list[Path]:
+    csv, tex = tables = [folder / "scaling.csv", folder / "scaling.tex"]
+    if not report.scaling:
+        return []
+    export.write_text(csv, records.scaling_csv(report))
+    export.write_text(tex, latex.of_scaling(report, {}))
+    return tables
 
 
 def _verdicts(experiment: Experiment, ranked: list[Comparison]) -> Iterator[dict[str, str]]:

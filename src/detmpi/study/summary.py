@@ -36,10 +36,10 @@ def cost(study: Study, requests: list[Request]) -> str:
     if not study.slurm.get("exclusive"):  # else all cores of a node are held
         most += f", {_amount(sum(r.cores * r.hours for r in requests))} core-hours"
     if requeues and (again := sum(r.node_hours for r in requests if r.jobs)):
-        most += f"\n{_amount(once + requeues * again)} node-hours if every job runs out of time "
-        most += f"and requeues itself {counted(requeues, 'time')}"
+        most += f"\n{_amount(once + requeues * again)} node-hours if every job requeues itself "
+        most += counted(requeues, "time")
     if "ranks_per_node" not in study.slurm and any(r.nodes > 1 for r in requests):
-        most += "\nThat is with a node for each rank, since slurm.ranks_per_node is not set"
+        most += "\nThese count a node a rank, since slurm.ranks_per_node is not set"
     return f"{table(header, rows)}\n{listed({'at most': most} | _places(study))}"
 
 

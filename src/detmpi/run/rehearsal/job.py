@@ -16,7 +16,7 @@ from detmpi.run.setup.code import references
 from detmpi.store.reader import read
 
 if TYPE_CHECKING:
-    from detmpi.run.rehearsal.sample import Sample
+    from detmpi.run.rehearsal.sample import SampledData
 
 _OF_SAMPLE = [
     name
@@ -27,7 +27,9 @@ _OF_SAMPLE = [
 
 class Rehearsal:
     def __init__(self) -> None:
-        self._sample: Sample  # the last one, since neighbours in a study tend to share their data
+        self._sample: (
+            SampledData  # the last one, since neighbours in a study tend to share their data
+        )
         self._sampled: list[Any] = []
 
     def check(self, options: dict[str, Any], ranks: int) -> str:
@@ -45,7 +47,7 @@ class Rehearsal:
         if large := sample.too_large(config):
             return f"{large} is too large to read here"
         if (wanted := [getattr(config, name) for name in _OF_SAMPLE]) != self._sampled:
-            self._sample, self._sampled = sample.Sample(config), wanted
+            self._sample, self._sampled = sample.SampledData(config), wanted
         if self._sample.decided:
             plan = Plan(config, ranks, self._sample.decided)
         self._sample.check_splits(plan.settings)

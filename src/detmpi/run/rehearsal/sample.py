@@ -55,7 +55,7 @@ class _Alone:
         return [value]
 
 
-class Sample(Data):
+class SampledData(Data):
     def __init__(self, config: Config) -> None:
         super().__init__(config, cast(Group, _Alone()))
 
