@@ -252,7 +252,7 @@ def test_jobs_that_are_submitted_from_within_an_allocation_run(cluster, tmp_path
     (tmp_path / "s.toml").write_text("method = 'gd'\nrounds = 5\nranks = 2")
     script = "sbatch", "-N2", "-n2", JOBS / "run.sbatch", "--config=r.toml", "--tag=a b", "--quiet"
     (tmp_path / "r.toml").write_text("method = 'gd'\nrounds = 5\nout = 'r.h5'")
-    outer = "srun", "-n1", "--mem=600", "--mpi=pmi2", "--ntasks-per-core=1", "--cpu-bind=cores"
+    outer = "salloc", "-n1", "--mem=600", "--ntasks-per-core=1", "srun", "--mpi=pmi2"
     for command in script, (OURS.python, "-m", "detmpi", "submit", "s.toml"):
         cluster.call(*outer, *command, cwd=tmp_path, env={"DETMPI_JOBS": str(JOBS)})
     cluster.drain()
