@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from hosts import Hosts, hosts
-from support import OURS, wait_for
+from support import OURS, printed, wait_for
 
 CONFIGURATION = """
 ClusterName=test
@@ -54,7 +54,7 @@ class Cluster:
             capture_output=True, text=True, timeout=120,
         )  # fmt: skip
         assert status is None or done.returncode == status, done.stdout + done.stderr
-        return done
+        return printed(done)
 
     def queue(self):
         return self.call("squeue", "--noheader", "--format=%T").stdout.split()
