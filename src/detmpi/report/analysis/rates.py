@@ -1,13 +1,11 @@
 """The figures of a run that a proposal for computing time asks for. docs/timings.md has each."""
 
 from dataclasses import dataclass
-from math import nan
+from math import inf, nan
 
 import numpy as np
 
-from detmpi.core.phases import DOWNLINK, UPLINK
 from detmpi.report.analysis.curves import Curves
-from detmpi.store.schema import BYTES_UP
 
 
 @dataclass(frozen=True)
@@ -25,21 +23,23 @@ class Rates:
 
 
 def of(run: Curves) -> Rates:
-    costs = run.stored.over_ranks()
-    seconds, in_messages = costs.seconds.sum(), costs.mean[:, [UPLINK, DOWNLINK]].sum()
-    cores = np.repeat(
-        [_cores(run, allocation, ranks) for allocation, ranks, _, _ in run.spans],
-        [stop - first for _, _, first, stop in run.spans],
-    )
-    core_hours = (cores[0] * run.setup_seconds + np.cumsum(cores * costs.seconds)) / 3600
+    timing, seconds = run.timing, run.timing.span_seconds
+    cores = np.array([_cores(run, allocation, ranks) for allocation, ranks, _, _ in run.spans])
+
+    def core_hours(until: float) -> float:
+        of_spans = (until - (seconds.cumsum() - seconds)).clip(0, seconds)
+        return float(cores[0] * run.setup_seconds + cores @ of_spans) / 3600
+
     with np.errstate(all="ignore"):
         return Rates(
-            rounds_per_second=float(run.rounds / seconds),
-            rows_per_second=float(run.totals["rows_read"] / seconds),
-            bytes_per_second=float(costs.total[:, BYTES_UP:].sum() / in_messages),
-            core_hours=float(core_hours[-1]),
-            core_hours_to_target=nan if run.reached is None else float(core_hours[run.reached]),
-            **run.stored.efficiency(),
+            rounds_per_second=float(run.rounds / seconds.sum()),
+            rows_per_second=float(run.totals["rows_read"] / seconds.sum()),
+            bytes_per_second=timing.bytes_per_second,
+            core_hours=core_hours(inf),
+            core_hours_to_target=(
+                nan if run.reached is None else core_hours(run.to_target["seconds"])
+            ),
+            **timing.efficiency,
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
-from detmpi.core.formatting import counted, duration, size
+from detmpi.core.formatting import counted, duration, rounded, size
 from detmpi.core.phases import PHASES
 from detmpi.report.analysis import rates, remarks
 from detmpi.report.analysis.curves import Curves
@@ -51,16 +51,16 @@ def phases(run: Curves) -> TextTable:
 def figures(run: Curves) -> dict[str, str]:
     """Those for a proposal, as far as they are known."""
     found = rates.of(run)
-    speed = f"{_rounded(found.rounds_per_second)} rounds/s"
+    speed = f"{rounded(found.rounds_per_second)} rounds/s"
     if found.rows_per_second > 0:
-        speed += f", {_rounded(found.rows_per_second)} rows/s"
+        speed += f", {rounded(found.rows_per_second)} rows/s"
     facts = {"rate": speed}
     if isfinite(found.bytes_per_second):
         facts["bandwidth"] = f"{size(found.bytes_per_second)}/s in uplink and downlink"
     facts["core-hours"] = (
-        f"{_rounded(found.core_hours_to_target)} to the target, with set-up"
+        f"{rounded(found.core_hours_to_target)} to the target, with set-up"
         if run.reached is not None
-        else f"{_rounded(found.core_hours)} with set-up, and the target was not reached"
+        else f"{rounded(found.core_hours)} with set-up, and the target was not reached"
     )
     if isfinite(found.load_balance):
         facts["efficiency"] = (
@@ -75,8 +75,3 @@ def stages(seconds: Mapping[str, float]) -> TextTable:
     whole = sum(seconds.values())
     rows = [list(map(duration, seconds.values()))] if isfinite(whole) else []
     return TextTable(f"Wall time of the job: {duration(whole)}", [*seconds], rows, text_columns=0)
-
-
-def _rounded(number: float) -> str:
-    """To three digits."""
-    return f"{float(f'{number:.3g}'):,.15g}"
