@@ -72,9 +72,7 @@ class Job:
         stages.enter("load")
         if group.is_server:
             advice.announce_compiling(progress)
-        data = Data(config, group, earlier.data if earlier else None)
-        # Ranks read or make their rows only once the set-up knows which these are.
-        data.deal = stages.during("load")(data.deal)  # type: ignore[method-assign]
+        data = Data(config, group, earlier.data if earlier else None, stages)
 
         # The objectives, then the runs that are still to do, then their steps.
         stages.enter("setup")

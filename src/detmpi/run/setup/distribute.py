@@ -22,6 +22,7 @@ from detmpi.data.partition import VERSION, Partition, client_column, is_random, 
 from detmpi.data.shards import Shards
 from detmpi.problems.catalogue import declaration
 from detmpi.run.setup import limits
+from detmpi.run.stages import Stages
 from detmpi.store.destination import refuse_inputs
 
 if TYPE_CHECKING:  # as a rule, only the server holds a whole data set
@@ -55,13 +56,17 @@ class Data:
     """
 
     def __init__(
-        self, config: Config, group: Group, stored: Mapping[str, Any] | None = None
+        self,
+        config: Config,
+        group: Group,
+        stored: Mapping[str, Any] | None = None,
+        stages: Stages | None = None,
     ) -> None:
         """`stored` is the /data of the result that the job continues, on the server."""
         self._config: Any = config
         self._group, self._ranks = group, _Ranks(group)
         self._problem = declaration(str(config.problem))
-        self._stored = stored
+        self._stored, self._stages = stored, stages or Stages()
         self._version = VERSION if stored is None else stored["partition_version"]
         self._dataset: Dataset
         self.test: Shards | None = None
@@ -179,7 +184,8 @@ class Data:
         """This rank's shards and every client's size, for each split. The whole set is dropped."""
         distinct = list(dict.fromkeys(split.canonical() for split in splits))
         self._refuse_too_large(len(distinct))
-        dealt = {split: self._deal(split) for split in distinct}
+        with self._stages.during("load"):
+            dealt = {split: self._deal(split) for split in distinct}
         vars(self).pop("_dataset", None)  # not every rank has one
         return {split: dealt[split.canonical()] for split in splits}
 
