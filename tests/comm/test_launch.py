@@ -94,7 +94,7 @@ def test_modules_are_not_sent_over_a_slow_link():
         share = group.bare_share
         group.bare_share = lambda data: time.sleep(len(data) / 1e5) or share(data)
         assert imports._is_worth_sending(group)
-        group.host = f"node{group.rank}"
+        group.host_numbers = lambda: [0, 1]
         assert not imports._is_worth_sending(group)
         imports.SLOW_LINK = 1e4
         assert imports._is_worth_sending(group)

@@ -11,7 +11,7 @@ from support import too_wide
 import detmpi
 from detmpi.cli.main import main
 from detmpi.core.phases import PHASES, STAGES
-from detmpi.report.analysis import noise
+from detmpi.report.analysis import noise, regression
 
 ROUNDS = 48
 QUIET = [1, 1.01, 1.02, 1.03, 1.04]
@@ -29,6 +29,8 @@ QUIET = [1, 1.01, 1.02, 1.03, 1.04]
         ([1, 1.5, 1.01, 1.02, 1.4, 1], [1.25, 1.26, 1.8, 1.27, 1.3, 1.25], None, "slower"),
         ([1, 1.4, 1.5], [1.3, 1.35, 1.45], None, "within noise"),  # one lucky repeat
         (QUIET, [1, 1, 3, 3, 3], None, "slower"),  # stalls that spare some
+        ([1] * 10, [1] + [1.9] * 9, None, "slower"),
+        ([1] * 10, [1] + [1.3] * 9, None, "within noise"),
         ([1], [1.5], None, "within noise"),
         ([1], [1.5], 1.4, "slower"),
         ([1], [2.4], None, "slower"),
@@ -135,3 +137,21 @@ def test_another_launch_is_noted(cli, small, jobs, compare, tmp_path):
     assert ["ranks", "1", "2"] in rows
     assert ["tag", "unset", "two"] in rows
     assert "differ" not in compare(jobs[1], jobs[1])[1]
+
+
+def test_options_that_differ_are_named(jobs, small, cli, tmp_path):
+    options = {"data": small[0], "clients": 2, "method": "gd", "rounds": ROUNDS}
+    new = detmpi.train(detmpi.Config(**options, exchange="nodes", out=tmp_path / "new.h5")).path
+    assert ["--exchange", "gather", "nodes"] in map(
+        str.split, cli("compare", jobs[1], new, "--slower", 1e6).stdout.splitlines()
+    )
+
+
+def test_stages_are_judged_only_between_jobs_of_the_same_runs(timed):
+    def judged(old, new):
+        return regression.changes(detmpi.read(old), detmpi.read(new), None, 0).job.faults
+
+    assert judged(timed(0.01), timed(0.01, 0.01, 0.01, stage=3)) == []
+    with h5py.File(slow := timed(0.01), "r+") as file:
+        file["allocations/0/stage_seconds/observation"][...] = 10
+    assert judged(timed(0.01), slow) == ["observation 100.00 times slower"]

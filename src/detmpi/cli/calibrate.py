@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from detmpi.comm.group import Group
     from detmpi.store.schema import Node
 
+LARGEST_MESSAGE = 2**31 - 1  # bytes; libraries before MPI 4 count in 32 bits
 SECONDS_PER_SIZE = 0.1
 SLOWEST_TRIP = 0.3  # seconds; once a round trip takes that long, no larger size is tried
 TIME_SLICE = 0.05  # seconds; a longer round trip is hardly skewed if a rank is preempted
@@ -95,7 +96,6 @@ def calibrate(group: Group, largest: int) -> dict[str, Node]:
 
     Without the answer, a sender would return before its message had arrived.
     """
-    from detmpi.comm.transport import LARGEST_MESSAGE
 
     comm = group.communicator("calibration")
 

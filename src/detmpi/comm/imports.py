@@ -73,7 +73,7 @@ def _is_worth_sending(group: Group) -> bool:
     """Not over a slow link, where megabytes of modules take longer than any file system does."""
     if group.size < FEWEST_RANKS:
         return False
-    if group.share(len(set(group.collect(group.host)))) == 1:
+    if not any(group.host_numbers()):
         return True
     # A first trip opens connections, and any one may be held up.
     short, long = (min(_broadcast_seconds(group, n) for _ in range(2)) for n in (1, PROBE_BYTES))

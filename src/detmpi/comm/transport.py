@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmpi.comm import routes
+from detmpi.comm import pieces, routes
 from detmpi.comm.senders import Senders
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.phases import COMPRESS, DOWNLINK, SERVER, UPLINK
@@ -18,8 +18,7 @@ from detmpi.core.phases import COMPRESS, DOWNLINK, SERVER, UPLINK
 if TYPE_CHECKING:  # importing it starts MPI, which plans and reports do without
     from detmpi.comm.group import Group
 
-LARGEST_MESSAGE = 2**31 - 1  # bytes; libraries before MPI 4 count in 32 bits
-MOST_GATHERED = 2**26  # bytes that the server takes in at once during set-up
+MOST_GATHERED = pieces.PIECE_BYTES  # bytes that the server takes in at once during set-up
 
 
 def clients_per_rank(clients: int, ranks: int) -> Array:

@@ -43,6 +43,7 @@ class Submitted:
     def __init__(self, study: Study) -> None:
         self._study, self._file = study, study.folder / "submitted.json"
         self.queue: dict[JobId, str] = {}
+        self._knows_queue = False
         try:
             written = json.loads(self._file.read_bytes()) if self._file.exists() else {}
             self.ids = {name: JobId.of(text) for name, text in written.items()}
@@ -53,6 +54,7 @@ class Submitted:
 
     def ask_queue(self) -> None:
         self.queue = slurm.queued(self.ids.values())
+        self._knows_queue = True
 
     def in_queue(self, names: Iterable[str]) -> list[JobId]:
         return [self.ids[name] for name in names if self.ids.get(name) in self.queue]
@@ -66,7 +68,8 @@ class Submitted:
             return self.queue[self.ids[name]]
         if not log.exists():  # it was cancelled before it began
             return of_result
-        has_failed = of_result == "missing" or any(map(log.read_bytes().__contains__, _FAILURES))
+        has_vanished = of_result == "missing" and self._knows_queue  # else it may still run
+        has_failed = has_vanished or any(map(log.read_bytes().__contains__, _FAILURES))
         return "failed" if has_failed else of_result
 
     def log(self, name: str) -> Path | None:

@@ -121,14 +121,17 @@ class Curves:
         self.timing = Timing(result, run)
         self.ranks = self.timing.ranks
 
-        # Of a resumed run, these come from the allocation that ran most rounds, as `timing` does.
-        allocation, _, first, stop = max(self.spans, key=lambda span: span[3] - span[2])
-        self.environment = Environment.of(result, allocation)
-        costs, count = run.over_ranks(), max(stop - max(first, 1), 1)
-        # Totals over the rounds, so with warm-up and every stall:
-        self.seconds_a_round = float(costs.seconds[first:stop].sum() / count)
-        self.server_phases: Floats = costs.server[first:stop, SECONDS].sum(axis=0) / count
-        self.mean_phases: Floats = costs.mean[first:stop, SECONDS].sum(axis=0) / count
+        # That of a resumed run is of the allocation that ran most rounds, as `timing` is.
+        longest, *_ = max(self.spans, key=lambda span: span[3] - span[2])
+        self.environment = Environment.of(result, longest)
+        is_alike = np.zeros(run.rounds + 1, bool)
+        for allocation, _, first, stop in self.spans:
+            is_alike[first:stop] = Environment.of(result, allocation) == self.environment
+        costs, count = run.over_ranks(), max(np.count_nonzero(is_alike[1:]), 1)
+        # Totals over all rounds in that environment, so with warm-up and every stall:
+        self.seconds_a_round = float(is_alike @ costs.seconds / count)
+        self.server_phases: Floats = is_alike @ costs.server[:, SECONDS] / count
+        self.mean_phases: Floats = is_alike @ costs.mean[:, SECONDS] / count
 
     def _find_target(self, table: dict[str, Array], target: Target, least_seen: float) -> None:
         """Set `reached`, the first round that met the target, and note what stood in its way."""

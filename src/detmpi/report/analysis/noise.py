@@ -12,6 +12,7 @@ from typing import NamedTuple
 SLOWER, FASTER, NOISE, SAME = "slower", "faster", "within noise", "same"
 SIGNIFICANCE = 0.05
 ENOUGH_REPEATS = 3  # fewer cannot reach that
+MANY_REPEATS = 5  # whose median swings no more than the faster of two
 
 
 class Margin(NamedTuple):
@@ -49,21 +50,24 @@ class TimeChange:
 
 def judge(old: Sequence[float], new: Sequence[float], slower: float | None = None) -> TimeChange:
     """`slower` replaces the margin's factor. One below 1 demands a speed-up, whatever the noise."""
-    margin, single = _margin(min(len(old), len(new))), _margin(1)
+    repeats = min(len(old), len(new))
+    margin, of_medians = _margin(repeats), _margin(2 if repeats >= MANY_REPEATS else 1)
     if slower is not None:
         if slower < 1 and min(new) > slower * min(old):
             return TimeChange(SLOWER, min(old), min(new))
         margin = margin._replace(factor=max(slower, 1))
-        single = single._replace(factor=max(slower, single.factor))
+        of_medians = of_medians._replace(factor=max(slower, of_medians.factor))
     for word, quick, slow, order in (SLOWER, old, new, 1), (FASTER, new, old, -1):
         fastest, typical = (min(quick), min(slow)), (median_high(quick), median_low(slow))
         if margin.parts(*fastest) and _is_significant(quick, slow):
             return TimeChange(word, *fastest[::order])
-        if single.parts(*typical):  # stalls that spare a few repeats
+        if of_medians.parts(*typical):  # stalls that spare a few repeats
             return TimeChange(word, *typical[::order])
     notable = Margin(slower or min(FACTORS.values()), 0)
-    is_notable = notable.parts(*sorted([min(old), min(new)]))
-    return TimeChange(NOISE if is_notable else SAME, min(old), min(new))
+    for pair in (min(old), min(new)), (median_low(old), median_low(new)):
+        if notable.parts(*sorted(pair)):
+            return TimeChange(NOISE, *pair)
+    return TimeChange(SAME, min(old), min(new))
 
 
 def judge_once(old: float, new: float, slower: float | None, seconds: float = 0) -> TimeChange:

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import isclose, isfinite
 from statistics import fmean, mode
+from typing import Any
 
 import numpy as np
 
+from detmpi.config import OPTIONS
 from detmpi.core.arrays import Floats
 from detmpi.core.errors import InputError
+from detmpi.core.options import Affects
 from detmpi.report.analysis import noise, remarks
 from detmpi.report.analysis.curves import Curves, Target, fill_in_kernels, is_trial
 from detmpi.report.analysis.environments import Environment
@@ -18,10 +21,12 @@ from detmpi.report.analysis.noise import TimeChange
 from detmpi.report.analysis.objectives import CODE, ObjectiveGroup
 from detmpi.store.reader import Result
 
+_OF_SPEED = "threads", "device", "timings", "checkpoint_every"  # though they change no number
 _BEST_TO_WORST = ["converged", "finished", "interrupted", "diverged"]
 # A job's stages that are judged, and the seconds that a cold cache of files may cost them.
-_STAGE_FLOORS = {"load": 1.0, "setup": 0.25}
-_STAGE_NAMES = {"load": "loading", "setup": "set-up"}
+# That of `start` allows for compiling.
+_STAGE_FLOORS = {"start": 60.0, "load": 1.0, "setup": 0.25, "observation": 1.0, "write": 1.0}
+_STAGE_NAMES = {"load": "loading", "setup": "set-up", "write": "writing"}
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,16 @@ class FileChange:
         runs = (run for change in self.runs if change.sides for run in change.sides[side].runs)
         return list(dict.fromkeys(run.environment for run in runs))
 
+    def options(self) -> dict[str, tuple[Any, Any]]:
+        """Those that differ between the jobs, and can bear on a time."""
+        old, new = self.old.config, self.new.config
+        return {
+            name: (old[name], new[name])
+            for name, option in OPTIONS.items()
+            if name in old and name in new and old[name] != new[name]
+            if name in _OF_SPEED or option.affects not in (Affects.NOTHING, Affects.SOURCE)
+        }
+
     def marks(self, side: int) -> list[str]:
         """Reasons to doubt that file's times."""
         runs = [run for change in self.runs if change.sides for run in change.sides[side].runs]
@@ -119,11 +134,11 @@ def changes(old: Result, new: Result, slower: float | None, tolerance: float) ->
     pairs = {stage: (seconds, new.stages()[stage]) for stage, seconds in old.stages().items()}
     stages = {stage: pair for stage, pair in pairs.items() if isfinite(sum(pair))}
     # The stages of jobs with other runs, or that were started again, are not the same work.
-    is_same_job = ours.keys() == theirs.keys() and all(
+    is_same_job = old.runs.keys() == new.runs.keys() and all(
         len(result.allocations()) == 1 for result in (old, new)
     )
     judged = {
-        f"{_STAGE_NAMES[stage]} ": noise.judge_once(*stages[stage], slower, floor)
+        f"{_STAGE_NAMES.get(stage, stage)} ": noise.judge_once(*stages[stage], slower, floor)
         for stage, floor in _STAGE_FLOORS.items()
         if is_same_job and "load" in stages
     }

@@ -58,9 +58,9 @@ def figures(run: Curves) -> dict[str, str]:
     if isfinite(found.bytes_per_second):
         facts["bandwidth"] = f"{size(found.bytes_per_second)}/s in uplink and downlink"
     facts["core-hours"] = (
-        f"{rounded(found.core_hours_to_target)} to the target, with set-up"
+        f"{rounded(found.core_hours_to_target)} to the target, with the step's set-up"
         if run.reached is not None
-        else f"{rounded(found.core_hours)} with set-up, and the target was not reached"
+        else f"{rounded(found.core_hours)} with the step's set-up, and the target was not reached"
     )
     if isfinite(found.load_balance):
         facts["efficiency"] = (

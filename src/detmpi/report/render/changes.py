@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from detmpi.core.formatting import counted, duration, size
+from detmpi.core.options import flag, shown
 from detmpi.core.phases import PHASES
 from detmpi.report.analysis import noise, remarks
 from detmpi.report.analysis.environments import differing
@@ -33,6 +34,7 @@ def _settings(change: FileChange) -> TextTable:
         for name in differing(sides[0] + sides[1])
     ]
     rows = [row for row in rows if row[1] != row[2]]
+    rows += [[flag(name), *map(shown, pair)] for name, pair in change.options().items()]
     if change.old.version != change.new.version:
         rows.append(["detmpi", change.old.version, change.new.version])
     return TextTable("Settings that differ", ["setting", *_SIDES], rows, text_columns=3)
