@@ -28,8 +28,8 @@ def _rows(part):
     header = [" ".join(line[span].strip() for line in above).strip() for span in spans]
     rows, label, body = [], "", lines[rule + 1 :]
     for line, following in zip_longest(body, body[1:], fillvalue=""):
-        if below := re.fullmatch(r"  (\S[^:]*): (.*)", line):
-            rows[-1][below[1]] = below[2]
+        if below := re.fullmatch(r"  (\S[^:]*):(?: (.*))?", line):
+            rows[-1][below[1]] = below[2] or following.strip()  # a long path has its own line
         elif "  " in line:
             cells = [line[span].strip() for span in spans]
             rows.append(dict(zip(header, [label or cells[0], *cells[1:]], strict=True)))

@@ -105,7 +105,7 @@ def test_every_count_is_within_a_row_of_its_share_and_right_on_average():
 )
 def test_a_stored_job_gets_its_own_shards_again(version, classes, alpha, owners):
     config = Config(data=(np.arange(1.0, 41)[:, None], np.arange(40) % classes), problem="softmax")
-    data = Data(config, Group(), {"partition_version": version})
+    data = Data(config, Group(), {"partition_version": version, "synthetic_version": 1})
     [(found, _)] = data.deal([Split(3, f"dirichlet:{alpha}", 0)]).values()
     assert "".join(map(str, found.owners(0, 40)[found.matrix.data.argsort()])) == owners
     assert data.facts["partition_version"] == version

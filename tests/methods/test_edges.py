@@ -50,7 +50,7 @@ def test_printed_step_over_its_theorem_is_warned_of(train, capfd):
     real_data("a1a")
     options = {"clients": 64, "partition": "contiguous", "reg": 0.9, "tau": 60, "rounds": 1}
     train(data="a1a", method=["det-marina", "det-dasha"], rule="printed", **options)
-    [warning] = capfd.readouterr().err.splitlines()
+    [warning] = capfd.readouterr().err.unwrapped.splitlines()
     assert "det-dasha: the printed step is 1.22 times" in warning
 
 

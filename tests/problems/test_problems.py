@@ -176,7 +176,7 @@ def test_cifar_is_read_from_a_folder_or_its_archive(cifar, tmp_path):
 def test_a_stored_job_without_a_test_set_is_not_given_the_datas_own(cifar):
     config = detmpi.Config(data=cifar, problem="least-squares")
     assert len(Data(config, Group()).test.labels) == 5
-    stored = {"sha256": "and no test_sha256", "partition_version": 1}
+    stored = {"sha256": "and no test_sha256", "partition_version": 1, "synthetic_version": 1}
     assert Data(config, Group(), stored).test is None
 
 

@@ -155,3 +155,11 @@ def test_stages_are_judged_only_between_jobs_of_the_same_runs(timed):
     with h5py.File(slow := timed(0.01), "r+") as file:
         file["allocations/0/stage_seconds/observation"][...] = 10
     assert judged(timed(0.01), slow) == ["observation 100.00 times slower"]
+
+
+def test_sums_on_more_ranks_are_not_more_bytes(cli, small, tmp_path):
+    flags = "--data", small[0], "--clients", 6, "--method", "gd", "--exchange", "reduce"
+    for ranks in 1, 3:
+        cli("run", *flags, "--rounds", 3, "--out", tmp_path / f"{ranks}.h5", ranks=ranks)
+    text = cli("compare", tmp_path / "1.h5", tmp_path / "3.h5", "--slower", 1e6).stdout
+    assert "more bytes" not in text and "The launches differ in ranks" in text

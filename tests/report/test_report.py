@@ -137,7 +137,7 @@ def test_only_observed_rounds_count(train, small, report, printed, tmp_path):
 def test_a_stopped_job_says_so_beside_its_winners(sweep, printed):
     answers = printed(sweep).split("\n\n")[1]
     assert answers.startswith("Cheapest for a client")
-    assert "stopped after 17 runs" in answers
+    assert "stopped after 17 runs" in " ".join(answers.split())
 
 
 def test_an_interrupted_repeat_ends_where_it_ended(small, train_until, printed, tmp_path):

@@ -61,6 +61,8 @@ def main(arguments: list[str]) -> int:
 
 
 def _check(submitter: Submitter, requests: list[Request], is_dry_run: bool) -> None:
+    if any(request.jobs and slurm.hours(request.time) < 5 / 60 for request in requests):
+        say("warning: a job stops two minutes before its time limit, so give it at least five")
     python = os.environ.get("DETMPI_PYTHON") or sys.executable
     check_jobs(submitter.study, submitter.wanted, python)
     try:

@@ -127,7 +127,7 @@ class Curves:
         is_alike = np.zeros(run.rounds + 1, bool)
         for allocation, _, first, stop in self.spans:
             is_alike[first:stop] = Environment.of(result, allocation) == self.environment
-        costs, count = run.over_ranks(), max(np.count_nonzero(is_alike[1:]), 1)
+        costs, count = run.over_ranks(), int(is_alike[1:].sum()) or 1
         # Totals over all rounds in that environment, so with warm-up and every stall:
         self.seconds_a_round = float(is_alike @ costs.seconds / count)
         self.server_phases: Floats = is_alike @ costs.server[:, SECONDS] / count

@@ -36,12 +36,14 @@ class RunFigures:
     status: str
     loss: float
     client_bytes: float
-    bytes: float  # all of the uplink, and one rank's downlink, so that the ranks may differ
+    bytes: float  # all of the uplink, and one rank's downlink
+    ranks: tuple[int, ...]  # of its allocations, on which those depend if messages are added up
 
     @classmethod
     def of(cls, run: Curves) -> "RunFigures":
         sent = run.last("uplink_bytes") + run.last("downlink_bytes") / run.ranks
-        return cls(run.status, run.last("loss"), run.last("client_bytes"), sent)
+        ranks = tuple(sorted({span[1] for span in run.spans}))
+        return cls(run.status, run.last("loss"), run.last("client_bytes"), sent, ranks)
 
 
 @dataclass(frozen=True)
@@ -214,7 +216,8 @@ def _in_words(judged: dict[str, TimeChange]) -> tuple[list[str], list[str]]:
         elif change.word == noise.FASTER:
             others.append(f"{what}{_times(1 / ratio if ratio else np.inf)}faster")
         elif change.word == noise.NOISE:
-            others.append(f"{what}{ratio - 1:+.0%} is {noise.NOISE}")
+            why = noise.NOISE if 1 / 2 <= ratio <= 2 else "too short or too noisy to judge"
+            others.append(f"{what}{ratio - 1:+.0%} is {why}")
     return faults, others
 
 
@@ -233,6 +236,11 @@ def _caveats(name: str, old: Curves, new: Curves) -> list[str]:
         raise InputError(
             f"{old.name} solves another problem in {new.path}: it differs in {', '.join(differing)}"
         )
+    if any(len({Environment.of(r.result, span[0]) for span in r.spans}) > 1 for r in (old, new)):
+        caveats.append(
+            f"{name} was resumed in another environment. Its time is that of the one that ran "
+            "most rounds, scaled up to all of them."
+        )
     kinds = "step_caveat", "outdated"
     doubts = {run.attributes.get(kind, "") for run in (old, new) for kind in kinds}
     return caveats + [f"{name}: {doubt}" for doubt in sorted(doubts) if doubt]
@@ -242,12 +250,11 @@ def _faults(old: RunFigures, new: RunFigures, tolerance: float) -> list[str]:
     is_as_low = new.loss <= old.loss or isclose(
         old.loss, new.loss, rel_tol=tolerance, abs_tol=1e-15
     )
-    allowed = 1 + tolerance
+    allowed, is_same_launch = 1 + tolerance, old.ranks == new.ranks and len(old.ranks) == 1
     faults = {
         f"now {new.status}": _BEST_TO_WORST.index(new.status) > _BEST_TO_WORST.index(old.status),
         "higher loss": old.status != "diverged" and not is_as_low,
-        "more bytes": (
-            new.bytes > old.bytes * allowed or new.client_bytes > old.client_bytes * allowed
-        ),
+        "more bytes": new.client_bytes > old.client_bytes * allowed
+        or (is_same_launch and new.bytes > old.bytes * allowed),
     }
     return [fault for fault, is_found in faults.items() if is_found]

@@ -34,7 +34,8 @@ def _settings(change: FileChange) -> TextTable:
         for name in differing(sides[0] + sides[1])
     ]
     rows = [row for row in rows if row[1] != row[2]]
-    rows += [[flag(name), *map(shown, pair)] for name, pair in change.options().items()]
+    for name, values in change.options().items():
+        rows.append([flag(name), *(shown(tuple(v) if isinstance(v, list) else v) for v in values)])
     if change.old.version != change.new.version:
         rows.append(["detmpi", change.old.version, change.new.version])
     return TextTable("Settings that differ", ["setting", *_SIDES], rows, text_columns=3)
