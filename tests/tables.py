@@ -30,7 +30,7 @@ def _rows(part):
     for line, following in zip_longest(body, body[1:], fillvalue=""):
         if below := re.fullmatch(r"  (\S[^:]*):(?: (.*))?", line):
             rows[-1][below[1]] = below[2] or following.strip()  # a long path has its own line
-        elif "  " in line:
+        elif "  " in line and not line.lstrip().startswith("/"):
             cells = [line[span].strip() for span in spans]
             rows.append(dict(zip(header, [label or cells[0], *cells[1:]], strict=True)))
             label = ""
