@@ -44,13 +44,15 @@ def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, floa
         costs = block.costs * noise[rng.integers(len(noise), size=len(block.costs))]
         real_add(history, replace(block, costs=costs))
 
-    def advance(run: training.Training, _: float, progress: Progress) -> tuple[bool, bool]:
+    def advance(
+        run: training.Training, _: float, progress: Progress, stages: Any
+    ) -> tuple[bool, bool]:
         def deadline_in_the_middle(rounds_done: int, _: float) -> None:
             clock[0] = float(starts_early and rounds_done >= ROUNDS // 2)
 
         clock[0], starts_early = 0.0, not len(run._history.series)
         progress.advance = deadline_in_the_middle
-        return real_advance(run, 0.5, progress)
+        return real_advance(run, 0.5, progress, stages)
 
     def keep(output: Output, name: str, run: RunResult) -> None:
         trace = {path: np.tile(values, ranks) for path, values in run.extras.items()}
@@ -58,11 +60,11 @@ def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, floa
         of_all = {"loop_seconds": np.full(ranks, run.loop_seconds[0]), "extras": trace}
         real_keep(output, name, replace(run, allocations=[[0, ranks, 0]], **of_all))
 
-    def publish(output: Output, status: str, config: Any, machine: Node, data: Node) -> None:
+    def publish(output: Output, status: str, config: Any, machine: Node, *rest: Any) -> None:
         by_rank = {name: values * ranks for name, values in machine.arrays.items()}
         by_rank["host"] = [f"node{rank // 128:03}" for rank in range(ranks)]
         machine, started = Node(machine.attributes | {"ranks": ranks}, by_rank), time.process_time()
-        real_publish(output, status, config, machine, data)
+        real_publish(output, status, config, machine, *rest)
         parts = set(out.parent.glob("*.runs/*"))
         written = sum(path.stat().st_size for path in {out} | parts - seen)
         seen.update(parts)
