@@ -29,11 +29,11 @@ class Hosts:
     def on(self, host: str, *command: object) -> list[str]:
         return [str(self.shell), host, shlex.join(map(str, command))]
 
-    def shape(self, rate: str, packet: int = 1500) -> None:
-        """Limit the first host's link, in both directions. The bucket holds a single packet."""
+    def shape(self, rate: str, packet: int = 1500, packets: int = 1) -> None:
+        """Limit the first host's link, in both directions. So many `packets` pass at once."""
         for name in self.names:
             _call("ip", "-n", name, "link", "set", "eth0", "mtu", packet)
-        limit = "root", "tbf", "rate", rate, "burst", packet + 20, "limit", "4mb"
+        limit = "root", "tbf", "rate", rate, "burst", packets * (packet + 20), "limit", "4mb"
         _call("tc", "-n", self.switch, "qdisc", "replace", "dev", "port0", *limit)
         _call("tc", "-n", self.names[0], "qdisc", "replace", "dev", "eth0", *limit)
 

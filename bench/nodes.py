@@ -44,7 +44,7 @@ def check(folder: Path, count: int, per_host: int) -> bool:
     out, ranks, rows, errors = folder / "out.h5", count * per_host, [], []
     with hosts(folder, count) as network:
         wire = {way: vectors_a_round(network, ranks, out, way) for way in JOB["exchange"]}
-        network.shape(RATE)
+        network.shape(RATE, packets=10)  # with one, a busy machine falls short of the rate
         launch(network, "run", *common.flags(out=out, **JOB), ranks=ranks)
     model = modelled(out, common.flags(latency="50us", bandwidth=RATE))
     with detmpi.read(out) as result:
