@@ -18,6 +18,7 @@ THREAD_VARIABLES = (
 _OF_MPIRUN = [("PMI_SIZE", "PMI_RANK"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")]
 _OF_SRUN = "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"
 _SLACK_PER_SHARER = 8000  # nanoseconds, about what it costs to wake a rank
+_PARENT = 4  # its field of a process's stat
 _PLUGINS = {"Open MPI": "pmix", "Cray": "cray_shasta"}
 
 
@@ -100,9 +101,14 @@ def _launcher() -> int:
             variable.startswith(marks)
             for variable in Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
         ):
-            status = Path(f"/proc/{process}/stat").read_bytes()
-            process = int(status.rpartition(b")")[2].split()[1])
+            process = stat_field(process, _PARENT)
     return process
+
+
+def stat_field(process: int | str, number: int) -> int:
+    """Of Linux's /proc/PROCESS/stat, numbered as in proc(5). Field 2, a name, may hold spaces."""
+    after_name = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2]
+    return int(after_name.split()[number - 3])
 
 
 def ranks_per_core() -> float:

@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
+from detmpi.comm.launch import stat_field
 from detmpi.core.phases import STAGES
 from detmpi.jit.load import compiling_seconds
 
@@ -71,7 +71,7 @@ def since_launch() -> Stages:
 def _process_age() -> float:
     """To a hundredth of a second on Linux. Elsewhere, the CPU time so far stands in for it."""
     try:
-        ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
+        ticks = stat_field("self", 22)  # starttime
         return max(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"), 0)
     except (OSError, AttributeError):
         return time.process_time()

@@ -9,6 +9,8 @@ from math import nan
 from pathlib import Path
 from time import perf_counter, thread_time
 
+from detmpi.comm.launch import stat_field
+
 _THREAD = Path("/proc/thread-self")
 
 
@@ -31,7 +33,7 @@ class LostCpu:
 
 def _core() -> int | None:
     with suppress(OSError, IndexError):
-        return int((_THREAD / "stat").read_bytes().rpartition(b")")[2].split()[36])
+        return stat_field("thread-self", 39)  # processor
     return None
 
 
