@@ -8,7 +8,7 @@ from math import inf, isfinite
 from typing import Any, Generic, TypeVar
 
 from detmpi.core.formatting import printable, table
-from detmpi.core.prose import WIDTH, wrapped
+from detmpi.core.prose import wrapped
 
 Row = TypeVar("Row")
 
@@ -93,8 +93,8 @@ class TextTable:
     def is_best(self, row: int, column: int) -> bool:
         return row in self.best_rows[column]
 
-    def body(self, width: int = WIDTH) -> str:
-        return table(self.header, self.rows, self.text_columns, width)
+    def body(self) -> str:
+        return table(self.header, self.rows, self.text_columns)
 
     def text(self) -> str:
         title, note = (wrapped(printable(text)) for text in (self.title, self.note))
