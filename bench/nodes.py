@@ -18,7 +18,7 @@ from network import launch, modelled
 import detmpi
 from detmpi.core.formatting import table
 
-RATE, FEATURES, TOLERANCE = "10Mbit", 20_000, 0.2
+RATE, FEATURES, TOLERANCE, ROUNDING = "10Mbit", 20_000, 0.2, 1e-12
 LAYOUTS = (2, 3), (3, 2)  # hosts, and ranks on each
 PROBLEM = {"problem": "quadratic", "features": FEATURES, "condition": 3, "force": True}
 JOB = PROBLEM | {
@@ -41,7 +41,7 @@ def vectors_a_round(network: Hosts, ranks: int, out: Path, exchange: str) -> lis
 
 
 def check(folder: Path, count: int, per_host: int) -> bool:
-    out, ranks, rows, errors = folder / "out.h5", count * per_host, [], []
+    out, ranks, rows, errors, distances = folder / "out.h5", count * per_host, [], [], []
     with hosts(folder, count) as network:
         wire = {way: vectors_a_round(network, ranks, out, way) for way in JOB["exchange"]}
         network.shape(RATE, packets=10)  # with one, a busy machine falls short of the rate
@@ -51,6 +51,7 @@ def check(folder: Path, count: int, per_host: int) -> bool:
         for name, run in result.runs.items():
             twin = result.runs[name.replace("nodes", "gather")]["x"]
             apart, seconds = abs(run["x"] - twin).max() / abs(twin).max(), run.attributes["seconds"]
+            distances.append(apart)
             errors.append(model[name]["seconds"] / seconds - 1)
             shown = f"{apart:.1g}", f"{seconds:.2f}", f"{errors[-1]:+.0%}"
             rows.append([f"{run.attributes['method']}, {run.attributes['exchange']}", *shown])
@@ -58,7 +59,8 @@ def check(folder: Path, count: int, per_host: int) -> bool:
     print(table(["run", "x off gather's", "seconds", "model's error"], rows))
     for way, (up, down) in wire.items():
         print(f"gd, {way}: {up:.2f} whole vectors a round reach rank 0's host; {down:.2f} leave")
-    return max(map(abs, errors)) <= TOLERANCE and wire["nodes"][0] < count - 1 + 0.2
+    is_predicted, agrees = max(map(abs, errors)) <= TOLERANCE, max(distances) <= ROUNDING
+    return is_predicted and agrees and wire["nodes"][0] < count - 1 + 0.2
 
 
 def start_seconds(folder: Path, rate: str | None) -> float:
@@ -80,7 +82,7 @@ def main() -> None:
         fast, slow = (start_seconds(Path(name), rate) for rate in (None, "1Mbit"))
     print(f"\nA job of 2 rounds on 6 ranks takes {fast:.1f} s, and {slow:.1f} s at 1 Mbit/s")
     if not all(met):
-        sys.exit(f"the model is off by more than {TOLERANCE:.0%}, or `nodes` sends too much")
+        sys.exit(f"the model is off by over {TOLERANCE:.0%}, or `nodes` strays or sends too much")
 
 
 if __name__ == "__main__":
