@@ -1,6 +1,7 @@
 """Batch norm, dropout and sequences, on PyTorch data sets."""
 
 import copy
+import csv
 import importlib
 
 import numpy as np
@@ -221,6 +222,68 @@ def test_a_data_set_with_nan_is_refused(fit):
     rows = TensorDataset(inputs, torch.arange(600) % 2)
     with pytest.raises(InputError, match="NaN in it"):
         fit(lambda: nn.Linear(2, 2), lambda: (rows, rows))
+
+
+class Spoilt(torch.utils.data.Dataset):
+    """Row 1, which no check samples, is what `spoil` makes of it."""
+
+    code_version = 1
+
+    def __init__(self, spoil):
+        self.spoil = spoil
+
+    def __len__(self):
+        return 600
+
+    def __getitem__(self, row):
+        whole = torch.tensor([row / 600, 1]), row % 2
+        return self.spoil(*whole) if row == 1 else whole
+
+
+@pytest.mark.parametrize(
+    ("outputs", "label", "cause"),
+    [(2, 2, "0 to 1, but .* from 0 to 2"), (2, -1, "from -1 to 1"), (1, 2, "no chances")],
+)
+@pytest.mark.parametrize("place", [1, 601])
+def test_a_label_out_of_range_is_refused_at_once(fit, outputs, label, cause, place):
+    labels = torch.arange(1200) % 2
+    labels[place] = label
+    sets = [TensorDataset(torch.ones(600, 2), half) for half in labels.chunk(2)]
+    with pytest.raises(InputError, match=cause):
+        fit(lambda: nn.Linear(2, outputs), lambda: sets)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda inputs, _: (inputs, 7), "--model .* Target 7 is out of bounds"),
+        (lambda inputs, _: {}["image"], r"--dataset .*test_ordinary_models.py, line \d+: KeyError"),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_that_fails_later_is_named(fit, spoil, cause, order):
+    sets = (Spoilt(spoil), Spoilt(lambda *row: row))[::order]
+    with pytest.raises(InputError, match=cause):
+        fit(lambda: nn.Linear(2, 2), lambda: sets)
+
+
+@pytest.mark.parametrize("options", [{"batch": 1}, {"clients": 40}])
+def test_batch_norm_on_a_single_row_is_explained(fit, options):
+    with pytest.raises(InputError, match=r"round 1: .* single row, which batch norm"):
+        fit(lambda: own.normed(nn.BatchNorm1d(12)), **options)
+
+
+def test_a_missing_device_is_not_the_models_fault(fit):
+    with pytest.raises(InputError, match=r"^--device cuda:99 cannot be used"):
+        fit(device="cuda:99")
+
+
+def test_a_paper_and_a_spreadsheet_get_the_loss_that_ranks(fit, cli, tmp_path):
+    loss = fit(rounds=2)["test_loss"][-1]
+    cli("report", tmp_path / "r.h5", "--latex", tmp_path / "r.tex", "--csv", tmp_path / "r.csv")
+    assert f"{loss:.4g}" in (tmp_path / "r.tex").read_text()
+    [row] = csv.DictReader((tmp_path / "r.csv").read_text().splitlines())
+    assert float(row["last_test_loss"]) == loss
 
 
 def test_an_accuracy_in_percent_is_no_target():

@@ -181,10 +181,10 @@ def _found(reference: str) -> Any:
     except MemoryError:
         raise
     except Exception as error:
-        raise InputError(f"cannot load {reference}: {_located(error)}") from None
+        raise InputError(f"cannot load {reference}: {located(error)}") from None
 
 
-def _located(error: Exception) -> str:
+def located(error: Exception) -> str:
     """Its message, after the last line of the user's own that led to it."""
     places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
     message = str(error)

@@ -25,6 +25,7 @@ from detmpi.problems.base import ProblemSpec, Subset
 from detmpi.problems.neural import torch_checks
 from detmpi.problems.neural import torch_module as modules
 from detmpi.problems.neural.base import SAMPLE_ROWS, NeuralNetwork, Rows
+from detmpi.problems.neural.torch_data import PADDING
 from detmpi.problems.neural.torch_state import Buffers, Modes, Values, batch_norms
 from detmpi.problems.neural.torch_weights import FlatWeights
 
@@ -33,7 +34,6 @@ MOST_ROWS_A_CHUNK = 1024
 MOST_ENTRIES_A_CHUNK = 2**20
 MOST_ROWS_SCORED = 64  # of a data set, where a few tokens may make large activations
 TRIED_ROWS = 8  # on which the module is checked
-PADDING = -100  # a target that PyTorch's cross-entropy leaves out
 _FIXED_DRAWS = stream(0, Purpose.MODEL)  # for what is not training
 _BINARY_CLASSES = nn.BCELoss, nn.BCEWithLogitsLoss
 _BINARY = nn.functional.binary_cross_entropy, nn.functional.binary_cross_entropy_with_logits
@@ -53,11 +53,10 @@ class TorchNetwork(NeuralNetwork):
         self._data = spec.dataset
         super().__init__(spec)
         given, self.device = spec.options, torch.device("cpu")
-        self._dtype = getattr(torch, given.precision)
+        self._dtype, self._model = getattr(torch, given.precision), given.model
         if given.loss:
             plugins.load(given.loss)  # before seeding, since its file may seed or draw on import
-        with global_generators.seeded(_FIXED_DRAWS):
-            rows, targets = self._some_rows()
+        rows, targets = self._some_rows()
         self.input_shape, self.input_dtype = tuple(rows.shape[1:]), rows.dtype
         with modules.seeded(given.model, given.seed):
             module = self._module = modules.in_precision(modules.made(given.model), self._dtype)
@@ -99,7 +98,11 @@ class TorchNetwork(NeuralNetwork):
         elif self.classifies and isinstance(outputs, torch.Tensor):
             is_single = outputs.numel() == targets.numel() == len(rows)
         if self._data and self.classifies and loss is None:
-            torch_checks.check_chances(targets, is_single)
+            least, most = self._data.target_range
+            if is_single or targets.is_floating_point():
+                torch_checks.check_targets(PADDING if self._data.is_padded else least, most, None)
+            elif _are_scores(outputs, targets):
+                torch_checks.check_targets(least, most, outputs.shape[-1])
         self._loss = _with_targets(loss, self.classifies, is_single)
         self._classify = _threshold(self._loss, outputs[:1]) if is_single else _largest
         self._has_accuracy = is_single or (self.classifies and _are_scores(outputs, targets))
@@ -119,8 +122,7 @@ class TorchNetwork(NeuralNetwork):
         Those of a data set are the same on all ranks, so that all find the same habits.
         """
         if self._data:
-            picked = np.linspace(0, self._data.rows - 1, TRIED_ROWS).astype(int)
-            return self._tensors(picked, picked)
+            return self._on_device(self._data.spaced(TRIED_ROWS))
         starts = np.cumsum([0, *(len(labels) for _, labels in self._shards)])
         rows, targets = [], []
         for row in np.linspace(0, starts[-1] - 1, TRIED_ROWS).astype(int):
@@ -246,14 +248,16 @@ class TorchNetwork(NeuralNetwork):
     def _tensors(self, inputs: Any, labels: Array) -> tuple[torch.Tensor, torch.Tensor]:
         if self._data is None:
             return self._tensor(inputs, copy=self._overwrites_rows), self._tensor(labels)
+        return self._on_device(self._data.take(labels))
+
+    def _on_device(self, batch: tuple[Any, Any]) -> tuple[torch.Tensor, torch.Tensor]:
         rows, targets = (
-            own.to(self.device, self._dtype if own.is_floating_point() else None)
-            for own in self._data.take(labels)
+            own.to(self.device, self._dtype if own.is_floating_point() else None) for own in batch
         )
         return rows, targets
 
     def _chunks(self, inputs: Any, labels: Array) -> Iterator[tuple[Any, torch.Tensor, int]]:
-        """Each chunk's outputs and targets, and the number of those that count."""
+        """Each chunk's rows and targets, and the number of those that count."""
         most = MOST_ROWS_SCORED if self._data and not self._modes.trains else MOST_ROWS_A_CHUNK
         size = max(1, min(most, MOST_ENTRIES_A_CHUNK // prod(self.input_shape)))
         if self._needs_whole_batches[self._modes.trains]:
@@ -266,7 +270,7 @@ class TorchNetwork(NeuralNetwork):
             if self._data and self.classifies and not targets.is_floating_point():
                 count = int((targets != PADDING).sum())
             if count:
-                yield self._module(rows), targets, count
+                yield rows, targets, count
 
     @torch.enable_grad()
     def _mean_losses(
@@ -279,10 +283,13 @@ class TorchNetwork(NeuralNetwork):
                 self._enter(client, training)
                 self._weights.zero_gradient()
                 shares = 0.0
-                for outputs, targets, count in self._chunks(inputs, labels):
+                for rows, targets, count in self._chunks(inputs, labels):
                     share = count * len(targets) / targets.numel() / len(labels)
-                    loss = share * self._loss(outputs, targets)
-                    loss.backward()
+                    try:
+                        loss = share * self._loss(self._module(rows), targets)
+                        loss.backward()
+                    except torch_checks.FAILURES as error:
+                        raise torch_checks.failure(self._model, rows, error) from None
                     losses[i], shares = losses[i] + loss.item(), shares + share
                 self._weights.gradient(gradients[i])
                 if 0 < shares < 1 - 1e-12:  # some targets were padding
@@ -303,8 +310,12 @@ class TorchNetwork(NeuralNetwork):
         loss, right, total = 0.0, 0, 0
         with self._own_draws():
             self._enter(client, training=False)
-            for outputs, targets, count in self._chunks(inputs, labels):
-                loss, total = loss + count * self._loss(outputs, targets).item(), total + count
+            for rows, targets, count in self._chunks(inputs, labels):
+                try:
+                    outputs = self._module(rows)
+                    loss, total = loss + count * self._loss(outputs, targets).item(), total + count
+                except torch_checks.FAILURES as error:
+                    raise torch_checks.failure(self._model, rows, error) from None
                 if self._has_accuracy:
                     right += (self._classify(outputs).view_as(targets) == targets).sum().item()
         sums = {"loss": loss} | ({"accuracy": right} if self._has_accuracy else {})

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from detmpi.core.errors import InputError
+from detmpi.core import plugins
+from detmpi.core.errors import InputError, PluginError
 from detmpi.problems import global_generators
 from detmpi.problems.neural.torch_module import trained
 from detmpi.problems.neural.torch_state import Buffers, Modes, Values, batch_norms, differing
@@ -20,6 +21,7 @@ NO_MEAN = (
 # By what share of their size a row's outputs may differ beside other rows, and alone. A batch of
 # another size takes other kernels, which round differently.
 ROUNDING_BESIDE_OTHERS, ROUNDING_ALONE = 1e-4, 1e-3
+FAILURES = RuntimeError, ValueError, TypeError, IndexError, AssertionError  # of PyTorch's calls
 SLOPE_ERROR = 0.05  # by what share finite differences may contradict the gradient
 
 
@@ -33,11 +35,24 @@ def refusing(name: str, rows: Any) -> Iterator[None]:
         yield
     except FaultError as fault:
         raise InputError(f"--model {name}: {fault}") from None
-    except (RuntimeError, ValueError, TypeError, IndexError) as error:
-        raise InputError(
-            f"--model {name}: it or its loss fails on {rows.dtype} rows of shape "
-            f"{list(rows.shape)}: {error}"
-        ) from None
+    except InputError:
+        raise
+    except FAILURES as error:
+        raise InputError(str(failure(name, rows, error))) from None
+
+
+def failure(name: str, rows: Any, error: Exception) -> PluginError:
+    """During a run only this rank meets it, on rows that were not among those tried."""
+    advice = ""
+    if len(rows) == 1:
+        advice = (
+            ". That is a single row, which batch norm or squeeze() may not take: give --batch, "
+            "every client and the held-out sets at least 2, or use nn.GroupNorm"
+        )
+    return PluginError(
+        f"--model {name}: it or its loss fails on {rows.dtype} rows of shape "
+        f"{list(rows.shape)}: {plugins.located(error).rstrip('.')}{advice}"
+    )
 
 
 @contextmanager
@@ -146,11 +161,16 @@ def _uses_batch_statistics(module: nn.Module) -> bool:
     return any(own.training or own.running_mean is None for own in batch_norms(module))
 
 
-def check_chances(targets: Any, is_single: bool) -> None:
-    """With other targets, the cross-entropy would fall without end."""
-    if (is_single or targets.is_floating_point()) and not 0 <= targets.min() <= targets.max() <= 1:
+def check_targets(least: float, most: float, classes: int | None) -> None:
+    """For the default loss. Without `classes` they are chances, or it would fall without end."""
+    if classes and not (least >= 0 and most < classes):
         raise FaultError(
-            f"its loss gets targets from {targets.min():.3g} to {targets.max():.3g}, which are no "
+            f"it scores {classes:,} classes, which are numbered from 0 to {classes - 1}, but "
+            f"--dataset has targets from {least:g} to {most:g}"
+        )
+    if not classes and not (least >= 0 and most <= 1):
+        raise FaultError(
+            f"its loss gets targets from {least:.3g} to {most:.3g}, which are no "
             "chances of classes. For numbers use --problem torch-regression; for classes, give an "
             "output for each, and integer targets"
         )

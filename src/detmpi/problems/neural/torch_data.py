@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, TensorDataset, default_collate
 
 from detmpi.core import plugins
 from detmpi.core.arrays import Array
-from detmpi.core.errors import InputError
+from detmpi.core.errors import InputError, PluginError
 from detmpi.core.fingerprint import arrays, sha256_of
 from detmpi.core.randomness import Purpose, stream
 from detmpi.data.partition import BANDS
@@ -21,6 +21,7 @@ from detmpi.data.shards import Shards
 from detmpi.problems import global_generators
 
 HASHED_ROWS = 256  # of each set, since reading all may take longer than the training
+PADDING = -100  # a target that PyTorch's cross-entropy leaves out
 _ROWS_AT_ONCE = 64
 
 
@@ -32,6 +33,8 @@ class TorchData:
 
     def __init__(self, reference: str) -> None:
         self._reference, make = reference, plugins.load(reference)
+        self.target_range = np.inf, -np.inf  # of the targets that were seen, without padding
+        self.is_padded = False
         with self._reading():
             made = make() if callable(make) else None
             if not (isinstance(made, tuple | list) and len(made) == 2 and all(map(_is_map, made))):
@@ -57,13 +60,28 @@ class TorchData:
         try:
             with global_generators.seeded(stream(0, Purpose.DATA)):
                 yield
-        except InputError:
+        except (InputError, MemoryError):
             raise
-        except (RuntimeError, TypeError, LookupError, ValueError, OSError) as error:
-            raise self._refusal(f"{type(error).__name__}: {error}") from None
+        except Exception as error:
+            raise self._refusal(plugins.located(error)) from None
+
+    def spaced(self, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """So many evenly spaced training rows, which are the same on all ranks."""
+        with self._reading():
+            return self._take(np.linspace(0, self.rows - 1, count).astype(int))
 
     def take(self, rows: Array) -> tuple[torch.Tensor, torch.Tensor]:
         """New tensors of the inputs and targets of these rows, which lie in one of the sets."""
+        try:
+            return self._take(rows)
+        except InputError as error:
+            raise PluginError(str(error)) from None  # since only this rank reads them
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise PluginError(str(self._refusal(plugins.located(error)))) from None
+
+    def _take(self, rows: Array) -> tuple[torch.Tensor, torch.Tensor]:
         own, rows = (self._train, rows) if rows[0] < self.rows else (self._test, rows - self.rows)
         if type(own) is TensorDataset:
             batch = own[torch.tensor(rows)]
@@ -77,7 +95,7 @@ class TorchData:
         return batch[0], batch[1]
 
     def _batches(self, rows: Array) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        return map(self.take, np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)))
+        return map(self._take, np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)))
 
     def _digest(self, first: int, count: int) -> tuple[str, torch.Tensor]:
         """Of evenly spaced rows, and of all that a TensorDataset holds. With some inputs."""
@@ -85,9 +103,21 @@ class TorchData:
         own, parts = self._test if first else self._train, [str(count)]
         for inputs, targets in self._batches(rows):
             parts += map(self._checked_digest, (inputs, targets))
+            self._note(targets)
+        if type(own) is TensorDataset:  # a subclass may give other targets than it holds
+            self._note(own.tensors[1])
         if isinstance(own, TensorDataset):
             parts += map(self._checked_digest, own.tensors)
         return sha256_of(parts), inputs
+
+    def _note(self, targets: torch.Tensor) -> None:
+        if not targets.is_floating_point():
+            counted = targets[targets.long() != PADDING].long()
+            self.is_padded |= counted.numel() < targets.numel()
+            targets = counted
+        if targets.numel():
+            least, most = self.target_range
+            self.target_range = min(least, targets.min().item()), max(most, targets.max().item())
 
     def _checked_digest(self, tensor: torch.Tensor) -> str:
         if tensor.is_floating_point() and tensor.isnan().any():
@@ -112,7 +142,7 @@ class TorchData:
     def labels(self) -> tuple[Array, str | None]:
         """What label skew goes by, and a note if that is not the targets."""
         with self._reading():
-            if self.take(np.arange(1))[1].numel() > 1:
+            if self._take(np.arange(1))[1].numel() > 1:
                 note = f"dirichlet takes {BANDS} consecutive parts of the rows as its classes"
                 return np.arange(self.rows) * BANDS // self.rows, note
             listed = getattr(self._train, "targets", None)  # as torchvision's, to spare a pass
