@@ -7,7 +7,7 @@ stored job finds its runs by their names.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -42,6 +42,7 @@ from detmpi.store.options import OutputOptions
 
 _is_method, _ANY_METHOD = named_or_plugin(METHODS)
 _COMPRESSOR = (lambda name: name == "none" or is_sketch(name)), f"none, {SKETCHES}"
+_NO_RACE = {"method", "rounds", "steps", "dataset", "target", "target_metric", "tune"}
 _WHITENED = [n for n, m in METHODS.items() if "whitened" in m.rules and m.traits.matrix_step]
 
 
@@ -211,9 +212,7 @@ class Config(OutputOptions, RunOptions, ProblemOptions, DataOptions):
 
     def with_default_target(self) -> Self:
         """The default methods race, so each may stop at the target by which it is ranked."""
-        is_race = not self.given & {"method", "rounds", "target", "tune"}
-        is_race &= not self.given & {"steps", "dataset", "target_metric"}
-        return self.with_defaults(target=DEFAULT_TARGET) if is_race else self
+        return self if self.given & _NO_RACE else self.with_defaults(target=DEFAULT_TARGET)
 
     def overridden(self, **values: Any) -> Self:
         """With these options given."""
@@ -259,8 +258,23 @@ def option_name(key: str) -> str:
     """The field that a key of a config file means."""
     name = key.replace("-", "_")
     if name not in OPTIONS:
-        raise InputError(f"unknown option {key!r}{did_you_mean(name, OPTIONS)}")
+        raise InputError(f"unknown option {key!r}{hint(name, OPTIONS)}")
     return name
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown option or key. It may be right somewhere else."""
+    name, known = word.lstrip("-").replace("-", "_"), list(known)
+    if name.rpartition("_")[2] in ("epoch", "epochs"):
+        return "; --passes N stops after N passes over the rows, and --steps N after N steps"
+    name = "lr" if name == "learning_rate" else name
+    if name in known:
+        return f"; did you mean {name!r}?"
+    owners = [method for method, own in METHODS.items() if name in own.parameters]
+    if owners and not any(one.startswith(word) for one in known):
+        example = "adamw" if "adamw" in owners else owners[0]
+        return f"; {name} is a method's parameter, as in --method {example},{name}=VALUE"
+    return did_you_mean(word, known)
 
 
 def by_name(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,6 +60,9 @@ def test_a_trial_with_other_local_steps_reads_the_same_rows(train, small):
     ("options", "cause"),
     [
         ({"method": "scaffnew", "steps": 5}, "scaffnew states no steps_a_round"),
+        ({"steps": 5}, "^--steps needs a --method. These take it: .*adamw.*diloco"),
+        ({"method": "adamw,learning_rate=1"}, "did you mean 'lr'"),
+        ({"method": "adamw,epochs=1"}, "--passes N stops"),
         ({"method": "lbfgs,steps=5"}, "its budget is --rounds or --passes"),
         ({"method": "adamw", "steps": 5, "rounds": 5}, "--steps sets the rounds of adamw"),
         ({"method": "adamw,lr_warmup=3"}, "lr_warmup has no use without --steps"),
@@ -68,6 +71,26 @@ def test_a_trial_with_other_local_steps_reads_the_same_rows(train, small):
 def test_what_has_no_meaning_is_refused(train, small, options, cause):
     with pytest.raises(detmpi.InputError, match=cause):
         train(data=small[0], **options)
+
+
+@pytest.mark.parametrize(
+    ("flag", "advice"),
+    [
+        ("--lr", "--method adamw,lr=VALUE"),
+        ("--learning-rate", "--method adamw,lr=VALUE"),
+        ("--outer-momentum", "--method diloco,outer_momentum=VALUE"),
+        ("--epochs", "--passes N stops"),
+        ("--eps", "did you mean '--eps2'"),
+    ],
+)
+def test_a_flag_of_other_trainers_leads_to_ours(cli, flag, advice):
+    assert advice in " ".join(cli("run", flag, 1, status=2).stderr.split())
+
+
+def test_a_key_of_a_config_file_does_too(cli, tmp_path):
+    (tmp_path / "c.toml").write_text("weight_decay = 0.1")
+    done = cli("run", "--config", tmp_path / "c.toml", status=2)
+    assert "adamw,weight_decay=VALUE" in done.stderr
 
 
 @pytest.mark.parametrize("first", [{"steps": 5}, {"rounds": 5}])

@@ -9,13 +9,14 @@ import sys
 
 from detmpi.cli.options import add_options, options_in
 from detmpi.cli.parser import Parser
+from detmpi.config import hint
 from detmpi.core.errors import REFUSED, InputError
 from detmpi.core.paths import expanded, names_folder
 from detmpi.core.prose import say
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("detmpi run")
+    parser = Parser("detmpi run", hint)
     add_options(parser)
     parser.add_argument("--config", action="append", default=[])
     try:

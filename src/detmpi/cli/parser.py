@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import sys
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from detmpi.comm import launch
@@ -22,7 +23,11 @@ class _Help(argparse.HelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, **details: Any) -> None:
+    def __init__(
+        self, prog: str, hint: Callable[[str, Iterable[str]], str] = did_you_mean, **details: Any
+    ) -> None:
+        """`hint` ends the message about an unknown flag."""
+        self.hint = hint
         # An abbreviation that works today would break when an option is added.
         super().__init__(
             prog,
@@ -35,7 +40,7 @@ class Parser(argparse.ArgumentParser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         parsed, unknown = self.parse_known_args(args, namespace)
         if unknown:
-            hint = did_you_mean(unknown[0].partition("=")[0], self._option_string_actions)
+            hint = self.hint(unknown[0].partition("=")[0], self._option_string_actions)
             self.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
         return parsed
 

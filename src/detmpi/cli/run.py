@@ -8,6 +8,7 @@ from detmpi.cli.modules import load_job_if_alone
 from detmpi.cli.options import add_options, config_from
 from detmpi.cli.parser import Parser
 from detmpi.cli.together import on_all_ranks
+from detmpi.config import hint
 from detmpi.core.errors import STOPPED
 from detmpi.core.formatting import printable
 from detmpi.core.prose import say, wrapped
@@ -32,6 +33,7 @@ examples:
 def main(arguments: list[str]) -> int:
     parser = Parser(
         "detmpi run",
+        hint,
         usage="%(prog)s [OPTION ...]",
         description="Train and measure. Every rank hosts clients; rank 0 is also the server.",
         epilog=_EXAMPLES,

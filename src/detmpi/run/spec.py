@@ -9,9 +9,9 @@ from typing import Any
 from detmpi.compress import catalogue
 from detmpi.compress.base import Sketch
 from detmpi.compress.user import parameters_of
-from detmpi.config import OPTIONS, Config, RunOptions
+from detmpi.config import OPTIONS, Config, RunOptions, hint
 from detmpi.core import plugins
-from detmpi.core.errors import InputError, did_you_mean
+from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, Values
 from detmpi.core.spec import RunValues
 from detmpi.core.state import parsed
@@ -155,5 +155,5 @@ def _unknown(key: str, method: Algorithm, known: list[str]) -> str:
         return f"{key} holds for the whole job; give it as --{key}"
     return (
         f"{key!r} is neither an option nor one of {method.name}'s parameters "
-        f"({', '.join(method.parameters) or 'it declares none'}){did_you_mean(key, known)}"
+        f"({', '.join(method.parameters) or 'it declares none'}){hint(key, known)}"
     )

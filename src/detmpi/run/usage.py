@@ -129,6 +129,10 @@ def unused(config: Config, runs: Runs, layers: int | None = None) -> dict[str, s
                 reasons = dict.fromkeys(why_unused(name, value, own[0]) for own in runs.values())
                 given = _as_typed(name, value)
                 found[name] = f"no run has a use for {given}: {', and '.join([*reasons][:3])}"
+    if "steps" in found:
+        cause = found["steps"] if "method" in config.given else "--steps needs a --method"
+        takers = [n for n, own in METHODS.items() if own.steps_a_round(own.usual_parameters())]
+        found["steps"] = f"{cause}. These take it: {', '.join(takers)}"
     return found
 
 
