@@ -1,6 +1,7 @@
 """Runs that are judged by their scores: sampled observation, and --target-metric."""
 
 import json
+from signal import SIGUSR1, raise_signal
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 from support import as_flags, assert_one_message, assert_same_runs, contents
 
 import detmpi
+from detmpi.cli.progress import LogLines
 from detmpi.core.errors import InputError
 from detmpi.problems.neural.base import NeuralNetwork
 
@@ -97,6 +99,21 @@ def test_a_report_ranks_by_the_last_score_or_by_bytes_to_a_metric(train, network
     )
     assert detmpi.plot(path, ax=Figure().gca()).get_ylabel() == "test accuracy"
     assert_one_message(cli("report", path, "--target", 0.1, status=2), "--target-metric")
+
+
+def test_nothing_speaks_of_a_target_that_nobody_set(network, cli, tmp_path, monkeypatch):
+    line = "run", *as_flags(network), "--out", tmp_path / "r.h5", "--resume"
+    with monkeypatch.context() as patch:
+        patch.setattr(LogLines, "advance", lambda _, k, *__: k and raise_signal(SIGUSR1))
+        stopped = cli(*line, status=75).stdout
+    assert "No method has finished yet" in stopped
+    assert "unfinished" in cli("report", tmp_path / "r.h5").stdout
+    for text in stopped, cli(*line).stdout:
+        assert "target" not in text
+    cli("report", tmp_path / "r.h5", "--latex", tmp_path / "r.tex")
+    assert "Budget: 40 steps" in (tmp_path / "r.tex").read_text()
+    missed = cli("report", tmp_path / "r.h5", "--target-metric", "loss=0").stdout
+    assert "run more --steps" in missed
 
 
 @pytest.mark.parametrize("metric", [None, "test_accuracy=0.4"])

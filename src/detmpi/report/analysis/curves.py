@@ -133,6 +133,7 @@ class Curves:
         observed = np.flatnonzero(is_observed)
         self.is_always_observed = len(observed) == len(loss)
         self.has_failed = run.status == "diverged" or has_risen(loss[observed[-1]], loss[0])
+        self.has_target = not target.is_open
         self.reached: int | None = None  # the first round that met the target
         self.is_badly_scaled = self.is_small_only_unscaled = self.is_rounded_up = False
         self.has_worse_loss = self.left_a_plateau = False

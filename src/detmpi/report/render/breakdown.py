@@ -57,11 +57,12 @@ def figures(run: Curves) -> dict[str, str]:
     facts = {"rate": speed}
     if isfinite(found.bytes_per_second):
         facts["bandwidth"] = f"{size(found.bytes_per_second)}/s in uplink and downlink"
-    facts["core-hours"] = (
-        f"{rounded(found.core_hours_to_target)} to the target, with the step's set-up"
-        if run.reached is not None
-        else f"{rounded(found.core_hours)} with the step's set-up, and the target was not reached"
-    )
+    hours = f"{rounded(found.core_hours)} with the step's set-up"
+    if run.has_target and run.reached is None:
+        hours += ", and the target was not reached"
+    elif run.has_target:
+        hours = f"{rounded(found.core_hours_to_target)} to the target, with the step's set-up"
+    facts["core-hours"] = hours
     if isfinite(found.load_balance):
         facts["efficiency"] = (
             f"{found.parallel:.1%} parallel = {found.load_balance:.1%} load balance "

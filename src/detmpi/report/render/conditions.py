@@ -27,7 +27,10 @@ def sentences(comparison: Comparison, names: Mapping[str, str]) -> list[str]:
 
     def budget(variant: Variant) -> str:
         rounds, passes = variant.options["max_rounds"], facts.get("passes")
-        limits = [rounds and f"{rounds:,} rounds", passes and f"{passes:g} passes over the rows"]
+        length = rounds and f"{rounds:,} rounds"
+        if steps := variant.options.get("steps"):
+            length = f"{steps:,} steps"
+        limits = [length, passes and f"{passes:g} passes over the rows"]
         return " or ".join(filter(None, limits)) or "not recorded"
 
     differing = settings.differing(ranked)

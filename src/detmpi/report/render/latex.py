@@ -8,6 +8,7 @@ from string import ascii_lowercase
 
 from detmpi.report.analysis import remarks
 from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import SCORES
 from detmpi.report.analysis.report import Report
 from detmpi.report.analysis.scaling import ScalingCurve
 from detmpi.report.analysis.variants import Variant
@@ -78,7 +79,9 @@ def _scaling(curve: ScalingCurve, names: Mapping[str, str]) -> str:
 
 
 def _table(comparison: Comparison, names: Mapping[str, str]) -> str:
-    table, ranked = ranking.table(comparison, _COLUMNS), comparison.ranked()
+    measure = comparison.target.measure  # a score that ranks takes the training loss's place
+    columns = [measure if name == "loss" and measure in SCORES else name for name in _COLUMNS]
+    table, ranked = ranking.table(comparison, columns), comparison.ranked()
     # Remarks become footnotes, except those about times, which this table does not show.
     shown = [
         r for variant in ranked for r in variant.remarks if not r.startswith(remarks.ABOUT_TIMES)

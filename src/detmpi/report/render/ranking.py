@@ -1,7 +1,7 @@
 """Who won a comparison, and the table that shows it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 
 from detmpi.core.formatting import counted, duration, size
@@ -87,6 +87,9 @@ COLUMNS: dict[str, TableColumn[Variant]] = {
         best=max, may_be_best=lambda v: v.is_sound),
 }
 # fmt: on
+_WHOLE_BYTES = replace(
+    COSTS["client_bytes"], show=lambda cost: size(cost) if isfinite(cost) else "unfinished"
+)
 _PAGE_ONLY = "uplink_bytes", "bytes_both_ways"
 IN_TERMINAL = [name for name in COLUMNS if name not in _PAGE_ONLY]
 _QUESTIONS = {
@@ -105,7 +108,8 @@ def table(comparison: Comparison, names: Sequence[str] = IN_TERMINAL) -> TextTab
     needed = {"ranks": _ranks_differ(comparison), "gradient_left": comparison.is_badly_scaled}
     if not comparison.target.is_a_share:
         names = _scores_first(names)
-    columns = [COLUMNS[name] for name in names if needed.get(name, True)]
+    shown_as = COLUMNS | ({"client_bytes": _WHOLE_BYTES} if comparison.target.is_open else {})
+    columns = [shown_as[name] for name in names if needed.get(name, True)]
     columns = [c for c in columns if any(c.value(variant) not in (None, "") for variant in ranked)]
     notes = [CLIENT_NOTE]
     if "uplink_bytes_with_setup" in names:
@@ -224,7 +228,8 @@ def no_winner(comparison: Comparison) -> str:
     """Say that nothing reached the target, and what to try."""
     statuses = {run.status for run in comparison.runs}
     if "interrupted" in statuses:
-        return "No method has reached the target yet; continue the job with --resume."
+        lack = "finished" if comparison.target.is_open else "reached the target"
+        return f"No method has {lack} yet; continue the job with --resume."
     if any(run.has_worse_loss for run in comparison.runs):
         least = min(run.minimum.loss for run in comparison.runs)
         return (
@@ -234,6 +239,8 @@ def no_winner(comparison: Comparison) -> str:
     if not any(variant.is_sound for variant in comparison.variants):
         rose = "" if statuses == {"diverged"} else " or ended above its first loss"
         return f"Every method diverged{rose}; try a smaller --step-multiplier."
+    if comparison.target.is_open:
+        return f"No method ended with a finite {comparison.target.title}."
     if comparison.target.measure == "loss_gap" and comparison.target.share < comparison.least_gap:
         advice = "add a run that converges further"
         if comparison.minimum.rests_on == minimum.REFERENCE:
@@ -245,7 +252,8 @@ def no_winner(comparison: Comparison) -> str:
         return f"No method reached the target; allow more --passes, or try a looser {flag}."
     if "converged" in statuses:
         return f"No method reached the target, as runs stopped at their own; run with that {flag}."
-    return f"No method reached the target; run more rounds, or try a looser {flag}."
+    more = "--steps" if all(v.options.get("steps") for v in comparison.variants) else "rounds"
+    return f"No method reached the target; run more {more}, or try a looser {flag}."
 
 
 def caveats(comparison: Comparison) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from detmpi.core.phases import PHASES
 from detmpi.report.analysis import guarantees, settings
 from detmpi.report.analysis.comparison import Comparison
-from detmpi.report.analysis.curves import MEASURES, Curves
+from detmpi.report.analysis.curves import MEASURES, SCORES, Curves
 from detmpi.report.analysis.prediction import Prediction
 from detmpi.report.analysis.rates import Rates
 from detmpi.report.analysis.report import FileSummary, Report
@@ -216,6 +216,7 @@ def _row(
         "tag": file.tag,
         **{_EFFICIENCIES.get(name, name): figure for name, figure in vars(rates).items()},
         **{f"job_{stage}_seconds": seconds for stage, seconds in file.stage_seconds.items()},
+        **{f"last_{name}": run.last(name) for name in SCORES if name in run.scored},
         "last_g": run.last("g"),
         "g_bound": bound and bound.value,
         "g_bound_rests_on": bound and bound.rests_on,
