@@ -273,6 +273,15 @@ def test_batch_norm_on_a_single_row_is_explained(fit, options):
         fit(lambda: own.normed(nn.BatchNorm1d(12)), **options)
 
 
+def test_a_run_diverges_though_its_loss_refuses_nan(fit):
+    def model():
+        return nn.Sequential(nn.Linear(2, 5), nn.Linear(5, 1), nn.Sigmoid())
+
+    rows = TensorDataset(torch.linspace(-1, 1, 16).view(8, 2), torch.arange(8) % 2)
+    options = {"loss": nn.BCELoss, "method": "fedadam,lr=1e38", "precision": "float32"}
+    assert fit(model, lambda: (rows, rows), **options).status == "diverged"
+
+
 def test_a_missing_device_is_not_the_models_fault(fit):
     with pytest.raises(InputError, match=r"^--device cuda:99 cannot be used"):
         fit(device="cuda:99")

@@ -272,6 +272,15 @@ class TorchNetwork(NeuralNetwork):
             if count:
                 yield rows, targets, count
 
+    def _loss_or_nan(self, outputs: Any, targets: torch.Tensor) -> Any:
+        """Some losses, such as BCELoss, refuse the outputs of a run that has diverged."""
+        try:
+            return self._loss(outputs, targets)
+        except torch_checks.FAILURES:
+            if isinstance(outputs, torch.Tensor) and not outputs.isfinite().all():
+                return outputs.sum() * torch.nan
+            raise
+
     @torch.enable_grad()
     def _mean_losses(
         self, x: Floats, shards: list[Rows], gradients: Floats, clients: list[int], training: bool
@@ -286,7 +295,7 @@ class TorchNetwork(NeuralNetwork):
                 for rows, targets, count in self._chunks(inputs, labels):
                     share = count * len(targets) / targets.numel() / len(labels)
                     try:
-                        loss = share * self._loss(self._module(rows), targets)
+                        loss = share * self._loss_or_nan(self._module(rows), targets)
                         loss.backward()
                     except torch_checks.FAILURES as error:
                         raise torch_checks.failure(self._model, rows, error) from None
@@ -313,9 +322,10 @@ class TorchNetwork(NeuralNetwork):
             for rows, targets, count in self._chunks(inputs, labels):
                 try:
                     outputs = self._module(rows)
-                    loss, total = loss + count * self._loss(outputs, targets).item(), total + count
+                    loss += count * self._loss_or_nan(outputs, targets).item()
                 except torch_checks.FAILURES as error:
                     raise torch_checks.failure(self._model, rows, error) from None
+                total += count
                 if self._has_accuracy:
                     right += (self._classify(outputs).view_as(targets) == targets).sum().item()
         sums = {"loss": loss} | ({"accuracy": right} if self._has_accuracy else {})
