@@ -4,6 +4,7 @@ The loops share the random draws and the two codecs, which have tests of their o
 """
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from detmpi.compress.blocktop import BlockTopCodec
 from detmpi.compress.rowwise import RowCodec
 from detmpi.core.randomness import Purpose, child, stream, uniforms
 from detmpi.core.tensors import Layout, Tensor
+from detmpi.methods.coded import MuLoCo
 
 CLIENTS, STEPS, BATCH = 4, 11, 5
 SHAPES = [(9, 12), (12,), (12, 7), (7,), (7, 3), (3,)]
@@ -25,10 +27,10 @@ ENTRIES = [
     "muon,lr_warmup=4,lr_decay=0.5,clip=0.3,weight_decay=0.1,participation=0.6",
     f"fedadam,{SHORT},momentum=0.5,nesterov=false,weight_decay=0.1",
     f"diloco,{SHORT},clip=0.3,outer_lr=0.7,participation=0.6",
-    f"muloco,{SHORT},error_decay=0.8",
+    f"muloco,{SHORT},error_decay=0.8,error_start=0.3",
     f"muloco,{SHORT},bins,nesterov=false,down_error_decay=0,participation=0.4",
     f"sparseloco,{SHORT},density=0.2,merged=0,bits=3",
-    f"sparseloco,{SHORT},density=0.2,merged=0,adam_only,over_senders,bins,error_decay=0.95",
+    f"sparseloco,{SHORT},density=0.2,merged=0,adam_only,over_senders,bins,bits=2,error_decay=0.95",
     f"sparseloco,{SHORT},density=0.2,merged=1.5,participation=0.6",
 ]
 
@@ -148,6 +150,7 @@ def serial(torch, run, x, rows, labels):
             continue
         deltas = {}
         for i in present:
+            models[i].load(x - p.get("error_start", 0) * errors[i])
             for key, factor in zip(keys, factors, strict=False):
                 deltas[i] = x - models[i].step(gradient(models[i], i, key), factor, p["clip"])
         outer.load(x)
@@ -241,6 +244,19 @@ def test_weights_by_rows_weigh_the_moves(train, small):
     np.testing.assert_allclose(ours[plain]["x"], pooled[plain]["x"], 0, 1e-8)
 
 
+def test_a_weighted_client_starts_from_its_own_unweighted_error():
+    method, shares = MuLoCo(error_start=0.5), np.array([[3.0], [1.0]])
+    method.x, method.e_i = np.ones(2), np.array([[3.0, 6.0], [9.0, 9.0], [1.0, -1.0]])
+    present = SimpleNamespace(clients=[0, 2], factors=shares, mean_factor=2.0)
+    y_i = method.starting_points(SimpleNamespace(weighs_clients=True), present)
+    assert y_i.tolist() == [[0, -1], [0, 2]]
+
+
+def test_a_coded_round_takes_two_round_trips(train, small):
+    [run] = train(method="muloco,local=3", data=small[0], **JOB).values()
+    assert {*run["messages/up"][1:]} == {*run["messages/down"][1:]} == {2}
+
+
 def test_a_merged_message_is_sent_only_where_it_bills_less(train, small):
     job = JOB | {"data": small[0], "widths": [64, 64], "clients": [2, 8]}
     runs = train(method=["sparseloco,merged=0", "sparseloco,merged=2"], **job)
@@ -253,6 +269,7 @@ def test_a_merged_message_is_sent_only_where_it_bills_less(train, small):
     ("options", "cause"),
     [
         ({"method": "muloco", "wire": "bfloat16"}, "muloco codes its messages by itself"),
+        ({"method": "sparseloco,bins"}, "add bits=2"),
         ({"method": "sparseloco", "sketch": "top"}, "runs with --sketch none"),
         ({"method": "muloco", "downlink": "natural"}, "runs with --downlink none"),
     ],

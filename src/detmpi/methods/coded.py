@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from detmpi.compress.blocktop import BlockTopCodec
+from detmpi.compress.blocktop import BLOCK, BlockTopCodec
 from detmpi.compress.rowwise import RowCodec
 from detmpi.core.arrays import Floats
+from detmpi.core.errors import PluginError
 from detmpi.core.state import Parameter, Part, State
 from detmpi.core.tensors import Layout
 from detmpi.methods.local_training import LocalTraining
+from detmpi.methods.muon import short_run_muon
 from detmpi.methods.network import Network
 from detmpi.methods.sampling import Sample
 from detmpi.optim.base import Optimiser
 from detmpi.optim.momentum import MomentumSgd
-from detmpi.optim.muon import Muon
-
-_BLOCK = 4096
 
 
 class CodedTraining(LocalTraining, compressed=False, sends_moves=False, defaults={}):
@@ -30,10 +29,11 @@ class CodedTraining(LocalTraining, compressed=False, sends_moves=False, defaults
 
     bits = Parameter(2, low=1, high=8)  # of a value, before entropy coding
     bins = Parameter(False)  # the authors' bins, in place of even levels
-    error_decay = Parameter(0.5, low=0, high=1)
-    down_error_decay = Parameter(0.5, low=0, high=1)  # the server's, for what it codes
-    inner = Part(Muon(), "client")
-    outer: Part[Optimiser] = Part(MomentumSgd(lr=1.0, momentum=0.4), "shared", prefix="outer_")
+    error_decay = Parameter(0.15, low=0, high=1)
+    error_start = Parameter(0.7, low=0, high=1)  # a client's steps start at x − this·e_i
+    down_error_decay = Parameter(0.4, low=0, high=1)  # the server's, for what it codes
+    inner = Part(short_run_muon(), "client")
+    outer: Part[Optimiser] = Part(MomentumSgd(lr=1.2, momentum=0.3), "shared", prefix="outer_")
     takes_wire = False
 
     e_i = State("client")
@@ -43,7 +43,15 @@ class CodedTraining(LocalTraining, compressed=False, sends_moves=False, defaults
         super().start(net)
         self.outer.start(self.x)
         self.e_i = np.zeros((net.local_clients, len(self.x)), self.x.dtype)
-        self.e = np.zeros_like(self.x)
+        if net.is_server:
+            self.e = np.zeros_like(self.x)
+
+    def starting_points(self, net: Network, present: Sample) -> Floats:
+        """Steps that start where the unsent part led need not find it again."""
+        unsent = self.error_start * self.e_i[present.clients]
+        if net.weighs_clients:  # as e_i is weighted
+            unsent /= present.factors / present.mean_factor
+        return np.subtract(self.x, unsent, out=unsent)
 
     def exchange(self, net: Network, present: Sample, delta_i: Floats) -> None:
         codec = self.codec(net.layout)
@@ -86,14 +94,21 @@ class MuLoCo(CodedTraining):
 class SparseLoCo(CodedTraining):
     """Clients send the largest values of each block. Sarfi et al., arXiv 2508.15706."""
 
-    density = Parameter(0.05, low=1 / _BLOCK, high=1)
+    local = Parameter(15, low=1, high=10_000)
+    bits = Parameter(1, low=1, high=8)
+    density = Parameter(0.1, low=1 / BLOCK, high=1)
     over_senders = Parameter(False)  # a coordinate's mean is over those who sent it
-    merged = Parameter(2.0, low=0)  # the density of a merged message, in those of a client's
+    merged = Parameter(2.5, low=0)  # the density of a merged message, in those of a client's
     # The rate makes up for what a sparse message leaves out.
-    outer = Part(MomentumSgd(lr=2.0, momentum=0.4), "shared", prefix="outer_")
+    outer = Part(MomentumSgd(lr=1.7, momentum=0.3), "shared", prefix="outer_")
+
+    def start(self, net: Network) -> None:
+        if self.bins and self.bits == 1:  # the one cut is at −1.5σ, and the values lie near ±σ
+            raise PluginError("sparseloco's bins lose the signs at 1 bit; add bits=2")
+        super().start(net)
 
     def codec(self, layout: Layout, times: float = 1.0) -> Any:
-        kept = min(max(round(times * self.density * _BLOCK), 1), _BLOCK)
+        kept = min(max(round(times * self.density * BLOCK), 1), BLOCK)
         return _codec(BlockTopCodec, layout, self.bits, self.bins, kept=kept)
 
     def combined(self, net: Network, present: Sample, strings: list[bytes]) -> Floats:
