@@ -98,18 +98,6 @@ def test_rounded_descriptions_cost_the_rivals_little_error_and_few_bits():
         assert 8 * len(data) / len(rows) < 64 * entropy + side_bits
 
 
-def test_vectors_may_travel_in_bfloat16():
-    values = flat(tensors())
-    codec = RowCodec(SHAPES, vectors="bfloat16")
-    decoded = codec.decode(codec.encode(values))
-    for vector in slice(9100, 9170), slice(-4200, None):
-        np.testing.assert_allclose(decoded[vector], values[vector], 2**-8)
-    coded = RowCodec(SHAPES)
-    np.testing.assert_array_equal(decoded[:9100], coded.decode(coded.encode(values))[:9100])
-    alone = RowCodec([(3,)], vectors="bfloat16")
-    assert alone.decode(alone.encode(np.array([1.0, 0, -2]))).tolist() == [1, 0, -2]
-
-
 @pytest.mark.parametrize(
     ("kept", "bits", "levels"),
     [(128, 2, "even"), (64, 2, "bins"), (1, 1, "even"), (4096, 4, "bins")],
@@ -147,7 +135,6 @@ def test_zeros_extremes_and_divergence(kind):
     ("kind", "given", "cause"),
     [
         (RowCodec, {"bits": 0.5}, "from 1 to 8"),
-        (RowCodec, {"vectors": "raw"}, "coded or bfloat16"),
         (BlockTopCodec, {"levels": "odd"}, "even or bins"),
         (BlockTopCodec, {"kept": 5000}, "from 1 to 4096"),
     ],

@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from detmpi.compress import rounding, sections
+from detmpi.compress import sections
 from detmpi.compress.entropy import IntegerCoder
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
@@ -139,52 +139,23 @@ def _deviations(scales: Array) -> Floats:
 
 
 class RowCodec:
-    """For a flat vector of tensors with these shapes.
-
-    The `levels` are "even", or the authors' "bins". `vectors` are "coded" as one row each, or
-    travel in "bfloat16".
-    """
+    """For a flat vector of tensors with these shapes, and one of the `LEVELS`."""
 
     def __init__(
-        self,
-        shapes: Sequence[Sequence[int]],
-        bits: int = 2,
-        levels: str = "even",
-        vectors: str = "coded",
+        self, shapes: Sequence[Sequence[int]], bits: int = 2, levels: str = "even"
     ) -> None:
         check_rounding(bits, levels)
-        if vectors not in ("coded", "bfloat16"):
-            raise PluginError(f"vectors must be coded or bfloat16, not {vectors!r}")
-        shapes = [shape for shape in shapes if prod(shape)]
-        self._layout = Layout.of_shapes(*map(as_matrix, shapes))
-        self._is_coded = [len(shape) > 1 or vectors == "coded" for shape in shapes]
-        coded = [
-            as_matrix(s) for s, is_coded in zip(shapes, self._is_coded, strict=True) if is_coded
-        ]
-        self._rounding = RowRounding(coded, bits, levels, 8 if levels == "bins" else 0)
+        matrices = [as_matrix(shape) for shape in shapes if prod(shape)]
+        self._layout = Layout.of_shapes(*matrices)
+        self._rounding = RowRounding(matrices, bits, levels, 8 if levels == "bins" else 0)
 
     def encode(self, flat: Array) -> bytes:
-        if not is_codable(flat):
-            return b""
-        coded, plain = self._views(flat)
-        halves = b"".join(rounding.pack("bfloat16", row).tobytes() for row in plain)
-        return sections.join(halves, self._rounding.encode(coded))
+        return self._rounding.encode(self._layout.views(flat)) if is_codable(flat) else b""
 
     def decode(self, data: bytes) -> Array:
         """A flat vector of float32."""
         if not data:
             return np.full(self._layout.size, np.nan, np.float32)
-        coded, plain = self._views(flat := np.zeros(self._layout.size, np.float32))
-        halves, rest = sections.split(data, 2)
-        numbers = rounding.unpack("bfloat16", np.frombuffer(halves, np.uint8))
-        for row in plain:
-            row[:], numbers = np.split(numbers, [row.size])
-        self._rounding.decode(rest, coded)
+        flat = np.zeros(self._layout.size, np.float32)
+        self._rounding.decode(data, self._layout.views(flat))
         return flat
-
-    def _views(self, flat: Array) -> tuple[list[Array], list[Array]]:
-        """The matrices that are coded, and the vectors that are not."""
-        pairs = list(zip(self._layout.views(flat), self._is_coded, strict=True))
-        return [view for view, coded in pairs if coded], [
-            view for view, coded in pairs if not coded
-        ]
