@@ -115,10 +115,7 @@ def lead(contest: Heats, tuned: dict[str, Settings], _: Path) -> None:
 
 
 def beyond(contest: Heats, tuned: dict[str, Settings], _: Path) -> None:
-    """On one seed. A method's settings run from the dearest down, until one misses the target.
-
-    A rival's setting that costs more in all than the target's own run is left out.
-    """
+    """On one seed. A method's settings run from the lowest usual loss up, until one misses."""
     queues, found = {}, {}
     for name, settings in tuned.items():
         usual = standard(contest, settings, [OURS, *RIVALS])
@@ -128,11 +125,9 @@ def beyond(contest: Heats, tuned: dict[str, Settings], _: Path) -> None:
             varied = Workload(case, reference.workload.options | change | {"repeats": 1})
             found[case] = {method: [] for method in usual}
             for method, points in usual.items():
-                most = inf if method == OURS else usual["muloco"][0].bytes
-                pairs = sorted(
-                    zip(points, settings[method], strict=True), key=lambda p: -p[0].bytes
-                )
-                heats = [heat for point, heat in pairs if point.bytes <= most] or [pairs[-1][1]]
+                pairs = zip(points, settings[method], strict=True)
+                heats = [heat for _, heat in sorted(pairs, key=lambda pair: pair[0].loss)]
+                heats.sort(key=lambda heat: heat is not reference)  # its end is the target
                 queues[case, method] = [heat._replace(workload=varied) for heat in heats]
     while queues:
         points = played(contest, [queue.pop(0) for queue in queues.values()])
