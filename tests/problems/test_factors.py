@@ -141,6 +141,20 @@ def test_tokens_fill_the_vocabulary_that_the_module_accepts():
     assert tokens.unique().tolist() == [*range(6)]
 
 
+def test_a_module_that_predicts_the_next_token_writes_its_own_text(monkeypatch):
+    chances = torch.tensor([[0.1, 0.9, 0], [0.5, 0, 0.5], [0.2, 0.2, 0.6]])
+    module, seen = nn.Embedding.from_pretrained(chances.log()), []
+    monkeypatch.setattr(factors, "SAMPLES", 20_000)
+    monkeypatch.setattr(torch_factors, "factors_of", lambda _, rows, *__: seen.append(rows))
+    for classes in True, False:
+        torch_factors.on_made_up_inputs(module, torch.zeros(1, 5, dtype=torch.int32), classes, 0)
+    for rows, expected in zip(seen, (chances, 1 / 3), strict=True):
+        pairs = (3 * rows[:, :-1] + rows[:, 1:]).ravel().bincount(minlength=9).reshape(3, 3)
+        assert (pairs / pairs.sum(1, keepdim=True) - expected).abs().max() < 0.03
+    for other in nn.Embedding(3, 2), nn.Sequential(nn.Embedding(3, 3), nn.Flatten()):
+        assert torch.equal(torch_factors.continued(other, seen[1], 0), seen[1])
+
+
 def test_images_are_smooth_even_as_flat_rows_and_tables_are_not():
     convolution = nn.Conv2d(3, 2, 3)
     images = drawn(convolution, torch.zeros(1, 3, 16, 16))

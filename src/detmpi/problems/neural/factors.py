@@ -44,6 +44,12 @@ def made_up_tokens(key: int, shape: tuple[int, ...], vocabulary: int) -> Array:
     return (vocabulary * uniforms(key, count * prod(shape))).astype(np.int64).reshape(count, *shape)
 
 
+def gumbel_noise(key: int, shape: tuple[int, ...]) -> Array:
+    """With this added, the largest of some class scores is a draw from their softmax."""
+    chances = uniforms(key, prod(shape)).clip(1e-300).reshape(shape)
+    return (-np.log(-np.log(chances))).astype(np.float32)
+
+
 def made_up_images(key: int, shape: tuple[int, ...]) -> Floats:
     """Noise of variance 1, in which neighbours along every axis are alike, at several scales."""
     count, images = min(IMAGES, max(2, MOST_PIXELS // prod(shape))), np.zeros(())

@@ -18,11 +18,12 @@ from detmpi.core.errors import PluginError
 from detmpi.core.randomness import child
 from detmpi.core.tensors import Factors
 from detmpi.problems.neural import factors
+from detmpi.problems.neural.torch_checks import FAILURES
 from detmpi.problems.neural.torch_module import trained
 
 PATCHES = 8192  # of a convolution, which are enough for its A
+REDRAWS = 4  # of made-up text
 _CONVOLUTIONS = functional.conv1d, functional.conv2d, functional.conv3d
-_FAILURES = RuntimeError, ValueError, IndexError, TypeError, AssertionError
 _ARGUMENTS = "input", "weight", "bias", "stride", "padding", "dilation", "groups"
 # Lets a mode see the linear layers within nn.MultiheadAttention. Older releases lack it.
 _redispatch = getattr(torch.overrides, "redispatch_function", None)
@@ -160,7 +161,7 @@ def made_up_inputs(module: nn.Module, zeros: torch.Tensor, key: int) -> torch.Te
         return call()
 
     def outputs_at(value: int) -> torch.Tensor | None:
-        with suppress(*_FAILURES), torch.no_grad(), _Watch(note):
+        with suppress(*FAILURES), torch.no_grad(), _Watch(note):
             return _main_output(module(torch.full_like(zeros, value)))
         return None
 
@@ -185,13 +186,36 @@ def made_up_inputs(module: nn.Module, zeros: torch.Tensor, key: int) -> torch.Te
     return torch.asarray(rows).to(zeros.dtype).to(zeros.device)
 
 
+def continued(module: nn.Module, rows: torch.Tensor, key: int) -> torch.Tensor:
+    """Tokens that a module which predicts the next one might write. Other rows stay as they are.
+
+    A pass draws all tokens anew from the predictions before them, always with the same Gumbel
+    noise. So the rows settle on a sample of the module in far fewer passes than they have tokens.
+    """
+    if rows.ndim != 2 or rows.is_floating_point():
+        return rows
+    count, noise = int(rows.max()) + 1, None
+    for _ in range(REDRAWS):
+        with torch.no_grad():
+            scores = _main_output(module(rows.clone()))
+        if scores.shape[:-1] != rows.shape or scores.shape[-1] < count:
+            break
+        scores = scores[:, :-1, :count]
+        if noise is None:
+            noise = torch.asarray(factors.gumbel_noise(key, scores.shape), device=scores.device)
+        rows = torch.cat([rows[:, :1], (scores + noise).argmax(-1).to(rows.dtype)], dim=1)
+    return rows
+
+
 def on_made_up_inputs(
     module: nn.Module, zeros: torch.Tensor, classes: bool, key: int
 ) -> list[Factors]:
     rows = made_up_inputs(module, zeros, child(key, 0))
     try:
+        if classes:
+            rows = continued(module, rows, child(key, 2))
         return factors_of(module, rows, classes, child(key, 1))
-    except _FAILURES as error:
+    except FAILURES as error:
         raise PluginError(
             f"det-local runs the model on made-up {rows.dtype} inputs of shape "
             f"{list(rows.shape)}, and it fails on them: {error}. muloco needs none"
