@@ -30,14 +30,14 @@ class BudgetCodec:
         places = np.sort((np.arange(_SAMPLE) * 0.6180339887498949 % 1 * count).astype(np.int64))
         return places, IntegerCoder(self._classes[places])
 
-    def encode(self, values: Array, budget: float) -> tuple[bytes, Array]:
-        """A message of at most `budget` bytes, and what it decodes to."""
+    def encode(self, values: Array, budget: float, finest: float = 0) -> tuple[bytes, Array]:
+        """A message of at most `budget` bytes, with s ≥ `finest`, and what it decodes to."""
         t, room = values * self._weights, max(budget, LEAST_BUDGET) - HEADER.size
         peak = float(np.abs(t).max())
         if not 1e-30 < peak < 1e30:  # nothing to send, or the run has diverged
             message = HEADER.pack(0 if peak < 1 else np.nan, 0)
             return message, self.decode(message)
-        s = self._step(t, peak, room)
+        s = self._step(t, peak, room, finest)
         # The search only estimates the length. Once s is twice the peak, all q are zero.
         while len(code := self._coder.encode(q := _rounded(t, s))) > room and s < 2 * peak:
             s = float(np.float32(s * min(1.002 * (len(code) / room) ** 0.5, 2)))
@@ -45,11 +45,15 @@ class BudgetCodec:
         header = HEADER.pack(s, ones.mean(dtype=float) if len(ones) else s)
         return header + code, self._values(q, *HEADER.unpack(header))
 
-    def _step(self, t: Array, peak: float, room: float) -> float:
+    def _step(self, t: Array, peak: float, room: float, finest: float) -> float:
         places, coder = self._sample
         some = t[places]
         room *= len(some) / len(t)
         fine, coarse = peak / 2**_OCTAVES, 2 * peak
+        if finest > fine:
+            if coder.length(_rounded(some, finest)) <= room:
+                return float(np.float32(finest))
+            fine = finest
         for _ in range(_BISECTIONS):
             s = (fine * coarse) ** 0.5
             fine, coarse = (fine, s) if coder.length(_rounded(some, s)) <= room else (s, coarse)
@@ -66,6 +70,11 @@ class BudgetCodec:
         q = q[sent]
         values[sent] = q * np.where(np.abs(q) == 1, one, s) / self._weights[sent]
         return values
+
+
+def step_of_mean(messages: list[bytes]) -> float:
+    """The mean of n messages with like s lies near multiples of s/n, so a finer step is wasted."""
+    return float(sum(HEADER.unpack_from(own)[0] for own in messages) / len(messages) ** 2)
 
 
 def _rounded(t: Array, s: float) -> Array:

@@ -1,7 +1,7 @@
 """Coordinates in which each layer's smoothness matrix is diagonal."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import eigh
@@ -10,7 +10,8 @@ from detmpi.core.arrays import Array
 from detmpi.core.tensors import Factors, Layout
 
 DAMPING, POWER = 0.01, 0.35
-CLASSES = 32
+CLASSES, EVEN_SHARE = 16, 0.3
+WHITENING_DAMPING = 0.1
 
 Turns = list[tuple[slice, Array]]  # the eigenvectors of each block of a factor
 
@@ -25,28 +26,61 @@ class Eigenbasis:
     def __init__(self, layout: Layout, factors: Sequence[Factors], dtype: np.dtype) -> None:
         self._layout = layout
         self._turns: dict[int, tuple[Turns, Turns]] = {}
+        self._eigenvalues: dict[int, tuple[Array, Array]] = {}
         self.weights = np.ones(layout.size, dtype)
         views = self._matrices(self.weights)
         for i, own in enumerate(factors):
             if own and all(map(_is_usable, own)):
                 (b, left), (a, right) = (_spectrum(blocks, dtype) for blocks in own)
-                np.outer(b, a, out=views[i])
-                self._turns[i] = left, right
+                np.outer(_damped(b, DAMPING) ** POWER, _damped(a, DAMPING) ** POWER, out=views[i])
+                self._turns[i], self._eigenvalues[i] = (left, right), (b, a)
         if known := [views[i] for i in self._turns]:
             usual = np.sqrt(sum(w.size * _mean_square(w) for w in known) / sum(map(np.size, known)))
             for w in known:
                 w /= dtype.type(usual)
-        # Coordinates of like weight have like sizes, which the entropy coder uses.
-        halvings = -np.floor(2 * np.log2(self.weights / self.weights.max()))
-        self.classes = halvings.clip(0, CLASSES - 1).astype(np.uint8)
+
+    def classes(self, past: Array) -> Array:
+        """For the entropy coder: how many halvings below the largest each (w·coordinate)² may lie.
+
+        Rows and columns that were large in `past` are taken to be so again.
+        """
+        expected, squares = np.square(self.weights, dtype=float), self.into(past).astype(float) ** 2
+        if 0 < (mean := squares.mean()) < np.inf:
+            squares = squares / mean + EVEN_SHARE
+            for own, seen in zip(self._matrices(expected), self._matrices(squares), strict=True):
+                if own.size:
+                    own *= np.outer(seen.mean(axis=1), seen.mean(axis=0) / seen.mean())
+        return np.floor(np.log2(expected.max() / expected)).clip(0, CLASSES - 1).astype(np.uint8)
+
+    def whitener(self, power: float) -> Callable[[Array], None]:
+        """It multiplies gradients, a row for each client, by (A + 0.1·mean a)^−power, in place.
+
+        That is on the side of a layer's inputs, and scaled to a mean square eigenvalue of 1.
+        """
+        blocks = []
+        for i, turns in self._turns.items():
+            tensor = self._layout.tensors[i]
+            if tensor.kind == "embedding" or not power:
+                continue
+            side = 0 if tensor.outputs_last else 1
+            gains = _damped(self._eigenvalues[i][side], WHITENING_DAMPING) ** -power
+            gains = (gains / np.sqrt(_mean_square(gains))).astype(self.weights.dtype)
+            blocks += [(i, inputs, (v * gains[inputs]) @ v.T) for inputs, v in turns[side]]
+
+        def whiten(gradients: Array) -> None:
+            matrices = self._layout.matrices(gradients)
+            for i, inputs, block in blocks:
+                matrices[i][..., inputs] = matrices[i][..., inputs] @ block
+
+        return whiten
 
     def _matrices(self, flat: Array) -> list[Array]:
         views = self._layout.views(flat)
         return [view.reshape(len(view) if view.ndim and view.size else 1, -1) for view in views]
 
-    def checksum(self) -> int:
+    def checksum(self, classes: Array) -> int:
         """Of every bit that the two ends of a message must share."""
-        total = zlib.crc32(self.classes.data, zlib.crc32(self.weights.data))
+        total = zlib.crc32(classes.data, zlib.crc32(self.weights.data))
         for left, right in self._turns.values():
             for _, vectors in left + right:
                 total = zlib.crc32(vectors.data, total)
@@ -92,7 +126,7 @@ def _is_usable(blocks: list[Array]) -> bool:
 
 
 def _spectrum(blocks: list[Array], dtype: np.dtype) -> tuple[Array, Turns]:
-    """A factor's share of w, and its eigenvectors."""
+    """A factor's eigenvalues and eigenvectors."""
     values, turns, start = [], [], 0
     for block in blocks:
         own = block
@@ -101,5 +135,8 @@ def _spectrum(blocks: list[Array], dtype: np.dtype) -> tuple[Array, Turns]:
             turns.append((slice(start, start + len(block)), np.ascontiguousarray(vectors, dtype)))
         values.append(own)
         start += len(block)
-    spectrum = np.concatenate(values, dtype=float).clip(0)
-    return ((spectrum + DAMPING * spectrum.mean()) ** POWER).astype(dtype), turns
+    return np.concatenate(values, dtype=float).clip(0), turns
+
+
+def _damped(eigenvalues: Array, share: float) -> Array:
+    return eigenvalues + share * eigenvalues.mean()
