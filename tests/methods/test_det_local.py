@@ -333,9 +333,9 @@ import detmpi
 from mpi4py import MPI
 
 class Unlike(detmpi.method_class("det-local")):
-    def exchange(self, net, present, delta_i):
+    def starting_points(self, net, present):
         self.x = self.x * (1 + 1e-15 * MPI.COMM_WORLD.rank)
-        super().exchange(net, present, delta_i)
+        return super().starting_points(net, present)
 """
 
 
