@@ -51,6 +51,10 @@ class Sketch(Stateful, ABC):
     @abstractmethod
     def decode(self, messages: Array, draw: Draw) -> Floats: ...
 
+    def encode_in_norm(self, vector: Floats, draw: Draw, norm: Floats) -> Array:
+        """A batch of one message, with a small error in that matrix's norm if it can choose."""
+        return self.encode(vector[None], draw)
+
     def variance_map(self, norm: Operator) -> Operator:
         """V(A), with E‖S(v) − v‖²_A ≤ ‖v‖²_V(A)."""
         return Diagonal(self.omega and self.omega * norm.top(), self.dimension)

@@ -10,6 +10,7 @@ import numpy as np
 from detmpi.compress.base import Draw, Sketch, Whole
 from detmpi.compress.conformance import refuse_false_claims
 from detmpi.compress.dither import Dither
+from detmpi.compress.fixed_rate import FEWEST_BITS, MOST_BITS, FixedRate
 from detmpi.compress.importance import Importance
 from detmpi.compress.natural import Natural
 from detmpi.compress.perm import Perm
@@ -49,6 +50,7 @@ COMPRESSORS = (
     Compressor("natural", Natural),
     Compressor("qsgd", Qsgd, ("argument", "wire"), "LEVELS", range(1, 10**9)),
     Compressor("dither", Dither, ("argument",), "BITS", range(2, 17)),
+    Compressor("coded", FixedRate, ("argument",), "BITS", range(FEWEST_BITS, MOST_BITS + 1)),
     Compressor("importance", Importance, ("tau",)),
 )
 # Apart, since they have nothing to compile and draw nothing.
@@ -88,7 +90,7 @@ def takes_tau(name: str) -> bool:
 
 def tau_of(name: str, sketch: Sketch) -> int | None:
     """The τ to record: the values in a message, or None if it holds codes."""
-    return None if isinstance(sketch, Quantiser) else sketch.tau
+    return None if isinstance(sketch, Quantiser | FixedRate) else sketch.tau
 
 
 def build(name: str, dimension: int, tau: int, clients: int, wire: str = "float64") -> Sketch:

@@ -47,7 +47,14 @@ class Downlink:
         self.unsent[place] = wanted - arrived
         return arrived
 
-    def send(self, values: Array, into: Array, sketch: str, header: Array | None = None) -> Array:
+    def send(
+        self,
+        values: Array,
+        into: Array,
+        sketch: str,
+        header: Array | None = None,
+        norm: Floats | None = None,
+    ) -> Array:
         """What arrives of the server's `values`. Uncompressed, they travel in the buffer `into`.
 
         A `header` travels along as it is, and is filled in place.
@@ -63,7 +70,10 @@ class Downlink:
         if self._is_server:
             vector = np.empty(into.size)
             vector.reshape(into.shape)[...] = values
-            buffer[:] = compressor.encode(vector[None], draw)
+            if norm is None:
+                buffer[:] = compressor.encode(vector[None], draw)
+            else:
+                buffer[:] = compressor.encode_in_norm(vector, draw, norm)
         self._transport.broadcast(buffer, header)
         return compressor.mean(buffer, draw).reshape(into.shape)
 
