@@ -52,7 +52,7 @@ class Transport:
         self.billed = 0  # bytes of all clients in both directions, each on a link of its own
         self.heard = 0  # bytes that came down to a client that sent nothing
         self.own_rows_spared = 0  # of those, what all senders together did not need to get back
-        self.messages_up = self.messages_down = 0
+        self.messages_up = self.messages_down = self._heard_at_last_up = 0
         self.summed_bytes = 0  # of each rank's uplink, those that were added up on their way
 
         self._space = np.empty(0, np.uint8)
@@ -93,7 +93,7 @@ class Transport:
     def _count_gathered(self, own: int, of_all_senders: int, to_all: bool) -> None:
         self.uplink += own
         self.billed += of_all_senders
-        self.messages_up += 1
+        self.messages_up, self._heard_at_last_up = self.messages_up + 1, self.heard
         if to_all:  # nobody receives a row of their own
             self.downlink += of_all_senders - own
             self.billed += of_all_senders * (self.clients - 1)
@@ -143,6 +143,14 @@ class Transport:
         yield
         self.messages_up = before + 1
 
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """For one message up that waits for no answer to the last, and so adds no round trip."""
+        before, is_unanswered = self.messages_up, self._heard_at_last_up == self.heard
+        yield
+        if is_unanswered and self.messages_up > before:
+            self.messages_up -= 1
+
     def inbox(self, rows: Array, senders: Senders) -> Array:
         """Room for such a row from every sender. It is reused, since fresh memory is slow."""
         inbox, shape = self._inbox, (senders.total, rows.shape[1])
@@ -164,7 +172,7 @@ class Transport:
         self.uplink += own.nbytes
         self.summed_bytes += own.nbytes
         self.billed += own.nbytes * (senders or self.everyone).total
-        self.messages_up += 1
+        self.messages_up, self._heard_at_last_up = self.messages_up + 1, self.heard
         if to_all:
             self.downlink += own.nbytes
             self.billed += own.nbytes * self.clients

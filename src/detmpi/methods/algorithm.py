@@ -95,7 +95,7 @@ def _rules(method: Method) -> dict[str, Rule]:
 
 def _stated_rules(method: Method) -> dict[str, Rule]:
     traits = traits_of(method)
-    if not traits.smoothness:
+    if not (traits.smoothness or traits.rules):
         return {"theorem": _unit}
     if method.step_size is not None:
         return {"theorem": _step_size}

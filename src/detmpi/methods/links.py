@@ -4,7 +4,6 @@ As a method converges the differences shrink, and so do their errors. Without a 
 wire of 32 bits or more, each part sends the vector itself and nothing else.
 """
 
-from functools import cache
 from math import inf, isnan
 from struct import Struct
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from detmpi.comm.message import Message
-from detmpi.compress import packing
+from detmpi.compress import fixed_rate, packing
 from detmpi.core.arrays import Floats
 from detmpi.core.spec import RunValues
-from detmpi.core.state import State, Stateful
+from detmpi.core.state import Parameter, State, Stateful
 from detmpi.methods.network import Network
 from detmpi.methods.sampling import Sample
 
@@ -23,6 +22,8 @@ _TINY = np.finfo(float).tiny
 _POOR_FALL = 0.25  # of what the slope promised
 _EASING = 1 / 8  # bits given back after a good move
 _MOST_BITS, _MOST_EXTRA_BITS = 16, 12
+_SHORT = 32  # values, below which headers outweigh them, so that a round should do more
+_PRECISE = f"dither:{_MOST_BITS}"
 _HEADER = Struct("<2eB")  # two weights in float16, and a byte of flags and extra bits
 _LARGEST_WEIGHT = 6e4
 _EXTRA_BITS, _ACCEPTED, _NOTE_SHIFT = 0x0F, 0x10, 5  # the parts of that byte
@@ -33,7 +34,7 @@ class LinkState(State):
 
 
 class Coding(Stateful):
-    """What a method's links share: a scale for each coordinate, and the extra bits of `dither`.
+    """What a method's links share: a scale for each coordinate, and the extra bits of a value.
 
     A quantiser spreads its noise evenly, which would swamp flat coordinates. So gradients are
     divided by `scale` before they are compressed, and moves multiplied.
@@ -73,25 +74,34 @@ class Coding(Stateful):
     def is_exact(self, net: Network, sketch: str) -> bool:
         return is_whole(net.options, sketch)
 
-    def catch_up(
-        self, net: Network, rows: Floats, known: Floats, *along: Message, sample: Sample | None
-    ) -> tuple[Any, ...]:
-        """Bring what the server has `known` of the senders' rows nearer to them, in place.
+    def catching_up(
+        self,
+        net: Network,
+        rows: Floats,
+        known: Floats,
+        sample: Sample | None,
+        precise: bool = False,
+    ) -> list[Message]:
+        """Messages that bring what is `known` of the senders' rows nearer to them, in place.
 
-        Gives the means of the messages that go `along`, and last the mean change.
+        The server adds `share` of their means.
         """
-        # Averaging over four times the clients is worth one bit.
-        sketch = _finer(net.options.sketch, self.extra_bits + (net.clients < 8) + (net.clients < 2))
-        share = contraction(sketch, net.omega)
+        sketch, share = self._sketch(net, precise), self.share(net, precise)
         # Where there are no more bits to give, further messages carry what the first left out.
         count = 1 if sketch.startswith("dither:") or net.omega < 0.5 else 1 + self.extra_bits
         messages = []
         for _ in range(count):
             messages.append(net.compress(rows - known, sample, sketch=sketch))
             messages[-1].add_to(known, share)
-        means = net.average(*along, *messages)
-        *others, first = means[: len(along) + 1] if along or count > 1 else [means]
-        return *others, share * (sum(means[len(along) + 1 :], first) if count > 1 else first)
+        return messages
+
+    def share(self, net: Network, precise: bool = False) -> float:
+        return contraction(self._sketch(net, precise), net.omega)
+
+    def _sketch(self, net: Network, precise: bool) -> str:
+        # Averaging over four times the clients is worth one bit.
+        few = (net.clients < 8) + (net.clients < 2)
+        return _PRECISE if precise else _finer(net, net.options.sketch, self.extra_bits + few)
 
 
 class UpLink(Stateful):
@@ -128,7 +138,9 @@ class UpLink(Stateful):
             self.known_i, self.known = keep * self.known_i, keep * self.known
         senders = slice(None) if sample is None else sample.clients
         known_i = self.known_i[senders]
-        *others, change = coding.catch_up(net, rows / unit, known_i, *along, sample=sample)
+        messages = *along, *coding.catching_up(net, rows / unit, known_i, sample)
+        means = net.average(*messages) if len(messages) > 1 else [net.average(*messages)]
+        others, change = means[: len(along)], coding.share(net) * sum(means[len(along) :])
         self.known_i[senders] = known_i
         self.known = self.known + (1.0 if sample is None else sample.share) * unit * change
         return (self.known.copy(), *others) if along else self.known.copy()
@@ -164,6 +176,7 @@ class MoveLink(Stateful):
     clients the extra bits, whether the last move was `accepted`, and a `note` from 0 to 7.
     """
 
+    in_norm = Parameter(True)  # `coded` rounds in the norm of client 0's Hessian
     moves = LinkState("shared", vectors=2)  # scaled
     # They hold until the next message, and slots keep them out of checkpoints.
     __slots__ = ("accepted", "note")
@@ -180,19 +193,33 @@ class MoveLink(Stateful):
         accepted: bool | None = None,
         back: float = 0.0,
         note: int = 0,
+        at: Floats | None = None,
+        precise: bool = False,
     ) -> Floats:
-        """The move as it arrives. Only the server's arguments count, but for one thing.
+        """The move as it arrives. All ranks pass the same keywords, and the server's values count.
 
-        A method that tries points passes `accepted` on every rank, and adds the move to the last
-        accepted point. `back` adds that share of the last move, which the compressor leaves alone.
+        A method that tries points passes `accepted`, and adds the move to the last accepted point.
+        `back` adds that share of the last move, which the compressor leaves alone. `at` is where to
+        take the Hessian. A move that all know to be `precise` has 16 bits, and no scales.
         """
-        flags = 0
+        flags, norm = 0, None
+        header: Any
+        if at is not None and self.in_norm and net.options.downlink.startswith("coded:"):
+            norm = net.local.norm(at)
         if net.is_server:
             flags = _ACCEPTED * (accepted is None or bool(accepted)) | note << _NOTE_SHIFT
             flags |= int(coding.wanted_bits)
             move = move * coding.scale
-        if not coding.is_exact(net, net.options.downlink):
-            move, flags = self._predicted(net, coding, move, back, flags)
+        if precise:
+            header, whole = (
+                np.array([flags], np.uint8),
+                (move + back * self.moves[0]) / coding.scale,
+            )
+            move = coding.scale * net.broadcast(whole, sketch=_PRECISE, header=header)
+            flags = header.item()
+        elif not coding.is_exact(net, net.options.downlink):
+            norm = None if norm is None else norm / np.outer(coding.scale, coding.scale)
+            move, flags = self._predicted(net, coding, move, back, flags, norm)
         else:
             has_flags = accepted is not None or net.options.sketch != "none"
             header = np.array([flags], np.uint8) if has_flags else None
@@ -205,15 +232,22 @@ class MoveLink(Stateful):
         return move / coding.scale
 
     def _predicted(
-        self, net: Network, coding: Coding, rest: Floats, back: float, flags: int
+        self,
+        net: Network,
+        coding: Coding,
+        rest: Floats,
+        back: float,
+        flags: int,
+        norm: Floats | None,
     ) -> tuple[Floats, int]:
         header = bytearray(_HEADER.size)
         if net.is_server:
-            _HEADER.pack_into(header, 0, *((back, 0) if back else _fit(self.moves, rest)), flags)
+            weights = (back, 0) if back else _fit(self.moves, rest, norm)
+            _HEADER.pack_into(header, 0, *weights, flags)
             mix = self._mix(header)
             rest = rest if back else rest - mix
-        sketch = _finer(net.options.downlink, coding.extra_bits)
-        rest = net.broadcast(rest, sketch=sketch, header=np.frombuffer(header, np.uint8))
+        sketch = _finer(net, net.options.downlink, coding.extra_bits)
+        rest = net.broadcast(rest, sketch=sketch, header=np.frombuffer(header, np.uint8), norm=norm)
         return (mix if net.is_server else self._mix(header)) + rest, header[-1]
 
     def _mix(self, header: bytearray) -> Floats:
@@ -238,7 +272,7 @@ def caught_up(
 
 def sent_down(net: Network, vector: Floats, extra_bits: int = 0) -> Floats:
     """What arrives through --downlink, shrunk if need be so that its error can be fed back."""
-    sketch = _finer(net.options.downlink, extra_bits)
+    sketch = _finer(net, net.options.downlink, extra_bits)
     return contraction(sketch, net.downlink_omega) * net.broadcast(vector, sketch=sketch)
 
 
@@ -250,18 +284,22 @@ def contraction(sketch: str, omega: float) -> float:
     return 1.0 if omega < 1 or sketch.startswith("dither:") else 1 / (1 + omega)
 
 
-def _fit(moves: Floats, planned: Floats) -> list[float]:
+def _fit(moves: Floats, planned: Floats, norm: Floats | None) -> list[float]:
     """Least squares, with a ridge that keeps the weights of two parallel moves from cancelling."""
     last, before = moves[0], moves[1]
-    a, b, c = last.dot(last), last.dot(before), before.dot(before)
+    of_last, of_before = moves if norm is None else moves @ norm
+    a, b, c = of_last.dot(last), of_last.dot(before), of_before.dot(before)
     a, c = a + (1e-4 * a + _TINY), c + (1e-4 * c + _TINY)
-    p, q = last.dot(planned), before.dot(planned)
+    p, q = of_last.dot(planned), of_before.dot(planned)
     second = (q - b / a * p) / (c - b / a * b)  # [[a, b], [b, c]] times the weights is (p, q)
     first = (p - b * second) / a
     return [min(max(weight, -_LARGEST_WEIGHT), _LARGEST_WEIGHT) for weight in (first, second)]
 
 
-@cache
-def _finer(sketch: str, extra_bits: int) -> str:
+def _finer(net: Network, sketch: str, extra_bits: int) -> str:
     kind, _, bits = sketch.partition(":")
-    return f"dither:{min(int(bits) + extra_bits, _MOST_BITS)}" if kind == "dither" else sketch
+    if kind not in ("dither", "coded"):
+        return sketch
+    is_short = kind == "coded" and net.layout.size < _SHORT
+    wanted = min(int(bits) + extra_bits + is_short, _MOST_BITS)
+    return f"{'dither' if wanted > fixed_rate.MOST_BITS else kind}:{wanted}"

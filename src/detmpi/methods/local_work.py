@@ -11,7 +11,8 @@ from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.core.phases import COMPRESS, GRADIENT, SERVER
-from detmpi.methods.solver import LocalSolver
+from detmpi.methods.sampling import Sample
+from detmpi.methods.solver import LARGEST_DIRECT, LocalSolver
 from detmpi.problems.base import Problem
 
 Vectors = Floats | float  # one number, one vector, or a row for each client that works
@@ -40,6 +41,7 @@ class LocalWork:
         self._solvers: dict[bool, list[LocalSolver]] = {}
         # For methods. `net.gradients` gives those of factors·f_i.
         self.rows = rows_per_client[transport.first_client :][: problem.clients].copy()
+        self.has_hessian = problem.has_hessian  # in closed form
         self.factors = np.ones((problem.clients, 1))
         if problem.factors is not None:
             self.factors[:, 0] = problem.factors
@@ -70,7 +72,7 @@ class LocalWork:
     ) -> Floats:
         """(∇²f_i(x) + diag(damping))⁻¹b."""
         solve = partial(LocalSolver.newton_step, tolerance=tolerance)
-        return self._each(solve, server, passes, x, b, damping)
+        return self._each(solve, server, None if self._is_direct else passes, x, b, damping)
 
     def hessian_products(self, x: Floats, v: Vectors, *, server: bool = False) -> Floats:
         """∇²f_i(x)·v."""
@@ -84,6 +86,43 @@ class LocalWork:
         """A `damping` that keeps a client from trusting directions that it has hardly seen."""
         return self._each(LocalSolver.usual_damping, server, None, x, share=share)
 
+    def balanced_diagonal(self, x: Floats) -> Floats:
+        """Client 0's, for `Coding.start`: between its Hessian's diagonal and its columns' units."""
+        return self._each(LocalSolver.balanced_diagonal, True, None, x)
+
+    def norm(self, x: Floats) -> Floats | None:
+        """Client 0's damped Hessian as a matrix, on rank 0. None where solves are not direct."""
+        if not self._is_direct:
+            return None
+        solvers = self._solvers_of(server=True)
+        self._transport.enter(SERVER)
+        self._net.rows_read += int(self._all_rows[0])
+        return solvers[0].norm(x) if solvers else None
+
+    def evaluations(self, x: Floats, sample: Sample) -> tuple[Floats, Floats]:
+        """The participants' losses and gradients, as `net.values` and `net.gradients` have them."""
+        solvers = self._solvers_of(server=False)
+        self._transport.enter(GRADIENT)
+        count = len(sample.clients)
+        values, rows = np.empty(count), np.empty((count, self._problem.dimension))
+        for place, client in enumerate(sample.clients.tolist()):
+            [values[place]], [rows[place]] = solvers[client].problem.evaluate(x)
+        self._net.rows_read += sample.rows_read
+        self._net.has_evaluated = True
+        self._transport.enter(COMPRESS)
+        return values, rows
+
+    @property
+    def _is_direct(self) -> bool:
+        return self.has_hessian and self._problem.dimension <= LARGEST_DIRECT
+
+    def _solvers_of(self, server: bool) -> list[LocalSolver]:
+        if server not in self._solvers:
+            if why := self._problem.why_not_fixed:
+                raise PluginError(f"net.local needs a fixed f, but {why}")
+            self._solvers[server] = self._untimed(self._make_solvers, server)
+        return self._solvers[server]
+
     def _each(
         self,
         work: Callable[..., Floats],
@@ -93,11 +132,7 @@ class LocalWork:
         share: bool = True,
     ) -> Floats:
         net, transport = self._net, self._transport
-        if server not in self._solvers:
-            if why := self._problem.why_not_fixed:
-                raise PluginError(f"net.local needs a fixed f, but {why}")
-            self._solvers[server] = self._untimed(self._make_solvers, server)
-        solvers, count = self._solvers[server], 1 if server else self._problem.clients
+        solvers, count = self._solvers_of(server), 1 if server else self._problem.clients
         arguments = [self._as_rows(vectors, count) for vectors in given]
         budget = (net.options.passes or inf) * max(self._all_rows.sum(), 1)
         transport.enter(SERVER if server else GRADIENT)
@@ -110,7 +145,7 @@ class LocalWork:
             read += solver.passes * solver.rows
         if passes is not None:
             net.rows_read += transport.tally(read)
-        else:  # no solve, so every rank knows the count
+        else:  # no search, so every rank knows the count
             rows = int(self._all_rows[0] if server else self._all_rows.sum())
             net.rows_read += rows * (1 if self._problem.has_hessian else 2)
         net.has_evaluated = True
@@ -122,7 +157,7 @@ class LocalWork:
 
     def _make_solvers(self, server: bool) -> list[LocalSolver]:
         count = int(self._transport.is_server) if server else self._problem.clients
-        return [LocalSolver(self._problem.of(i), int(self.rows[i])) for i in range(count)]
+        return [LocalSolver(self._problem.of(i), int(self.rows[i]), server) for i in range(count)]
 
     def _as_rows(self, vectors: Vectors, count: int) -> Floats:
         shape = count, self._problem.dimension

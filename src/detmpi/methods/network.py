@@ -5,6 +5,7 @@ memory with the rows that it was made from, so those must stay as they are until
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from math import prod
@@ -147,6 +148,14 @@ class Network:
         self._prepare_samples()
         return self._sampler.draw(same_clients)
 
+    def awaited(self, unheard: Array) -> Sample:
+        """Draw the participants, and keep those who are `unheard`: a flag for each of all clients.
+
+        It clears their flags.
+        """
+        self.sample()
+        return self._sampler.last_among(unheard)
+
     def coin(self, p: float) -> bool:
         """True with probability p."""
         return (self._draws.key(_COIN) >> 11) * 2.0**-53 < p
@@ -201,9 +210,10 @@ class Network:
             raise PluginError("net.values() must follow this round's net.gradients(x) at one point")
         return self._values.copy()
 
-    def smoothness_diagonals(self) -> Floats:
-        """diag L_i, a row for each client, if L_i has a closed form."""
-        return np.array([self._problem.smoothness(i).diagonal() for i in range(self.local_clients)])
+    def smoothness_diagonals(self, clients: Array) -> Floats:
+        """diag L_i, a row for each of these clients of the rank, if L_i has a closed form."""
+        rows = [self._problem.smoothness(i).diagonal() for i in clients.tolist()]
+        return np.reshape(rows, (len(clients), self.layout.size))
 
     def layer_factors(self, x: Floats) -> list[Factors]:
         """K-FAC's factors of each tensor, from made-up inputs that are the same on every rank."""
@@ -301,6 +311,10 @@ class Network:
         )
         return shaped if more else shaped[0]
 
+    def same_trip(self) -> AbstractContextManager[None]:
+        """What goes up within this is no new round trip, if nothing came down since the last."""
+        return self._transport.following() if self.sends_down else nullcontext()
+
     # Byte strings of any length, for a method that codes its messages itself.
 
     def gather_bytes(
@@ -357,12 +371,18 @@ class Network:
         return self._move_buffer.view(self._precision)[: len(move)]
 
     def broadcast(
-        self, values: Array, *, sketch: str | None = None, header: Array | None = None
+        self,
+        values: Array,
+        *,
+        sketch: str | None = None,
+        header: Array | None = None,
+        norm: Floats | None = None,
     ) -> Any:
         """The server's array, on every rank. The others pass one of its shape and type.
 
         `sketch` compresses it, if it has to travel. A short `header` goes along as it is, in the
-        same collective, and is overwritten with the server's.
+        same collective, and is overwritten with the server's. `coded` keeps its error small in
+        the server's `norm`, a positive definite matrix.
         """
         values = np.asarray(values)
         form, name = values.dtype, sketch or "none"
@@ -370,7 +390,7 @@ class Network:
             form = form if form.itemsize < self._down_wire.itemsize else self._down_wire
             name = self._plain_down if name == "none" else name
         if self.sends_down:
-            arrived = self.downlink.send(values, np.empty(values.shape, form), name, header)
+            arrived = self.downlink.send(values, np.empty(values.shape, form), name, header, norm)
         elif sketch or name == "none":
             arrived = values.copy() if sketch else values.astype(form)
         else:

@@ -23,6 +23,7 @@ _RUNGS, _LADDER_ARMIJO = 10, 0.01
 _FAR_TOO_LONG = 16  # a step that must be cut by this factor shows that columns were misjudged
 _PATIENCE = 24  # rounds, after which they are checked anyway
 _UNSEEN = 8  # f's curvature along a coordinate over a client's, from which it is misjudged
+_CODED = {"sketch": "coded:3", "downlink": "coded:3"}
 _Found = tuple[float, int, float, Floats]  # a share of the move, its verdict, f and the ∇f_i there
 
 
@@ -68,7 +69,7 @@ class LocalNewton(
 
     def start(self, net: Network) -> None:
         is_scaled = (net.options.sketch, net.options.downlink) != ("none", "none")
-        self.coding.start(net, net.local.dampings(self.x, server=True) if is_scaled else None)
+        self.coding.start(net, net.local.balanced_diagonal(self.x) if is_scaled else None)
         for link in self.moves_down, self.gradients_up, self.steps_up, self.gradient_down:
             link.start(net)
         self.memory.start(len(self.x), 1.0)
@@ -123,9 +124,9 @@ class LocalNewton(
         Without the gradient g, any loss that is no higher will do.
         """
         is_finite = np.isfinite(planned).all()
-        move = self.moves_down.send(
-            net, self.coding, planned if is_finite else np.zeros(len(self.x))
-        )
+        planned = planned if is_finite else np.zeros(len(self.x))
+        at = self.x + planned if g is None else self.x
+        move = self.moves_down.send(net, self.coding, planned, at=at)
         slope = None if g is None else g.dot(move)
         share, verdict, f, gradient_i = (self._ladder if self.ladder else self._cut)(
             net, move, slope
@@ -197,7 +198,7 @@ def _verdict(move: TriedMove, is_blind: bool, is_whole: bool) -> int:
     return _FAILED + round(-_NOTCHES * log2(share))
 
 
-class Dane(LocalNewton, defaults={"sketch": "dither:5", "downlink": "dither:4"}):
+class Dane(LocalNewton, defaults=_CODED):
     """x⁺ = argmin f_i(z) + ⟨∇f(x) − ∇f_i(x), z⟩ + (μ/2)‖z − x‖², for client 0 or averaged over all.
 
     Shamir, Srebro and Zhang, arXiv 1312.7853.
@@ -218,7 +219,7 @@ class Dane(LocalNewton, defaults={"sketch": "dither:5", "downlink": "dither:4"})
         return z - self.x
 
 
-class Giant(LocalNewton, defaults={"sketch": "dither:5", "downlink": "dither:5"}):
+class Giant(LocalNewton, defaults=_CODED):
     """x⁺ = x − the mean of (∇²f_i(x) + μ)⁻¹∇f(x).
 
     Wang, Roosta-Khorasani, Xu and Mahoney, arXiv 1709.03528.

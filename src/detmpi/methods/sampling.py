@@ -7,7 +7,7 @@ import numpy as np
 from detmpi.comm.senders import Senders
 from detmpi.comm.transport import Transport
 from detmpi.core.arrays import Array, Floats
-from detmpi.core.randomness import Purpose, child, stream, uniform, word
+from detmpi.core.randomness import Purpose, child, stream, uniform, uniforms, word
 from detmpi.core.spec import RunValues
 from detmpi.jit.language import IntVector, Key, OutIntMatrix, OutIntVector
 from detmpi.jit.load import compiled
@@ -71,7 +71,7 @@ class Sampler:
         """`factors` are the n·w_i of this rank's clients, under weights by rows."""
         self._chance, self._batch, self._rank = options.participation, options.batch, transport.rank
         self._draws, self._by_rows, senders = draws, factors is not None, transport.everyone
-        rows = np.array(rows_per_client, np.int64)
+        self._rows = rows = np.array(rows_per_client, np.int64)
         if self._batch is not None:
             self._draw_batches = compiled(draw_batches, rows, senders.first)
         if self._chance < 1:
@@ -101,8 +101,20 @@ class Sampler:
         self.last_key = key  # tells the participants of all ranks
         counts, places = np.empty_like(everyone.counts), np.empty_like(everyone.places)
         rows = self._draw_participants(key, self._chance, counts, places)
-        senders = Senders(counts, self._rank, clients := places[: counts[self._rank]])
-        share = senders.total / everyone.total
+        return self._of(counts, places[: counts[self._rank]], rows)
+
+    def last_among(self, unheard: Array) -> Sample:
+        """The last participants whose flags are set. It clears those."""
+        everyone = self.everyone.senders
+        chosen = unheard & (uniforms(self.last_key, everyone.total) < self._chance)
+        unheard &= ~chosen
+        counts = np.add.reduceat(chosen, everyone.counts.cumsum() - everyone.counts, dtype=np.int64)
+        clients = np.flatnonzero(chosen[everyone.first :][: everyone.own])
+        return self._of(counts, clients, int(self._rows[chosen].sum()))
+
+    def _of(self, counts: Array, clients: Array, rows: int) -> Sample:
+        senders = Senders(counts, self._rank, clients)
+        share = senders.total / self.everyone.senders.total
         return Sample(
             clients=clients,
             senders=senders,

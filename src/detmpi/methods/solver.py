@@ -28,10 +28,12 @@ class LocalSolver:
     gives what it has once `passes` reaches `limit`.
     """
 
-    def __init__(self, alone: Problem, rows: int) -> None:
+    def __init__(self, alone: Problem, rows: int, keeps_matrix: bool = False) -> None:
+        self._keeps_matrix = keeps_matrix  # one for every client would be too large
         self.problem, self.rows, self.passes, self.limit = alone, rows, 0, inf
         self._factor = 1.0 if alone.factors is None else float(alone.factors[0])
         self._squares: Floats | None = None  # of the column that each weight multiplies
+        self._last: tuple[bytes, LocalHessian, Floats | None] | None = None  # x, Hessian, matrix
         self._nudge = sqrt(np.finfo(getattr(alone, "precision", float)).eps)
 
     def evaluate(self, x: Floats) -> tuple[float, Floats]:
@@ -64,6 +66,16 @@ class LocalSolver:
         squares = self._squares
         return _positive(np.sum(hessian.of_loss / squares) / (2 * self.rows) * squares)
 
+    def balanced_diagonal(self, x: Floats) -> Floats:
+        """The geometric mean of the columns' units and the damped Hessian's diagonal."""
+        damping = self.usual_damping(x)
+        own = self._hessian(x).diagonal() if self.problem.has_hessian else 0.0
+        return np.sqrt(damping) * np.sqrt(damping + own)
+
+    def norm(self, x: Floats) -> Floats:
+        """The Hessian with the usual damping, as a matrix."""
+        return np.diag(self.usual_damping(x)) + self._dense()
+
     def newton_step(
         self, x: Floats, b: Floats, damping: Floats, tolerance: float, at_x: Floats | None = None
     ) -> Floats:
@@ -75,7 +87,7 @@ class LocalSolver:
             )
         hessian = self._hessian(x)
         if len(x) <= LARGEST_DIRECT:
-            return _solve(hessian.dense() + np.diag(damping), b)
+            return _solve(self._dense() + np.diag(damping), b)
 
         def times(v: Floats) -> Floats:
             self.passes += 1
@@ -114,8 +126,19 @@ class LocalSolver:
         return z
 
     def _hessian(self, x: Floats) -> LocalHessian:
+        """The last one is kept. It counts as a pass all the same, as it would after a resume."""
         self.passes += 1
-        return self.problem.hessian(x)
+        if not (self._last and self._last[0] == x.tobytes()):
+            self._last = x.tobytes(), self.problem.hessian(x.copy()), None
+        return self._last[1]
+
+    def _dense(self) -> Floats:
+        """Of the last Hessian."""
+        assert self._last
+        point, hessian, matrix = self._last
+        matrix = hessian.dense() if matrix is None else matrix
+        self._last = point, hessian, matrix if self._keeps_matrix else None
+        return matrix
 
     def _by_differences(self, x: Floats, at_x: Floats, v: Floats) -> Floats:
         if not (size := np.abs(v).max()) > 0:

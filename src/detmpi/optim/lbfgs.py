@@ -75,15 +75,27 @@ class InverseHessian(Stateful):
         α = R⁻¹Sg, r = H₀(g − Yᵀα) and Hg = r + SᵀR⁻ᵀ(α − Yr). Where no Wy are kept and W is not I,
         `w` must apply it.
         """
-        s, y, wy, inverse = self.s, self.y, self.wy, self._r_inverse()
-        if (count := self.learned) < len(s):
-            s, y, wy, inverse = s[:count], y[:count], wy[:count], inverse[:count, :count]
+        (s, y, inverse), wy = self._kept(), self.wy[: self.learned]
         (theta_1, theta_2), alpha = self.theta.tolist(), inverse.dot(s.dot(g))
         wy_alpha = w(alpha.dot(y)) if w and not self.keeps_wy else alpha.dot(wy)
         r = theta_1 * (wg - wy_alpha)
         if theta_2:
             r += theta_2 * (g - alpha.dot(y))
         return r + (alpha - y.dot(r)).dot(inverse).dot(s)
+
+    def unexplained(self, g: Floats) -> Floats:
+        """For any other H₀, Hg = corrected(H₀·unexplained(g), g)."""
+        s, y, inverse = self._kept()
+        return g - inverse.dot(s.dot(g)).dot(y)
+
+    def corrected(self, r: Floats, g: Floats) -> Floats:
+        s, y, inverse = self._kept()
+        return r + (inverse.dot(s.dot(g)) - y.dot(r)).dot(inverse).dot(s)
+
+    def _kept(self) -> tuple[Floats, Floats, Floats]:
+        if (count := self.learned) >= len(self.s):
+            return self.s, self.y, self._r_inverse()
+        return self.s[:count], self.y[:count], self._r_inverse()[:count, :count]
 
 
 class ShapedInverseHessian(InverseHessian):

@@ -244,6 +244,11 @@ class _Completer:
                 f"{flag(asked[0])}. Give that to other methods alone, as in "
                 f"--method NAME,{asked[0]}={spec[asked[0]]}"
             )
+        if "batch" in asked and spec.algorithm.own("takes_batches") is False:
+            raise InputError(
+                f"{spec.method} compares whole losses, so it cannot take --batch. Give that to "
+                f"other methods alone, as in --method NAME,batch={spec.batch}"
+            )
         if "participation" in asked and not up.independent:
             raise InputError(
                 f"--sketch {spec.sketch} shares the coordinates out among all clients, so it "

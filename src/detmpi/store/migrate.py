@@ -218,7 +218,7 @@ def _corrected_fault(run: Facts, config: Facts) -> str | None:
     if method in ("fedavg", "scaffold") and config.get("weights") == "rows":
         return "it scaled the clients' local steps, and not their moves, by their rows"
     if method == "det-qn":
-        return "it compressed its steps back, and never checked its matrix against other clients"
+        return "it had no safeguard, compressed its steps back, and sent other messages"
     if method == "lbfgs" and (run.get("downlink"), run.get("wire")) != ("none", "float64"):
         return "its steps back did not arrive exactly"
     return None

@@ -70,7 +70,7 @@ def tuned_steps(comparison: Comparison) -> list[TunedStep]:
     found = []
     for variant in comparison.ranked():
         winners = [run for run in variant.runs if run.attributes.get("tuning") == "winner"]
-        if not winners or not np.isfinite(best := variant.attribute("step_over_proven")):
+        if not winners or not 0 < (best := variant.attribute("step_over_proven")) < np.inf:
             continue
         diverged = [
             trial.attributes.get("step_over_proven", np.nan)

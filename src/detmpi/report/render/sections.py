@@ -83,7 +83,7 @@ def _steps(comparison: Comparison) -> TextTable:
             lambda variant: variant.attribute("step_over_proven"),
             "{:.3g}".format,
             "the step over the one that its own rule proves, or theorem if its rule is printed; "
-            "a dash if there is no such proof",
+            "0 if every step is proven, and a dash if none is",
         ),
     ]
     rows = comparison.ranked()

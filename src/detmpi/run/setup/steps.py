@@ -15,6 +15,7 @@ from detmpi.comm.exchanges import EXCHANGES
 from detmpi.comm.group import Group
 from detmpi.comm.imports import import_together
 from detmpi.comm.transport import Transport
+from detmpi.compress import catalogue
 from detmpi.compress.base import Sketch
 from detmpi.compress.conformance import refuse_false_claims, refuse_false_variances
 from detmpi.compress.user import UserSketch
@@ -180,10 +181,11 @@ class Steps:
             )
         self._shapes[key] = case.w
 
-        provable = {"downlink": down.unbiased, "batch": self._problem.bounds_rows}
+        any_sketch = rule.guarantee is Guarantee.SAFEGUARD
+        provable = {"downlink": down.unbiased or any_sketch, "batch": self._problem.bounds_rows}
         covered = {name for name in rule.covers if provable.get(name, True)}
         uncovered = extensions(key.options) - covered
-        if uncovered or curvature.estimated or not (up.proven and down.proven):
+        if uncovered or curvature.estimated or not (any_sketch or (up.proven and down.proven)):
             proven, guarantee = nan, Guarantee.NONE
         # A biased downlink delivers a step late, so the step shrinks to the share that arrives.
         arriving = 1 if down.unbiased or not spec.algorithm.traits.smoothness else 1 - down.omega
@@ -199,7 +201,11 @@ class Steps:
             caveat=curvature.caveat(quantities),
             shape_id=shape_id,
             fit_id=fit_id,
-            unstated=tuple(name for name, sketch in ways if not sketch.proven),
+            unstated=tuple(
+                name
+                for name, sketch in ways
+                if catalogue.is_users(name) and not (any_sketch or sketch.proven)
+            ),
             quantities=quantities,
             client_bytes=float(cost.client_bytes),
             round_trips=cost.round_trips,
@@ -305,7 +311,7 @@ class Steps:
             # These follow from W and the fit, and later runs that share the step need them too.
             constants = {name: stored.get(name, new) for name, new in step.constants.items()}
             over_proven = stored.get("step_over_proven", nan) / spec.largest_multiplier
-            if not abs(over_proven / step.over_proven - 1) > 1e-13:  # the same, or one is NaN
+            if not abs(over_proven - step.over_proven) > 1e-13 * step.over_proven:  # or NaN
                 over_proven = step.over_proven
             self._steps[key] = step = replace(step, constants=constants, over_proven=over_proven)
         gamma = self._group.on_server(
@@ -331,6 +337,8 @@ def _proven(spec: RunSpec, case: Case, gamma: float) -> tuple[float, Guarantee]:
     if guarantee is Guarantee.UP_TO_THEOREM:
         theorem = spec.algorithm.rules["theorem"]
         return theorem.find(case).gamma, theorem.guarantee
+    if guarantee is Guarantee.SAFEGUARD:
+        return (inf, guarantee) if case.method.safeguard else (nan, Guarantee.NONE)
     return nan if guarantee is Guarantee.NONE else gamma, guarantee
 
 
