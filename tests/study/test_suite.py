@@ -129,7 +129,7 @@ def suite(cli, folder, *arguments, out="out", **how):
 @pytest.fixture(scope="module")
 def first(cli, small, tmp_path_factory):
     """The folder, and the standings with a copy and three cheats."""
-    folder = prepared(tmp_path_factory.mktemp("suite"), small, ["gd", "lbfgs", DITHERED])
+    folder = prepared(tmp_path_factory.mktemp("suite"), small, ["gd", "nesterov", DITHERED])
     own = DITHERED.replace("det-dasha", "mine:Copy"), "mine:Gossips", "mine:Peeks", "mine:Late"
     return folder, suite(cli, folder, "--offline", "--method", *own)
 
@@ -216,15 +216,15 @@ def test_costs_are_those_of_the_result_files(first):
 
 def test_a_refusal_scores_nothing_there_and_is_explained(first):
     folder, done = first
-    assert done.scores["lbfgs"]["reached"] == 1
-    assert "lbfgs: refused: it needs every client" in done.stdout
+    assert done.scores["nesterov"]["reached"] == 1
+    assert "nesterov: refused: it needs every client" in done.stdout
     assert "Modelled seconds" in done.stdout
     assert not too_wide(done.stdout + done.stderr)
     with (folder / "out/costs.csv").open() as file:
         rows = {(row["workload"], row["entrant"]): row for row in csv.DictReader(file)}
-    assert rows["absent", "lbfgs"]["client_bytes"] == ""
-    cost = done.json["showings"]["even"]["lbfgs"]["costs"]["bytes"]
-    assert float(rows["even", "lbfgs"]["client_bytes"]) == cost
+    assert rows["absent", "nesterov"]["client_bytes"] == ""
+    cost = done.json["showings"]["even"]["nesterov"]["costs"]["bytes"]
+    assert float(rows["even", "nesterov"]["client_bytes"]) == cost
 
 
 def test_an_entrant_that_starts_elsewhere_is_not_ranked(cli, first):
