@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -92,10 +91,7 @@ class Study:
     @property
     def jobs(self) -> list[StudyJob]:
         """Experiments that need the same job share it."""
-        return list({job.name: job for job in self._jobs_with_repeats()}.values())
-
-    def _jobs_with_repeats(self) -> Iterator[StudyJob]:
-        return (job for experiment in self.experiments for job in experiment.jobs)
+        return list({job.name: job for own in self.experiments for job in own.jobs}.values())
 
     def shared_options(self, job: StudyJob) -> list[str]:
         """The options that the job may leave unused."""

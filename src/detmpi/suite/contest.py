@@ -63,12 +63,12 @@ class Contest:
         with self.prepared() as workloads:
             hashes, missing = self._hashes, self._missing
             origins = self._origins(workloads)
-            faults = self._check(workloads, hashes)
+            faults = self._check(workloads)
             sound = [entry for entry in self._labels if entry not in faults]
             answers = self._race(sound, workloads, origins)
             faults |= {e: a for (_, e), a in answers.items() if Showing.of(a, {}).is_caught}
             sound = [entry for entry in sound if entry not in faults]
-            faults |= self._recheck(sound, workloads, hashes, answers)
+            faults |= self._recheck(sound, workloads, answers)
         showings = {
             workload.name: {
                 label: Showing.of(faults.get(e) or answers[workload.name, e], division.networks)
@@ -133,20 +133,16 @@ class Contest:
                 missing[data] = f"{data} is missing" + f" and {could}" * self._how.fetches
         return hashes, missing
 
-    def _check(self, workloads: list[Workload], hashes: dict[str, str]) -> dict[str, Any]:
+    def _check(self, workloads: list[Workload]) -> dict[str, Any]:
         """The answers about the entrants that are not to be ranked."""
         options = [workload.options for workload in workloads]
         errands = [
             self._errand("check", e, self.check_ranks, workloads=options) for e in self._labels
         ]
-        return self._faults("check", "checks", errands, hashes)
+        return self._faults("check", "checks", errands)
 
     def _recheck(
-        self,
-        entries: list[str],
-        workloads: list[Workload],
-        hashes: dict[str, str],
-        answers: dict[tuple[str, str], Any],
+        self, entries: list[str], workloads: list[Workload], answers: dict[tuple[str, str], Any]
     ) -> dict[str, Any]:
         """The same, by each one's longest ranked run with every client, and its longest without."""
         errands = []
@@ -163,15 +159,13 @@ class Contest:
                     "recheck", entry, self.check_ranks, longest=[*longest.values()]
                 )
                 errands.append(errand)
-        return self._faults("long check", "checks/.long", errands, hashes)
+        return self._faults("long check", "checks/.long", errands)
 
-    def _faults(
-        self, title: str, folder: str, errands: list[Errand], hashes: dict[str, str]
-    ) -> dict[str, Any]:
+    def _faults(self, title: str, folder: str, errands: list[Errand]) -> dict[str, Any]:
         jobs = {}
         for errand in errands:
             entry = errand.request["entry"]
-            card = self._card(folder, errand, [hashes, self._objectives])
+            card = self._card(folder, errand, [self._hashes, self._objectives])
             jobs[entry] = f"{title} of {self._labels[entry]}", errand, card
         return {entry: found for entry, found in self._answers(jobs).items() if "fault" in found}
 

@@ -111,7 +111,7 @@ class Heats(Contest):
                     options = workload.single | {"method": points[0].method}
                     errands.append(self._errand("apart", entry, self.check_ranks, options=options))
                     break
-        return self._faults("check", "checks", errands, self._hashes)
+        return self._faults("check", "checks", errands)
 
     def _race(
         self, entries: list[str], workloads: list[Workload], origins: dict[str, Any]

@@ -25,6 +25,13 @@ _PROFILED = 8  # more lines cannot be told apart
 _APART = 0.004  # between the profiles, which would hide each other where they are level
 
 
+def _colours(standings: Standings) -> dict[str, str]:
+    """By label. Entrants of one method share its colour."""
+    methods = {label: entry.partition(",")[0] for label, entry in standings.entries.items()}
+    colour = colours.of_methods(methods.values())
+    return {label: colour[method] for label, method in methods.items()}
+
+
 def _profiled(standings: Standings) -> list[str]:
     """The leaders by bytes. Up to half of the places are kept for the user's best."""
     ranked = [label for label in standings.ranked() if not standings.is_caught(label)]
@@ -34,16 +41,13 @@ def _profiled(standings: Standings) -> list[str]:
 
 def profile(standings: Standings, measure: str) -> LineChart:
     """For each τ, the share of workloads on which an entrant costs at most τ times the least."""
-    methods = {label: entry.partition(",")[0] for label, entry in standings.entries.items()}
-    colour, lines = colours.of_methods(methods.values()), []
+    colour, lines = _colours(standings), []
     for place, label in enumerate(_profiled(standings)):
         ratios = np.sort(standings.ratios(label, measure))
         steps = np.concatenate([[1], ratios[ratios <= WORST_RATIO], [WORST_RATIO]])
         shares = np.searchsorted(ratios, steps[:-1], side="right") / len(ratios)
         values = {"ratio": steps.repeat(2)[1:-1], "share": shares.repeat(2)}
-        lines.append(
-            ChartLine(standings.marked(label), colour[methods[label]], values, style=place % 5)
-        )
+        lines.append(ChartLine(standings.marked(label), colour[label], values, style=place % 5))
     name = f"modelled seconds, {measure}" if measure in standings.networks else measure
     x = Axis("cost over the least", log=True, ticks=_TICKS)
     return LineChart(measure, name, {"ratio": x}, {"share": Axis("share of workloads")}, lines)
@@ -103,15 +107,14 @@ def ratios(standings: Standings) -> Figure:
 
 def frontier(standings: Standings, workload: str) -> LineChart:
     """A line for each entrant, through the ends of its settings' runs."""
-    methods = {label: entry.partition(",")[0] for label, entry in standings.entries.items()}
-    colour, lines = colours.of_methods(methods.values()), []
+    colour, lines = _colours(standings), []
     for place, label in enumerate(standings.ranked()):
         own = standings.frontiers[workload].get(label, ())
         if points := sorted((p for p in own if p.loss < np.inf), key=lambda point: point.bytes):
             values = {"bytes": [p.bytes for p in points], "loss": [p.loss for p in points]}
             band = [min(p.losses) for p in points], [max(p.losses) for p in points]
             style = drawing.DASH_COUNT * (1 + place % 12)  # solid, with a marker of its own
-            name, shade = standings.marked(label), colour[methods[label]]
+            name, shade = standings.marked(label), colour[label]
             lines.append(ChartLine(name, shade, values, {"loss": band}, style=style))
     x = Axis("a client's bytes", log=True, unit="B")
     y = Axis("last test loss", target=standings.target(workload))

@@ -30,9 +30,8 @@ from detmpi.run.signals import StopRequest
 from detmpi.run.spec import entries
 from detmpi.store.reader import Run, read
 from detmpi.store.schema import MESSAGES
-from detmpi.suite.frontier import curve_of
+from detmpi.suite.frontier import Answer, curve_of
 
-Answer = dict[str, Any]
 _CHECKED_ROUNDS, _CHECKED_TRIALS = 40, 4
 _SOLVED = 1e-12  # of the first squared gradient norm; beyond it, rounding may steer a method
 _PASSING = re.compile("memory|cannot (write|read|open)")  # the machine's fault, not the entry's
