@@ -406,6 +406,8 @@ def test_a_mistake_is_refused_before_any_run(cli, tmp_path, line, cause):
         ('["gd"]', "[]", "lists no entrants"),
         ("version = 1", "version = 2026-01-01", "version must be a number"),
         ("networks.slow", "network.slow", "did you mean 'networks'"),
+        ("networks.slow", "networks.caught", "cannot be named caught"),
+        ("networks.slow", "networks.traffic", "cannot be named traffic"),
     ],
 )
 def test_a_mistake_in_a_division_is_named(cli, tmp_path, old, new, cause):

@@ -25,6 +25,8 @@ _ALWAYS_FIXED = *OF_OBJECTIVE, "target", "rounds", "passes", "participation", "e
 _ALWAYS_FIXED += "steps", "target_metric"
 _OF_FRONTIERS = {"steps", "batch", "tune", "validation"}
 SCORED = "bytes", "rounds", "rows"  # besides the seconds on each network
+# Keys of the records in which each network's name is a key too.
+_BESIDE_SCORES = "entrant", "entry", "reached", "caught", "setup_share", "traffic"
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ def _check_suite(own: dict[str, Any], path: Path) -> None:
         raise InputError(f"{path}: the version must be a number, such as 1")
     if not (isinstance(entrants, list) and all(isinstance(entry, str) for entry in entrants)):
         raise InputError(f'{path}: entrants must be a list of methods, such as ["gd", "dane"]')
-    if taken := own.get("networks", {}).keys() & {*SCORED, "entrant", "entry", "reached"}:
+    if taken := own.get("networks", {}).keys() & {*SCORED, *_BESIDE_SCORES}:
         raise InputError(f"{path}: a network cannot be named {min(taken)}")
 
 
