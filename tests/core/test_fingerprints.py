@@ -13,6 +13,7 @@ import pytest
 from support import ROOT
 
 from detmpi.core import plugins
+from detmpi.core.fingerprint.arrays import digest
 
 MINE = '''
 import dataclasses, enum, functools, logging, math, os, typing
@@ -197,3 +198,14 @@ def test_settings_and_captured_values_count_by_content(pack):
     )
     for kind in kinds:
         assert of(pack(kind(1.0))) == of(pack(kind(1.0))) != of(pack(kind(1.5)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["float64", "float32", "bfloat16"])
+def test_a_local_digest_sees_the_last_bit_of_a_tensor(kind):
+    torch = pytest.importorskip("torch")
+    one = torch.ones(3, dtype=getattr(torch, kind))
+    following = one + torch.finfo(one.dtype).eps
+    assert digest(one, local=True) == digest(one.clone(), local=True)
+    assert digest(one, local=True) != digest(following, local=True)
+    assert digest(one) == digest(np.ones(3))

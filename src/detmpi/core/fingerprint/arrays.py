@@ -14,7 +14,7 @@ def is_array(value: Any) -> bool:
 
 
 def digest(value: Any, local: bool = False) -> str:
-    """A `local` one is quick and sees every bit, for comparisons within one process."""
+    """A `local` one is quick and rounds nothing, for comparisons within one process."""
     import numpy as np  # importing detmpi must not start BLAS threads
 
     if hasattr(value, "tocsr"):
@@ -24,7 +24,8 @@ def digest(value: Any, local: bool = False) -> str:
     shape = tuple(value.shape)
     if hasattr(value, "detach"):
         value = value.detach().to_dense().cpu()
-        value = value.float() if value.is_floating_point() else value
+        if value.is_floating_point() and value.element_size() < 4:  # NumPy has no bfloat16
+            value = value.float()
     array = np.atleast_1d(np.asarray(value))
     array = array[:: 1 + array.size // MOST_ENTRIES]
     if array.dtype.kind == "O":
