@@ -112,7 +112,8 @@ class RunOptions:
         valid=(lambda value: 0 < value <= 1e12, "above 0, up to 1e12"))
     target: float | Sequence[float] | None = option(
         None, float, Affects.RUN, "stop once the squared gradient norm is T times its first value "
-        f"(default: {DEFAULT_TARGET:g}, but none with --method, --rounds or --tune)",
+        f"(default: {DEFAULT_TARGET:g}, but none with --method, --rounds, --steps, --dataset, "
+        "--tune or --target-metric)",
         "T", sweep=True, valid=POSITIVE)
     target_metric: str | None = option(
         None, str, Affects.RUN, "stop once a loss or score is this good, as in test_loss=2.2 or "
