@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from detmpi.core.operators import Dense
+from detmpi.core.operators import Dense, lanczos
 from detmpi.core.operators.gram import Gram
-from detmpi.core.randomness import Purpose, stream, uniforms
 from detmpi.data import labels
 from detmpi.data.dataset import Dataset
 from detmpi.data.rows import Source
@@ -54,7 +53,7 @@ def _condition(dataset: Dataset, reg: float) -> str:
         return "infinite" if count < width else "not computed at this size"
     from scipy.sparse.linalg import svds
 
-    start = uniforms(stream(0, Purpose.PROBE), min(count, width))
+    start = lanczos.start(min(count, width))
     top = svds(matrix, 1, v0=start, return_singular_vectors=False)[0] if count > 1 else np.inf
     # With fewer rows than features, the smallest eigenvalue is exactly 2λ.
     return f"{'' if 1 < count < width else 'at most '}{1 + top**2 / (8 * count * reg):.4g}"
