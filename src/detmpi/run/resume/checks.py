@@ -116,7 +116,8 @@ def check_same_runs(specs: Mapping[str, RunSpec], earlier: Result) -> None:
     changes = []
     for run in earlier.runs.values():
         name = run.attributes.get("tuned_run", run.name)  # a trial belongs to its run
-        if spec := specs.get(name):
+        # An outdated run never goes on, and its method's defaults may have been others.
+        if (spec := specs.get(name)) and "outdated" not in run.attributes:
             free = {"rounds", *(_SEARCHED if "tuning" in run.attributes else ())}
             changes += [
                 f"{name} ran with {flag(option)} {was} and would now run with {spec[option]}"
