@@ -96,7 +96,7 @@ def test_an_rlimit_is_heeded(small, tmp_path):
     ],
 )
 def test_a_cgroup_is_heeded(train, small, tmp_path, monkeypatch, line, file):
-    (tmp_path / "cgroup").write_text(f"3:cpu:/\n{line}\n")
+    (tmp_path / "cgroup").write_bytes(b"3:cpu:/caf\xe9\n" + f"{line}\n".encode())
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text("2000000\n")
     monkeypatch.setattr(limits, "PROCESS", tmp_path)
@@ -117,3 +117,13 @@ def test_a_cgroup_is_heeded(train, small, tmp_path, monkeypatch, line, file):
 def test_extreme_numbers_get_a_message(train, small, options, cause):
     with pytest.raises(InputError, match=cause):
         train(data=small[0], clients=3, **options)
+
+
+def test_a_script_whose_name_linux_cuts_within_a_letter_can_start_a_job(small, tmp_path):
+    script = tmp_path / "эксперимент.sh"
+    script.write_text('#!/bin/sh\n"$@"\nexit $?\n')
+    script.chmod(0o755)
+    flags = "--data", small[0], "--method", "gd", "--rounds", 1, "--out", "r.h5"
+    command = [script, *OURS.command(0, "-m", "detmpi.run", *flags)]
+    subprocess.run(command, env=OURS.environment(), cwd=tmp_path, check=True)
+    assert list(contents(tmp_path / "r.h5")) == ["gd"]

@@ -7,11 +7,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from detmpi.comm.launch import parent_of
 from detmpi.core.prose import say
 from detmpi.run.progress import Progress
 
 LOG_SECONDS = 30.0
-_LAUNCHERS = ("mpirun", "mpiexec", "hydra", "prte", "orte")
+_LAUNCHERS = (b"mpirun", b"mpiexec", b"hydra", b"prte", b"orte")
 
 
 class LogLines(Progress):
@@ -52,13 +53,13 @@ def for_standard_error() -> Progress:
 
 def _reaches_terminal() -> bool:
     """Launchers give ranks a pipe, so ask where the outermost launcher's own output goes."""
-    terminal, process = sys.stderr.isatty(), Path(f"/proc/{os.getppid()}")
+    terminal, process = sys.stderr.isatty(), os.getppid()
     try:
-        while (process / "comm").read_text().startswith(_LAUNCHERS):
-            terminal = str((process / "fd/2").readlink()).startswith(("/dev/pts/", "/dev/tty"))
-            # The state and the parent's id follow the name, which ends at the last bracket.
-            _, parent, *_ = (process / "stat").read_text().rpartition(")")[2].split()
-            process = Path("/proc", parent)
+        # As bytes, since Linux cuts a name at 15 of them, even within a character.
+        while Path(f"/proc/{process}/comm").read_bytes().startswith(_LAUNCHERS):
+            output = Path(f"/proc/{process}/fd/2").readlink()
+            terminal = str(output).startswith(("/dev/pts/", "/dev/tty"))
+            process = parent_of(process)
     except OSError:  # no /proc here, or the launcher is another user's
         pass
     return terminal

@@ -18,7 +18,6 @@ THREAD_VARIABLES = (
 _OF_MPIRUN = [("PMI_SIZE", "PMI_RANK"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")]
 _OF_SRUN = "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"
 _SLACK_PER_SHARER = 8000  # nanoseconds, about what it costs to wake a rank
-_PARENT = 4  # its field of a process's stat
 _PLUGINS = {"Open MPI": "pmix", "Cray": "cray_shasta"}
 
 
@@ -101,8 +100,12 @@ def _launcher() -> int:
             variable.startswith(marks)
             for variable in Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
         ):
-            process = stat_field(process, _PARENT)
+            process = parent_of(process)
     return process
+
+
+def parent_of(process: int) -> int:
+    return stat_field(process, 4)  # ppid
 
 
 def stat_field(process: int | str, number: int) -> int:

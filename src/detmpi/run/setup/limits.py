@@ -61,7 +61,7 @@ def memory_in_use() -> int:
 def _cgroup_limits() -> Iterator[int]:
     """The memory limits of this process's cgroup and its ancestors, under cgroup v2 or v1."""
     with suppress(OSError):
-        for line in (PROCESS / "cgroup").read_text().splitlines():
+        for line in os.fsdecode((PROCESS / "cgroup").read_bytes()).splitlines():
             _, controllers, name = line.split(":", 2)
             file = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
             for folder in (Path(name), *Path(name).parents) if file else ():
