@@ -1,7 +1,5 @@
 """`detmpi suite`."""
 
-from math import inf
-
 from detmpi.cli.parser import Parser
 from detmpi.cli.study import add_launcher_argument, as_folder
 from detmpi.comm import launch
@@ -56,7 +54,7 @@ def main(arguments: list[str]) -> int:
     chosen = _parser().parse_args(arguments)
     if launch.launched()[0] > 1:
         raise InputError("the suite launches its own ranks; start it alone, with --ranks N")
-    if chosen.ranks < 1 or not 0 < chosen.time_limit <= inf:
+    if chosen.ranks < 1 or not chosen.time_limit > 0:
         raise InputError("--ranks and --time-limit must be above 0")
     division = read_division(chosen.division, chosen.size, as_folder(chosen.out), chosen.only)
     how = Arrangements(

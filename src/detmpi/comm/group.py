@@ -195,7 +195,7 @@ class Group:
             self.before_abort(status)
         self.abort(status, message)
 
-    def abort(self, status: int, message: str = "") -> NoReturn:
+    def abort(self, status: int, message: str) -> NoReturn:
         _say(message)
         launch.leave_status(status)
         time.sleep(0.2)  # launchers drop output that is still on its way

@@ -79,9 +79,7 @@ def _sizes(dimension: Any, tau: Any) -> tuple[tuple[int, int], tuple[int, int]]:
     return (d, tau), (DIMENSION, TAU if dimension else min(tau, DIMENSION))
 
 
-def checks(
-    group: Group, method: Any, sketch: Any, dimension: Any = None, tau: Any = None
-) -> Checks:
+def checks(group: Group, method: Any, sketch: Any, dimension: Any, tau: Any) -> Checks:
     with group.agreeing():
         size, (d, tau) = _sizes(dimension, tau)
         problem: dict[str, Any] = {**TEST_PROBLEM, "features": d}

@@ -69,8 +69,8 @@ class Goal(NamedTuple):
         names = [name for name in ("grad_norm2", SCALED_NORM) if not np.isnan(series.first[name])]
         first, final = np.array([[at[n] for n in names] for at in (series.first, series.last)])
         left = float(gradient_left(final[None], first)[0])
-        ending = rounds, series.last["loss"], left, round(series.total("client_bytes"), 3)
-        return Trial(status, cost, losses[0], least, loss, self.target or np.nan, left, ending)
+        target = self.target or np.nan
+        return Trial(status, cost, losses[0], least, loss, target, left, _ending(run, left))
 
     def _by_last_score(self, run: RunResult, cost: float) -> Trial:
         """A schedule makes a network's last round its best, so earlier ones do not count."""
@@ -79,8 +79,12 @@ class Goal(NamedTuple):
         last[TRAINING_LOSS] = series.last["loss"]
         found = self.metric.shortfall(last[self.metric.name]) if self.metric else last[str(self)]
         left = float(np.nan_to_num(found, nan=np.inf))
-        ending = rounds, series.last["loss"], left, round(series.total("client_bytes"), 3)
-        return Trial(run.status, cost, np.nan, left, left, None, left, ending)
+        return Trial(run.status, cost, np.nan, left, left, None, left, _ending(run, left))
+
+
+def _ending(run: RunResult, left: float) -> tuple[float, ...]:
+    sent = round(run.series.total("client_bytes"), 3)
+    return run.attributes["rounds"], run.series.last["loss"], left, sent
 
 
 class Ceiling(NamedTuple):

@@ -65,7 +65,7 @@ class _Search:
         return min(self.tried, key=lambda point: self.tried[point].rank(sum(point), least))
 
     def _cost_to_beat(self) -> float:
-        """None behind a stalled trial, which only a longer one can expose."""
+        """Infinite behind a stalled trial, which only a longer one can expose."""
         best = self.tried[self.best()] if self.tried else None
         is_sound = best and best.has_won(self._least_loss()) and not best.has_stalled
         return best.cost if best and is_sound else inf

@@ -27,9 +27,7 @@ _OF_SAMPLE = [
 
 class Rehearsal:
     def __init__(self) -> None:
-        self._sample: (
-            SampledData  # the last one, since neighbours in a study tend to share their data
-        )
+        self._sample: SampledData  # the last one, since a study's neighbours tend to share data
         self._sampled: list[Any] = []
 
     def check(self, options: dict[str, Any], ranks: int) -> str:
