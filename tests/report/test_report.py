@@ -17,7 +17,10 @@ from detmpi.core.formatting import duration, size
 from detmpi.core.phases import PHASES
 from detmpi.report import closing
 from detmpi.report.analysis.comparison import comparisons
-from detmpi.report.render import convergence
+from detmpi.report.analysis.prediction import Scenario
+from detmpi.report.analysis.report import analyse
+from detmpi.report.render import convergence, prediction, sweeps
+from detmpi.store.calibration import Link
 
 
 def chart(comparison):
@@ -311,3 +314,30 @@ def test_a_doubt_about_a_step_shows_in_the_ranking_and_a_comparison(
     assert entries(report(path))["gd"]["marks"] == ["uncertain step"]
     assert main(["compare", str(path), str(path)]) == 0
     assert "gd: its search did not settle" in capsys.readouterr().out
+
+
+def test_only_runs_with_a_target_have_headings_that_name_one(small, printed, edited, tmp_path):
+    options = {"data": small[0], "clients": 2, "batch": 4, "steps": 4, "repeats": 3}
+    options |= {"problem": "mlp", "widths": [4, 4], "method": ["adamw,lr=0.01", "adamw,lr=0.02"]}
+    config = detmpi.Config(**options, reg=[0.1, 0.2], out=tmp_path / "r.h5")
+    whole = detmpi.train(config).path
+    names = list(contents(whole))
+    stopped = *names[:3], names[-1]  # a variant, and one repeat of another
+    path = edited(whole, {f"runs/{name}/status": "interrupted" for name in stopped})
+
+    def wording(*more):
+        text = printed(path, "--bandwidth", "1Gbit", "--latency", "1ms", *more)
+        found = comparisons([detmpi.read(path)], metric=more[-1] if more else None)
+        report = analyse([], found, Scenario(Link(1e-3, 1e8, 1e8), clients=2))
+        _, modelled = prediction.views(report, found[-1])
+        charts = [*sweeps.within(found[-1]), *sweeps.across(found), modelled]
+        assert len(charts) == 3
+        axes = [axis.title for chart in charts[:2] for axis in chart.y.values()]
+        return text, [*(chart.title for chart in charts), *axes], charts[0].note
+
+    text, headings, note = wording()
+    assert not re.search("target|reached", f"{text} {note}".replace(str(tmp_path), ""))
+    assert all("of the whole run" in heading for heading in headings)
+    text, headings, note = wording("--target-metric", "loss=100")
+    assert "core-hours to target" in rows_under(text, "Rates")[0]
+    assert all("to the target" in heading for heading in headings)

@@ -89,6 +89,11 @@ class Target:
     def title(self) -> str:
         return MEASURES.get(self.measure, self.measure.replace("_", " "))
 
+    @property
+    def extent(self) -> str:
+        """How far a cost runs, in words that follow its name."""
+        return "of the whole run" if self.is_open else "to the target"
+
 
 def thinned(length: int, points: int) -> Array:
     """Indices that draw well on a linear and on a logarithmic axis, both ends included."""

@@ -100,7 +100,7 @@ def of(repeats: Sequence[Curves]) -> list[str]:
         if count := sum(bool(applies(run)) for run in repeats):
             found.append(name if count == total else f"{name} {count}/{total}")
     reached = sum(run.reached is not None for run in repeats)
-    if 0 < reached < total:
+    if 0 < reached < total and repeats[0].has_target:
         found.append(f"reached {reached}/{total}")
     if len({run.ranks for run in repeats}) > 1:
         found.append("mixed ranks")

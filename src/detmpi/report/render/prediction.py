@@ -7,10 +7,10 @@ import numpy as np
 
 from detmpi.core.formatting import bit_rate, duration
 from detmpi.report.analysis.comparison import Comparison
+from detmpi.report.analysis.curves import Target
 from detmpi.report.analysis.prediction import ALWAYS, NEVER, Prediction, Scenario
 from detmpi.report.analysis.report import Report
-from detmpi.report.analysis.variants import Variant
-from detmpi.report.render import colours
+from detmpi.report.render import colours, ranking
 from detmpi.report.render.chart import Axis, ChartLine, LineChart, View
 from detmpi.report.render.table import Note, TableColumn, TextTable
 
@@ -22,9 +22,9 @@ def views(report: Report, comparison: Comparison) -> Iterator[View]:
         yield Note(_HINT, page_only=True)
         return
     rows = report.predictions[comparison]
-    yield _table(rows, report.scenario)
+    yield _table(rows, report.scenario, comparison.target)
     if drawn := [row for row in rows if row.has_link and row.rounds.seconds < inf]:
-        yield _chart(drawn, report.scenario, colours.of([comparison]))
+        yield _chart(drawn, report.scenario, comparison)
 
 
 def pays(row: Prediction) -> str:
@@ -48,13 +48,13 @@ def _conditions(scenario: Scenario) -> str:
     return f"{duration(scenario.link.latency)} a hop{clients}"
 
 
-def _table(rows: list[Prediction], scenario: Scenario) -> TextTable:
+def _table(rows: list[Prediction], scenario: Scenario, target: Target) -> TextTable:
     def time(seconds: float) -> str:
-        return duration(seconds) if seconds < inf else "not reached"
+        return duration(seconds) if seconds < inf else ranking.no_cost(target)
 
     up, down = bit_rate(scenario.link.uplink), bit_rate(scenario.link.downlink)
     rates = up if up == down else f"{up} up and {down}"
-    title = f"Modelled, not measured: time to the target at {rates} and {_conditions(scenario)}"
+    title = f"Modelled, not measured: time {target.extent} at {rates} and {_conditions(scenario)}"
     meaning = "the bandwidths at which it beats its uncompressed twin, set-up included"
     columns: list[TableColumn[Prediction]] = [
         TableColumn("method", lambda row: row.variant.label),
@@ -64,7 +64,7 @@ def _table(rows: list[Prediction], scenario: Scenario) -> TextTable:
         TableColumn("time with set-up", lambda row: row.with_setup.seconds, time, best=min),
         TableColumn("time of the rounds", lambda row: row.rounds.seconds, time, best=min),
     ]
-    note = "The rounds to the target are taken as measured."
+    note = f"The rounds {target.extent} are taken as measured."
     if not all(row.has_link for row in rows):
         note += (
             " A run on one modelled node has no link, so its time is computing alone; "
@@ -73,8 +73,9 @@ def _table(rows: list[Prediction], scenario: Scenario) -> TextTable:
     return TextTable.of(title, columns, rows, note, about=lambda row: [row.variant.label])
 
 
-def _chart(rows: list[Prediction], scenario: Scenario, colour: dict[Variant, str]) -> LineChart:
+def _chart(rows: list[Prediction], scenario: Scenario, comparison: Comparison) -> LineChart:
     """Time against bandwidth, from 100 kbit/s to 100 Gbit/s and beyond to the one asked about."""
+    colour, extent = colours.of([comparison]), comparison.target.extent
     asked = np.log10(8 * scenario.link.uplink)
     low, high = min(5, int(np.floor(asked))), max(11, int(np.ceil(asked)))
     bits = np.logspace(low, high, 8 * (high - low) + 1)
@@ -88,7 +89,7 @@ def _chart(rows: list[Prediction], scenario: Scenario, colour: dict[Variant, str
 
     return LineChart(
         "what-if",
-        f"Modelled: time to the target against bandwidth, at {_conditions(scenario)}",
+        f"Modelled: time {extent} against bandwidth, at {_conditions(scenario)}",
         {"bandwidth": Axis("bandwidth of rank 0's node", log=True, unit="bit/s")},
         {
             "seconds_with_setup": Axis("time with set-up", log=True, unit="s"),

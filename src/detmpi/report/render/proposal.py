@@ -31,13 +31,14 @@ def _a_second(count: float) -> str:
 _SHARE = "{:.1%}".format
 _LABEL: TableColumn[_Row] = TableColumn("method", lambda row: row.label)
 # fmt: off
+_TO_TARGET = _column("core-hours to target", "core_hours_to_target", rounded,
+                     "of set-up and the rounds until the target; a dash if the run missed it")
 _RATES = [
     _column("rounds/s", "rounds_per_second", rounded, "without set-up and observation"),
     _column("rows/s", "rows_per_second", rounded, "read for the gradients of all clients"),
     _column("bandwidth", "bytes_per_second", _a_second,
             "all bytes, over the mean rank's time in uplink and downlink"),
-    _column("core-hours to target", "core_hours_to_target", rounded,
-            "of set-up and the rounds until the target; a dash if the run missed it"),
+    _TO_TARGET,
     _column("core-hours in all", "core_hours", rounded, "of set-up and all rounds"),
 ]
 _EFFICIENCY = [
@@ -60,8 +61,9 @@ def tables(report: Report, comparison: Comparison) -> list[TextTable]:
     def table(title: str, columns: list[TableColumn[_Row]], note: str) -> TextTable:
         return TextTable.of(title, [_LABEL, *columns], rows, note, lambda row: [row.variant.label])
 
+    rates = [one for one in _RATES if not (one is _TO_TARGET and comparison.target.is_open)]
     return [
-        table("Rates", _RATES, "Core-hours include set-up. Over repeats, figures are medians."),
+        table("Rates", rates, "Core-hours include set-up. Over repeats, figures are medians."),
         table("Efficiency", _EFFICIENCY, "In each run, parallel = load balance x communication."),
     ]
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import isfinite
+from math import inf, isfinite
 
 from detmpi.core.formatting import counted, duration, size
 from detmpi.report.analysis import minimum, remarks, settings
 from detmpi.report.analysis.comparison import Comparison
-from detmpi.report.analysis.curves import is_sampled
+from detmpi.report.analysis.curves import Target, is_sampled
 from detmpi.report.analysis.variants import SETTINGS, Variant, label_text
 from detmpi.report.render.table import TableColumn, TextTable
 
@@ -29,14 +29,23 @@ def _last_norm(variant: Variant) -> float | None:
     return None if is_sampled(variant.runs[0].stored) else variant.last["grad_norm2"]
 
 
+def failure(target: Target) -> str:
+    """What a run did whose cost is infinite."""
+    return "did not finish" if target.is_open else "missed the target"
+
+
+def no_cost(target: Target) -> str:
+    """The cell of such a run."""
+    return "unfinished" if target.is_open else "not reached"
+
+
 def _cost(
     name: str, heading: str, show: Callable[[float], str], meaning: str
 ) -> TableColumn[Variant]:
-    never = "not reached" if name == "client_bytes" else "-"
     return TableColumn(
         heading,
         lambda variant: variant.to_target[name],
-        lambda cost: show(cost) if isfinite(cost) else never,
+        lambda cost: show(cost) if isfinite(cost) else "-",
         meaning,
         best=min,
     )
@@ -87,9 +96,6 @@ COLUMNS: dict[str, TableColumn[Variant]] = {
         best=max, may_be_best=lambda v: v.is_sound),
 }
 # fmt: on
-_WHOLE_BYTES = replace(
-    COSTS["client_bytes"], show=lambda cost: size(cost) if isfinite(cost) else "unfinished"
-)
 _PAGE_ONLY = "uplink_bytes", "bytes_both_ways"
 IN_TERMINAL = [name for name in COLUMNS if name not in _PAGE_ONLY]
 _QUESTIONS = {
@@ -108,7 +114,9 @@ def table(comparison: Comparison, names: Sequence[str] = IN_TERMINAL) -> TextTab
     needed = {"ranks": _ranks_differ(comparison), "gradient_left": comparison.is_badly_scaled}
     if not comparison.target.is_a_share:
         names = _scores_first(names)
-    shown_as = COLUMNS | ({"client_bytes": _WHOLE_BYTES} if comparison.target.is_open else {})
+    never = no_cost(comparison.target)
+    first = replace(COSTS["client_bytes"], show=lambda cost: size(cost) if cost < inf else never)
+    shown_as = COLUMNS | {"client_bytes": first}
     columns = [shown_as[name] for name in names if needed.get(name, True)]
     columns = [c for c in columns if any(c.value(variant) not in (None, "") for variant in ranked)]
     notes = [CLIENT_NOTE]

@@ -59,7 +59,7 @@ def _to_target(title: str, found: Sequence[Comparison], names_objectives: bool) 
         rows += ranked
     notes = [f"{ranking.CLIENT_NOTE} So does time."]
     if any(run.reached is None for run in remarked):
-        missed = "did not finish" if found[0].target.is_open else "missed the target"
+        missed = ranking.failure(found[0].target)
         notes.append(f"A run with > {missed}, and spent that much in all.")
     notes += [f"({letter}) {ranking.explanation(name)}" for name, letter in letters.items()]
     return _table(title, rows, "\n".join(notes))

@@ -1,4 +1,4 @@
-"""The cost to the target against a swept option."""
+"""The cost to the target, or else of the whole run, against a swept option."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def within(comparison: Comparison) -> list[LineChart]:
         if "environment" in swept:  # its settings are too long for an axis
             name += f" {swept.pop('environment')}"
         points.append(_SweepPoint(variant, name, swept))
-    return _chart("sweep", "Cost to the target across the sweep", points, colours.of([comparison]))
+    return _chart("sweep", "the sweep", points, [comparison])
 
 
 def across(comparisons: Sequence[Comparison]) -> list[LineChart]:
@@ -42,15 +42,14 @@ def across(comparisons: Sequence[Comparison]) -> list[LineChart]:
         for one in comparisons
         for variant in one.variants
     ]
-    title = "Cost to the target across objectives"
-    return _chart("objectives", title, points, colours.of(comparisons))
+    return _chart("objectives", "objectives", points, comparisons)
 
 
 def _chart(
-    name: str, title: str, points: list[_SweepPoint], colour: dict[Variant, str]
+    name: str, swept: str, points: list[_SweepPoint], comparisons: Sequence[Comparison]
 ) -> list[LineChart]:
     """One chart, with an x axis for each swept option; none if there is no line to draw."""
-    x, lines = {}, []
+    x, lines, colour = {}, [], colours.of(comparisons)
     for option in dict.fromkeys(option for point in points for option in point.swept):
         if not (joined := _joined(points, option)):
             continue
@@ -73,12 +72,15 @@ def _chart(
                 )
             )
             styles[shade] += 1
+    if not lines:
+        return []
+    target = comparisons[0].target  # a line joins only comparisons that share it
     y = {
-        cost: Axis(f"{ranking.COSTS[cost].heading} to the target", log=True, unit=unit)
+        cost: Axis(f"{ranking.COSTS[cost].heading} {target.extent}", log=True, unit=unit)
         for cost, unit in _UNITS.items()
     }
-    note = "A run has no point if it missed the target, or is unticked or filtered out."
-    return [LineChart(name, title, x, y, lines, note)] if lines else []
+    note = f"A run has no point if it {ranking.failure(target)}, or is unticked or filtered out."
+    return [LineChart(name, f"Cost {target.extent} across {swept}", x, y, lines, note)]
 
 
 def _joined(points: list[_SweepPoint], option: str) -> dict[str, dict[Any, Variant]]:
