@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from detmpi.report.analysis.environments import Environment, differing, telling
 from detmpi.report.analysis.report import Report
-from detmpi.report.render.table import TextTable
+from detmpi.report.render.table import TextTable, first_few
 
 MOST_FILES = 3
 
@@ -20,12 +20,6 @@ def table(report: Report) -> TextTable:
         by_value: dict[str, list[str]] = defaultdict(list)
         for environment, paths in files.items():
             by_value[environment[name]] += paths
-        rows += [[name, value, _some(paths)] for value, paths in by_value.items()]
+        rows += [[name, value, first_few(paths, MOST_FILES)] for value, paths in by_value.items()]
     note = "Times pool only where all of these agree."
     return TextTable("Settings that differ", ["setting", "value", "files"], rows, note, 3)
-
-
-def _some(paths: list[str]) -> str:
-    distinct = list(dict.fromkeys(paths))
-    named, more = ", ".join(distinct[:MOST_FILES]), len(distinct) - MOST_FILES
-    return f"{named} and {more:,} more" if more > 0 else named

@@ -19,7 +19,7 @@ from detmpi.report.render import (
     timings,
 )
 from detmpi.report.render.chart import View
-from detmpi.report.render.table import Note, TableColumn, TextTable
+from detmpi.report.render.table import Note, TableColumn, TextTable, first_few
 
 
 def is_about_scaling(report: Report) -> bool:
@@ -125,14 +125,10 @@ def tuning(report: Report) -> TextTable:
 
 
 def _files(report: Report) -> TextTable:
-    def hosts(file: FileSummary) -> str:
-        named, more = ", ".join(file.hosts[:4]), len(file.hosts) - 4
-        return f"{named} and {more} more" if more > 0 else named
-
     columns: list[TableColumn[FileSummary]] = [
         TableColumn("file", lambda file: file.path),
         TableColumn("status", lambda file: file.status),
-        TableColumn("hosts", hosts),
+        TableColumn("hosts", lambda file: first_few(file.hosts, 4)),
         TableColumn("MPI", lambda file: file.system.get("mpi_library", "")),
         TableColumn("kernel", lambda file: file.system.get("kernel", "")),
         TableColumn("ranks", lambda file: file.system.get("ranks"), str),

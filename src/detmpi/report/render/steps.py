@@ -25,7 +25,7 @@ _F_STAR = {
         "theorem's figure may be larger."
     ),
 }
-_OF_L = "#e0c200"  # a colour that no built-in method has
+_OF_L = "#e0c200"  # no built-in method with a fixed D has it
 _AXES = {
     "d": Axis("eigenvalues of D", log=True, meaning="the step along each eigenvector"),
     "l": Axis("eigenvalues of L", log=True, meaning="the bound on the curvature; 0 is not drawn"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any, Generic, TypeVar
@@ -11,6 +11,13 @@ from detmpi.core.formatting import printable, table
 from detmpi.core.prose import wrapped
 
 Row = TypeVar("Row")
+
+
+def first_few(names: Iterable[str], most: int) -> str:
+    """Each name once. The rest are counted."""
+    distinct = list(dict.fromkeys(names))
+    named, more = ", ".join(distinct[:most]), len(distinct) - most
+    return f"{named} and {more:,} more" if more > 0 else named
 
 
 @dataclass(frozen=True)
