@@ -4,11 +4,11 @@ Every array that a call returns is the method's own, to keep or to change. A `Me
 memory with the rows that it was made from, so those must stay as they are until it is sent.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,7 @@ class Network:
         self._plain_down = "none" if traits.sends_steps_back else self._plain
         self._down_sketch = self._plain_down if options.downlink == "none" else options.downlink
         self._values: Floats | None = None
+        self._followed: float = -1  # messages up that `same_trip` may not follow
 
         # For methods.
         self.options = options
@@ -136,6 +137,8 @@ class Network:
     def begin_round(self, index: int) -> None:
         self.round, self._values = index, None
         self._draws.round, self._draws.used = index, {}
+        if not index:  # a resumed run has sent some before
+            self._followed = self._transport.messages_up
         self._enter(COMPRESS)
 
     # Randomness, the same on every rank.
@@ -311,9 +314,24 @@ class Network:
         )
         return shaped if more else shaped[0]
 
-    def same_trip(self) -> AbstractContextManager[None]:
-        """What goes up within this is no new round trip, if nothing came down since the last."""
-        return self._transport.following() if self.sends_down else nullcontext()
+    @contextmanager
+    def same_trip(self) -> Iterator[None]:
+        """One message up within this is no new round trip, if it could have gone with the last.
+
+        So the last was paid for, all clients are there, and nothing comes down until this ends.
+        """
+        transport = self._transport
+        has_lead, down = transport.messages_up > self._followed, transport.messages_down
+        if not (has_lead and self.sends_down and self.options.participation == 1):
+            yield
+            return
+        self._followed = inf  # for one within this
+        with transport.following():
+            yield
+            sent = transport.messages_up
+        if transport.messages_down > down:
+            transport.messages_up = sent
+        self._followed = transport.messages_up
 
     # Byte strings of any length, for a method that codes its messages itself.
 
