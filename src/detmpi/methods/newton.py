@@ -51,8 +51,8 @@ class LocalNewton(
     coding, moves_down = Part(Coding()), Part(MoveLink())
     gradients_up = Part(UpLink(), prefix="g_")
     steps_up, gradient_down = Part(UpLink(), prefix="p_"), Part(DownLink(), prefix="q_")
-    # At x. The count is for solves: without them, it takes the room of the idle `steps_up`.
-    gradient_i = State("client", vectors=lambda self: 0 if self.on_server else 8)
+    # At x. The count includes the room for coding it and for solves.
+    gradient_i = State("client", vectors=lambda self: 1 if self.on_server else 9)
     f = State("server", vectors=0)
     g, last_move = State("server"), State("server")  # at the last point, and the move from there
     caution = State("shared", vectors=0)  # multiplies μ

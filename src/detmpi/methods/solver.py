@@ -28,12 +28,13 @@ class LocalSolver:
     gives what it has once `passes` reaches `limit`.
     """
 
-    def __init__(self, alone: Problem, rows: int, keeps_matrix: bool = False) -> None:
-        self._keeps_matrix = keeps_matrix  # one for every client would be too large
+    def __init__(self, alone: Problem, rows: int, keeps_last: bool = False) -> None:
+        self._keeps_last = keeps_last  # Hessian. One for every client would be too large
         self.problem, self.rows, self.passes, self.limit = alone, rows, 0, inf
         self._factor = 1.0 if alone.factors is None else float(alone.factors[0])
         self._squares: Floats | None = None  # of the column that each weight multiplies
-        self._last: tuple[bytes, LocalHessian, Floats | None] | None = None  # x, Hessian, matrix
+        self._last: tuple[bytes, LocalHessian] | None = None  # x and its Hessian
+        self._matrix: Floats | None = None  # of that
         self._nudge = sqrt(np.finfo(getattr(alone, "precision", float)).eps)
 
     def evaluate(self, x: Floats) -> tuple[float, Floats]:
@@ -74,7 +75,7 @@ class LocalSolver:
 
     def norm(self, x: Floats) -> Floats:
         """The Hessian with the usual damping, as a matrix."""
-        return np.diag(self.usual_damping(x)) + self._dense()
+        return np.diag(self.usual_damping(x)) + self._dense(self._hessian(x))
 
     def newton_step(
         self, x: Floats, b: Floats, damping: Floats, tolerance: float, at_x: Floats | None = None
@@ -87,7 +88,7 @@ class LocalSolver:
             )
         hessian = self._hessian(x)
         if len(x) <= LARGEST_DIRECT:
-            return _solve(self._dense() + np.diag(damping), b)
+            return _solve(self._dense(hessian) + np.diag(damping), b)
 
         def times(v: Floats) -> Floats:
             self.passes += 1
@@ -126,18 +127,17 @@ class LocalSolver:
         return z
 
     def _hessian(self, x: Floats) -> LocalHessian:
-        """The last one is kept. It counts as a pass all the same, as it would after a resume."""
+        """One that was kept counts as a pass all the same, as it would after a resume."""
         self.passes += 1
+        if not self._keeps_last:
+            return self.problem.hessian(x)
         if not (self._last and self._last[0] == x.tobytes()):
-            self._last = x.tobytes(), self.problem.hessian(x.copy()), None
+            self._last, self._matrix = (x.tobytes(), self.problem.hessian(x.copy())), None
         return self._last[1]
 
-    def _dense(self) -> Floats:
-        """Of the last Hessian."""
-        assert self._last
-        point, hessian, matrix = self._last
-        matrix = hessian.dense() if matrix is None else matrix
-        self._last = point, hessian, matrix if self._keeps_matrix else None
+    def _dense(self, last: LocalHessian) -> Floats:
+        matrix = last.dense() if self._matrix is None else self._matrix
+        self._matrix = matrix if self._keeps_last else None
         return matrix
 
     def _by_differences(self, x: Floats, at_x: Floats, v: Floats) -> Floats:
