@@ -35,6 +35,9 @@ def assert_as_recorded(path, recorded, tolerance):
             assert all(len(ours[name]["loss"]) == len(theirs.pop(name)["loss"]) for name in newer)
         else:
             theirs |= newer
+    for name in [name for name in theirs if name.startswith("det-qn")]:  # another method now
+        assert len(ours[name]["loss"]) == len(theirs.pop(name)["loss"])
+        assert len(ours[name]["allocations"]) == 1 and "outdated" not in ours[name]
     for name, run in theirs.items():
         state = [path for path in run if path.startswith("end/state/")]
         assert state or name.partition(",")[0] in WITH_HORIZON

@@ -62,3 +62,24 @@ def test_a_run_stays_outdated_behind_a_link_from_a_newer_file(copied, tmp_path):
 def test_a_method_that_is_added_must_use_its_keys(train, copied):
     with pytest.raises(detmpi.InputError, match="gd,tau=1: this run has no use for --tau"):
         train(out=copied("doses"), resume=True, method=["gd", "gd,tau=1"])
+
+
+def test_searches_with_earlier_messages_start_again(small, train, tmp_path, capsys):
+    """Files of today's format that lack the parameter `in_norm` had other messages."""
+    changed = ["det-qn", "dane", "giant", "lbfgs,sketch=dither:4", "lbfgs,wire=float16"]
+    same = ["lbfgs", "lbfgs,downlink=natural", "dane,sketch=none,downlink=none"]
+    options = {"data": small[0], "clients": 3, "method": changed + same}
+    train(out=(out := tmp_path / "earlier.h5"), rounds=2, **options)
+    with h5py.File(out, "r+") as file:
+        for name, run in file["runs"].items():
+            run.attrs["parameters"] = json.dumps({"pairs": 20})
+            if name in ("det-qn", "dane", "giant"):
+                run.attrs.update(sketch="dither:4", downlink="dither:4")
+    with detmpi.read(out) as result:
+        outdated = {name for name, run in result.runs.items() if "outdated" in run.attributes}
+    assert outdated == {*changed}
+    grown, said = train(out=out, resume=True, rounds=4), capsys.readouterr().err
+    assert [name for name in grown if f"{name} starts again" in said] == [
+        name for name in grown if name in changed
+    ]
+    assert_same_runs(grown, train(rounds=4, **options))

@@ -198,9 +198,26 @@ def run_attributes(stored: Facts, config: Facts, version: int) -> dict[str, Any]
         "bounded": method in _BOUNDED or (method, stored.get("rule")) == ("diana", "sharp"),
     }
     added = {name: value for name, value in usual.items() if name not in stored}
-    if fault := (version < 3 and _corrected_fault(stored, config)) or _overbilled(stored):
+    fault = version < 3 and _corrected_fault(stored, config)
+    if fault := fault or _earlier_coding(stored) or _overbilled(stored):
         added["outdated"] = fault
     return added
+
+
+def _earlier_coding(run: Facts) -> str | None:
+    """Today's messages came with the parameter `in_norm`."""
+    method, sketch = run.get("method"), run.get("sketch", "none")
+    if method not in ("det-qn", "lbfgs", "dane", "giant"):
+        return None
+    if "in_norm" in json.loads(run.get("parameters", "{}")):
+        return None
+    if method == "det-qn":
+        return "it had no safeguard, did not use the server's Hessian, and sent other messages"
+    if method == "lbfgs":
+        is_coded = sketch != "none" or run.get("wire") in ("float16", "bfloat16")
+        return "it sent each gradient a round earlier" if is_coded else None
+    is_coded = (sketch, run.get("downlink", "none")) != ("none", "none")
+    return "its messages had other scales" if is_coded else None
 
 
 def _overbilled(run: Facts) -> str | None:
@@ -217,8 +234,6 @@ def _corrected_fault(run: Facts, config: Facts) -> str | None:
     method = run.get("method")
     if method in ("fedavg", "scaffold") and config.get("weights") == "rows":
         return "it scaled the clients' local steps, and not their moves, by their rows"
-    if method == "det-qn":
-        return "it had no safeguard, compressed its steps back, and sent other messages"
     if method == "lbfgs" and (run.get("downlink"), run.get("wire")) != ("none", "float64"):
         return "its steps back did not arrive exactly"
     return None
