@@ -15,6 +15,8 @@ from detmpi.methods.rules import Case, Guarantee, Rate, rule
 from detmpi.methods.search import Search
 from detmpi.optim.safeguard import Safeguard
 
+_LONGEST = 1e30  # of a move's entries, so that no wire or link overflows
+
 
 class Note(IntEnum):
     """What the server tells the clients with a move."""
@@ -110,7 +112,7 @@ class CodedSearch(Search, samples=True, needs_unbiased=False):
         if self.guard.is_acting:
             self.kept = 0.0
             return self.guard.safe_move(self.g_a, self.note == Note.PRECISE), Note.PRECISE
-        if self.steps_back or not self.has_begun or not np.isfinite(move).all():
+        if self.steps_back or not self.has_begun or not np.abs(move).max() < _LONGEST:
             return stay, note
         if self.rejections > 2:
             # Pairs from an inexact gradient can make each new direction longer than the last.

@@ -101,7 +101,8 @@ class Coding(Stateful):
     def _sketch(self, net: Network, precise: bool) -> str:
         # Averaging over four times the clients is worth one bit.
         few = (net.clients < 8) + (net.clients < 2)
-        return _PRECISE if precise else _finer(net, net.options.sketch, self.extra_bits + few)
+        sketch = net.options.sketch
+        return _finest(net, sketch) if precise else _finer(net, sketch, self.extra_bits + few)
 
 
 class UpLink(Stateful):
@@ -200,7 +201,7 @@ class MoveLink(Stateful):
 
         A method that tries points passes `accepted`, and adds the move to the last accepted point.
         `back` adds that share of the last move, which the compressor leaves alone. `at` is where to
-        take the Hessian. A move that all know to be `precise` has 16 bits, and no scales.
+        take the Hessian. A move that all know to be `precise` has 16 bits or more, unscaled.
         """
         flags, norm = 0, None
         header: Any
@@ -211,11 +212,9 @@ class MoveLink(Stateful):
             flags |= int(coding.wanted_bits)
             move = move * coding.scale
         if precise:
-            header, whole = (
-                np.array([flags], np.uint8),
-                (move + back * self.moves[0]) / coding.scale,
-            )
-            move = coding.scale * net.broadcast(whole, sketch=_PRECISE, header=header)
+            header, sketch = np.array([flags], np.uint8), _finest(net, net.options.downlink)
+            whole = (move + back * self.moves[0]) / coding.scale
+            move = coding.scale * net.broadcast(whole, sketch=sketch, header=header)
             flags = header.item()
         elif not coding.is_exact(net, net.options.downlink):
             norm = None if norm is None else norm / np.outer(coding.scale, coding.scale)
@@ -294,6 +293,10 @@ def _fit(moves: Floats, planned: Floats, norm: Floats | None) -> list[float]:
     second = (q - b / a * p) / (c - b / a * b)  # [[a, b], [b, c]] times the weights is (p, q)
     first = (p - b * second) / a
     return [min(max(weight, -_LARGEST_WEIGHT), _LARGEST_WEIGHT) for weight in (first, second)]
+
+
+def _finest(net: Network, sketch: str) -> str:
+    return sketch if is_whole(net.options, sketch) else _PRECISE
 
 
 def _finer(net: Network, sketch: str, extra_bits: int) -> str:

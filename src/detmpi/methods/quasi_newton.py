@@ -31,6 +31,8 @@ class Lbfgs(CodedSearch, compressed=False, on_request=("sketch", "shape"), rules
     With a sketch, a wire of 16 bits, absent clients or the safeguard, it sends what `det-qn` does.
     """
 
+    planned = State("server")  # the next move of the plain search, beside `kept`
+
     def first_theta(self, net: Network, f: float, g_wg: float) -> float:
         return 1 / sqrt(g_wg) if net.shape.is_identity else super().first_theta(net, f, g_wg)
 
@@ -50,6 +52,7 @@ class Lbfgs(CodedSearch, compressed=False, on_request=("sketch", "shape"), rules
         f, g = self._evaluate(net)
         if net.is_server:
             self.begin_search(net, f, g)
+            self._plan(net)
 
     def round(self, net: Network) -> None:
         if not self._is_plain(net):
@@ -59,10 +62,15 @@ class Lbfgs(CodedSearch, compressed=False, on_request=("sketch", "shape"), rules
         f, g = self._evaluate(net)
         if net.is_server:
             self.judge(net, f, g)
+            self._plan(net)
+
+    def _plan(self, net: Network) -> None:
+        """Straight after the average, where it is timed as the server's work."""
+        self.planned = np.zeros(len(self.x)) if self.steps_back else self.direction(net)
 
     def _plain_down(self, net: Network) -> None:
         """Where the link would alter a step back, that travels as the one number `kept`."""
-        move = np.zeros(len(self.x)) if self.steps_back else self.direction(net)
+        move = self.planned if net.is_server else self.x
         if net.options.downlink == "none" and net.options.wire == "float64":
             if net.is_server and self.rejections:
                 move = (self.kept - 1) * (self.x - self.x_a) + move
@@ -113,9 +121,7 @@ class DetQn(
     caution = State("server", vectors=0)  # multiplies the damping
 
     def _has_hessian(self, net: Network) -> bool:
-        """Where every rank serves, only one of them would have it."""
-        is_usual = net.options.shape == "local-scaled"
-        return bool(self.hessian and is_usual and net.local.has_hessian and net.sends_down)
+        return bool(self.hessian and net.options.shape == "local-scaled" and net.local.has_hessian)
 
     def start(self, net: Network) -> None:
         is_local = net.options.shape.startswith("local")
@@ -141,7 +147,7 @@ class DetQn(
 
     def _damping(self, net: Network, x: Floats) -> Floats:
         """The step's multiplier divides it, so that --tune tunes it."""
-        return self.caution / net.gamma * net.local.dampings(x, server=True)
+        return self.caution / net.gamma * net.local.dampings(x, server=True, share=False)
 
     def w_times(self, net: Network, g: Floats) -> Floats:
         return g if self._has_hessian(net) else self.stretch * net.shape.apply(self.stretch * g)
