@@ -13,7 +13,7 @@ ONLY_COMPRESSED = [
     "dcgd,sketch=rand,participation=0.3",
     "dcgd,sketch=rand,downlink=natural,wire=float32",
     "scaffold,sketch=rand,participation=0.6",  # two messages in a trip
-    "det-qn",  # a whole number and compressed vectors in a trip
+    "det-qn,warm=false,participation=0.9",  # a whole number and compressed vectors in a trip
 ]
 WITH_WHOLE = ["gd", "gd,wire=float32", "ef21,sketch=top", "lbfgs", "scaffold,participation=0.3"]
 COUNTS = "bytes/uplink", "bytes/downlink", "client_bytes", "messages/up", "messages/down"

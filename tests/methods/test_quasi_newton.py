@@ -12,8 +12,8 @@ import detmpi
 from detmpi.compress.base import Draw
 from detmpi.compress.dither import Dither
 from detmpi.core.randomness import Purpose, child, stream
-from detmpi.methods.quasi_newton import Search
 from detmpi.methods.sampling import DRAWS_A_ROUND
+from detmpi.methods.search import Search
 
 BOTH = ["lbfgs", "det-qn"]
 
@@ -54,7 +54,7 @@ def transcription(problem, rounds, memory, w=None):
     for k in range(rounds + 1):
         f, at_x = problem.loss(x), problem.gradients(x)
         if compressed:
-            at_x = g_i + dithered((at_x - g_i) / scale, bits + 1, Purpose.SKETCH, k) * scale
+            at_x = g_i + dithered((at_x - g_i) / scale, bits + 1, Purpose.SKETCH, k + 1) * scale
         g = at_x.mean(axis=0)
         losses.append(min([f, *losses]))  # a run records its best point so far
         best = x if f == losses[-1] else best
@@ -122,6 +122,7 @@ def test_iterates_follow_the_transcription(method, spread, reg, cases, small, sa
     w = serial.shape(method.partition("=")[2], problem.smoothness) if "," in method else None
     losses, x, seen = transcription(problem, 14, 3, w)
     options = {"clients": 3, "partition": "contiguous", "reg": reg, "rounds": 14}
+    method += "" if w is None else ",sketch=dither:4,downlink=dither:4,safeguard=false"
     [run] = train(data=saved(rows, labels), method=f"{method},pairs=3", **options).values()
     assert cases <= seen.keys()
     np.testing.assert_allclose(run["loss"], losses, rtol=1e-10)
@@ -129,11 +130,11 @@ def test_iterates_follow_the_transcription(method, spread, reg, cases, small, sa
 
 
 def test_every_byte_is_counted(small, saved, train):
-    """9 values of 4 bits take 7 bytes, a loss 8, a header 5, and 9 scales of 2 bits 1 + 3."""
+    """9 values of 4 bits take 7 bytes, a loss 8, an error 2, a header 5, and the scales 1 + 3."""
     data = saved(np.sign(small[1] - 0.1) * [1, 1, 1, 2, 2, 2, 4, 4, 4], small[2])
     runs = train(data=data, clients=8, method=BOTH, rounds=2, reg=0.01)
     assert runs["lbfgs"]["client_bytes"].tolist() == [8 + 72, 8 + 144, 8 + 144]
-    assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8 + 7, 5 + 7 + 8 + 7, 5 + 7 + 8 + 7]
+    assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8, 5 + 7 + 8, 7 + 2 + 5 + 7 + 8]
     for run in runs.values():
         assert not run["setup/uplink"].any() and not run["setup/downlink"].any()
         assert not run["bounded"]
@@ -271,10 +272,3 @@ def test_det_qn_converges_on_unscaled_columns(train):
     options = {"clients": 16, "reg": 1e-3, "target": 1e-12, "rounds": 100}
     run = train(data=real_data("breast-cancer"), method="det-qn", **options)["det-qn"]
     assert run["status"] == "converged"
-
-
-@pytest.mark.parametrize("method", BOTH)
-@pytest.mark.parametrize("option", [{"participation": 0.5}, {"batch": 4}], ids=str)
-def test_a_line_search_on_samples_is_refused(method, option, train):
-    with pytest.raises(detmpi.InputError, match=method):
-        train(method=method, clients=2, **option)

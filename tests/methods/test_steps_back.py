@@ -7,7 +7,7 @@ import pytest
 
 import detmpi
 from detmpi.methods.network import Network
-from detmpi.methods.quasi_newton import Search
+from detmpi.methods.search import Search
 
 LOSSY = ["rand", "top", "natural", "qsgd:1", "dither:2"]
 
@@ -33,7 +33,7 @@ def trials(monkeypatch):
 
 
 @pytest.mark.parametrize("link", [*(f"downlink={name}" for name in LOSSY), "wire=float32"])
-@pytest.mark.parametrize("method", ["lbfgs", "det-qn,shape=identity"])
+@pytest.mark.parametrize("method", ["lbfgs", "det-qn,shape=identity,safeguard=false"])
 def test_a_step_back_lands_between_the_anchor_and_the_rejected_point(
     method, link, options, trials, train
 ):

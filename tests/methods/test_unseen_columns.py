@@ -22,10 +22,10 @@ def test_it_reaches_the_optimum(spoil, clients, rounds, tmp_path, train):
 
 
 def test_a_sound_shape_is_checked_once_and_late(small, train):
-    """The check is 9 values of 12 bits up, and one byte down."""
+    """The check is 9 values of 12 bits up. Round 1 has no gradient yet."""
     run = train(data=small[0], method="det-qn,sketch=none,downlink=none", clients=3, rounds=140)
-    [costs] = (one["client_bytes"][1:] for one in run.values())
-    assert {k: extra for k, extra in enumerate(costs - costs[0]) if extra} == {64: 14 + 1}
+    [costs] = (one["client_bytes"][2:] for one in run.values())
+    assert {k: extra for k, extra in enumerate(costs - costs[0], 2) if extra} == {67: 14}
 
 
 def test_the_new_start_is_the_same_on_any_ranks_and_after_a_resume(

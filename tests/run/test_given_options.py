@@ -32,7 +32,7 @@ def test_the_usual_values_displace_a_methods_own_defaults(run):
     usual = {"sketch": "rand", "downlink": "none", "shape": "inverse"}
     [given], [own] = run(method="det-qn", **usual).values(), run(method="det-qn").values()
     assert {name: given[name] for name in usual} == usual
-    assert (own["sketch"], own["shape"]) == ("dither:4", "local-scaled")
+    assert (own["sketch"], own["shape"]) == ("coded:3", "local-scaled")
 
 
 def test_the_default_job_stops_at_its_target_and_ranks_as_if_it_went_on(train, tmp_path):
@@ -75,7 +75,7 @@ def test_every_default_method_gets_the_rounds(train):
         ({"method": "det-gd", "shape": "layerwise"}, "only one layer"),
         ({"method": "det-gd,shape=layerwise"}, "only one layer"),
         ({"method": ["gd", "lbfgs"], "sketch": "top"}, "gd runs with --sketch none, and lbfgs"),
-        ({"method": "det-qn", "tau": 3}, "--sketch dither:4, which takes none"),
+        ({"method": "det-qn", "tau": 3}, "--sketch coded:3, which takes none"),
         ({"method": "marina,tau=2", "tau": 3}, "marina runs with --tau 2"),
         ({"method": "marina", "eps2": 0.01}, "marina takes none"),
         ({"method": "lbfgs", "smoothness": "dense"}, "lbfgs takes none"),
@@ -131,7 +131,7 @@ def test_the_default_step_is_the_largest_proven_one(run):
 def test_a_resume_takes_the_files_value_for_what_is_not_given(run, train, tmp_path):
     out, options = tmp_path / "r.h5", {"method": ["det-qn", "dasha"], "reg": 0.02, "scale": "rows"}
     run(out=out, **options)
-    with pytest.raises(InputError, match="det-qn ran with --sketch dither:4 and would now run"):
+    with pytest.raises(InputError, match="det-qn ran with --sketch coded:3 and would now run"):
         train(out=out, resume=True, rounds=9, sketch="rand")
     with pytest.raises(InputError, match=r"--reg was 0\.02 and is now 0\.1"):
         train(out=out, resume=True, reg=0.1)
@@ -198,5 +198,5 @@ def test_a_study_drops_no_layerwise_shape_of_one_layer(tmp_path):
 
 def test_a_tuned_job_does_not_go_on_with_another_compressor(run, train, tmp_path):
     run(out=tmp_path / "r.h5", method="det-qn", tune=3)
-    with pytest.raises(InputError, match="det-qn ran with --sketch dither:4 and would now run"):
+    with pytest.raises(InputError, match="det-qn ran with --sketch coded:3 and would now run"):
         train(out=tmp_path / "r.h5", resume=True, sketch="rand")
