@@ -124,7 +124,11 @@ def transcription(shards, rounds):
 
 @pytest.mark.parametrize(
     ("clients", "each", "d", "noise", "cases"),
-    [(8, 60, 40, 1, {"poor"}), (3, 25, 9, 3, {"rich"}), (7, 10, 12, 9, {"poor guess", "rejected"})],
+    [
+        (8, 60, 40, 1, {"poor"}),
+        (3, 20, 12, 9, {"rich", "rejected"}),
+        (7, 10, 12, 9, {"poor guess"}),
+    ],
 )
 def test_it_follows_the_transcription(clients, each, d, noise, cases, tmp_path, train):
     options, shards = signs(tmp_path, clients, each, d, noise)

@@ -8,7 +8,6 @@ import serial
 from scipy.optimize import lsq_linear, minimize
 from support import as_flags, assert_same_runs, contents, real_data
 
-import detmpi
 from detmpi.compress.base import Draw
 from detmpi.compress.dither import Dither
 from detmpi.core.randomness import Purpose, child, stream
