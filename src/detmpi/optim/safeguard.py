@@ -9,7 +9,7 @@ from detmpi.core.arrays import Floats
 from detmpi.core.state import State, Stateful
 
 PATIENCE = 8  # points without a mark, after which safe steps begin
-_ROUNDING = 1e-13  # of a loss. It is well above the rise that a search lets pass
+_ROUNDING = 1e-13  # of a loss, for each point: ten times the rise that a search lets pass
 _TINY = np.finfo(float).tiny
 
 
@@ -50,7 +50,8 @@ class Safeguard(Stateful):
         else:
             self.idle += 1
             self.ell *= 2 if self.has_stepped else 1
-        self.is_acting = self.idle >= PATIENCE and self._wanted_fall() > _ROUNDING * abs(f)
+        is_visible = self._wanted_fall() > self.idle * _ROUNDING * abs(f)
+        self.is_acting = self.idle >= PATIENCE and is_visible
         self.has_stepped = False
 
     def _wanted_fall(self) -> float:
