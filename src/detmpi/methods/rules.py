@@ -39,7 +39,7 @@ class Guarantee(Enum):
     BOUND = auto()  # E[G_K] ≤ 2(f(x⁰) − f*)/(gm(D)·K)
     OTHER = auto()  # what its own theorem says
     UP_TO_THEOREM = auto()  # the `theorem` rule's, where its step is no larger
-    SAFEGUARD = auto()  # for any step and compressors, if the parameter `safeguard` is on
+    SAFEGUARD = auto()  # for any step, if the parameter `safeguard` is on
     NONE = auto()
 
 

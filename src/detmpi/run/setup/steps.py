@@ -117,7 +117,7 @@ class Steps:
             if needs_setup(spec):
                 to_set_up[key] = spec
             else:
-                self._steps[key] = Step()
+                self._steps[key] = Step(over_proven=0.0 if self._is_safeguarded(spec) else nan)
                 if self._group.is_server or key.on_every_rank:
                     self._shapes[key] = identity(self._problem.dimension)
         if to_set_up:
@@ -181,11 +181,10 @@ class Steps:
             )
         self._shapes[key] = case.w
 
-        any_sketch = rule.guarantee is Guarantee.SAFEGUARD
-        provable = {"downlink": down.unbiased or any_sketch, "batch": self._problem.bounds_rows}
+        provable = {"downlink": down.unbiased, "batch": self._problem.bounds_rows}
         covered = {name for name in rule.covers if provable.get(name, True)}
         uncovered = extensions(key.options) - covered
-        if uncovered or curvature.estimated or not (any_sketch or (up.proven and down.proven)):
+        if uncovered or curvature.estimated or not (up.proven and down.proven):
             proven, guarantee = nan, Guarantee.NONE
         # A biased downlink delivers a step late, so the step shrinks to the share that arrives.
         arriving = 1 if down.unbiased or not spec.algorithm.traits.smoothness else 1 - down.omega
@@ -195,21 +194,32 @@ class Steps:
         return Step(
             gamma=rate.gamma * arriving,
             constants=rate.constants,
-            over_proven=rate.gamma / proven,
+            over_proven=0.0 if self._is_safeguarded(spec, (up, down)) else rate.gamma / proven,
             bounded=guarantee is Guarantee.BOUND,
             uncovered=frozenset(uncovered),
             caveat=curvature.caveat(quantities),
             shape_id=shape_id,
             fit_id=fit_id,
             unstated=tuple(
-                name
-                for name, sketch in ways
-                if catalogue.is_users(name) and not (any_sketch or sketch.proven)
+                name for name, sketch in ways if catalogue.is_users(name) and not sketch.proven
             ),
             quantities=quantities,
             client_bytes=float(cost.client_bytes),
             round_trips=cost.round_trips,
         )
+
+    def _is_safeguarded(self, spec: RunSpec, fitted: tuple[Sketch, Sketch] | None = None) -> bool:
+        """Whether every step is proven. That needs a smooth f, and compressors that keep 0 at 0."""
+        rule = spec.step_rule
+        if (
+            rule.guarantee is not Guarantee.SAFEGUARD
+            or not getattr(spec.algorithm.create(spec.parameters), "safeguard", False)
+            or self._model == "estimate"
+            or extensions(spec.step_options) - {*rule.covers}
+        ):
+            return False
+        sketches = fitted or fits.sketches(spec, self._problem.dimension, {})
+        return all(sketch.proven for sketch in sketches if isinstance(sketch, UserSketch))
 
     def _solve(self, key: _Key, spec: RunSpec) -> _Solution:
         """The cost cache books all the work under `key`."""
@@ -337,9 +347,7 @@ def _proven(spec: RunSpec, case: Case, gamma: float) -> tuple[float, Guarantee]:
     if guarantee is Guarantee.UP_TO_THEOREM:
         theorem = spec.algorithm.rules["theorem"]
         return theorem.find(case).gamma, theorem.guarantee
-    if guarantee is Guarantee.SAFEGUARD:
-        return (inf, guarantee) if case.method.safeguard else (nan, Guarantee.NONE)
-    return nan if guarantee is Guarantee.NONE else gamma, guarantee
+    return nan if guarantee in (Guarantee.NONE, Guarantee.SAFEGUARD) else gamma, guarantee
 
 
 def _transforms(spec: RunSpec, gamma: float, w: Explicit) -> Transforms:
