@@ -113,10 +113,19 @@ def _has_changed_since_its_rules(method: Method) -> bool:
     traits, cls = traits_of(method), type(method)
     bases = [base for base in cls.__mro__ if issubclass(base, Method)]
     author = [base for base in bases if traits_of(base).rules is traits.rules][-1]
-    functions = [name for name in dir(author) if isfunction(getattr(author, name, None))]
     return replace(traits_of(author), defaults=traits.defaults) != traits or any(
-        getattr(cls, name) is not getattr(author, name) for name in functions if name != "__init__"
+        _code(cls, name) is not code
+        for name in dir(author)
+        if name != "__init__" and (code := _code(author, name))
     )
+
+
+def _code(cls: type, name: str) -> Any:
+    """The function or property of that name, or the class of that part."""
+    member = getattr(cls, name, None)
+    if isinstance(member, state.Part):
+        return type(member.piece)
+    return member if isfunction(member) or isinstance(member, property) else None
 
 
 @rule(Guarantee.NONE)
