@@ -1,5 +1,6 @@
 """The safeguard's theorem under planners of no use, and which runs are marked as proven."""
 
+from itertools import pairwise
 from math import isnan
 
 import numpy as np
@@ -75,6 +76,34 @@ def test_the_bound_holds_across_a_new_start(small):
 def test_a_mark_takes_ten_points_of_a_planner_that_stands_still(small):
     anchors = obeying(*small[1:], misled("det-qn", BAD["still"]))
     assert [anchor.marks for anchor in anchors].count(anchors[-1].marks - 1) == 10
+
+
+def test_a_lone_clients_error_is_rounded_up_and_a_refinement_shrinks_it(small):
+    entry = misled("lbfgs,safeguard,sketch=top,tau=1,shape=local", BAD["random"])
+    anchors = obeying(*small[1:], entry, clients=1)
+    assert all(a.miss <= a.error <= 1.02 * a.miss for a in anchors if a.miss > 1e-12)
+    refined = [(a, b) for a, b in pairwise(anchors) if a.acts and not a.steps and a.miss > 1e-9]
+    assert refined
+    assert all(b.error < a.error / 7700 for a, b in refined)
+
+
+def test_lambda_learns_from_the_planners_points(small):
+    anchors = obeying(*small[1:], "lbfgs,safeguard")
+    assert not any(anchor.acts for anchor in anchors)
+    assert anchors[-1].ell > 2 * anchors[0].ell
+
+
+@pytest.mark.parametrize("shape", ["local-scaled", slow("optimal")])
+def test_a_resumed_run_keeps_its_safeguard_and_its_proof(small, train, tmp_path, shape):
+    # So long a first move is cut ten times and more, during which the safeguard steps in.
+    job = {"data": small[0], "method": "det-qn,hessian=false", "shape": shape, "clients": 3}
+    job |= {"step_multiplier": 1e15}
+    [whole] = train(**job, rounds=14).values()
+    train(**job, rounds=9, out=tmp_path / "cut.h5")
+    [resumed] = train(**job, rounds=14, out=tmp_path / "cut.h5", resume=True).values()
+    assert resumed["step_over_proven"] == 0
+    assert whole["loss"][8] == whole["loss"][0] > whole["loss"][-1]
+    np.testing.assert_array_equal(resumed["loss"], whole["loss"])
 
 
 def test_without_it_a_planner_that_stands_still_gets_nowhere(small, train):
