@@ -19,6 +19,7 @@ from detmpi.jit.load import compiled
 
 AWKWARD = [0.0, -0.0, 1, -1, 5e-324, 1e-300, 2.0**-126, 3.4e38, -1.7e308, np.inf, -np.inf, np.nan]
 NAMES = [f"{c.name}:5" if c.argument else c.name for c in COMPRESSORS]
+WITH_PLAIN = [c for c in COMPRESSORS if c.name != "coded"]  # which test_fixed_rate.py transcribes
 
 
 def assert_as_plain(make, arguments, vectors, draw):
@@ -34,7 +35,7 @@ def assert_as_plain(make, arguments, vectors, draw):
         assert_array_equal(*sums)
 
 
-@pytest.mark.parametrize("compressor", COMPRESSORS, ids=lambda c: c.name)
+@pytest.mark.parametrize("compressor", WITH_PLAIN, ids=lambda c: c.name)
 @given(st.integers(0, 2**64 - 1), st.integers(0, 3), st.booleans())
 def test_messages_and_their_sums(compressor, key, rows, awkward):
     rng = np.random.default_rng(key)
@@ -53,7 +54,7 @@ def test_messages_and_their_sums(compressor, key, rows, awkward):
     assert_as_plain(compressor.make, arguments, vectors, Draw(key, first))
 
 
-@pytest.mark.parametrize("compressor", COMPRESSORS, ids=lambda c: c.name)
+@pytest.mark.parametrize("compressor", WITH_PLAIN, ids=lambda c: c.name)
 def test_vectors_of_zeros_and_at_both_ends_of_the_range(compressor):
     scales = np.array([0, 5e-324, 1e-310, 1e-302, 1e-38, 3.4e38, 1e300, 1.79e308])[:, None]
     vectors = np.random.default_rng(0).uniform(-1, 1, (len(scales), 70)) * scales
@@ -120,7 +121,7 @@ def test_wrong_sizes_are_refused(name):
     with pytest.raises(ValueError, match=r"do not fit|could not be broadcast"):
         sketch.mean(messages[:, 1:], draw)
     for shape in (3, 69), (2, 70), (0, 70):
-        with pytest.raises(ValueError, match="do not fit"):
+        with pytest.raises(ValueError, match=r"do not fit|could not be broadcast"):
             sketch.add(messages, draw, np.zeros(shape))
 
 

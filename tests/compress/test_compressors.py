@@ -58,7 +58,8 @@ def test_conformance(name):
 def test_extreme_values(name):
     sketch = build(name, 6, 6, 1)
     pattern = np.array([[1, -0.3, 0, 1e-20, 0.5, -1]])
-    largest = 1e307 if name == "importance" else 1e308  # it may draw a value twice, and add them
+    # One may draw a value twice and add them, and the other tries a step of twice the peak.
+    largest = 1e307 if name.startswith(("importance", "coded")) else 1e308
     for scale in 5e-324, 1e-310, 1e-200, 1e200, largest:
         back = received(sketch, scale * pattern)
         assert np.isfinite(back).all()

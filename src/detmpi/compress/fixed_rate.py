@@ -5,22 +5,32 @@ almost no header, which suits vectors of a hundred values.
 """
 
 from functools import cache
+from math import ceil
+from typing import Any
 
 import numpy as np
 
 from detmpi.compress.base import Draw, Sketch
 from detmpi.compress.bits import largest_magnitude
-from detmpi.compress.ranges import RangeReader, RangeWriter
+from detmpi.compress.ranges import (
+    RangeReader,
+    RangeWriter,
+    uniform_bits,
+    weighted_bits,
+    weighted_model,
+)
 from detmpi.core.arrays import Array, Floats
 from detmpi.jit.language import Matrix, OutIntMatrix, from_bits, stack
 from detmpi.jit.load import compiled
 
-FEWEST_BITS, MOST_BITS = 2, 6  # of a value. Two fit any vector of −1, 0 and 1
+FEWEST_BITS, MOST_BITS = 2, 6  # of a value
 _SIZES = 256  # that a rounded value may have, from 0
 _SHIFT = 49  # a step is the top of a float64: its exponent, and three bits of its fraction
 _STEPS, _OCTAVE = 2**14, 8
 _LEAST_STEP, _LARGEST_STEP, _NAN = 2 * _OCTAVE, _STEPS - 2 * _OCTAVE, _STEPS - 1
 _RIDGE = 1e-4  # of a norm's diagonal, which bounds how far one error may move other values
+_LANES = 4  # of counts, so that equal sizes in a row need not wait for each other
+_COUNTS = _LANES * _SIZES
 _NO_NORM = np.empty((0, 0))
 
 
@@ -37,6 +47,11 @@ def _tables() -> Floats:
     return np.vstack(laws) + 1e-6
 
 
+@cache
+def _models() -> list[Any]:
+    return [weighted_model(table) for table in _tables()]
+
+
 class FixedRate(Sketch):
     """Rounds to the nearest, so it is biased. Its ω is what normal values have, and no bound."""
 
@@ -44,55 +59,81 @@ class FixedRate(Sketch):
 
     def __init__(self, dimension: int, bits: int) -> None:
         super().__init__(dimension, dimension)
-        self.omega, self._width = 2.5 * 4.0**-bits, 2 + -(-bits * dimension // 8)
-        tables = _tables()
-        costs = -np.log2(tables / tables.sum(axis=1, keepdims=True))[:, _SIZES - 1 :]
-        self._round = compiled(round_to_fit, np.ascontiguousarray(costs), np.empty(dimension))
-        self._room = 8 * self._width - np.log2(_STEPS * len(tables))
-        self.encode(np.zeros((1, dimension)), Draw(0, 0))  # so that no round imports the coder
+        self.omega = 2.5 * 4.0**-bits
+        self._heads = len(_models()) * _STEPS  # made here, so that no round imports the coder
+        costs, head = weighted_bits(_tables())[:, _SIZES - 1 :].copy(), uniform_bits(self._heads)
+        # Any vector of −1, 0 and 1 fits, so the largest value always arrives.
+        least = ceil((head + dimension * costs[-1, 1]) / 8)
+        self._width = max(2 + -(-bits * dimension // 8), least)
+        self._room = 8 * self._width - head
+        self._round = compiled(round_to_fit, costs, np.empty(dimension))
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
         return self._messages(*self._rounded(vectors, _NO_NORM))
 
     def encode_in_norm(self, vector: Floats, draw: Draw, norm: Floats) -> Array:
-        """Flat coordinates are rounded first, and steeper ones make up for their errors."""
-        order, units = np.argsort(-norm.diagonal(), kind="stable"), np.diag(norm.diagonal())
-        try:
-            factor = np.linalg.cholesky((norm + _RIDGE * units)[np.ix_(order, order)]).T
-        except np.linalg.LinAlgError:
-            return self.encode(vector[None], draw)
-        heads, values = self._rounded(vector[order][None], factor / factor.diagonal()[:, None])
-        return self._messages(heads, values[:, order.argsort()])
+        """Flat coordinates are rounded first, and steeper ones make up for their errors.
+
+        That widens the values, so the step may be coarser. Plain rounding goes if it does better.
+        """
+        plain = self._rounded(vector[None], _NO_NORM)
+        with np.errstate(all="ignore"):  # whatever is not finite fails the comparisons
+            norm = norm / norm.diagonal().max()
+            order = np.argsort(-norm.diagonal(), kind="stable")
+            heads, values = self._rounded(vector[order][None], _feedback(norm[order][:, order]))
+            shaped, peak = (heads, values[:, order.argsort()]), np.abs(vector).max()
+            new, old = ((_arrived(*each) - vector) / peak for each in (shaped, plain))
+            is_less = new @ new < np.square(vector / peak).sum() and values.any()
+            is_better = is_less and new @ norm @ new < old @ norm @ old
+        return self._messages(*(shaped if is_better else plain))
 
     def _rounded(self, vectors: Floats, feedback: Floats) -> tuple[Array, Array]:
         heads, values = np.empty((len(vectors), 2), np.int64), np.empty(vectors.shape, np.int64)
         given = (np.ascontiguousarray(array, float) for array in (vectors, feedback))
-        self._round(_usable(self._room, self.dimension), *given, heads, values)
+        self._round(self._room, *given, heads, values)
         return heads, values
 
     def _messages(self, heads: Array, values: Array) -> Array:
-        tables, strings = _tables(), []
-        for (step, table), own in zip(heads.tolist(), values + (_SIZES - 1), strict=True):
+        strings, symbols = [], np.add(values, _SIZES - 1, dtype=np.int32)
+        for (step, table), own in zip(heads.tolist(), symbols, strict=True):
             writer = RangeWriter()
-            writer.uniform([table * _STEPS + step], len(tables) * _STEPS)
-            writer.weighted(own, tables[table])
+            writer.uniform([table * _STEPS + step], self._heads)
+            writer.modelled(own, _models()[table])
             strings.append(writer.finish().ljust(self._width, b"\0"))
         joined = np.frombuffer(bytearray().join(strings), np.uint8)
         return joined.reshape(len(values), self._width)
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
-        tables, vectors = _tables(), np.empty((len(messages), self.dimension))
+        if messages.shape[1] != self._width:  # a reader would pad them
+            raise ValueError(f"messages of {messages.shape[1]} bytes do not fit {self._width}")
+        vectors, steps = np.empty((len(messages), self.dimension)), []
         for message, vector in zip(messages, vectors, strict=True):
             reader = RangeReader(message.tobytes())
-            table, step = divmod(int(reader.uniform(1, len(tables) * _STEPS)[0]), _STEPS)
-            values = reader.weighted(self.dimension, tables[table]) - (_SIZES - 1)
-            np.multiply(values, from_bits(step << _SHIFT), vector)
+            table, step = divmod(reader.uniform(1, self._heads).item(), _STEPS)
+            vector[:] = reader.modelled(self.dimension, _models()[table])
+            steps.append(step)
+        vectors -= _SIZES - 1
+        vectors *= _sizes_of(steps)
         return vectors
 
 
-def _usable(bits: float, count: int) -> float:
-    """What the coder may lose by rounding its chances and its interval is kept back."""
-    return bits - 0.1 - 0.006 * count
+def _sizes_of(steps: Any) -> Floats:
+    """As a column."""
+    return (np.array(steps, np.int64) << _SHIFT).view(float)[:, None]
+
+
+def _arrived(heads: Array, values: Array) -> Floats:
+    return (values * _sizes_of(heads[:, 0]))[0]
+
+
+def _feedback(norm: Floats) -> Floats:
+    """Its upper Cholesky factor with a unit diagonal, or none if it is not positive."""
+    diagonal = norm.diagonal()
+    try:
+        factor = np.linalg.cholesky(norm + np.diag(np.where(diagonal, _RIDGE * diagonal, 1))).T
+    except np.linalg.LinAlgError:
+        return _NO_NORM
+    return factor / factor.diagonal()[:, None]
 
 
 def round_to_fit(
@@ -112,7 +153,7 @@ def round_to_fit(
     assert values.shape == vectors.shape and heads.shape == (len(vectors), 2)
     assert vectors.shape[1] == len(errors) and costs.shape[1] == _SIZES
     assert len(feedback) == 0 or feedback.shape == (len(errors), len(errors))
-    counts = stack(_SIZES, np.int64)
+    counts = stack(_COUNTS, np.int64)
     for i in range(len(vectors)):
         coarse = max((largest_magnitude(vectors[i]) >> _SHIFT) + _OCTAVE + 1, _LEAST_STEP)
         fine, best, table = max(coarse - 9 * _OCTAVE, _LEAST_STEP), _NAN, 0
@@ -136,6 +177,10 @@ def round_to_fit(
 def _round(vector: Floats, step: float, feedback: Floats, errors: Floats, values: Array) -> None:
     """With feedback, this is Babai's nearest plane."""
     gain = 1 / step
+    if len(feedback) == 0:  # a loop of its own, for vector instructions
+        for j in range(len(vector)):
+            values[j] = np.int32(np.rint(vector[j] * gain))
+        return
     for j in range(len(vector) - 1, -1, -1):
         wanted = exact = vector[j] * gain
         for k in range(j + 1, len(feedback)):
@@ -147,14 +192,19 @@ def _round(vector: Floats, step: float, feedback: Floats, errors: Floats, values
 def _cheapest(values: Array, costs: Array, counts: Array, room: float) -> int:
     """The table that takes the fewest bits, or −1 if none fits the room."""
     largest, best = 0, -1
-    for size in range(_SIZES):
-        counts[size] = 0
     for j in range(len(values)):
-        own = max(values[j], -values[j])
-        if own >= _SIZES:
-            return -1
-        counts[own] += 1
-        largest = max(largest, own)
+        largest = max(largest, max(values[j], -values[j]))
+    if largest >= _SIZES:
+        return -1
+    for cell in range(_LANES * (largest + 1)):
+        counts[cell] = 0
+    for j in range(len(values)):
+        counts[np.uint64(_LANES * max(values[j], -values[j]) + (j & _LANES - 1))] += 1
+    for size in range(largest + 1):
+        total = 0
+        for lane in range(_LANES):
+            total += counts[_LANES * size + lane]
+        counts[size] = total
     for table in range(len(costs)):
         bits = 0.0
         for size in range(largest + 1):

@@ -5,6 +5,7 @@ It is imported on first use, so that other runs do without it.
 
 from functools import cache
 from importlib import import_module
+from math import log2
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ import numpy as np
 from detmpi.core.arrays import Array, Floats
 
 _WORD = np.dtype(">u4")  # so that a message reads as one long fraction
+_UNITS = 2**24  # a model's chances are whole numbers of these
+# Bits a symbol. The coder's interval is at least 2³² wide, and is cut to a multiple of the units.
+_LOST = -log2(1 - _UNITS / 2**32)
 
 
 @cache
@@ -19,8 +23,24 @@ def _library() -> Any:
     return import_module("constriction").stream
 
 
-def _weighted(weights: Floats) -> Any:
+def weighted_model(weights: Floats) -> Any:
+    """Of symbols below len(weights), which is 2 or more. It is worth keeping for short messages."""
     return _library().model.Categorical(weights, perfect=False)
+
+
+def weighted_bits(weights: Floats) -> Floats:
+    """The most that each symbol may take, for each row of weights.
+
+    The model sets one unit aside for every symbol, and shares out the rest. A message whose
+    symbols take at most 8k bits has at most k bytes, as its interval holds a multiple of 2⁻⁸ᵏ.
+    """
+    shared = 1 - weights.shape[-1] / _UNITS
+    return _LOST - np.log2(shared * weights / weights.sum(axis=-1, keepdims=True))
+
+
+def uniform_bits(size: int) -> float:
+    """Likewise, for a symbol below that size."""
+    return _LOST + log2(_UNITS / (_UNITS // size))
 
 
 class RangeWriter:
@@ -30,7 +50,10 @@ class RangeWriter:
     def weighted(self, symbols: Any, weights: Floats) -> None:
         """Symbols below len(weights), whose chances are in proportion to those."""
         if len(weights) > 1:
-            self._coder.encode(np.asarray(symbols, np.int32), _weighted(weights))
+            self.modelled(symbols, weighted_model(weights))
+
+    def modelled(self, symbols: Any, model: Any) -> None:
+        self._coder.encode(np.asarray(symbols, np.int32), model)
 
     def uniform(self, symbols: Any, sizes: int | Array) -> None:
         """Symbols below one size, or each below its own of 2 or more."""
@@ -61,8 +84,11 @@ class RangeReader:
 
     def weighted(self, count: int, weights: Floats) -> Array:
         if len(weights) > 1:
-            return self._coder.decode(_weighted(weights), count)
+            return self.modelled(count, weighted_model(weights))
         return np.zeros(count, np.int32)
+
+    def modelled(self, count: int, model: Any) -> Array:
+        return self._coder.decode(model, count)
 
     def uniform(self, count: int, sizes: int | Array) -> Array:
         uniform = _library().model.Uniform
