@@ -11,7 +11,11 @@ from detmpi.run.rounds.observer import Observer
 
 GROWING = [name for name, method in METHODS.items() if not method.rules["theorem"].needs_horizon]
 SAMPLED = [
-    *(f"{name},participation=0.5,batch=3" for name in GROWING if METHODS[name].traits.samples),
+    *(
+        f"{name},participation=0.5" + ",batch=3" * (METHODS[name].own("takes_batches") is not False)
+        for name in GROWING
+        if METHODS[name].traits.samples
+    ),
     *("det-gd,downlink=top", "det-dasha,whiten,downlink=dither:5"),
 ]
 

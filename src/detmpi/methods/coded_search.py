@@ -29,6 +29,7 @@ class Note(IntEnum):
 
 @rule(Guarantee.SAFEGUARD, covers=("downlink", "participation"))
 def _safeguarded(c: Case) -> Rate:
+    """Any step will do, since the safeguard takes its own where the planned moves fail."""
     return Rate(1.0)
 
 

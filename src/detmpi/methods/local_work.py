@@ -12,7 +12,7 @@ from detmpi.core.arrays import Array, Floats
 from detmpi.core.errors import PluginError
 from detmpi.core.phases import COMPRESS, GRADIENT, SERVER
 from detmpi.methods.sampling import Sample
-from detmpi.methods.solver import LARGEST_DIRECT, LocalSolver
+from detmpi.methods.solver import LocalSolver, is_direct
 from detmpi.problems.base import Problem
 
 Vectors = Floats | float  # one number, one vector, or a row for each client that works
@@ -72,7 +72,9 @@ class LocalWork:
     ) -> Floats:
         """(∇²f_i(x) + diag(damping))⁻¹b."""
         solve = partial(LocalSolver.newton_step, tolerance=tolerance)
-        return self._each(solve, server, None if self._is_direct else passes, x, b, damping)
+        return self._each(
+            solve, server, None if is_direct(self._problem) else passes, x, b, damping
+        )
 
     def hessian_products(self, x: Floats, v: Vectors, *, server: bool = False) -> Floats:
         """∇²f_i(x)·v."""
@@ -92,7 +94,7 @@ class LocalWork:
 
     def norm(self, x: Floats) -> Floats | None:
         """Client 0's damped Hessian as a matrix, on rank 0. None where solves are not direct."""
-        if not self._is_direct:
+        if not is_direct(self._problem):
             return None
         solvers = self._solvers_of(server=True)
         self._transport.enter(SERVER)
@@ -111,10 +113,6 @@ class LocalWork:
         self._net.has_evaluated = True
         self._transport.enter(COMPRESS)
         return values, rows
-
-    @property
-    def _is_direct(self) -> bool:
-        return self.has_hessian and self._problem.dimension <= LARGEST_DIRECT
 
     def _solvers_of(self, server: bool) -> list[LocalSolver]:
         if server not in self._solvers:

@@ -21,6 +21,11 @@ _SMALLEST_FALL = 1e-15  # of a loss, that its rounding does not hide
 Product = Callable[[Floats], Floats]
 
 
+def is_direct(problem: Problem) -> bool:
+    """Whether its Hessian is formed as a matrix."""
+    return problem.has_hessian and problem.dimension <= LARGEST_DIRECT
+
+
 class LocalSolver:
     """For the f_i of a problem with one client, without any weight by rows.
 
@@ -87,7 +92,7 @@ class LocalSolver:
                 lambda v: self._by_differences(x, gradient, v) + damping * v, b, 1.0, tolerance
             )
         hessian = self._hessian(x)
-        if len(x) <= LARGEST_DIRECT:
+        if is_direct(self.problem):
             return _solve(self._dense(hessian) + np.diag(damping), b)
 
         def times(v: Floats) -> Floats:
