@@ -33,7 +33,7 @@ from detmpi.suite.division import read_division
 
 GOAL = 0.05
 WITH_BAD_PLANNERS = common.sized(["even", "skewed", "tiny"], ["even"])
-BAD_SETTING = {"target": common.sized(1e-3, 0.1), "rounds": 20_000, "passes": None, "repeats": 1}
+BAD_SETTING = {"target": common.sized(1e-3, 0.01), "rounds": 20_000, "passes": None, "repeats": 1}
 PLANNERS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "uphill": lambda move, _: -move,
     "still": lambda move, _: np.zeros(len(move)),
@@ -126,6 +126,8 @@ def watch(f: Logistic, **options: Any) -> list[tuple[detmpi.RunSummary, Trail]]:
 
 def faults(f: Logistic, trail: Trail) -> set[str]:
     """The claims of the theorem and its proof that this run breaks."""
+    if not trail.anchors:  # the first guess met the target
+        return set()
     anchors, first = trail.anchors, trail.anchors[0]
     ell_0 = (first.size + first.error) ** 2 / (2 * max(first.loss, 1))
     largest = max(ell_0, 2 * f.ell) * (1 + 1e-9)
@@ -181,7 +183,7 @@ def line(f: Logistic, entry: str, options: dict[str, Any]) -> tuple[list[str], f
     anchors = [anchor for trail in trails for anchor in trail.anchors]
     totals = [
         len(anchors) + sum(trail.blind for trail in trails),
-        sum(trail.anchors[-1].marks for trail in trails),
+        sum(trail.anchors[-1].marks for trail in trails if trail.anchors),
         sum(anchor.acts for anchor in anchors),
         sum(anchor.steps for anchor in anchors),
     ]
@@ -211,7 +213,7 @@ def main() -> None:
             cells, _, found = line(f, misled("det-qn", planner), options | BAD_SETTING)
             bad.append([workload.name, name, *cells])
             wrong += [f"{workload.name}, {name}: {claim}" for claim in found]
-    counts = ["points", "marks", "its points", "safe steps", "acted in", "holds"]
+    counts = ["points judged", "marks", "its points", "safe steps", "acted in", "holds"]
     print(table(["workload", *counts, "bytes", "without", "share"], sound))
     if bad:
         print(f"\nTo a target of {BAD_SETTING['target']:g}:")

@@ -79,7 +79,7 @@ def test_a_mark_takes_ten_points_of_a_planner_that_stands_still(small):
 
 
 def test_a_lone_clients_error_is_rounded_up_and_a_refinement_shrinks_it(small):
-    entry = misled("lbfgs,safeguard,sketch=top,tau=1,shape=local", BAD["random"])
+    entry = misled("lbfgs,safeguard,sketch=rand,tau=1,shape=local", BAD["still"])
     anchors = obeying(*small[1:], entry, clients=1)
     assert all(a.miss <= a.error <= 1.02 * a.miss for a in anchors if a.miss > 1e-12)
     refined = [(a, b) for a, b in pairwise(anchors) if a.acts and not a.steps and a.miss > 1e-9]
