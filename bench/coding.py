@@ -1,14 +1,17 @@
-"""The entropy coder's and the two codecs' bytes and speed: python bench/coding.py
+"""Bytes and speed of the entropy coder, the two codecs and `coded`: python bench/coding.py
 
 The seconds mean something only on an idle machine.
 """
 
 import time
+from timeit import Timer
 
 import common
 import numpy as np
 
+from detmpi.compress.base import Draw
 from detmpi.compress.blocktop import BlockTopCodec
+from detmpi.compress.catalogue import build
 from detmpi.compress.entropy import IntegerCoder
 from detmpi.compress.rowwise import RowCodec
 
@@ -29,6 +32,17 @@ def round_trip(codec, values: np.ndarray) -> tuple[int, np.ndarray, str]:
 def entropy_bytes(values: np.ndarray) -> float:
     counts = np.unique(values, return_counts=True)[1]
     return -counts @ np.log2(counts / len(values)) / 8
+
+
+def message_us(name: str, vectors: np.ndarray) -> list[float]:
+    """For each client, to encode and to decode into a mean."""
+    sketch, draw = build(name, vectors.shape[1], 1, len(vectors)), Draw(0, 0)
+    messages = sketch.encode(vectors, draw)
+    calls = lambda: sketch.encode(vectors, draw), lambda: sketch.mean(messages, draw)
+    return [
+        1e6 * min(Timer(call, timer=time.process_time).repeat(5, 1)) / len(vectors)
+        for call in calls
+    ]
 
 
 def main() -> None:
@@ -56,6 +70,11 @@ def main() -> None:
                     f"{kind.__name__}, {levels}, rows of {columns}: {8 * size / len(values):.3f} "
                     f"bits a weight, error² {np.mean((decoded - values) ** 2):.3f}; {seconds}"
                 )
+    for dimension in 123, common.sized(62_061, 500):
+        vectors = rng.standard_t(5, (100, dimension))
+        for name in "coded:3", "dither:3":
+            encode, decode = message_us(name, vectors)
+            print(f"{name}, d = {dimension:,}: {encode:,.2f} us to encode, {decode:,.2f} to decode")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Sketch(Stateful, ABC):
     omega: float  # E‖S(v) − v‖² ≤ ω‖v‖²
     unbiased = True
     independent = True  # whether each client's draw is, of the others'
-    proven = True  # False if omega was only measured
+    proven = True  # False if omega was only measured, or is only typical
     reads_curvature = False  # whether it must `learn` before a run
     leading_numbers = 0  # of the wire's type, at the start of a message of bytes
 
