@@ -12,7 +12,7 @@ from detmpi.compress.base import Draw
 from detmpi.compress.dither import Dither
 from detmpi.compress.fixed_rate import FixedRate
 from detmpi.core.randomness import Purpose, child, stream
-from detmpi.methods.coded_search import CodedSearch, Note
+from detmpi.methods.coded_search import CodedSearch, Notice
 from detmpi.methods.sampling import DRAWS_A_ROUND
 
 REG = 1e-3
@@ -126,7 +126,7 @@ def transcription(shards, rounds):
     ("clients", "each", "d", "noise", "cases"),
     [
         (8, 60, 40, 1, {"poor"}),
-        (3, 20, 12, 9, {"rich", "rejected"}),
+        (7, 4, 5, 9, {"rich", "rejected"}),
         (7, 10, 12, 9, {"poor guess"}),
     ],
 )
@@ -174,7 +174,7 @@ def test_it_resumes_after_any_round(participation, tmp_path, train, monkeypatch)
 
     def uphill(self, net):
         move, note = decide(self, net)
-        return move if note == Note.PRECISE else -move, note
+        return move if note == Notice.PRECISE else -move, note
 
     def watched(self, net):
         play(self, net)
@@ -187,7 +187,7 @@ def test_it_resumes_after_any_round(participation, tmp_path, train, monkeypatch)
     for rounds in range(1, round(16 / participation**2)):
         resumed = train(out=tmp_path / "grown.h5", resume=True, rounds=rounds, **options)
     assert len(notes) == rounds
-    assert {note for note, _ in notes} == set(Note)
+    assert {note for note, _ in notes} == set(Notice)
     assert all(are_in for _, are_in in notes) == (participation == 1)
     whole = train(rounds=rounds, **options)
     assert_same_runs(resumed, whole)

@@ -18,7 +18,7 @@ from detmpi.optim.safeguard import Safeguard
 _LONGEST = 1e30  # of a move's entries, so that no wire or link overflows
 
 
-class Note(IntEnum):
+class Notice(IntEnum):
     """What the server tells the clients with a move."""
 
     NONE = 0
@@ -58,9 +58,9 @@ class CodedSearch(Search, samples=True, needs_unbiased=False):
     def starts_blind(self, net: Network) -> bool:
         return False
 
-    def next_note(self, net: Network) -> Note:
+    def next_note(self, net: Network) -> Notice:
         """On the server, when the safeguard has none."""
-        return Note.NONE
+        return Notice.NONE
 
     def diagonal(self, net: Network) -> Floats | None:
         """On all ranks: what the coding's scales follow, if not the diagonal of W⁻¹."""
@@ -68,7 +68,7 @@ class CodedSearch(Search, samples=True, needs_unbiased=False):
 
     def start(self, net: Network) -> None:
         self.origin = self.trial = self.x
-        self.note = int(Note.NONE)
+        self.note = int(Notice.NONE)
         self.guard.start()
         self._forget(net)
         self.reports.ask(net, "" if self.starts_blind(net) else self._wanted())
@@ -93,26 +93,26 @@ class CodedSearch(Search, samples=True, needs_unbiased=False):
             self.x = self.trial
 
     def _wanted(self) -> str:
-        by_note = {Note.PRECISE: " precise", Note.CHECK: " diagonal"}
+        by_note = {Notice.PRECISE: " precise", Notice.CHECK: " diagonal"}
         return "gradient" + " error" * self.safeguard + by_note.get(self.note, "")
 
-    def _decide(self, net: Network) -> tuple[Floats, Note]:
+    def _decide(self, net: Network) -> tuple[Floats, Notice]:
         """The next move from the anchor, and its note. Only the server's count."""
         if not self.reports.wanted:
             if net.is_server:
                 self.f_a = self.reports.means["loss"]
-            return self.first_guess(net), Note.NONE
+            return self.first_guess(net), Notice.NONE
         if net.is_server:
             self._weigh(net)
         move, stay = self.direction(net), np.zeros(len(self.x))
         if not net.is_server:
-            return stay, Note.NONE
-        if (note := self.next_note(net)) == Note.RESCALE:
+            return stay, Notice.NONE
+        if (note := self.next_note(net)) == Notice.RESCALE:
             self.kept = 0.0
             return stay, note
         if self.guard.is_acting:
             self.kept = 0.0
-            return self.guard.safe_move(self.g_a, self.note == Note.PRECISE), Note.PRECISE
+            return self.guard.safe_move(self.g_a, self.note == Notice.PRECISE), Notice.PRECISE
         if self.steps_back or not self.has_begun or not np.abs(move).max() < _LONGEST:
             return stay, note
         if self.rejections > 2:
@@ -144,7 +144,7 @@ class CodedSearch(Search, samples=True, needs_unbiased=False):
         """On the server: a move delivered this share of its promised fall, or −∞."""
         self.coding.adapt(fall)
 
-    def _down(self, net: Network, move: Floats, note: Note) -> None:
+    def _down(self, net: Network, move: Floats, note: Notice) -> None:
         is_server, is_blind = net.is_server, not self.reports.wanted
         move = self.link.send(
             net,
@@ -154,12 +154,12 @@ class CodedSearch(Search, samples=True, needs_unbiased=False):
             back=self.kept if is_server and self.steps_back else 0.0,
             note=note,
             at=(self.x_a + is_blind * move) if is_server else move,
-            precise=self.note == Note.PRECISE,
+            precise=self.note == Notice.PRECISE,
         )
         if self.link.accepted:
             self.origin = self.x
             self.reports.accept()
         self.trial, self.note = self.origin + move, self.link.note
-        if self.note == Note.RESCALE:
+        if self.note == Notice.RESCALE:
             self.trial = self.origin
             self._forget(net)

@@ -11,7 +11,7 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 from detmpi.core.state import Parameter, Part, State
-from detmpi.methods.coded_search import RULES, CodedSearch, Note
+from detmpi.methods.coded_search import RULES, CodedSearch, Notice
 from detmpi.methods.links import Coding, is_whole
 from detmpi.methods.network import Network
 from detmpi.optim.lbfgs import ShapedInverseHessian
@@ -181,13 +181,13 @@ class DetQn(
         if self.patience < inf:
             self.patience = 0
 
-    def next_note(self, net: Network) -> Note:
-        if self.note == Note.CHECK:
+    def next_note(self, net: Network) -> Notice:
+        if self.note == Notice.CHECK:
             self.patience = inf
             is_far = self._mend_columns(net, self.reports.means["diagonal"])
-            return Note.RESCALE if is_far else Note.NONE
+            return Notice.RESCALE if is_far else Notice.NONE
         self.patience -= 1
-        return Note.CHECK if self.patience < 0 else Note.NONE
+        return Notice.CHECK if self.patience < 0 else Notice.NONE
 
     def _mend_columns(self, net: Network, true: Floats) -> bool:
         """Give W⁻¹ that diagonal of L, if it is far from it. Tells whether it was."""
