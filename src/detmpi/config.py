@@ -273,8 +273,7 @@ def hint(word: str, known: Iterable[str]) -> str:
         return f"; did you mean {name!r}?"
     owners = [method for method, own in METHODS.items() if name in own.parameters]
     if owners and not any(one.startswith(word) for one in known):
-        example = "adamw" if "adamw" in owners else owners[0]
-        return f"; {name} is a method's parameter, as in --method {example},{name}=VALUE"
+        return f"; {name} is a method's parameter, as in --method {owners[0]},{name}=VALUE"
     return did_you_mean(word, known)
 
 
