@@ -8,7 +8,6 @@ has one setting. A rival gets its best compressors on each set, and if it is as 
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
@@ -89,7 +88,6 @@ def race(data: str) -> tuple[np.ndarray, list[tuple[float, str]]]:
         out = Path(folder, "out.h5")
         figures, dimension = ours(data, out)
 
-        @cache
         def median_below(best: float, entry: str, bits: int) -> float:
             """Its cost, if that is below the best. Runs that cannot be are cut short."""
             rounds = int(min(SETTING["rounds"], 1 + 8 * best / (bits * dimension)))
