@@ -75,7 +75,7 @@ def transcription(shards, rounds):
     g_i, moves, pairs, seen = np.zeros((n, d)), np.zeros((2, d)), [], Counter()
     f = f_a = np.mean([loss(a, x) for a in shards])
     losses, costs, g_a = [f], [], None
-    bits, extra, caution, rejections = 3 + (d < 32), 0, 1.0, 0
+    bits, extra, caution, rejections = 3 + (d < 32), 0, 2.0, 0
     for k in range(1, rounds + 1):
         back, up, finer = 0, 0, bits + int(extra)  # as the last move told the clients
         if k == 1:
@@ -125,7 +125,7 @@ def transcription(shards, rounds):
 @pytest.mark.parametrize(
     ("clients", "each", "d", "noise", "cases"),
     [
-        (8, 60, 40, 1, {"poor"}),
+        (8, 30, 40, 1, {"poor"}),
         (7, 4, 5, 9, {"rich", "rejected"}),
         (7, 10, 12, 9, {"poor guess"}),
     ],

@@ -17,7 +17,7 @@ from detmpi.methods.network import Network
 from detmpi.optim.lbfgs import ShapedInverseHessian
 
 _POOR_FALL, _RICH_FALL = 0.3, 0.65  # of what the slope promised. Newton's step delivers half
-_LEAST_CAUTION, _MOST_CAUTION = 2.0**-10, 2.0**20
+_LEAST_CAUTION, _FIRST_CAUTION, _MOST_CAUTION = 2.0**-10, 2.0, 2.0**20
 _TOLERANCE = 0.01  # of the server's solves
 
 _PATIENCE = 64  # points. A check of W costs the bytes of about two
@@ -126,7 +126,7 @@ class DetQn(
     def start(self, net: Network) -> None:
         is_local = net.options.shape.startswith("local")
         self.patience = _PATIENCE if is_local and net.options.smoothness != "estimate" else inf
-        self.stretch, self.caution = 1.0, 1.0
+        self.stretch, self.caution = 1.0, _FIRST_CAUTION
         super().start(net)
 
     def diagonal(self, net: Network) -> Floats | None:
@@ -140,7 +140,7 @@ class DetQn(
         return self.warm and self._has_hessian(net)
 
     def first_guess(self, net: Network) -> Floats:
-        damping = self._damping(net, self.x)
+        damping = self._damping(net, self.x) / 2
         return (
             net.local.minimisers(self.x, 0.0, damping, server=True, tolerance=_TOLERANCE) - self.x
         )
@@ -195,6 +195,6 @@ class DetQn(
             return False
         excess = net.shape.inverse().diagonal()[used] / true[used]
         if is_far := bool(excess.max() > _MISJUDGED * excess.min()):
-            self.stretch, self.caution = np.ones(len(true)), 1.0
+            self.stretch, self.caution = np.ones(len(true)), _FIRST_CAUTION
             self.stretch[used] = np.sqrt(excess)
         return is_far
