@@ -63,7 +63,7 @@ class FedAvg(LocalSteps, defaults={"sketch": "none"}):
         self.x = net.move(self.x, move / present.mean_factor)
 
 
-class Scaffold(FedAvg):
+class Scaffold(FedAvg, needs_unbiased=False):
     """FedAvg along ∇f_i − c_i + c; then c_i ← c_i − c + (x − y_i)/(Hη), and c stays their mean.
 
     Karimireddy et al., arXiv 1910.06378. c_i learns client i's gradient, so that the correction
