@@ -225,7 +225,7 @@ PROVEN = [
     (method, name)
     for method in METHODS
     for name, rule in METHODS[method].rules.items()
-    if rule.guarantee is not Guarantee.NONE
+    if rule.guarantee not in (Guarantee.NONE, Guarantee.SAFEGUARD)  # see test_safeguard.py
 ]
 IN_EVERY_SHAPE = [
     (method, rule, shape) for method, rule in PROVEN for shape in shapes_of(method, rule)
