@@ -6,6 +6,7 @@ from support import as_flags, contents
 
 import detmpi
 from detmpi.methods.network import Network
+from detmpi.run.progress import Progress
 
 BOTH = ["det-qn", "lbfgs"]
 
@@ -150,3 +151,11 @@ def test_a_shared_trip_hides_no_real_one(train):
     runs = train(method=methods, problem=Bowl, clients=2, rounds=2)
     found = {name.partition("=")[2]: run["messages/up"][1:].tolist() for name, run in runs.items()}
     assert found == trips
+
+
+def test_a_job_tells_how_long_a_point_waits(small, train, monkeypatch):
+    said = []
+    monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
+    train(data=small[0], method=["det-qn", "diana"], clients=20, participation=0.25, rounds=26)
+    [note] = [note for note in said if "waits" in note]
+    assert note.endswith("about 13 rounds, so --rounds 26 allows about 2 points")

@@ -166,6 +166,7 @@ class DownLink(Stateful):
     ) -> Floats:
         """What every rank now has of it. `moves` and `keep` are as for an `UpLink`."""
         unit = 1 / coding.scale if moves else coding.scale
+        vector = vector if net.is_server else self.arrived
         self.arrived = caught_up(net, vector, keep * self.arrived, unit, coding.extra_bits)
         return self.arrived.copy()
 
@@ -210,7 +211,7 @@ class MoveLink(Stateful):
         if net.is_server:
             flags = _ACCEPTED * (accepted is None or bool(accepted)) | note << _NOTE_SHIFT
             flags |= int(coding.wanted_bits)
-            move = move * coding.scale
+        move = move * coding.scale if net.is_server else self.moves[0]
         if precise:
             header, sketch = np.array([flags], np.uint8), _finest(net, net.options.downlink)
             whole = (move + back * self.moves[0]) / coding.scale

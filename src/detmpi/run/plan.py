@@ -19,6 +19,7 @@ from detmpi.config import OPTIONS, Config
 from detmpi.core.errors import InputError
 from detmpi.core.operators.algebra import LARGEST_DENSE
 from detmpi.core.options import Values, flag, shown
+from detmpi.core.plugins import is_reference
 from detmpi.methods.rules import extensions
 from detmpi.problems.base import Problem
 from detmpi.problems.catalogue import declaration
@@ -178,9 +179,12 @@ class _Completer:
             )
         up = self._compression(spec.sketch, dimension, tau, spec.clients)
         if method.traits.needs_unbiased and not up.unbiased:
+            way_out = "Use --method ef21, which feeds the error back"
+            if is_reference(spec.method):
+                way_out = "If it feeds the error back, declare needs_unbiased=False"
             raise InputError(
                 f"{spec.method} needs an unbiased compressor, and {spec.sketch} is biased: its "
-                "error would not average out. Use --method ef21, which feeds the error back"
+                f"error would not average out. {way_out}"
             )
         self._check_sampling(spec, up)
         self._check_matrices(spec, tau)

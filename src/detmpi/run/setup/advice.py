@@ -3,7 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping
 from functools import partial
-from math import floor, log10
+from math import floor, log, log1p, log10
+
+import numpy as np
 
 from detmpi.core.formatting import counted
 from detmpi.core.options import flag, shown
@@ -94,6 +96,12 @@ def _on_run(name: str, spec: RunSpec, setup: Setup) -> Iterator[str]:
         yield (
             f"with --batch {spec.batch}, a run is observed every {spec.observe_every:,} rounds, "
             "and its target is seen only then; --observe-every changes that"
+        )
+    if spec.participation < 1 and spec.step_rule.guarantee is Guarantee.SAFEGUARD:
+        rounds = (log(spec.clients) + np.euler_gamma) / -log1p(-spec.participation) + 0.5
+        yield (
+            f"{method.name} waits for all clients to report on each point, about {rounds:,.0f} "
+            f"rounds, so --rounds {spec.rounds:,} allows about {spec.rounds / rounds:,.0f} points"
         )
     if method.own("omega") is not None:
         yield f"{method.name} keeps its own `omega`; the compressor's is net.omega"
