@@ -155,7 +155,7 @@ def test_a_shared_trip_hides_no_real_one(train):
 
 def test_a_job_tells_how_long_a_point_waits(small, train, monkeypatch):
     said = []
-    monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
+    monkeypatch.setattr(Progress, "warn", lambda _, message: said.append(message))
     train(data=small[0], method=["det-qn", "diana"], clients=20, participation=0.25, rounds=26)
     [note] = [note for note in said if "waits" in note]
     assert note.endswith("about 13 rounds, so --rounds 26 allows about 2 points")
