@@ -155,7 +155,12 @@ class LocalWork:
 
     def _make_solvers(self, server: bool) -> list[LocalSolver]:
         count = int(self._transport.is_server) if server else self._problem.clients
-        return [LocalSolver(self._problem.of(i), int(self.rows[i]), server) for i in range(count)]
+        solvers = [
+            LocalSolver(self._problem.of(i), int(self.rows[i]), server) for i in range(count)
+        ]
+        for solver in solvers:
+            solver.prepare()
+        return solvers
 
     def _as_rows(self, vectors: Vectors, count: int) -> Floats:
         shape = count, self._problem.dimension

@@ -42,6 +42,11 @@ class LocalSolver:
         self._matrix: Floats | None = None  # of that
         self._nudge = sqrt(np.finfo(getattr(alone, "precision", float)).eps)
 
+    def prepare(self) -> None:
+        """Off the clock."""
+        if self.problem.has_hessian and self.problem.dimension <= LARGEST_DIRECT:
+            self.problem.hessian(np.zeros(self.problem.dimension)).prepare_dense()
+
     def evaluate(self, x: Floats) -> tuple[float, Floats]:
         self.passes += 1
         values, gradients = self.problem.evaluate(x)

@@ -1,15 +1,18 @@
 """The Hessian of a linear model on one client's rows."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from detmpi.core.arrays import Floats
+from detmpi.jit.language import IntVector, OutMatrix, Vector
+from detmpi.jit.load import compiled
 from detmpi.problems.linear import links
 
 _DENSE_ENTRIES = 2**18  # of rows that are made dense at a time
-_DENSE_SHARE = 0.03  # of nonzeros, from which BLAS is faster than a sparse product
+_DENSE_SHARE = 0.25  # of nonzeros, from which BLAS is faster than a sparse product
 
 
 class RowsHessian:
@@ -52,6 +55,14 @@ class RowsHessian:
     def diagonal(self) -> Floats:
         return self.of_loss + self._penalty.ravel()
 
+    @property
+    def _is_sparse(self) -> bool:
+        return bool(self.rows.nnz < _DENSE_SHARE * self._count * self.rows.shape[1])
+
+    def prepare_dense(self) -> None:
+        if self._is_sparse:
+            _kernel()
+
     def dense(self) -> Floats:
         outputs, width = self._penalty.shape
         blocks = np.empty((outputs, width, outputs, width))
@@ -64,11 +75,31 @@ class RowsHessian:
     def _gram(self, weights: Floats) -> Floats:
         """The mean of weight·aaᵀ, for weights from 0 up."""
         rows, width, weights = self.rows, self.rows.shape[1], weights / self._count
-        if rows.nnz < _DENSE_SHARE * self._count * width:
-            return (self._columns @ rows.multiply(weights[:, None]).tocsr()).toarray()
         total, step = np.zeros((width, width)), max(1, _DENSE_ENTRIES // width)
+        if self._is_sparse:
+            places = (np.asarray(own, np.int64) for own in (rows.indptr, rows.indices))
+            _kernel()(*places, np.asarray(rows.data, float), weights, total)
+            return total + total.T
         for first in range(0, self._count, step):
             part = (rows if step >= self._count else rows[first : first + step]).toarray()
             part *= np.sqrt(weights[first : first + step, None])
             total += part.T @ part  # BLAS makes one triangle
         return total
+
+
+def add_half_gram(
+    starts: IntVector, columns: IntVector, values: Vector, weights: Vector, total: OutMatrix
+) -> None:
+    """Of compressed rows: each pair of a row's entries once, and half of each square."""
+    assert len(starts) == len(weights) + 1 and len(columns) == len(values) >= starts[-1]
+    for row in range(len(weights)):
+        for p in range(starts[row], starts[row + 1]):
+            sums, weighted = total[columns[p]], weights[row] * values[p]
+            sums[columns[p]] += weighted * values[p] / 2
+            for q in range(p + 1, starts[row + 1]):
+                sums[np.uint64(columns[q])] += weighted * values[q]
+
+
+@cache
+def _kernel() -> Callable[..., None]:
+    return compiled(add_half_gram)
