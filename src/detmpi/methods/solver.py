@@ -44,7 +44,7 @@ class LocalSolver:
 
     def prepare(self) -> None:
         """Off the clock."""
-        if self.problem.has_hessian and self.problem.dimension <= LARGEST_DIRECT:
+        if is_direct(self.problem):
             self.problem.hessian(np.zeros(self.problem.dimension)).prepare_dense()
 
     def evaluate(self, x: Floats) -> tuple[float, Floats]:
