@@ -143,13 +143,10 @@ class Transport:
         yield
         self.messages_up = before + 1
 
-    @contextmanager
-    def following(self) -> Iterator[None]:
-        """For one message up that waits for no answer to the last, and so adds no round trip."""
-        before, is_unanswered = self.messages_up, self._heard_at_last_up == self.heard
-        yield
-        if is_unanswered and self.messages_up > before:
-            self.messages_up -= 1
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether nothing has come down since the last message up."""
+        return self._heard_at_last_up == self.heard
 
     def inbox(self, rows: Array, senders: Senders) -> Array:
         """Room for such a row from every sender. It is reused, since fresh memory is slow."""

@@ -321,16 +321,15 @@ class Network:
         So the last was paid for, all clients are there, and nothing comes down until this ends.
         """
         transport = self._transport
-        has_lead, down = transport.messages_up > self._followed, transport.messages_down
-        if not (has_lead and self.sends_down and self.options.participation == 1):
+        up, down = transport.messages_up, transport.messages_down
+        if not (up > self._followed and self.sends_down and self.options.participation == 1):
             yield
             return
+        is_unanswered = transport.is_unanswered
         self._followed = inf  # for one within this
-        with transport.following():
-            yield
-            sent = transport.messages_up
-        if transport.messages_down > down:
-            transport.messages_up = sent
+        yield
+        if is_unanswered and transport.messages_up > up and transport.messages_down == down:
+            transport.messages_up -= 1
         self._followed = transport.messages_up
 
     # Byte strings of any length, for a method that codes its messages itself.
