@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detmpi
-from detmpi.core.errors import InputError
+from detmpi.core.errors import InputError, PluginError
 from detmpi.methods import solver
 
 PROBLEMS = [
@@ -125,3 +125,24 @@ def test_a_budget_ends_a_solve_that_would_not_end(inside, monkeypatch):
 def test_a_wrong_shape_is_named(inside):
     with pytest.raises(InputError, match=r"net.local takes .* not the shape \(2, 9\)"):
         inside(lambda net, x: net.local.minimisers(x, np.zeros((2, 9))))
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+def test_the_clients_of_a_sample_work_alone_on_all_their_rows(batch, small, train):
+    found = []
+
+    class Some(detmpi.Method, smoothness=False, compressed=False, samples=True):
+        def start(self, net):
+            self.whole = net.local.hessian_diagonals(self.x)
+
+        def round(self, net):
+            found.append((some := net.sample()).clients)
+            own = net.local.hessian_diagonals(self.x, sample=some)
+            np.testing.assert_array_equal(own, self.whole[some.clients])
+            with pytest.raises(PluginError, match="not both"):
+                net.local.dampings(self.x, server=True, sample=some)
+
+    options = {"data": small[0], "clients": 3, "participation": 0.25, "batch": batch}
+    [run] = train(method=Some, rounds=12, **options).values()
+    assert {0, 1, 2} <= set(map(len, found))
+    assert run["rows_read"][1:].tolist() == [ROWS[clients].sum() for clients in found]

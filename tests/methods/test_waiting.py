@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from odd_columns import OPTIONS, rare, written
 from support import as_flags, contents
 
 import detmpi
@@ -9,6 +10,7 @@ from detmpi.methods.network import Network
 from detmpi.run.progress import Progress
 
 BOTH = ["det-qn", "lbfgs"]
+NEWTONS = ["dane", "dane,everyone", "giant"]
 
 
 @pytest.fixture
@@ -91,19 +93,87 @@ def test_a_wait_is_the_same_on_any_ranks_and_under_each_exchange(options, train,
         np.testing.assert_array_equal(run["client_bytes"], alone[name]["client_bytes"])
 
 
+def costs(run, count):
+    """Up to each of its first points: the loss, and the sums of bytes and of rows."""
+    losses, rounds = (each[:count] for each in points(run))
+    return losses, run["client_bytes"].cumsum()[rounds], run["rows_read"].cumsum()[rounds]
+
+
+@pytest.mark.parametrize(
+    ("keys", "more"),
+    [
+        ("", {"weights": "rows"}),
+        (",ladder,warm=false", {}),
+        (",sketch=none,downlink=none,adapt=false,mu=0", {"reg": 0.002}),  # its steps are cut
+        pytest.param(",adapt=false", {"problem": Bowl, "clients": 8}, marks=pytest.mark.slow),
+    ],
+    ids=["rows", "ladder", "cut", "own"],
+)
+def test_newtons_pay_for_the_points_of_full_participation(keys, more, options, train):
+    options = more if "problem" in more else options | more
+    methods = [name + keys for name in NEWTONS]
+    full = train(method=methods, rounds=4, **options)
+    for name, run in train(method=methods, rounds=120, participation=0.4, **options).items():
+        losses, bill, rows = costs(run, 4)
+        expected = costs(full[name], 4)
+        np.testing.assert_allclose(losses, expected[0], rtol=1e-9)
+        # The absent pay for the verdict later. After a ladder, all take their gradient later.
+        unpaid = (expected[1] - bill)[1:]
+        assert len(unpaid) == 3 and (unpaid > -1e-9).all() and (unpaid < 1).all()
+        np.testing.assert_array_equal(rows[1:], expected[2][1:] - 61 * ("ladder" in name))
+
+
+def test_newtons_wait_for_the_diagonals_of_misjudged_columns(tmp_path, train):
+    data, least = written(rare, tmp_path)
+    runs = train(data=data, method=NEWTONS, rounds=400, participation=0.6, **OPTIONS)
+    assert [run["loss"][-1] for run in runs.values()] == pytest.approx([least] * 3, abs=1e-8)
+
+
+def test_newtons_wait_alike_on_any_ranks_and_resume_in_any_wait(cli, tmp_path, train):
+    options = OPTIONS | {
+        "data": written(rare, tmp_path)[0],
+        "weights": "rows",
+        "participation": 0.5,
+    }
+    options["method"] = [*NEWTONS, "giant,ladder", "dane,downlink=none,exchange=peers"]
+    whole, out = train(rounds=80, **options), tmp_path / "parts.h5"
+    for rounds in range(1, 60, 9):
+        train(out=out, resume=True, rounds=rounds, **options)
+    cli("run", "--resume", "--out", out, "--rounds", 80, ranks=3)
+    for name, run in contents(out).items():
+        assert run["loss"][-1] < run["loss"][0]
+        for path in "x", "rows_read", "client_bytes", "messages/up":
+            np.testing.assert_array_equal(run[path], whole[name][path])
+
+
+@pytest.mark.slow
+def test_newtons_wait_alike_under_each_exchange(options, train, cli, tmp_path):
+    exchanges = "gather", "reduce", "nodes", "relay", "peers"
+    methods = [f"{name},downlink=none,exchange={e}" for name in NEWTONS for e in exchanges]
+    options |= {"method": methods, "participation": 0.5, "rounds": 40, "weights": "rows"}
+    alone = train(**options)
+    cli("run", *as_flags(options), "--out", tmp_path / "r.h5", ranks=3)
+    for name, run in contents(tmp_path / "r.h5").items():
+        gathered = alone[f"{name.rpartition('=')[0]}=gather"]
+        assert len(points(gathered)[0]) > 2
+        np.testing.assert_allclose(run["loss"], gathered["loss"], rtol=1e-10)
+        np.testing.assert_array_equal(run["client_bytes"], alone[name]["client_bytes"])
+
+
 def test_passes_end_a_wait_at_the_last_point_that_all_reported_on(options, train):
-    options |= {"method": BOTH, "participation": 0.25}
+    options |= {"method": [*BOTH, *NEWTONS], "participation": 0.25}
     longer = train(rounds=60, **options)
     for name, run in train(passes=3.5, **options).items():
-        assert 2.5 * 61 < run["rows_read"].sum() <= 3.5 * 61
+        least = 2.5 if name in BOTH else 1  # a round with solves takes several passes
+        assert least * 61 < run["rows_read"].sum() <= 3.5 * 61
         np.testing.assert_array_equal(run["loss"], longer[name]["loss"][: len(run["loss"])])
 
 
 def test_the_default_job_includes_them(options, train):
-    assert {*BOTH} <= train(participation=0.5, rounds=1, **options).keys()
+    assert {*BOTH, "dane"} <= train(participation=0.5, rounds=1, **options).keys()
 
 
-@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("method", [*BOTH, "dane", "giant"])
 def test_batches_are_refused(method, train):
     with pytest.raises(detmpi.InputError, match=f"{method} compares whole losses"):
         train(method=method, clients=2, batch=4)
@@ -156,6 +226,9 @@ def test_a_shared_trip_hides_no_real_one(train):
 def test_a_job_tells_how_long_a_point_waits(small, train, monkeypatch):
     said = []
     monkeypatch.setattr(Progress, "warn", lambda _, message: said.append(message))
-    train(data=small[0], method=["det-qn", "diana"], clients=20, participation=0.25, rounds=26)
-    [note] = [note for note in said if "waits" in note]
-    assert note.endswith("about 13 rounds, so --rounds 26 allows about 2 points")
+    methods = ["det-qn", "diana", "dane", "giant"]
+    train(data=small[0], method=methods, clients=20, participation=0.25, rounds=78)
+    assert [note.partition(", about ")[2] for note in said if "waits" in note] == [
+        f"{rounds} rounds, so --rounds 78 allows about {count} points"
+        for rounds, count in [(13, 6), (26, 3), (39, 2)]
+    ]

@@ -18,6 +18,7 @@ from detmpi.core.spec import RunValues
 from detmpi.curvature.errors import reciprocal
 from detmpi.methods.base import Method, traits_of
 from detmpi.methods.rules import Case, Guarantee, Rate, Rule, rule
+from detmpi.methods.waiting import Wait
 
 
 class Algorithm:
@@ -73,6 +74,13 @@ class Algorithm:
         if steps is not None and not (isinstance(steps, Integral) and int(steps) > 0):
             raise InputError(f"{self.name}: steps_a_round is {steps!r}, not a whole number above 0")
         return None if steps is None else int(steps)
+
+    def waits_a_point(self, parameters: Mapping[str, Any]) -> int:
+        """How often it waits for all absent clients, if its step is accepted at once."""
+        parts = state.declared(type(self._example), state.Part).values()
+        if not any(isinstance(part.piece, Wait) for part in parts):
+            return 0
+        return getattr(self.create(parameters), "waits_a_point", 1)
 
     def usual_parameters(self) -> dict[str, Any]:
         return state.parameter_values(self._example)

@@ -23,6 +23,7 @@ class LocalWork:
     """Each call gives a row for each of this rank's clients. With `server`, only the server's own
     client 0 works, and the server gets one vector; the other ranks get zeros. Where every rank
     serves it is sent to all, unless `share` is false because only client 0's solves need it.
+    With a `sample`, only its clients work, on all their rows.
 
     f_i is here a client's own function, which `--weights rows` does not scale. Every pass over a
     client's rows is counted, and a solve ends after about `passes` of them.
@@ -53,12 +54,13 @@ class LocalWork:
         damping: Vectors = 0.0,
         *,
         server: bool = False,
+        sample: Sample | None = None,
         tolerance: float = 1e-6,
         passes: int = _PASSES,
     ) -> Floats:
         """argmin f_i(z) + ⟨linear, z⟩ + ½Σ_j damping_j·(z_j − x_j)², by Newton's method from x."""
         solve = partial(LocalSolver.minimiser, tolerance=tolerance)
-        return self._each(solve, server, passes, x, linear, damping)
+        return self._each(solve, server, sample, passes, x, linear, damping)
 
     def newton_steps(
         self,
@@ -67,30 +69,37 @@ class LocalWork:
         damping: Vectors = 0.0,
         *,
         server: bool = False,
+        sample: Sample | None = None,
         tolerance: float = 1e-6,
         passes: int = _PASSES,
     ) -> Floats:
         """(∇²f_i(x) + diag(damping))⁻¹b."""
         solve = partial(LocalSolver.newton_step, tolerance=tolerance)
         return self._each(
-            solve, server, None if is_direct(self._problem) else passes, x, b, damping
+            solve, server, sample, None if is_direct(self._problem) else passes, x, b, damping
         )
 
-    def hessian_products(self, x: Floats, v: Vectors, *, server: bool = False) -> Floats:
+    def hessian_products(
+        self, x: Floats, v: Vectors, *, server: bool = False, sample: Sample | None = None
+    ) -> Floats:
         """∇²f_i(x)·v."""
-        return self._each(LocalSolver.product, server, None, x, v)
+        return self._each(LocalSolver.product, server, sample, None, x, v)
 
-    def hessian_diagonals(self, x: Floats, *, server: bool = False, share: bool = True) -> Floats:
+    def hessian_diagonals(
+        self, x: Floats, *, server: bool = False, sample: Sample | None = None, share: bool = True
+    ) -> Floats:
         """Without a closed form, every entry is the curvature along the gradient."""
-        return self._each(LocalSolver.diagonal, server, None, x, share=share)
+        return self._each(LocalSolver.diagonal, server, sample, None, x, share=share)
 
-    def dampings(self, x: Floats, *, server: bool = False, share: bool = True) -> Floats:
+    def dampings(
+        self, x: Floats, *, server: bool = False, sample: Sample | None = None, share: bool = True
+    ) -> Floats:
         """A `damping` that keeps a client from trusting directions that it has hardly seen."""
-        return self._each(LocalSolver.usual_damping, server, None, x, share=share)
+        return self._each(LocalSolver.usual_damping, server, sample, None, x, share=share)
 
     def balanced_diagonal(self, x: Floats) -> Floats:
         """Client 0's, for `Coding.start`: between its Hessian's diagonal and its columns' units."""
-        return self._each(LocalSolver.balanced_diagonal, True, None, x)
+        return self._each(LocalSolver.balanced_diagonal, True, None, None, x)
 
     def norm(self, x: Floats) -> Floats | None:
         """Client 0's damped Hessian as a matrix, on rank 0. None where solves are not direct."""
@@ -125,12 +134,17 @@ class LocalWork:
         self,
         work: Callable[..., Floats],
         server: bool,
+        sample: Sample | None,
         passes: float | None,
         *given: Vectors,
         share: bool = True,
     ) -> Floats:
         net, transport = self._net, self._transport
         solvers, count = self._solvers_of(server), 1 if server else self._problem.clients
+        if sample is not None:
+            if server:
+                raise PluginError("net.local takes server=True or a sample, not both")
+            solvers, count = [solvers[i] for i in sample.clients.tolist()], len(sample.clients)
         arguments = [self._as_rows(vectors, count) for vectors in given]
         budget = (net.options.passes or inf) * max(self._all_rows.sum(), 1)
         transport.enter(SERVER if server else GRADIENT)
@@ -141,13 +155,15 @@ class LocalWork:
             solver.passes, solver.limit = 0, min(passes or 1, left)
             results[i] = work(solver, *(argument[i] for argument in arguments))
             read += solver.passes * solver.rows
-        if passes is not None:
+        # A sample with batches does not tell how many rows its clients have.
+        if passes is not None or (sample is not None and sample.rows is not None):
             net.rows_read += transport.tally(read)
         else:  # no search, so every rank knows the count
             rows = int(self._all_rows[0] if server else self._all_rows.sum())
+            rows = rows if sample is None else sample.rows_read
             net.rows_read += rows * (1 if self._problem.has_hessian else 2)
         net.has_evaluated = True
-        net.involves_all |= not server
+        net.involves_all |= not server and sample is None
         if server and share and not net.sends_down:  # every rank serves, but only one has client 0
             transport.broadcast(results)
         transport.enter(SERVER if server else COMPRESS)

@@ -4,28 +4,26 @@ import numpy as np
 
 from detmpi.comm.message import Message
 from detmpi.core.arrays import Floats
-from detmpi.core.state import State, Stateful
 from detmpi.methods.links import Coding, LinkState
 from detmpi.methods.network import Network
 from detmpi.methods.sampling import Sample
+from detmpi.methods.waiting import Wait, evaluations
 
 _ROUND_UP = 1 + 2**-7  # so that the nearest bfloat16 is no less than the number
 
 
-class Reports(Stateful):
+class Reports(Wait):
     """Each client reports once on a point, in the first round in which it is there.
 
     It sends its loss, and m_i = C(∇f_i − g_i). If the point is accepted, g_i ← g_i + m_i. When all
     take part, m_i waits for the next round, since a run that ends here has no use for it.
+
+    What is `wanted` beside the loss: "gradient", and with it "precise", "error" and "diagonal". The
+    `means` go by those names and "loss". The gradient's is that of the m_i.
     """
 
     g_i = g_i_at_x = LinkState("client")  # over the coding's scale
     gradient_i = LinkState("client")  # until it is sent
-    unheard = State("shared", vectors=0)  # a flag for each of all clients
-    # What is wanted beside the loss: "gradient", and with it "precise", "error" and "diagonal".
-    wanted = State("shared", vectors=0)
-    # The means over all clients, by those names and "loss". The gradient's is that of the m_i.
-    means = State("server", vectors=2)
 
     def start(self, net: Network) -> None:
         self.g_i, self.g_i_at_x = np.zeros((2, net.local_clients, net.layout.size))
@@ -33,28 +31,22 @@ class Reports(Stateful):
     def accept(self) -> None:
         self.g_i, self.g_i_at_x = self.g_i_at_x, self.g_i
 
-    def ask(self, net: Network, wanted: str) -> None:
-        self.unheard, self.wanted, self.means = np.ones(net.clients, bool), wanted, {}
-
-    @property
-    def are_in(self) -> bool:
-        return not self.unheard.any()
-
     def hear(self, net: Network, coding: Coding, x: Floats) -> None:
         """A round's reports."""
-        if net.options.participation == 1:
-            self.gradient_i, self.unheard[:] = net.gradients(x), False
-            self._send(net, 1.0, loss=[net.whole(net.values(), exact=True)])
-        elif (sample := net.awaited(self.unheard)).share:
-            values, rows = net.local.evaluations(x, sample)
+        for sample in self.turns(net):
+            values, rows = evaluations(net, x, sample)
             losses = [net.whole(values, sample, exact=True)]
-            self._send(net, sample.share, loss=losses, **self._beside(net, coding, rows, sample))
+            if sample is None:
+                self.gradient_i = rows
+                self.send(net, None, loss=losses)
+            else:
+                self.send(net, sample, loss=losses, **self._beside(net, coding, rows, sample))
 
     def finish(self, net: Network, coding: Coding) -> None:
         """Once they are in, in the next round."""
         if net.options.participation == 1 and self.wanted:
             with net.same_trip():
-                self._send(net, 1.0, **self._beside(net, coding, self.gradient_i, None))
+                self.send(net, None, **self._beside(net, coding, self.gradient_i, None))
 
     def _beside(
         self, net: Network, coding: Coding, rows: Floats, sample: Sample | None
@@ -73,12 +65,6 @@ class Reports(Stateful):
             own = net.smoothness_diagonals(senders)
             sent["diagonal"] = [net.compress(own, sample, sketch="natural")]
         return sent
-
-    def _send(self, net: Network, share: float, **named: list[Message]) -> None:
-        pairs = [(name, message) for name, messages in named.items() for message in messages]
-        means = net.average(*(message for _, message in pairs))
-        for (name, _), mean in zip(pairs, means if len(pairs) > 1 else [means], strict=True):
-            self.means[name] = self.means.get(name, 0.0) + share * mean
 
     def change(self, net: Network, coding: Coding) -> Floats:
         """On the server: the mean gradient, less that of the last accepted point."""

@@ -97,8 +97,8 @@ def _on_run(name: str, spec: RunSpec, setup: Setup) -> Iterator[str]:
             f"with --batch {spec.batch}, a run is observed every {spec.observe_every:,} rounds, "
             "and its target is seen only then; --observe-every changes that"
         )
-    if spec.participation < 1 and spec.step_rule.guarantee is Guarantee.SAFEGUARD:
-        rounds = (log(spec.clients) + np.euler_gamma) / -log1p(-spec.participation) + 0.5
+    if spec.participation < 1 and (waits := method.waits_a_point(spec.parameters)):
+        rounds = waits * ((log(spec.clients) + np.euler_gamma) / -log1p(-spec.participation) + 0.5)
         yield (
             f"{method.name} waits for all clients to report on each point, about {rounds:,.0f} "
             f"rounds, so --rounds {spec.rounds:,} allows about {spec.rounds / rounds:,.0f} points"
