@@ -139,6 +139,7 @@ def test_the_clients_of_a_sample_work_alone_on_all_their_rows(batch, small, trai
             found.append((some := net.sample()).clients)
             own = net.local.hessian_diagonals(self.x, sample=some)
             np.testing.assert_array_equal(own, self.whole[some.clients])
+            net.broadcast(np.ones(1))
             with pytest.raises(PluginError, match="not both"):
                 net.local.dampings(self.x, server=True, sample=some)
 
@@ -146,3 +147,4 @@ def test_the_clients_of_a_sample_work_alone_on_all_their_rows(batch, small, trai
     [run] = train(method=Some, rounds=12, **options).values()
     assert {0, 1, 2} <= set(map(len, found))
     assert run["rows_read"][1:].tolist() == [ROWS[clients].sum() for clients in found]
+    assert (run["client_bytes"][1:] > 0).tolist() == [len(clients) > 0 for clients in found]

@@ -137,9 +137,11 @@ def test_newtons_wait_alike_on_any_ranks_and_resume_in_any_wait(cli, tmp_path, t
     }
     options["method"] = [*NEWTONS, "giant,ladder", "dane,downlink=none,exchange=peers"]
     whole, out = train(rounds=80, **options), tmp_path / "parts.h5"
-    for rounds in range(1, 60, 9):
+    for rounds in 1, 10, 19:
         train(out=out, resume=True, rounds=rounds, **options)
-    cli("run", "--resume", "--out", out, "--rounds", 80, ranks=3)
+    cli("run", "--resume", "--out", out, "--rounds", 50, ranks=3)
+    for rounds in 61, 80:
+        train(out=out, resume=True, rounds=rounds, **options)
     for name, run in contents(out).items():
         assert run["loss"][-1] < run["loss"][0]
         for path in "x", "rows_read", "client_bytes", "messages/up":
