@@ -55,7 +55,7 @@ def softmax(scores: Array, first: int, labels: Array, parts: Array, odds: Array)
     """log Σ_c exp⟨a, x_c⟩ − ⟨a, x_b⟩."""
     peaks, totals, count = stack(TILE, np.float64), stack(TILE, np.float64), len(labels)
     for i in range(count):
-        peaks[i], totals[i], odds[i] = -np.inf, 0.0, 0.0
+        peaks[i], totals[i] = -np.inf, 0.0
     for c in range(len(scores)):
         products = scores[c, first:]
         for i in range(count):
@@ -72,7 +72,10 @@ def softmax(scores: Array, first: int, labels: Array, parts: Array, odds: Array)
         for i in range(count):
             shares[i] = shares[i] / totals[i] - (labels[i] == c)
     for i in range(count):
-        parts[i] += np.log(totals[i])
+        # A total is 2ⁿ·(1 + odds) with odds below 1, so it needs no logarithm of its own.
+        n = (bits_of(totals[i]) >> 52) - 1023
+        parts[i] += n * np.log(2.0)
+        odds[i] = totals[i] * from_bits((1023 - n) << 52) - 1
 
 
 @fused
