@@ -16,7 +16,7 @@ from detmpi.config import OPTIONS
 from detmpi.core.options import Affects
 from detmpi.methods.catalogue import METHODS
 from detmpi.report.analysis.comparison import comparisons
-from detmpi.report.render import colours
+from detmpi.report.render import colours, sweeps
 
 
 def labels(found):
@@ -227,6 +227,25 @@ def test_ranks_split_only_the_times_of_a_resumed_job(
     assert times["timed_seconds"] == np.median([run["timed_seconds"] for run in alone])
     assert found["scaling"][0]["repeats"] == [len(alone), len(others)]
     assert re.findall("^dasha on (. ranks?) ", printed(path), re.M)[:2] == ["2 ranks", "1 rank"]
+
+
+def test_a_job_that_was_resumed_elsewhere_sweeps_only_its_options(
+    cli, small, train, edited, printed, tmp_path
+):
+    path, methods = tmp_path / "r.h5", ["marina,tau=2", "marina,tau=4"]
+    train(data=small[0], clients=4, method=methods[0], rounds=30, out=path)
+    cli("run", "--method", *methods, "--resume", "--out", path, ranks=2)
+    for file in path, edited(path, {"allocations/1/cpu_model": "another"}):
+        with detmpi.read(file) as result:
+            [found] = comparisons([result], 0.7)
+        assert [(one.label, one.varying, one.timed[0].ranks) for one in found.variants] == [
+            ("marina tau=2", ["tau"], 1),
+            ("marina tau=4", ["tau"], 2),
+        ]
+        [chart] = sweeps.within(found)
+        assert [line.label for line in chart.lines] == ["marina"]
+        assert "not all from the same ranks" in chart.note
+        assert "ranks=" not in printed(file)
 
 
 def test_no_two_methods_share_a_colour_and_a_baseline_is_the_darker():

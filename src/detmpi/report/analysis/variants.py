@@ -278,9 +278,15 @@ def _pooled(options: dict[str, Any], runs: list[Curves]) -> Iterator[Variant]:
         yield variant
 
 
+def _of_one_job(some: Sequence[Variant]) -> bool:
+    """Then only a resume can have put them in other environments, and it compares nothing."""
+    return len({variant.runs[0].path for variant in some}) == 1
+
+
 def _name_environments(of_method: Sequence[Variant], tags_differ: bool) -> None:
     """Add the option `environment`, with what tells theirs apart besides the ranks, if anything."""
-    names = environments.telling({variant.environment for variant in of_method})
+    where = {variant.environment for variant in of_method}
+    names = [] if _of_one_job(of_method) else environments.telling(where)
     names = [name for name in dict.fromkeys(["tag"] * tags_differ + names) if name != "ranks"]
     for variant in of_method if names else ():
         variant.options["environment"] = variant.environment.text(names)
@@ -302,7 +308,9 @@ def _assign_labels(of_method: Sequence[Variant]) -> None:
     for variant in of_method:
         for key, value in _settings(variant):
             values[key].add(value)
-    one_file = len({variant.runs[0].path for variant in of_method}) == 1
+    one_file = _of_one_job(of_method)
+    if one_file:
+        values.pop(("ranks",))  # so that they do not vary
     for number, variant in enumerate(of_method):
         variant.number = number
         variant.varying = [key[0] for key, _ in _settings(variant) if len(values[key]) > 1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from detmpi.core.arrays import Floats
 from detmpi.report.analysis.comparison import Comparison, swept_objective_options
+from detmpi.report.analysis.environments import telling
 from detmpi.report.analysis.variants import Variant, label_text
 from detmpi.report.render import colours, ranking
 from detmpi.report.render.chart import Axis, ChartLine, LineChart
@@ -49,7 +50,7 @@ def _chart(
     name: str, swept: str, points: list[_SweepPoint], comparisons: Sequence[Comparison]
 ) -> list[LineChart]:
     """One chart, with an x axis for each swept option; none if there is no line to draw."""
-    x, lines, colour = {}, [], colours.of(comparisons)
+    x, lines, colour, is_mixed = {}, [], colours.of(comparisons), False
     for option in dict.fromkeys(option for point in points for option in point.swept):
         if not (joined := _joined(points, option)):
             continue
@@ -60,6 +61,7 @@ def _chart(
             values = sorted(by_value, key=places.__getitem__)
             variants = [by_value[value] for value in values]
             shade = colour[variants[0]]
+            is_mixed |= bool(telling({variant.environment for variant in variants}))
             lines.append(
                 ChartLine(
                     label,
@@ -80,6 +82,8 @@ def _chart(
         for cost, unit in _UNITS.items()
     }
     note = f"A run has no point if it {ranking.failure(target)}, or is unticked or filtered out."
+    if is_mixed:
+        note += " The times along a line are not all from the same ranks and environment."
     return [LineChart(name, f"Cost {target.extent} across {swept}", x, y, lines, note)]
 
 
