@@ -14,10 +14,17 @@ def failed(results):
     return [check.partition(" ")[2] for check, passed in results.items() if not passed]
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_built_in_methods_conform(method, monkeypatch):
+WITH_RAND = [
+    pytest.param(name, "rand", marks=pytest.mark.slow)
+    for name, method in METHODS.items()
+    if "sketch" in method.traits.defaults
+]
+
+
+@pytest.mark.parametrize(("method", "sketch"), [*((name, None) for name in METHODS), *WITH_RAND])
+def test_built_in_methods_conform(method, sketch, monkeypatch):
     monkeypatch.setattr("detmpi.compress.conformance.DRAWS", 50)
-    assert failed(detmpi.conform(method)) == []
+    assert failed(detmpi.conform(method, sketch)) == []
 
 
 def test_the_examples_are_short_conform_and_run(cli, tmp_path, small):
@@ -76,6 +83,46 @@ class Forgetful(detmpi.Method):
         Forgetful.rounds_seen += 1
         mean = net.average(net.whole(net.gradients(self.x)))
         self.x = net.step(self.x, mean * (1 + 1 / Forgetful.rounds_seen))
+
+
+def compressors_in(results):
+    return [check.split()[0] for check in results if check.endswith("turns zeros into zeros")]
+
+
+class Natural(detmpi.method_class("ef21"), defaults={"sketch": "natural"}):
+    def start(self, net):
+        OMEGAS.add(self.omega)
+        super().start(net)
+
+
+OMEGAS = set()
+
+
+@pytest.mark.parametrize(
+    ("entry", "given", "tested", "omega"),
+    [
+        ("", {}, ["natural"], 1 / 8),
+        ("", {"sketch": "rand"}, ["rand"], 12 / 4 - 1),
+        (",sketch=rand,downlink=top", {}, ["rand", "top"], 12 / 4 - 1),
+    ],
+)
+def test_a_method_is_tested_with_the_compressors_of_a_job(entry, given, tested, omega, monkeypatch):
+    monkeypatch.setattr("detmpi.compress.conformance.DRAWS", 50)
+    OMEGAS.clear()
+    results = detmpi.conform(f"{__name__}:Natural{entry}", **given)
+    assert (compressors_in(results), failed(results), OMEGAS) == (tested, [], {omega})
+
+
+class Biased(detmpi.method_class("ef21"), defaults={"sketch": Halving}):
+    pass
+
+
+@pytest.mark.parametrize("method", ["Biased", f"Natural,downlink={__name__}:Halving"])
+def test_a_fault_of_a_methods_own_compressor_is_found(method, cli, monkeypatch):
+    monkeypatch.setattr("detmpi.compress.conformance.DRAWS", 50)
+    said = " ".join(cli("conform", "--method", f"{__name__}:{method}", status=1).stdout.split())
+    assert f"FAIL {__name__}:Halving is unbiased" in said
+    assert f"ok {__name__}:{method} lowers the loss" in said
 
 
 def test_conformance_finds_faults():

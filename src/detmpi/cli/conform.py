@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--method", metavar="NAME", help="default: ef21, which takes any compressor"
     )
-    parser.add_argument("--sketch", default="rand", metavar="NAME", help="default: rand")
+    parser.add_argument("--sketch", metavar="NAME", help="default: the method's own, or else rand")
     parser.add_argument("--dimension", type=int, metavar="D", help="of the vectors (default: 17)")
     parser.add_argument(
         "--tau", type=int, help="values in a message (default: 4, or D/10 with --dimension)"

@@ -76,12 +76,10 @@ class Checks(dict[str, bool]):
         if figure:
             self.figures[check] = figure
 
-    def of(self, name: str) -> "Checks":
+    def include(self, name: str, others: "Checks") -> None:
         """With that name before each."""
-        named = Checks()
-        for check, passed in self.items():
-            named.note(f"{name} {check}", passed, self.figures.get(check))
-        return named
+        for check, passed in others.items():
+            self.note(f"{name} {check}", passed, others.figures.get(check))
 
     def __str__(self) -> str:
         lines = []

@@ -20,6 +20,7 @@ from detmpi.core.errors import InputError
 from detmpi.core.options import Affects, Option, between
 from detmpi.problems.catalogue import TEST_PROBLEM
 from detmpi.run.job import Job
+from detmpi.run.plan import Plan
 from detmpi.run.progress import Progress
 from detmpi.run.rounds.audit import UnsentError
 from detmpi.run.signals import StopRequest
@@ -29,6 +30,7 @@ from detmpi.store.reader import read
 ROUNDS, TAU, DIMENSION = 150, 4, TEST_PROBLEM["features"]
 _LARGEST_QUADRATIC = 256  # features. With more, the method is tried at the usual size
 _ROUNDING, _STILL_ALIKE, _LEAP = 1e-15, 1e-12, 1e6
+_CLAIMS = *conformance.CLAIMS, *conformance.STATED.values()
 _SIZE = Option(int, Affects.NOTHING, "", valid=between(1, 10**7))
 
 
@@ -48,14 +50,15 @@ class Quiet(Progress):
 
 def conform(
     method: Any = None,
-    sketch: Any = "rand",
+    sketch: Any = None,
     comm: Any = None,
     dimension: int | None = None,
     tau: int | None = None,
 ) -> Checks:
     """{check: passed} for a compressor and a method together. Call it on all ranks of `comm`.
 
-    Print the result to see the measured values beside the declared ones.
+    Without a `sketch`, the method has the one that it would have in a job. Print the result to see
+    the measured values beside the declared ones.
     """
     group = Group(comm)
     with group.ending_together():
@@ -83,26 +86,35 @@ def checks(group: Group, method: Any, sketch: Any, dimension: Any, tau: Any) -> 
     with group.agreeing():
         size, (d, tau) = _sizes(dimension, tau)
         problem: dict[str, Any] = {**TEST_PROBLEM, "features": d}
+        given = {} if sketch is None else {"sketch": sketch}
         config: Any = Config(
-            **problem, tau=tau, clients=group.size + 3,
-            rounds=ROUNDS, sketch=sketch, method=method or "ef21", if_applicable=["sketch", "tau"],
+            **problem, **given, tau=tau, clients=group.size + 3,
+            rounds=ROUNDS, method=method or "ef21", if_applicable=["sketch", "tau"],
         )  # fmt: skip
-        [sketch], [method] = config.sketch, config.method
-        catalogue.build(sketch, d, tau, 1)
-        entries(config)
-        of_sketch = conformance.check_sketch(partial(catalogue.build, sketch), *size)
-    claims = *conformance.CLAIMS, *conformance.STATED.values()
-    if any(check.startswith(claims) and not passed for check, passed in of_sketch.items()):
-        config = replace(config, sketch="rand")  # a run would refuse it
+        [method], [entry], used = config.method, entries(config), _compressors(config)
+        results, refused = Checks(), set()
+        for name in dict.fromkeys([*(config.sketch if given else ()), *used]):
+            catalogue.build(name, d, tau, 1)
+            of_sketch = conformance.check_sketch(partial(catalogue.build, name), *size)
+            results.include(name, of_sketch)
+            if any(check.startswith(_CLAIMS) and not ok for check, ok in of_sketch.items()):
+                refused.add(name)
+    if refused.intersection(used):  # a run would not start
+        sound = entry.text_with(sketch="rand", downlink="none")
+        config = replace(config, method=sound, if_applicable=[*config.if_applicable, "method"])
     try:
         with tempfile.TemporaryDirectory() as folder:
             found = _check_method(group, config, Path(folder))
     except UnsentError as error:
         found = {f"passes information in messages alone ({str(error).partition(': ')[2]})": False}
-    results = of_sketch.of(sketch)
     for check, passed in found.items():
         results.note(f"{method} {check}", passed)
     return group.share(results)
+
+
+def _compressors(config: Config) -> list[str]:
+    """Those that a job would use, whether the options, the entry or the method chose them."""
+    return [name for name in Plan(config, 1, {}).compressors() if name != "none"]
 
 
 def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
@@ -117,7 +129,7 @@ def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
     whole = run(group, "whole")
     stopped, resumed = run(group, "resumed", pauses=True), run(group, "resumed")
     # A relay sends no step, so the run that it is compared with must not compress one.
-    plain = ",".join([*(p for p in entry.text.split(",") if "downlink=" not in p), "downlink=none"])
+    plain = entry.text_with(downlink="none")
     d, [tau] = config.features, config.tau
     share = 1 - 0.1 * min(1, tau / d * DIMENSION / TAU) ** 2  # sparser messages take more rounds
     losses, alone = whole[d:][: ROUNDS + 1], group.alone()
@@ -129,7 +141,8 @@ def _check_method(group: Group, config: Any, folder: Path) -> dict[str, Any]:
             run(group, "relay", method=plain, exchange="relay"), run(group, "plain", method=plain)
         ),
     }
-    if entry.algorithm.traits.samples and catalogue.build(config.sketch[0], d, tau, 2).independent:
+    sketches = (catalogue.build(name, d, tau, 2) for name in _compressors(config))
+    if entry.algorithm.traits.samples and all(sketch.independent for sketch in sketches):
         few = (run(ranks, f"few-{i}", participation=0.4) for i, ranks in enumerate((group, alone)))
         found["gives the same iterates on one rank with absent clients"] = _alike(*few)
     alone.close()

@@ -98,12 +98,12 @@ class Plan:
         return usage.unused(self._config, runs, None if has_layers else 1)
 
     def compressors(self) -> list[str]:
-        """The built-in ones that its runs name."""
+        """Those that its runs name, either way."""
         ways, names = ("sketch", "downlink"), dict[str, None]()
         for entry, axes in self._entries:
             few = {name: values if name in ways else values[:1] for name, values in axes.items()}
             names |= dict.fromkeys(spec[way] for spec in self._applied(entry, few) for way in ways)
-        return [name for name in names if not catalogue.is_users(name)]
+        return list(names)
 
     def refuse_unused(self) -> None:
         if faults := self._faults(self.unused()):

@@ -98,6 +98,12 @@ class MethodEntry:
     parameters: dict[str, Any]
     tuned: list[str]  # the parameters that are given as NAME=tune
 
+    def text_with(self, **options: str) -> str:
+        """With these options in place of any that it has."""
+        name, *pairs = self.text.split(",")
+        kept = [p for p in _with_plugins_whole(pairs) if p.partition("=")[0] not in options]
+        return ",".join([name, *kept, *map("=".join, options.items())])
+
 
 def entries(config: Config) -> list[MethodEntry]:
     """Loads each plug-in, and refuses a key or a value that its method does not take."""

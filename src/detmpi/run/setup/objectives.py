@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def objectives(
     caches: dict[Split, list[Any]] = {split: [] for split in splits.values()}
     problems, sizes, held, specs = {}, {}, {}, {}
     if group.rank == 1:  # a first job compiles these while another rank compiles the gradient
-        for name in plan.compressors():
+        for name in filterfalse(compressors.is_users, plan.compressors()):
             compressors.build(name, dimension=2, tau=1, clients=1)
     with group.agreeing():
         problem_class = kind.load()
