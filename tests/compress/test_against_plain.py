@@ -19,7 +19,7 @@ from detmpi.jit.load import compiled
 
 AWKWARD = [0.0, -0.0, 1, -1, 5e-324, 1e-300, 2.0**-126, 3.4e38, -1.7e308, np.inf, -np.inf, np.nan]
 NAMES = [f"{c.name}:5" if c.argument else c.name for c in COMPRESSORS]
-WITH_PLAIN = [c for c in COMPRESSORS if c.name != "coded"]  # which test_fixed_rate.py transcribes
+WITH_PLAIN = [c for c in COMPRESSORS if c.name != "coded"]  # see test_fixed_rate.py
 
 
 def assert_as_plain(make, arguments, vectors, draw):
@@ -120,8 +120,9 @@ def test_wrong_sizes_are_refused(name):
         sketch.encode(np.ones((3, 69)), draw)
     with pytest.raises(ValueError, match=r"do not fit|could not be broadcast"):
         sketch.mean(messages[:, 1:], draw)
+    refusal = "could not be broadcast" if name.startswith("coded") else "do not fit"  # no kernel
     for shape in (3, 69), (2, 70), (0, 70):
-        with pytest.raises(ValueError, match=r"do not fit|could not be broadcast"):
+        with pytest.raises(ValueError, match=refusal):
             sketch.add(messages, draw, np.zeros(shape))
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from detmpi.compress import fixed_rate, ranges
 from detmpi.compress.base import Draw
@@ -80,6 +81,27 @@ def test_it_rounds_to_the_nearest_and_omega_is_typical(bits):
     assert 0.6 < np.square(arrived - rows).mean() / sketch.omega < 1.1
 
 
+def ideal_bits(values):
+    """Of a step and a table, and of the values under the best of the tables."""
+    sizes = np.abs(np.arange(-255, 256))
+    widths = np.outer(2.0 ** np.arange(-3, 5), [0.75, 1]).reshape(-1, 1)
+    laws = np.vstack([stats.t(9).pdf(sizes / widths), stats.lomax(2, scale=3).pdf(sizes / widths)])
+    weights = np.vstack([laws / laws.max(axis=1, keepdims=True), sizes < 2]) + 1e-6
+    chances = (weights / weights.sum(axis=1, keepdims=True))[:, values.astype(int) + 255]
+    return 14 + np.log2(len(weights)) - np.log2(chances).sum(axis=1).max()
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4])
+def test_its_step_fits_and_the_next_finer_one_would_not(bits):
+    sketch, rng = coded(bits, 123), np.random.default_rng(bits)
+    rows = np.vstack([rng.normal(size=(30, 123)), rng.laplace(size=(30, 123))])
+    steps = np.outer(2.0 ** np.arange(-9, 3), np.arange(8, 16) / 8).ravel()
+    for row, arrived in zip(rows, received(sketch, rows), strict=True):
+        place = steps.tolist().index(np.diff(np.unique(arrived)).min())
+        finer, own = (ideal_bits(np.rint(row / steps[k])) for k in (place - 1, place))
+        assert own <= 8 * message_bytes(sketch) < finer + 1  # a bit for the coder's rounding
+
+
 def test_zeros_broken_vectors_and_no_senders():
     sketch, rows = coded(3, 20), np.tile(np.linspace(-1, 2, 20), (6, 1))
     rows[0], rows[1:5, 7] = 0, [np.nan, np.inf, -np.inf, 1.7e308]
@@ -134,6 +156,15 @@ def test_a_norm_never_does_harm(d):
         assert new @ norm @ new <= old @ norm @ old * (1 + 1e-12)
 
 
+def test_a_norm_that_sees_few_directions_still_leaves_less_error_than_the_vector():
+    """Else an error that is fed back could grow where the norm is blind."""
+    rng = np.random.default_rng(0)
+    for d in [8, 16] * 100:
+        vector, steep = rng.normal(size=d), rng.normal(size=(4, d))
+        error = in_norm(coded(2, d), vector, steep.T @ steep) - vector
+        assert error @ error < vector @ vector
+
+
 def test_singular_norms_serve_and_broken_ones_are_ignored():
     sketch, (vector, norm) = coded(3, 30), correlated(30, 0)
     plain, holed = received(sketch, vector[None])[0], norm.copy()
@@ -155,8 +186,10 @@ def test_sizes_and_names():
     assert [bits for bits in range(20) if is_sketch(f"coded:{bits}")] == list(BITS)
 
 
-@pytest.mark.parametrize("way", ["sketch", "downlink"])
-def test_a_step_that_rests_on_its_omega_is_not_proven(way, small, train):
-    [run] = train(data=small[0], method=f"ef21,{way}=coded:3", rounds=3).values()
+@pytest.mark.parametrize("entry", ["ef21,sketch", "gd,downlink"])
+def test_a_step_that_rests_on_its_omega_is_not_proven(entry, small, train):
+    methods = [f"{entry}={name}" for name in ("natural", "coded:3")]
+    proven, run = train(data=small[0], method=methods, rounds=3).values()
+    assert proven["step_over_proven"] <= 1
     assert not run["bounded"]
     assert np.isnan(run["step_over_proven"])

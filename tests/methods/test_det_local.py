@@ -260,6 +260,8 @@ def test_a_mean_of_messages_arrives_almost_whole_at_their_step_over_their_number
     moves = np.random.default_rng(4).normal(size=(4, 20_000))
     messages, sent = zip(*(codec.encode(move, 800) for move in moves), strict=True)
     answer, arrived = codec.encode(mean := np.mean(sent, 0), 10**6, step_of_mean(messages))
+    *steps, own = (np.frombuffer(message[:4], "<f4")[0] for message in (*messages, answer))
+    assert own == pytest.approx(np.mean(steps) / 4)
     assert len(answer) < 3 * 800
     assert np.linalg.norm(arrived - mean) < 0.2 * np.linalg.norm(mean)
 

@@ -109,7 +109,7 @@ def test_nothing_speaks_of_a_target_that_nobody_set(network, cli, tmp_path, monk
     assert "No method has finished yet" in stopped
     assert "unfinished" in cli("report", tmp_path / "r.h5").stdout
     for text in stopped, cli(*line).stdout:
-        assert "target" not in text
+        assert "target" not in text.replace(str(tmp_path), "")
     cli("report", tmp_path / "r.h5", "--latex", tmp_path / "r.tex")
     assert "Budget: 40 steps" in (tmp_path / "r.tex").read_text()
     missed = cli("report", tmp_path / "r.h5", "--target-metric", "loss=0").stdout
