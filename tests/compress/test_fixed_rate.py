@@ -114,6 +114,16 @@ def test_zeros_broken_vectors_and_no_senders():
     assert_array_equal(sketch.mean(nothing, DRAW), np.zeros(20))
 
 
+def test_a_sender_adds_what_a_receiver_decodes():
+    sketch, draw = coded(3, 40), Draw(0, 0)
+    vectors = np.random.default_rng(0).standard_cauchy((3, 40)) * [[0], [1], [1e-200]]
+    for which in 0, 1:
+        messages = [sketch.encode(-vectors, draw), sketch.encode(vectors, draw)][which]
+        rows = np.zeros(vectors.shape)
+        sketch.add(messages, draw, rows, 0.5)
+        np.testing.assert_array_equal(rows, 0.5 * sketch.decode(messages, draw))
+
+
 def correlated(d, seed):
     rng = np.random.default_rng(seed)
     half = rng.normal(size=(d, d)) * np.geomspace(1, 0.03, d)

@@ -67,6 +67,7 @@ class FixedRate(Sketch):
         self._width = max(2 + -(-bits * dimension // 8), least)
         self._room = 8 * self._width - head
         self._round = compiled(round_to_fit, costs, np.empty(dimension))
+        self._last: tuple[Array, Array, Array] | None = None  # messages, their heads and values
 
     def encode(self, vectors: Floats, draw: Draw) -> Array:
         return self._messages(*self._rounded(vectors, _NO_NORM))
@@ -101,7 +102,16 @@ class FixedRate(Sketch):
             writer.modelled(own, _models()[table])
             strings.append(writer.finish().ljust(self._width, b"\0"))
         joined = np.frombuffer(bytearray().join(strings), np.uint8)
-        return joined.reshape(len(values), self._width)
+        self._last = joined.reshape(len(values), self._width), heads, symbols.astype(np.int16)
+        return self._last[0]
+
+    def add(self, messages: Array, draw: Draw, rows: Floats, weight: float = 1.0) -> None:
+        """A sender knows what it has just rounded, and decoding takes longer than encoding."""
+        last, self._last = self._last, None
+        if last and messages is last[0]:
+            rows += weight * ((last[2] - (_SIZES - 1)) * _sizes_of(last[1][:, 0]))
+        else:
+            super().add(messages, draw, rows, weight)
 
     def decode(self, messages: Array, draw: Draw) -> Floats:
         if messages.shape[1] != self._width:  # a reader would pad them
