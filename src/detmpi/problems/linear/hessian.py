@@ -15,15 +15,28 @@ _DENSE_ENTRIES = 2**18  # of rows that are made dense at a time
 _DENSE_SHARE = 0.25  # of nonzeros, from which BLAS is faster than a sparse product
 
 
+class HessianRows:
+    """What a client's Hessians share at all points."""
+
+    def __init__(self, rows: csr_array) -> None:
+        self.rows, self.columns = rows, rows.T
+
+    @cached_property
+    def squared_columns(self) -> csc_array:
+        are_ones = self.rows.has_canonical_format and (self.rows.data == 1).all()
+        return self.columns if are_ones else self.columns.power(2)
+
+
 class RowsHessian:
     """The mean over rows a of B ⊗ aaᵀ, plus diag(penalty). B is the loss's Hessian in the scores.
 
     B = diag(b) − ppᵀ, where only softmax has a p.
     """
 
-    def __init__(self, rows: csr_array, link: links.Link, x: Floats, penalty: Floats) -> None:
+    def __init__(self, data: HessianRows, link: links.Link, x: Floats, penalty: Floats) -> None:
         """`x` and `penalty` have a row for each output."""
-        self.rows, self._penalty = rows, penalty
+        rows = self.rows = data.rows
+        self._data, self._penalty = data, penalty
         self._count, self._p = rows.shape[0], None
         if link == links.SQUARE:
             self._b = np.ones((self._count, 1))
@@ -36,21 +49,17 @@ class RowsHessian:
             self._b = self._p = odds / odds.sum(axis=1, keepdims=True)
         self._own = self._b if self._p is None else self._p * (1 - self._p)  # B's diagonal
 
-    @cached_property
-    def _columns(self) -> csc_array:
-        return self.rows.T
-
     def times(self, v: Floats) -> Floats:
         v = v.reshape(self._penalty.shape)
         changes = self._b * (self.rows @ v.T)
         if self._p is not None:
             changes -= self._p * changes.sum(axis=1, keepdims=True)
-        return ((self._columns @ changes).T / self._count + self._penalty * v).ravel()
+        return ((self._data.columns @ changes).T / self._count + self._penalty * v).ravel()
 
     @cached_property
     def of_loss(self) -> Floats:
         """The diagonal without the penalty."""
-        return (self._columns.power(2) @ self._own).T.ravel() / self._count
+        return (self._data.squared_columns @ self._own).T.ravel() / self._count
 
     def diagonal(self) -> Floats:
         return self.of_loss + self._penalty.ravel()
@@ -65,11 +74,15 @@ class RowsHessian:
 
     def dense(self) -> Floats:
         outputs, width = self._penalty.shape
-        blocks = np.empty((outputs, width, outputs, width))
+        blocks = np.zeros((outputs, width, outputs, width))
         for c in range(outputs):
             for k in range(c):
                 blocks[c, :, k] = blocks[k, :, c] = -self._gram(self._b[:, c] * self._b[:, k])
-            blocks[c, :, c] = self._gram(self._own[:, c])
+        for c in range(outputs):
+            if self._p is None:
+                blocks[c, :, c] = self._gram(self._own[:, c])
+            else:  # each row of B adds up to 0
+                blocks[c, :, c] = -blocks[c].sum(axis=1)
         return blocks.reshape(outputs * width, -1) + np.diag(self._penalty.ravel())
 
     def _gram(self, weights: Floats) -> Floats:

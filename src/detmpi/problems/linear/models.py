@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from detmpi.problems.base import Evaluation, Problem, ProblemSpec, Subset
 from detmpi.problems.linear import links
 from detmpi.problems.linear.blocks import FACTORED_ROWS, task_entries
 from detmpi.problems.linear.gradients import Gradients
-from detmpi.problems.linear.hessian import RowsHessian
+from detmpi.problems.linear.hessian import HessianRows, RowsHessian
 from detmpi.problems.penalty import Penalty
 
 DENSE_ENTRIES = 2**20  # of rows that are made dense at a time
@@ -107,7 +108,11 @@ class Linear(Problem):
         penalty = self.penalty.curvature(weights)
         if self.has_intercept:
             penalty[:, -1] = 0
-        return RowsHessian(self.shards.matrix, self.link, weights, penalty)
+        return RowsHessian(self._hessian_rows, self.link, weights, penalty)
+
+    @cached_property
+    def _hessian_rows(self) -> HessianRows:
+        return HessianRows(self.shards.matrix)
 
     def of(self, client: int) -> Self:
         own, gradients = self.shards.of(client), self._gradients
