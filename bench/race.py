@@ -129,6 +129,7 @@ def hard(folder: Path) -> Goals:
         "a9a, 2 clients": {"data": "a9a", "clients": 2},
         "a9a, λ = 0.01, to 1e-20": {"data": "a9a", "reg": 0.01, "target": 1e-20},
         "news20": NEWS,
+        "news20, raw counts": {key: NEWS[key] for key in ("data", "positive")},
     }
     return converge(folder, cases)
 

@@ -132,7 +132,7 @@ def faults(f: Logistic, trail: Trail) -> set[str]:
     ell_0 = (first.size + first.error) ** 2 / (2 * max(first.loss, 1))
     largest = max(ell_0, 2 * f.ell) * (1 + 1e-9)
     least = np.minimum.accumulate([a.slope for a in anchors])
-    shrinking = 5.1 * trail.spread * max(a.error for a in anchors) / least[-1]
+    shrinking = 10 * trail.spread * max(a.error for a in anchors) / least[-1]
     refinements = ceil(log(max(shrinking, 2), 7700))
     failed = [a.steps and b.marks == a.marks for a, b in pairwise(anchors)]
     marks = [0, *(k + 1 for k, (a, b) in enumerate(pairwise(anchors)) if b.marks > a.marks)]

@@ -25,7 +25,7 @@ def test_the_bare_job(tmp_path):
     assert max(map(len, lines + done.stderr.splitlines())) <= 80
     assert len(lines) < 52
     assert list(contents(path)) == list(DEFAULT_METHODS)
-    assert "Cheapest for a client: dane" in done.stdout
+    assert f"Cheapest for a client: {shown[0]} " in done.stdout
     assert f"detmpi report results/{path.name} --html" in lines[-2]
     assert "\r" not in done.stderr
     with h5py.File(path) as file:

@@ -13,6 +13,7 @@ from detmpi.compress.dither import Dither
 from detmpi.compress.fixed_rate import FixedRate
 from detmpi.core.randomness import Purpose, child, stream
 from detmpi.methods.coded_search import CodedSearch, Notice
+from detmpi.methods.quasi_newton import DetQn
 from detmpi.methods.sampling import DRAWS_A_ROUND
 
 REG = 1e-3
@@ -75,7 +76,7 @@ def transcription(shards, rounds):
     g_i, moves, pairs, seen = np.zeros((n, d)), np.zeros((2, d)), [], Counter()
     f = f_a = np.mean([loss(a, x) for a in shards])
     losses, costs, g_a = [f], [], None
-    bits, extra, caution, rejections = 3 + (d < 32), 0, 2.0, 0
+    bits, extra, fits, rejections = 3 + (d < 32), 0, np.zeros((0, 3)), 0
     for k in range(1, rounds + 1):
         back, up, finer = 0, 0, bits + int(extra)  # as the last move told the clients
         if k == 1:
@@ -83,7 +84,7 @@ def transcription(shards, rounds):
         else:
             missed = (np.array([gradient(a, x) for a in shards]) - g_i) / scale
             m_i, up = coded(missed, finer + (n < 8), Purpose.SKETCH, k)
-            at_x, up = g_i + scale * m_i, up + 2  # and the size of its error
+            at_x, up = g_i + scale * m_i, up + 1  # and the size of its error
             g, curved = at_x.mean(axis=0), False
             if g_a is None:
                 rejections = int(f > f_a)
@@ -95,12 +96,22 @@ def transcription(shards, rounds):
                 pairs = [*pairs, *[(s, y)] * int(curved)][-3:]
                 rejections = 0 if f <= f_a + 1e-4 * min(slope, 0) else rejections + 1
                 fall = -1 if rejections else (f - f_a) / slope
-                extra = max(0, extra + (2 if rejections else 1 if fall < 0.25 else -1 / 8))
-                caution *= 2 if fall < 0.3 else 0.5 if fall > 0.65 else 1
-                seen.update(rejected=rejections, poor=int(0 < fall < 0.3), rich=int(fall > 0.65))
+                change = 2 if rejections else 1 if fall < 0.25 else -max(extra, 1) / 8
+                seen.update(rejected=rejections, poor=int(0 < fall < 0.25))
+                seen["eased from over a bit"] += change < -1 / 8
+                extra = max(0, extra + change)
             if not rejections:
                 x_a, f_a, g_a, g_i = x, f, g, at_x
-            h, at = np.linalg.inv(hessian(own, x_a) + caution * damping(own, x_a)), x_a
+            b, m, at = hessian(own, x_a), damping(own, x_a), x_a
+            h = np.linalg.inv(b + 2 * m)
+            if pairs:
+                s_k, y_k = pairs[-1]
+                new = np.column_stack([b @ s_k, m @ s_k, y_k]) / (b + m).diagonal()[:, None] ** 0.5
+                fits = np.vstack([fits / 2**0.5, new / np.linalg.norm(new[:, 2])])
+                on_b, on_m = np.linalg.lstsq(fits[:, :2], fits[:, 2])[0]
+                seen["least damping"] += on_m < on_b / 128
+                h = np.linalg.inv(b + np.clip(on_m / max(on_b, 1e-3), 2**-7, 2**10) * m)
+                h *= (s_k @ y_k) / (y_k @ h @ y_k)
             for s_j, y_j in pairs:
                 v = np.eye(d) - np.outer(y_j, s_j) / (s_j @ y_j)
                 h = v.T @ h @ v + np.outer(s_j, s_j) / (s_j @ y_j)
@@ -125,9 +136,9 @@ def transcription(shards, rounds):
 @pytest.mark.parametrize(
     ("clients", "each", "d", "noise", "cases"),
     [
-        (8, 30, 40, 1, {"poor"}),
-        (7, 4, 5, 9, {"rich", "rejected"}),
-        (7, 10, 12, 9, {"poor guess"}),
+        (8, 6, 40, 1, {"poor"}),
+        (7, 4, 12, 9, {"rejected", "eased from over a bit"}),
+        (7, 60, 12, 9, {"poor guess", "least damping"}),
     ],
 )
 def test_it_follows_the_transcription(clients, each, d, noise, cases, tmp_path, train):
@@ -140,15 +151,30 @@ def test_it_follows_the_transcription(clients, each, d, noise, cases, tmp_path, 
 
 
 def test_every_byte_and_trip_is_counted(tmp_path, train):
-    """40 values of 3 bits take 17 bytes, a loss 8, an error 2, a header 5, the scales 1 + 10."""
+    """40 values of 3 bits take 17 bytes, a loss 8, an error 1, a header 5, the scales 1 + 10."""
     options, _ = signs(tmp_path, 8, 60, 40, 1)
     runs = train(method=["det-qn", "det-qn,safeguard=false,warm=false"], rounds=2, **options)
     usual, plainer = runs.values()
-    assert usual["client_bytes"].tolist() == [11 + 8, 5 + 17 + 8, 17 + 2 + 5 + 17 + 8]
+    assert usual["client_bytes"].tolist() == [11 + 8, 5 + 17 + 8, 17 + 1 + 5 + 17 + 8]
     assert plainer["client_bytes"].tolist() == [11 + 8, 17 + 5 + 17 + 8, 17 + 5 + 17 + 8]
     for run in runs.values():
         assert run["messages/up"].tolist() == [1, 1, 1]
         assert not run["setup/uplink"].any() and not run["setup/downlink"].any()
+
+
+def test_moves_that_keep_failing_grow_no_longer(tmp_path, train, monkeypatch):
+    lengths, play = [], CodedSearch.round
+
+    def watched(self, net):
+        play(self, net)
+        lengths.append(np.linalg.norm((self.trial - self.origin) * self.coding.scale))
+
+    monkeypatch.setattr(CodedSearch, "round", watched)
+    monkeypatch.setattr(DetQn, "direction", lambda self, net: 0.01 * net.round * self.g_a)
+    options = signs(tmp_path, 8, 30, 12, 1)[0] | {"rounds": 9, "shape": "diag"}
+    train(method="det-qn,safeguard=false,downlink=none", **options)
+    assert lengths[2] > 2 * lengths[0]
+    assert max(lengths[4:]) < 1.001 * lengths[3]
 
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])

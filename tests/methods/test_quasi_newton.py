@@ -79,7 +79,7 @@ def transcription(problem, rounds, memory, w=None):
             poor = not rejections and (f - f_a) / slope < 0.25
             if not rejections and not curved:
                 h, seen["stretched"] = 4 * h, 1
-            wanted = max(4, wanted + (2 if rejections else 1 if poor else -1 / 8))
+            wanted = max(4, wanted + (2 if rejections else 1 if poor else -max(wanted - 4, 1) / 8))
             seen.update({f"rejected {min(rejections, 2)}": 1, "poor": poor})
         if not rejections:
             x_a, f_a, g_a, g_i = x, f, g, at_x
@@ -129,11 +129,11 @@ def test_iterates_follow_the_transcription(method, spread, reg, cases, small, sa
 
 
 def test_every_byte_is_counted(small, saved, train):
-    """9 values of 4 bits take 7 bytes, a loss 8, an error 2, a header 5, and the scales 1 + 3."""
+    """9 values of 4 bits take 7 bytes, a loss 8, an error 1, a header 5, and the scales 1 + 3."""
     data = saved(np.sign(small[1] - 0.1) * [1, 1, 1, 2, 2, 2, 4, 4, 4], small[2])
     runs = train(data=data, clients=8, method=BOTH, rounds=2, reg=0.01)
     assert runs["lbfgs"]["client_bytes"].tolist() == [8 + 72, 8 + 144, 8 + 144]
-    assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8, 5 + 7 + 8, 7 + 2 + 5 + 7 + 8]
+    assert runs["det-qn"]["client_bytes"].tolist() == [4 + 8, 5 + 7 + 8, 7 + 1 + 5 + 7 + 8]
     for run in runs.values():
         assert not run["setup/uplink"].any() and not run["setup/downlink"].any()
         assert not run["bounded"]

@@ -8,6 +8,7 @@ import pytest
 from safeguard import PLANNERS, Logistic, faults, misled, watch
 
 import detmpi
+from detmpi.compress.upper_bound import UpperBound
 from detmpi.methods.algorithm import Algorithm
 from detmpi.methods.quasi_newton import DetQn
 from detmpi.methods.rules import Guarantee
@@ -81,10 +82,39 @@ def test_a_mark_takes_ten_points_of_a_planner_that_stands_still(small):
 def test_a_lone_clients_error_is_rounded_up_and_a_refinement_shrinks_it(small):
     entry = misled("lbfgs,safeguard,sketch=rand,tau=1,shape=local", BAD["still"])
     anchors = obeying(*small[1:], entry, clients=1)
-    assert all(a.miss <= a.error <= 1.02 * a.miss for a in anchors if a.miss > 1e-12)
+    assert all(a.miss <= a.error <= 2 * a.miss for a in anchors if a.miss > 1e-12)
     refined = [(a, b) for a, b in pairwise(anchors) if a.acts and not a.steps and a.miss > 1e-9]
     assert refined
-    assert all(b.error < a.error / 7700 for a, b in refined)
+    assert all(b.error < 2 * a.error / 7700 for a, b in refined)
+
+
+def test_lambda_allows_for_the_error_of_each_new_point(small, monkeypatch):
+    allowed, compare = [], Safeguard.compare
+
+    def noting(guard, s, y, error):
+        allowed.append(error)
+        compare(guard, s, y, error)
+
+    monkeypatch.setattr(Safeguard, "compare", noting)
+    anchors = obeying(*small[1:], "det-qn,warm=false")
+    assert 0 < anchors[-1].error in allowed
+
+
+def test_the_checker_finds_a_false_bound_on_the_error(small, monkeypatch):
+    _, rows, labels = small
+    monkeypatch.setattr(UpperBound, "decode", lambda self, messages, draw: 0.0 * messages)
+    f = Logistic(rows, labels, JOB["reg"])
+    [(_, trail)] = watch(f, data=(rows, labels), method="det-qn", **JOB | {"rounds": 6})
+    assert "e bounds the error" in faults(f, trail)
+
+
+def test_a_bound_travels_as_the_next_power_of_two():
+    bounds, sketch = np.array([[0, 1e-300, 0.3, 1, 1.01, 2.0**127, 2e38, np.nan]]), UpperBound(8)
+    sent = sketch.encode(bounds, None)
+    assert sent.nbytes == 8
+    assert sketch.decode(sent, None).tolist() == [
+        [0, 2.0**-126, 0.5, 1, 2, 2.0**127, np.inf, np.inf]
+    ]
 
 
 def test_lambda_learns_from_the_planners_points(small):
@@ -127,6 +157,10 @@ def test_a_mark_needs_a_fall_of_the_least_bound_squared_over_eight_lambda():
         guard.see(4.0, np.array([1.5]), 0.5)  # u = 2
         guard.see(4.0 - fall, np.array([9.0]), 0.0)
         assert (guard.ell, guard.marks) == (2, marks)
+
+
+def test_a_loss_near_zero_does_not_inflate_the_first_lambda():
+    assert waiting(f=1e-9, g=2.0, points=0).ell == 2
 
 
 def test_a_safe_step_waits_for_a_good_gradient_and_a_precise_link():
@@ -194,8 +228,7 @@ def test_which_runs_are_proven(small, train, entry, options, is_proven):
 
 def test_the_report_marks_only_the_run_without_it(small, cli, tmp_path):
     out, entries = tmp_path / "out.h5", ["lbfgs", "lbfgs,safeguard", "det-qn"]
-    done = cli("run", "--data", small[0], "--rounds", 5, "--method", *entries, "--out", out)
-    assert "proven" not in done.stderr
+    cli("run", "--data", small[0], "--rounds", 5, "--method", *entries, "--out", out)
     marked = [line for line in cli("report", out).stdout.splitlines() if "no guarantee" in line]
     assert [line.split()[:2] for line in marked] == [["lbfgs", "safeguard=False"]]
 

@@ -7,16 +7,15 @@ from support import as_flags, assert_same_runs, contents
 
 
 @pytest.mark.parametrize(
-    ("spoil", "clients", "rounds"),
+    ("spoil", "clients"),
     [
-        *((spoil, 4, 30) for spoil in (rare, larger_elsewhere, empty_client, own_columns)),
-        (sparse, 4, 100),
-        (sparse, 100, 100),
+        *((spoil, 4) for spoil in (rare, larger_elsewhere, empty_client, own_columns, sparse)),
+        (sparse, 100),
     ],
 )
-def test_it_reaches_the_optimum(spoil, clients, rounds, tmp_path, train):
+def test_it_reaches_the_optimum(spoil, clients, tmp_path, train):
     data, least = written(spoil, tmp_path)
-    options = OPTIONS | {"clients": clients, "rounds": rounds}
+    options = OPTIONS | {"clients": clients, "rounds": 30}
     run = train(data=data, method="det-qn", **options)["det-qn"]
     assert run["loss"].min() == pytest.approx(least, abs=1e-8)
 

@@ -19,6 +19,7 @@ from detmpi.compress.quantiser import Quantiser
 from detmpi.compress.rand import Rand
 from detmpi.compress.rounding import HALVES, TYPES, Nearest
 from detmpi.compress.top import Top
+from detmpi.compress.upper_bound import UpperBound
 from detmpi.compress.user import UserSketch, defines
 from detmpi.core import plugins
 from detmpi.core.errors import InputError, PluginError
@@ -55,7 +56,7 @@ COMPRESSORS = (
 )
 # Apart, since they have nothing to compile and draw nothing.
 _ROUNDINGS = tuple(Compressor(kind, partial(Nearest, kind)) for kind in TYPES)
-_NONE = Compressor("none", Whole)
+_NO_CHOICE = Compressor("none", Whole), Compressor("upper-bound", UpperBound)  # for methods alone
 
 SKETCHES = ", ".join(
     f"{c.usage} ({c.allowed[0]} to {c.allowed[-1]:,})" if c.argument else c.usage
@@ -64,7 +65,7 @@ SKETCHES = ", ".join(
 
 
 def _declared(name: str) -> Compressor | None:
-    return next((c for c in (*COMPRESSORS, *_ROUNDINGS, _NONE) if c.accepts(name)), None)
+    return next((c for c in (*COMPRESSORS, *_ROUNDINGS, *_NO_CHOICE) if c.accepts(name)), None)
 
 
 def is_users(name: str) -> bool:
@@ -80,7 +81,7 @@ def reads_curvature(name: str) -> bool:
 
 
 def is_sketch(name: str) -> bool:
-    return _declared(name) not in (None, _NONE) or is_users(name)
+    return _declared(name) not in (None, *_NO_CHOICE) or is_users(name)
 
 
 def takes_tau(name: str) -> bool:

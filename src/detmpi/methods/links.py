@@ -20,7 +20,7 @@ from detmpi.methods.sampling import Sample
 
 _TINY = np.finfo(float).tiny
 _POOR_FALL = 0.25  # of what the slope promised
-_EASING = 1 / 8  # bits given back after a good move
+_EASING = 1 / 8  # of the extra bits, or of one, that a good move gives back
 _MOST_BITS, _MOST_EXTRA_BITS = 16, 12
 _SHORT = 32  # values, below which headers outweigh them, so that a round should do more
 _PRECISE = f"dither:{_MOST_BITS}"
@@ -68,7 +68,8 @@ class Coding(Stateful):
         The clients learn the new bits with the next move.
         """
         if not isnan(fall):
-            change = 2 if fall == -inf else 1 if fall < _POOR_FALL else -_EASING
+            easing = _EASING * max(self.wanted_bits, 1)
+            change = 2 if fall == -inf else 1 if fall < _POOR_FALL else -easing
             self.wanted_bits = min(max(self.wanted_bits + change, 0), _MOST_EXTRA_BITS)
 
     def is_exact(self, net: Network, sketch: str) -> bool:

@@ -70,20 +70,26 @@ class LocalWork:
         *,
         server: bool = False,
         sample: Sample | None = None,
+        share: bool = True,
         tolerance: float = 1e-6,
         passes: int = _PASSES,
     ) -> Floats:
         """(∇²f_i(x) + diag(damping))⁻¹b."""
         solve = partial(LocalSolver.newton_step, tolerance=tolerance)
-        return self._each(
-            solve, server, sample, None if is_direct(self._problem) else passes, x, b, damping
-        )
+        limit = None if is_direct(self._problem) else passes
+        return self._each(solve, server, sample, limit, x, b, damping, share=share)
 
     def hessian_products(
-        self, x: Floats, v: Vectors, *, server: bool = False, sample: Sample | None = None
+        self,
+        x: Floats,
+        v: Vectors,
+        *,
+        server: bool = False,
+        sample: Sample | None = None,
+        share: bool = True,
     ) -> Floats:
         """∇²f_i(x)·v."""
-        return self._each(LocalSolver.product, server, sample, None, x, v)
+        return self._each(LocalSolver.product, server, sample, None, x, v, share=share)
 
     def hessian_diagonals(
         self, x: Floats, *, server: bool = False, sample: Sample | None = None, share: bool = True

@@ -5,6 +5,7 @@ the server's own client, on gradients that arrive through EF21 and moves that ar
 Hessian's norm.
 """
 
+from functools import partial
 from math import inf, sqrt
 
 import numpy as np
@@ -14,15 +15,16 @@ from detmpi.core.state import Parameter, Part, State
 from detmpi.methods.coded_search import RULES, CodedSearch, Notice
 from detmpi.methods.links import Coding, is_whole
 from detmpi.methods.network import Network
+from detmpi.optim.damping import FIRST_RATIO, DampingFit
 from detmpi.optim.lbfgs import ShapedInverseHessian
 
-_POOR_FALL, _RICH_FALL = 0.3, 0.65  # of what the slope promised. Newton's step delivers half
-_LEAST_CAUTION, _FIRST_CAUTION, _MOST_CAUTION = 2.0**-10, 2.0, 2.0**20
-_TOLERANCE = 0.01  # of the server's solves
+# Of the server's solves. The error of the size ⟨y, H₀y⟩ is the square of its tolerance.
+_GUESS_TOLERANCE, _STEP_TOLERANCE, _SIZE_TOLERANCE = 0.01, 0.1, 0.3
 
 _PATIENCE = 64  # points. A check of W costs the bytes of about two
 _FAR_TOO_LONG = 8  # a first move that must be cut by this factor disproves W at once
 _MISJUDGED = 256  # the spread of diag W⁻¹ over diag L that is worth a new start
+_TRUE_DAMPING = 0.25  # of diag L, which then takes the place of the usual damping
 
 
 class Lbfgs(CodedSearch, compressed=False, on_request=("sketch", "shape"), rules=RULES):
@@ -115,10 +117,11 @@ class DetQn(
     warm = Parameter(True)  # the first move then goes to client 0's own minimiser
 
     h = Part(ShapedInverseHessian(), "server")
+    fit = Part(DampingFit(), "server")
     coding = Part(_FullCoding())
     patience = State("server", vectors=0)  # points until it doubts its columns
-    stretch = State("server")  # of W's rows and columns
-    caution = State("server", vectors=0)  # multiplies the damping
+    columns = State("server")  # diag L, once it has disproved the server's own
+    stretch = State("server")  # of W's rows and columns, to that diagonal
 
     def _has_hessian(self, net: Network) -> bool:
         return bool(self.hessian and net.options.shape == "local-scaled" and net.local.has_hessian)
@@ -126,12 +129,13 @@ class DetQn(
     def start(self, net: Network) -> None:
         is_local = net.options.shape.startswith("local")
         self.patience = _PATIENCE if is_local and net.options.smoothness != "estimate" else inf
-        self.stretch, self.caution = 1.0, _FIRST_CAUTION
+        self.columns, self.stretch = None, 1.0
         super().start(net)
 
     def diagonal(self, net: Network) -> Floats | None:
         if self._has_hessian(net):
-            return net.local.balanced_diagonal(self.origin) / self.stretch**2
+            own = net.local.balanced_diagonal(self.origin)
+            return own if self.columns is None else self.columns
         return net.shape.inverse().diagonal() / self.stretch**2 if net.is_server else None
 
     # The planner
@@ -140,14 +144,9 @@ class DetQn(
         return self.warm and self._has_hessian(net)
 
     def first_guess(self, net: Network) -> Floats:
-        damping = self._damping(net, self.x) / 2
-        return (
-            net.local.minimisers(self.x, 0.0, damping, server=True, tolerance=_TOLERANCE) - self.x
-        )
-
-    def _damping(self, net: Network, x: Floats) -> Floats:
-        """The step's multiplier divides it, so that --tune tunes it."""
-        return self.caution / net.gamma * net.local.dampings(x, server=True, share=False)
+        damping = FIRST_RATIO / 2 / net.gamma * net.local.dampings(self.x, server=True, share=False)
+        z = net.local.minimisers(self.x, 0.0, damping, server=True, tolerance=_GUESS_TOLERANCE)
+        return z - self.x
 
     def w_times(self, net: Network, g: Floats) -> Floats:
         return g if self._has_hessian(net) else self.stretch * net.shape.apply(self.stretch * g)
@@ -155,18 +154,32 @@ class DetQn(
     def direction(self, net: Network) -> Floats:
         if not self._has_hessian(net):
             return super().direction(net)
-        has_gradient = net.is_server and self.has_begun
-        x, stretch = (self.x_a, self.stretch) if has_gradient else (self.x, 0.0)
-        rest = self.h.unexplained(self.g_a) if has_gradient else self.x
-        guess = stretch * net.local.newton_steps(
-            x, stretch * rest, self._damping(net, x), server=True, tolerance=_TOLERANCE
-        )
-        return -self.h.corrected(guess, self.g_a) if has_gradient else guess
+        # Every rank makes each call, with zeros where it has nothing to ask.
+        has_gradient, zeros = net.is_server and self.has_begun, np.zeros(len(self.x))
+        x, rest = self.x_a if has_gradient else self.x, zeros
+        s, y = self.h.newest() if has_gradient and self.h.learned else (zeros, zeros)
+        damping = self._damping(net, x, s, y)
+        if plans := has_gradient and not self.steps_back:
+            rest = self.h.unexplained(self.g_a)
+        solve = partial(net.local.newton_steps, x, damping=damping, server=True)
+        size = y.dot(solve(y if plans else zeros, share=False, tolerance=_SIZE_TOLERANCE))
+        guess = solve(rest / size if size > 0 else rest, tolerance=_STEP_TOLERANCE)
+        return -self.h.corrected(guess, self.g_a) if plans else zeros
+
+    def _damping(self, net: Network, x: Floats, s: Floats, y: Floats) -> Floats:
+        """Fitted to the newest pair too. The step's multiplier divides it, for --tune."""
+        usual = net.local.dampings(x, server=True, share=False)
+        if net.is_server and self.columns is not None:
+            usual = _TRUE_DAMPING * self.columns
+        own = net.local.hessian_diagonals(x, server=True, share=False)
+        image = net.local.hessian_products(x, s, server=True, share=False)
+        if not y.any():
+            return FIRST_RATIO / net.gamma * usual
+        self.fit.learn(image, usual * s, y, own + usual)
+        return self.fit.ratio / net.gamma * usual
 
     def fared(self, net: Network, fall: float) -> None:
         super().fared(net, fall)
-        change = 2 if fall < _POOR_FALL else 0.5 if fall > _RICH_FALL else 1
-        self.caution = min(max(self.caution * change, _LEAST_CAUTION), _MOST_CAUTION)
         if self.rejections > 2:
             self._doubt()
 
@@ -174,7 +187,10 @@ class DetQn(
 
     def begin_search(self, net: Network, f: float, g: Floats) -> None:
         super().begin_search(net, f, g)
-        if not self._has_hessian(net) and self.h.theta[0] < net.gamma / _FAR_TOO_LONG:
+        self.fit.start()
+        if self._has_hessian(net):
+            self.h.drop_w()
+        elif self.h.theta[0] < net.gamma / _FAR_TOO_LONG:
             self._doubt()
 
     def _doubt(self) -> None:
@@ -190,11 +206,12 @@ class DetQn(
         return Notice.CHECK if self.patience < 0 else Notice.NONE
 
     def _mend_columns(self, net: Network, true: Floats) -> bool:
-        """Give W⁻¹ that diagonal of L, if it is far from it. Tells whether it was."""
+        """Adopt that diagonal of L, if W⁻¹ is far from it. Tells whether it was."""
         if not (used := true > 0).any():
             return False
-        excess = net.shape.inverse().diagonal()[used] / true[used]
+        own = net.shape.inverse().diagonal()
+        excess = own[used] / true[used]
         if is_far := bool(excess.max() > _MISJUDGED * excess.min()):
-            self.stretch, self.caution = np.ones(len(true)), _FIRST_CAUTION
-            self.stretch[used] = np.sqrt(excess)
+            self.columns = np.where(used, true, own)
+            self.stretch = np.sqrt(own / self.columns)
         return is_far

@@ -9,8 +9,6 @@ from detmpi.methods.network import Network
 from detmpi.methods.sampling import Sample
 from detmpi.methods.waiting import Wait, evaluations
 
-_ROUND_UP = 1 + 2**-7  # so that the nearest bfloat16 is no less than the number
-
 
 class Reports(Wait):
     """Each client reports once on a point, in the first round in which it is there.
@@ -58,8 +56,8 @@ class Reports(Wait):
         sent = {"gradient": coding.catching_up(net, rows, known, sample, "precise" in self.wanted)}
         self.g_i_at_x[senders] = known
         if "error" in self.wanted:
-            errors = _ROUND_UP * np.linalg.norm((rows - known) * coding.scale, axis=1)
-            sent["error"] = [net.compress(errors, sample, sketch="bfloat16")]
+            errors = np.linalg.norm((rows - known) * coding.scale, axis=1)
+            sent["error"] = [net.compress(errors, sample, sketch="upper-bound")]
         if "diagonal" in self.wanted:
             # `natural` keeps each number within a factor of two, whatever the size of the others.
             own = net.smoothness_diagonals(senders)

@@ -38,7 +38,7 @@ class LocalSolver:
         self.problem, self.rows, self.passes, self.limit = alone, rows, 0, inf
         self._factor = 1.0 if alone.factors is None else float(alone.factors[0])
         self._squares: Floats | None = None  # of the column that each weight multiplies
-        self._last: tuple[bytes, LocalHessian] | None = None  # x and its Hessian
+        self._last: tuple[Floats, LocalHessian] | None = None  # x and its Hessian
         self._matrix: Floats | None = None  # of that
         self._nudge = sqrt(np.finfo(getattr(alone, "precision", float)).eps)
 
@@ -91,6 +91,8 @@ class LocalSolver:
         self, x: Floats, b: Floats, damping: Floats, tolerance: float, at_x: Floats | None = None
     ) -> Floats:
         """(∇²f_i(x) + diag(damping))⁻¹b. `at_x` is ∇f_i(x), if that is known."""
+        if not b.any():
+            return b
         if not self.problem.has_hessian:
             gradient = self.evaluate(x)[1] if at_x is None else at_x
             return self._conjugate_gradients(
@@ -141,8 +143,9 @@ class LocalSolver:
         self.passes += 1
         if not self._keeps_last:
             return self.problem.hessian(x)
-        if not (self._last and self._last[0] == x.tobytes()):
-            self._last, self._matrix = (x.tobytes(), self.problem.hessian(x.copy())), None
+        if not (self._last and np.array_equal(self._last[0], x)):
+            x = x.copy()
+            self._last, self._matrix = (x, self.problem.hessian(x)), None
         return self._last[1]
 
     def _dense(self, last: LocalHessian) -> Floats:

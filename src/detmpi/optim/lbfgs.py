@@ -83,6 +83,11 @@ class InverseHessian(Stateful):
             r += theta_2 * (g - alpha.dot(y))
         return r + (alpha - y.dot(r)).dot(inverse).dot(s)
 
+    def newest(self) -> tuple[Floats, Floats]:
+        """Its s and y, with ⟨s, y⟩ = 1."""
+        row = (self.learned - 1) % self.pairs
+        return self.s[row], self.y[row]
+
     def unexplained(self, g: Floats) -> Floats:
         """For any other H₀, Hg = corrected(H₀·unexplained(g), g)."""
         s, y, inverse = self._kept()
@@ -107,6 +112,10 @@ class ShapedInverseHessian(InverseHessian):
     def start(self, dimension: int, theta_1: float) -> None:
         super().start(dimension, theta_1)
         self.wy = np.zeros(self.y.shape)
+
+    def drop_w(self) -> None:
+        """For a caller whose W is I, so that no y is kept twice."""
+        self.wy = self.y
 
     def _mix(self) -> tuple[float, float]:
         """The θ ≥ 0 that best gives ⟨y, H₀y⟩ = ⟨s, y⟩ for all pairs, by least squares.
