@@ -7,7 +7,7 @@ import pytest
 from odd_columns import OPTIONS, empty_client, larger_elsewhere, own_columns, rare, sparse, written
 from scipy.optimize import root
 from scipy.special import expit
-from support import as_flags, assert_same_runs, contents
+from support import as_flags, assert_same_runs, contents, real_data
 
 import detmpi
 from detmpi.core.options import Values
@@ -153,6 +153,12 @@ def test_it_converges_with_other_features(options, small, train):
         given["data"] = small[0]
     runs = train(method=list(FORMS), **given)
     assert [run["status"] for run in runs.values()] == ["converged"] * 3
+
+
+def test_it_does_not_stall_once_clients_fit_some_rows_perfectly(train):
+    options = {"data": real_data("w1a"), "clients": 16, "reg": 0, "intercept": True}
+    runs = train(method="dane", weights="rows", target=1e-8, rounds=60, seed=[0, 1, 2], **options)
+    assert {run["status"] for run in runs.values()} == {"converged"}
 
 
 def test_it_trains_a_network_from_gradients_alone(small, train):

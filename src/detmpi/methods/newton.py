@@ -138,9 +138,14 @@ class LocalNewton(LineSearch, needs_unbiased=False):
         usual = net.local.dampings(self.x, server=server, sample=sample, share=False)
         damping = mu * self.caution * usual
         if self.diagonal is not None:
-            own = net.local.hessian_diagonals(self.x, server=server, sample=sample, share=False)
+            own = self._diagonals(net, sample, server)
             damping += np.where(self.diagonal > _UNSEEN * own, self.diagonal, 0.0)
         return damping
+
+    def _diagonals(self, net: Network, sample: Sample | None, server: bool) -> Floats:
+        """A linear model's are at 0, since the columns of well-fitted rows would seem to vanish."""
+        x = np.zeros(len(self.x)) if net.local.has_hessian else self.x
+        return net.local.hessian_diagonals(x, server=server, sample=sample, share=False)
 
     def _send_move(self, net: Network, planned: Floats) -> None:
         g = None if self._is_blind else self.g
@@ -158,13 +163,17 @@ class LocalNewton(LineSearch, needs_unbiased=False):
         self.coding.adapt(0.5 if share > 0.5 else 0.0 if share else -inf)
         change = 4 if share <= 0.5 else 2 if share < 1 else 0.5 if was_short else 1
         self.caution = min(max(self.caution * change, _LEAST_CAUTION), _MOST_CAUTION)
-        is_doubted = share < 1 / _FAR_TOO_LONG or self.iteration == _PATIENCE
+        was_far = share < 1 / _FAR_TOO_LONG
+        if was_far and net.is_server:  # the pairs misled, and so short a move would add only noise
+            self.memory.start(len(self.x), 1.0)
+            self.last_move = np.zeros(len(self.x))
+        is_doubted = was_far or self.iteration == _PATIENCE
         if self.adapt and is_doubted and self.diagonal is None:
             self.wait.ask(net, "diagonal")
 
     def _hear_diagonals(self, net: Network, sample: Sample | None) -> None:
         """A client may lack a column, or have only its small values. All others tell it so."""
-        own = net.local.factors[places(sample)] * net.local.hessian_diagonals(self.x, sample=sample)
+        own = net.local.factors[places(sample)] * self._diagonals(net, sample, server=False)
         # `natural` keeps each number within a factor of two, whatever the size of the others.
         self.wait.send(net, sample, diagonal=[net.compress(own, sample, sketch="natural")])
         if not self.wait.are_in:
