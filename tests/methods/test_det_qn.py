@@ -75,7 +75,7 @@ def transcription(shards, rounds):
     scale = 2.0 ** np.rint(np.log2(sizes / sizes.max()))
     g_i, moves, pairs, seen = np.zeros((n, d)), np.zeros((2, d)), [], Counter()
     f = f_a = np.mean([loss(a, x) for a in shards])
-    losses, costs, g_a = [f], [], None
+    losses, costs, g_a, weight = [f], [], None, 2.0
     bits, extra, fits, rejections = 3 + (d < 32), 0, np.zeros((0, 3)), 0
     for k in range(1, rounds + 1):
         back, up, finer = 0, 0, bits + int(extra)  # as the last move told the clients
@@ -109,9 +109,14 @@ def transcription(shards, rounds):
                 new = np.column_stack([b @ s_k, m @ s_k, y_k]) / (b + m).diagonal()[:, None] ** 0.5
                 fits = np.vstack([fits / 2**0.5, new / np.linalg.norm(new[:, 2])])
                 on_b, on_m = np.linalg.lstsq(fits[:, :2], fits[:, 2])[0]
+                on_b = max(on_b, 1e-3)
                 seen["least damping"] += on_m < on_b / 128
-                h = np.linalg.inv(b + np.clip(on_m / max(on_b, 1e-3), 2**-7, 2**10) * m)
-                h *= (s_k @ y_k) / (y_k @ h @ y_k)
+                ratio = np.clip((max(on_m / on_b, 2**-7) * weight / on_b) ** 0.5, 2**-7, 2**10)
+                h = np.linalg.inv(b + ratio * m)
+                theta = (s_k @ y_k) / (y_k @ h @ y_k)
+                h *= theta
+                if not rejections or (curved and rejections % 2 == 0):
+                    weight = ratio / theta
             for s_j, y_j in pairs:
                 v = np.eye(d) - np.outer(y_j, s_j) / (s_j @ y_j)
                 h = v.T @ h @ v + np.outer(s_j, s_j) / (s_j @ y_j)
@@ -160,6 +165,17 @@ def test_every_byte_and_trip_is_counted(tmp_path, train):
     for run in runs.values():
         assert run["messages/up"].tolist() == [1, 1, 1]
         assert not run["setup/uplink"].any() and not run["setup/downlink"].any()
+
+
+def test_conjugate_gradients_take_about_the_rounds_of_direct_solves(tmp_path, train, monkeypatch):
+    options = signs(tmp_path, 8, 200, 40, 3)[0] | {"target": 1e-16}
+    options["method"] = "det-qn,in_norm=false"
+    [direct] = train(**options).values()
+    monkeypatch.setattr("detmpi.methods.solver.LARGEST_DIRECT", 0)
+    [iterative] = train(**options).values()
+    assert iterative["status"] == direct["status"] == "converged"
+    assert iterative["rows_read"].sum() > direct["rows_read"].sum()
+    assert iterative["rounds"] <= 1.2 * direct["rounds"]
 
 
 def test_moves_that_keep_failing_grow_no_longer(tmp_path, train, monkeypatch):

@@ -40,6 +40,7 @@ def assert_as_recorded(path, recorded, tolerance):
         assert len(ours[name]["allocations"]) == 1 and "outdated" not in ours[name]
     for name, run in theirs.items():
         state = [path for path in run if path.startswith("end/state/")]
+        state = [path for path in state if path != "end/state/wy"]  # lbfgs's second copy of y
         assert state or name.partition(",")[0] in WITH_HORIZON
         for series in run.keys() & EXACT:
             np.testing.assert_array_equal(ours[name][series], run[series], f"{name}: {series}")

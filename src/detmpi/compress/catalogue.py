@@ -56,7 +56,10 @@ COMPRESSORS = (
 )
 # Apart, since they have nothing to compile and draw nothing.
 _ROUNDINGS = tuple(Compressor(kind, partial(Nearest, kind)) for kind in TYPES)
-_NO_CHOICE = Compressor("none", Whole), Compressor("upper-bound", UpperBound)  # for methods alone
+_INTERNAL = (
+    Compressor("none", Whole),
+    Compressor("upper-bound", UpperBound),
+)  # no option takes them as a compressor
 
 SKETCHES = ", ".join(
     f"{c.usage} ({c.allowed[0]} to {c.allowed[-1]:,})" if c.argument else c.usage
@@ -65,7 +68,7 @@ SKETCHES = ", ".join(
 
 
 def _declared(name: str) -> Compressor | None:
-    return next((c for c in (*COMPRESSORS, *_ROUNDINGS, *_NO_CHOICE) if c.accepts(name)), None)
+    return next((c for c in (*COMPRESSORS, *_ROUNDINGS, *_INTERNAL) if c.accepts(name)), None)
 
 
 def is_users(name: str) -> bool:
@@ -81,7 +84,7 @@ def reads_curvature(name: str) -> bool:
 
 
 def is_sketch(name: str) -> bool:
-    return _declared(name) not in (None, *_NO_CHOICE) or is_users(name)
+    return _declared(name) not in (None, *_INTERNAL) or is_users(name)
 
 
 def takes_tau(name: str) -> bool:

@@ -24,7 +24,7 @@ _GUESS_TOLERANCE, _STEP_TOLERANCE, _SIZE_TOLERANCE = 0.01, 0.1, 0.3
 _PATIENCE = 64  # points. A check of W costs the bytes of about two
 _FAR_TOO_LONG = 8  # a first move that must be cut by this factor disproves W at once
 _MISJUDGED = 256  # the spread of diag W⁻¹ over diag L that is worth a new start
-_TRUE_DAMPING = 0.25  # of diag L, which then takes the place of the usual damping
+_DAMPED_SHARE = 0.25  # of diag L, which then takes the place of the usual damping
 
 
 class Lbfgs(CodedSearch, compressed=False, on_request=("sketch", "shape"), rules=RULES):
@@ -163,14 +163,17 @@ class DetQn(
             rest = self.h.unexplained(self.g_a)
         solve = partial(net.local.newton_steps, x, damping=damping, server=True)
         size = y.dot(solve(y if plans else zeros, share=False, tolerance=_SIZE_TOLERANCE))
-        guess = solve(rest / size if size > 0 else rest, tolerance=_STEP_TOLERANCE)
+        if 0 < size < inf:
+            self.fit.scaled(size)
+            rest = rest / size
+        guess = solve(rest, tolerance=_STEP_TOLERANCE)
         return -self.h.corrected(guess, self.g_a) if plans else zeros
 
     def _damping(self, net: Network, x: Floats, s: Floats, y: Floats) -> Floats:
         """Fitted to the newest pair too. The step's multiplier divides it, for --tune."""
         usual = net.local.dampings(x, server=True, share=False)
         if net.is_server and self.columns is not None:
-            usual = _TRUE_DAMPING * self.columns
+            usual = _DAMPED_SHARE * self.columns
         own = net.local.hessian_diagonals(x, server=True, share=False)
         image = net.local.hessian_products(x, s, server=True, share=False)
         if not y.any():

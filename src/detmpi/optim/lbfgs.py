@@ -22,7 +22,7 @@ class InverseHessian(Stateful):
 
     # Pair k and its Wy are in row k mod `pairs`, scaled so that ⟨s, y⟩ = 1.
     s = y = State(vectors=lambda self: self.pairs)
-    wy = State(vectors=0)
+    wy = State(vectors=0)  # or None
     products = State(vectors=0)  # ⟨s_i, y_j⟩
     norms = State(vectors=0)  # ⟨y_i, Wy_i⟩ and ⟨y_i, y_i⟩
     learned = State(vectors=0)  # pairs so far
@@ -33,7 +33,7 @@ class InverseHessian(Stateful):
 
     def start(self, dimension: int, theta_1: float) -> None:
         self.s, self.y = np.zeros((2, self.pairs, dimension))
-        self.wy = self.y
+        self.wy = None
         self.products, self.norms = np.zeros((self.pairs, self.pairs)), np.zeros((self.pairs, 2))
         self.learned, self.theta = 0, np.array([theta_1, 0])
         self._inverse = np.zeros(self.products.shape)
@@ -47,7 +47,7 @@ class InverseHessian(Stateful):
         row, self.learned = self.learned % self.pairs, self.learned + 1
         np.multiply(s, scale, self.s[row])
         y_scaled = np.multiply(y, scale, self.y[row])
-        if self.wy is not self.y:
+        if self.wy is not None:
             np.multiply(wy, scale, self.wy[row])
         self.products[: self.learned, row] = self.s[: self.learned].dot(y_scaled)
         _replace_pair(inverse, row, self.products[:, row])
@@ -75,9 +75,12 @@ class InverseHessian(Stateful):
         α = R⁻¹Sg, r = H₀(g − Yᵀα) and Hg = r + SᵀR⁻ᵀ(α − Yr). Where no Wy are kept and W is not I,
         `w` must apply it.
         """
-        (s, y, inverse), wy = self._kept(), self.wy[: self.learned]
+        s, y, inverse = self._kept()
         (theta_1, theta_2), alpha = self.theta.tolist(), inverse.dot(s.dot(g))
-        wy_alpha = w(alpha.dot(y)) if w and not self.keeps_wy else alpha.dot(wy)
+        if self.wy is not None and self.keeps_wy:
+            wy_alpha = alpha.dot(self.wy[: self.learned])
+        else:
+            wy_alpha = w(alpha.dot(y)) if w else alpha.dot(y)
         r = theta_1 * (wg - wy_alpha)
         if theta_2:
             r += theta_2 * (g - alpha.dot(y))
@@ -115,7 +118,7 @@ class ShapedInverseHessian(InverseHessian):
 
     def drop_w(self) -> None:
         """For a caller whose W is I, so that no y is kept twice."""
-        self.wy = self.y
+        self.wy = None
 
     def _mix(self) -> tuple[float, float]:
         """The θ ≥ 0 that best gives ⟨y, H₀y⟩ = ⟨s, y⟩ for all pairs, by least squares.

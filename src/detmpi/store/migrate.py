@@ -205,14 +205,14 @@ def run_attributes(stored: Facts, config: Facts, version: int) -> dict[str, Any]
 
 
 def _earlier_coding(run: Facts) -> str | None:
-    """Today's messages came with the parameter `in_norm`."""
+    """Today's messages came with the parameter `in_norm`, and det-qn's damping with `fading`."""
     method, sketch = run.get("method"), run.get("sketch", "none")
     if method not in ("det-qn", "lbfgs", "dane", "giant"):
         return None
-    if "in_norm" in json.loads(run.get("parameters", "{}")):
+    if ("fading" if method == "det-qn" else "in_norm") in json.loads(run.get("parameters", "{}")):
         return None
     if method == "det-qn":
-        return "it had no safeguard, did not use the server's Hessian, and sent other messages"
+        return "it planned other moves, and sent other messages"
     if method == "lbfgs":
         is_coded = sketch != "none" or run.get("wire") in ("float16", "bfloat16")
         return "it sent each gradient a round earlier" if is_coded else None
