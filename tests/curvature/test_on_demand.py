@@ -4,6 +4,7 @@ import sys
 import tracemalloc
 
 import pytest
+from support import OURS
 
 import detmpi
 from detmpi import InputError
@@ -54,6 +55,13 @@ def test_a_network_gets_no_estimate_message_solver_or_vector(train, small, peaks
         assert run["setup/round_trips"] == 0
         assert list(run["grad_norm2_d"]) == list(run["grad_norm2"])
         assert 0 < max(peaks) < len(run["x"])  # under a byte for each weight
+
+
+def test_listing_the_methods_imports_no_solver():
+    code = "import sys, detmpi.methods.catalogue; print(*sys.modules)"
+    modules = OURS.launch(0, "-c", code).stdout.split()
+    assert "detmpi.methods.det_local" in modules
+    assert not {"scipy.linalg", "scipy.optimize"} & set(modules)
 
 
 def test_only_a_run_that_needs_l_is_refused_for_its_size(small, tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.linalg import eigh
 
 from detmpi.core.arrays import Array
 from detmpi.core.tensors import Factors, Layout
@@ -127,6 +126,8 @@ def _is_usable(blocks: list[Array]) -> bool:
 
 def _spectrum(blocks: list[Array], dtype: np.dtype) -> tuple[Array, Turns]:
     """A factor's eigenvalues and eigenvectors."""
+    from scipy.linalg import eigh  # here, so that other jobs start without it
+
     values, turns, start = [], [], 0
     for block in blocks:
         own = block
