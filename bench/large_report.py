@@ -1,4 +1,4 @@
-"""A report on a generated file of 1,024 ranks by 10,000 rounds: python bench/large_report.py"""
+"""A report on generated full timings, 1,024 ranks by 10,000 rounds: python bench/large_report.py"""
 
 import tempfile
 from multiprocessing import get_context
@@ -17,7 +17,7 @@ if __name__ == "__main__":
             pool.apply(
                 many_ranks.generate,
                 (result, common.sized(1024, many_ranks.RANKS)),
-                {"method": "det-dasha"},
+                {"summarised": False, "method": "det-dasha"},
             )
         print(common.hardware())
         print(many_ranks.report(result, "--html", page))

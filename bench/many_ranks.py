@@ -31,7 +31,9 @@ MOST_BYTES = 200e6
 METHODS = ["gd", "det-gd", "dcgd", "det-cgd", "marina", "det-marina", "dasha", "det-dasha"]
 
 
-def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, float]]:
+def generate(
+    out: Path, ranks: int, summarised: bool = True, **options: Any
+) -> list[tuple[int, int, float]]:
     """For a checkpoint in the middle of each run: finished runs, bytes written, CPU seconds."""
     rng, checkpoints, seen = np.random.default_rng(0), [], set()
     noise = np.ones((101, ranks, len(COSTS)))
@@ -78,7 +80,7 @@ def generate(out: Path, ranks: int, **options: Any) -> list[tuple[int, int, floa
     publisher.LEAST_SECONDS_BETWEEN_RUNS = np.inf
     clock = [0.0]
     training.monotonic = lambda: clock[0]
-    training.new_series = lambda spool, *_: new_series(spool, ranks, True, ROUNDS)
+    training.new_series = lambda spool, *_: new_series(spool, ranks, summarised, ROUNDS)
     real_add, History.add = History.add, add
     real_advance, training.Training.advance = training.Training.advance, advance
     real_keep, Output.keep = Output.keep, keep
