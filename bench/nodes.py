@@ -28,8 +28,8 @@ JOB = PROBLEM | {
 }
 
 
-def vectors_a_round(network: Hosts, ranks: int, out: Path, exchange: str) -> list[float]:
-    """Into and out of rank 0's host, by its interface. Two jobs' difference cancels all else."""
+def vectors_a_round(network: Hosts, ranks: int, out: Path, exchange: str) -> float:
+    """Into rank 0's host, by its interface. Two jobs' difference cancels all else."""
     counts = []
     for rounds in 2, 12:
         before = network.counted()
@@ -37,7 +37,7 @@ def vectors_a_round(network: Hosts, ranks: int, out: Path, exchange: str) -> lis
         flags = common.flags(out=out, rounds=rounds, exchange=exchange, **job)
         launch(network, "run", *flags, ranks=ranks)
         counts.append(np.subtract(network.counted(), before))
-    return list((counts[1] - counts[0]) / 10 / (8 * FEATURES))
+    return (counts[1] - counts[0])[0] / 10 / (8 * FEATURES)
 
 
 def check(folder: Path, count: int, per_host: int) -> bool:
@@ -57,10 +57,10 @@ def check(folder: Path, count: int, per_host: int) -> bool:
             rows.append([f"{run.attributes['method']}, {run.attributes['exchange']}", *shown])
     print(f"\n{count} hosts of {per_host} ranks, at {RATE}/s")
     print(table(["run", "x off gather's", "seconds", "model's error"], rows))
-    for way, (up, down) in wire.items():
-        print(f"gd, {way}: {up:.2f} whole vectors a round reach rank 0's host; {down:.2f} leave")
+    for way, up in wire.items():
+        print(f"gd, {way}: {up:.2f} whole vectors a round reach rank 0's host")
     is_predicted, agrees = max(map(abs, errors)) <= TOLERANCE, max(distances) <= ROUNDING
-    return is_predicted and agrees and wire["nodes"][0] < count - 1 + 0.2
+    return is_predicted and agrees and wire["nodes"] < count - 1 + 0.2
 
 
 def start_seconds(folder: Path, rate: str | None) -> float:

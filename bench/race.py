@@ -1,6 +1,6 @@
-"""lbfgs and det-qn against SciPy: python bench/race.py [cost hard unseen speed link]
+"""lbfgs and det-qn against SciPy: python bench/race.py [cost hard other speed link]
 
-Without arguments, `cost` and `hard`. `unseen` needs scikit-learn, and `link` root and MPICH. The
+Without arguments, `cost` and `hard`. `other` needs scikit-learn, and `link` root and MPICH. The
 exit status is 1 if a goal is missed. `detmpi suite` ranks them among their stronger rivals.
 """
 
@@ -134,7 +134,7 @@ def hard(folder: Path) -> Goals:
     return converge(folder, cases)
 
 
-def unseen(folder: Path) -> Goals:
+def other(folder: Path) -> Goals:
     """Other data and objectives, none of them scaled."""
     from sklearn import datasets
 
@@ -183,7 +183,7 @@ def link(folder: Path) -> Goals:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cost, hard, unseen, speed, link)}
+    parts = {part.__name__: part for part in (cost, hard, other, speed, link)}
     chosen = sys.argv[1:] or common.sized(
         ["cost", "hard"], [name for name in parts if name != "link"]
     )
