@@ -80,7 +80,8 @@ class FixedRate(Sketch):
         plain = self._rounded(vector[None], _NO_NORM)
         with np.errstate(all="ignore"):  # whatever is not finite fails the comparisons
             norm = norm / norm.diagonal().max()
-            order = np.argsort(-norm.diagonal(), kind="stable")
+            # In float32, so that the last bits of equal entries do not decide.
+            order = np.argsort(-norm.diagonal().astype(np.float32), kind="stable")
             heads, values = self._rounded(vector[order][None], _feedback(norm[order][:, order]))
             shaped, peak = (heads, values[:, order.argsort()]), np.abs(vector).max()
             new, old = ((_arrived(*each) - vector) / peak for each in (shaped, plain))
