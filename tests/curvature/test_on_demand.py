@@ -58,7 +58,9 @@ def test_a_network_gets_no_estimate_message_solver_or_vector(train, small, peaks
 
 
 def test_listing_the_methods_imports_no_solver():
-    code = "import sys, detmpi.methods.catalogue; print(*sys.modules)"
+    """Beyond those that an old SciPy imports with its sparse matrices."""
+    code = "import sys, scipy.sparse; before = {*sys.modules}\n"
+    code += "import detmpi.methods.catalogue; print(*sys.modules.keys() - before)"
     modules = OURS.launch(0, "-c", code).stdout.split()
     assert "detmpi.methods.det_local" in modules
     assert not {"scipy.linalg", "scipy.optimize"} & set(modules)
