@@ -80,15 +80,19 @@ def test_a_point_is_recorded_once_each_client_has_reported(method, options, trai
 
 
 @pytest.mark.slow
-def test_a_wait_is_the_same_on_any_ranks_and_under_each_exchange(options, train, cli, tmp_path):
+@pytest.mark.parametrize(("names", "rounds"), [(BOTH, 16), (NEWTONS, 40)])
+def test_a_wait_is_the_same_on_any_ranks_and_under_each_exchange(
+    names, rounds, options, train, cli, tmp_path
+):
     exchanges = "gather", "reduce", "nodes", "relay", "peers"
-    methods = [f"{method},downlink=none,exchange={e}" for method in BOTH for e in exchanges]
-    options |= {"method": methods, "participation": 0.5, "rounds": 16, "weights": "rows"}
+    methods = [f"{method},downlink=none,exchange={e}" for method in names for e in exchanges]
+    options |= {"method": methods, "participation": 0.5, "rounds": rounds, "weights": "rows"}
     alone = train(**options)
     cli("run", *as_flags(options), "--out", tmp_path / "r.h5", ranks=3)
     for name, run in contents(tmp_path / "r.h5").items():
         gathered = alone[f"{name.rpartition('=')[0]}=gather"]
         assert gathered["loss"][-1] < gathered["loss"][0]
+        assert len(points(gathered)[0]) > 2
         np.testing.assert_allclose(run["loss"], gathered["loss"], rtol=1e-10)
         np.testing.assert_array_equal(run["client_bytes"], alone[name]["client_bytes"])
 
@@ -146,20 +150,6 @@ def test_newtons_wait_alike_on_any_ranks_and_resume_in_any_wait(cli, tmp_path, t
         assert run["loss"][-1] < run["loss"][0]
         for path in "x", "rows_read", "client_bytes", "messages/up":
             np.testing.assert_array_equal(run[path], whole[name][path])
-
-
-@pytest.mark.slow
-def test_newtons_wait_alike_under_each_exchange(options, train, cli, tmp_path):
-    exchanges = "gather", "reduce", "nodes", "relay", "peers"
-    methods = [f"{name},downlink=none,exchange={e}" for name in NEWTONS for e in exchanges]
-    options |= {"method": methods, "participation": 0.5, "rounds": 40, "weights": "rows"}
-    alone = train(**options)
-    cli("run", *as_flags(options), "--out", tmp_path / "r.h5", ranks=3)
-    for name, run in contents(tmp_path / "r.h5").items():
-        gathered = alone[f"{name.rpartition('=')[0]}=gather"]
-        assert len(points(gathered)[0]) > 2
-        np.testing.assert_allclose(run["loss"], gathered["loss"], rtol=1e-10)
-        np.testing.assert_array_equal(run["client_bytes"], alone[name]["client_bytes"])
 
 
 def test_passes_end_a_wait_at_the_last_point_that_all_reported_on(options, train):
